@@ -1,0 +1,1 @@
+"""What was agreed: the model, how it loads, and the rules that it implies."""

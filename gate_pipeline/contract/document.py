@@ -1,0 +1,137 @@
+"""YAML text to plain data in which every scalar is still text and every entry knows its line.
+
+PyYAML's own loader turns `NO` into False and `1.10` into 1.1, and lets a repeated key win, so only
+its composer is used.
+"""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+from gate_pipeline.errors import ContractError, Problem
+from gate_pipeline.settings import limit
+
+Where = tuple[str | int, ...]
+_MAX_DEPTH = 100
+_NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+@dataclass
+class Document:
+    file: str
+    data: Any = None
+    lines: dict[Where, int] = field(default_factory=dict)
+
+    def problem(self, where: Where, message: str) -> Problem:
+        """A problem placed at the entry, or at the nearest entry around it that was written."""
+        while where and where not in self.lines:
+            where = where[:-1]
+        return Problem(self.file, self.lines.get(where, 1), message)
+
+
+def parse_document(text: str, file: str) -> Document:
+    try:
+        _refuse_deep_nesting(text, file)
+        root = yaml.compose(text, _Loader)
+    except yaml.YAMLError as error:
+        raise ContractError([_syntax_problem(error, text, file)]) from None
+    if not isinstance(root, yaml.MappingNode):
+        raise ContractError([Problem(file, 1, "A contract is a YAML map with name, owner and schema.")])
+    reader = _Reader(Document(file), text.splitlines())
+    reader.document.data = reader.read(root, ())
+    if reader.problems:
+        raise ContractError(list(dict.fromkeys(reader.problems)))
+    return reader.document
+
+
+def _refuse_deep_nesting(text: str, file: str) -> None:
+    # The C composer recurses without a limit, and would crash the process.
+    depth = 0
+    for event in yaml.parse(text, _Loader):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > _MAX_DEPTH:
+            line = event.start_mark.line + 1
+            raise ContractError([Problem(file, line, f"This nests deeper than {_MAX_DEPTH} levels.")])
+
+
+def _syntax_problem(error: yaml.YAMLError, text: str, file: str) -> Problem:
+    mark = getattr(error, "problem_mark", None)
+    message = f"This is not valid YAML: {getattr(error, 'problem', None) or str(error).splitlines()[0]}."
+    if mark is None:
+        return Problem(file, None, message)
+    lines = text.splitlines()
+    number = min(mark.line, len(lines) - 1)
+    line = lines[number]
+    if re.match(r" *\t", line):
+        message += " Indent with spaces, not tabs."
+    elif placeholder := re.search(r"\{(partition|year|month|day|hour)\}", line):
+        message += f" Put quotes around the value that holds {placeholder[0]}."
+    elif "escape" in message:
+        message += " Inside double quotes a backslash is special: use single quotes."
+    elif re.search(r":\s+([*&!%@`]|\[.*\][^,}\s]|[^{'\"]*: )|\{.*: *[^,'\"]*[\[{]", line):
+        message += " A value that holds YAML's own characters, such as : * [ or {, needs quotes around it."
+    return Problem(file, number + 1, message)
+
+
+class _Reader:
+    def __init__(self, document: Document, source: list[str]) -> None:
+        self.document = document
+        self.problems: list[Problem] = []
+        self._source = source
+        self._most = self._left = limit("GATE_MAX_CONTRACT_NODES", 200_000)
+
+    def read(self, node: yaml.Node, where: Where) -> Any:
+        self._left -= 1
+        if self._left < 0 or len(where) > _MAX_DEPTH:
+            message = (
+                f"With its aliases expanded, this contract has more than {self._most:,} entries, or contains "
+                "itself. Simplify it, or raise GATE_MAX_CONTRACT_NODES."
+            )
+            raise ContractError([self._at(node, message)])
+        self.document.lines.setdefault(where, node.start_mark.line + 1)
+        if not node.tag.startswith("tag:yaml.org,2002:") or "python" in node.tag:
+            self.problems.append(self._at(node, f"YAML reads '{node.tag}' as a tag. Put the value in quotes."))
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, where)
+        if isinstance(node, yaml.SequenceNode):
+            return [self.read(item, (*where, index)) for index, item in enumerate(node.value)]
+        # NULL among the null values names the text that producers write.
+        return None if node.tag == _NULL and "null_values" not in where else node.value
+
+    def _mapping(self, node: yaml.MappingNode, where: Where) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        first: dict[str, int] = {}
+        for key, value in node.value:
+            if key.tag == _MERGE:
+                for base in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    entries = self.read(base, (*where, "<<"))
+                    if isinstance(entries, dict):
+                        merged = entries | merged
+                    else:
+                        self.problems.append(self._at(key, "Only a map can be merged with <<."))
+            elif not isinstance(key, yaml.ScalarNode):
+                self.problems.append(self._at(key, "YAML reads a map or list as a key here. Add quotes."))
+            elif key.value in own:
+                message = f"The key '{key.value}' is given twice, first on line {first[key.value]}. Keep one."
+                self.problems.append(self._at(key, message))
+            else:
+                if node.flow_style and value.tag == _NULL and not value.value:
+                    self.problems.append(self._at(key, self._split_value(key)))
+                first[key.value] = self.document.lines[(*where, key.value)] = key.start_mark.line + 1
+                own[key.value] = self.read(value, (*where, key.value))
+        return merged | own
+
+    def _split_value(self, key: yaml.Node) -> str:
+        before = self._source[key.start_mark.line][: key.start_mark.column]
+        if sized := re.search(r"\w+\(\d+, *$", before):
+            return f'Inside braces YAML splits a value at its comma. Add quotes: "{sized[0]}{key.value}".'
+        if before.rstrip().endswith("{"):
+            return f"YAML reads {{{key.value}}} as a map. Put quotes around the value."
+        return f"'{key.value}' has no value. Inside braces, a value that holds a comma needs quotes."
+
+    def _at(self, node: yaml.Node, message: str) -> Problem:
+        return Problem(self.document.file, node.start_mark.line + 1, message)

@@ -1,0 +1,297 @@
+"""A contract as frozen models. Numbers that bound data stay text, exactly as they were written."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from time import time_ns
+from typing import Annotated, Any, Literal
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
+
+from gate_pipeline.contract.scalars import (
+    Allowance,
+    Amount,
+    Clock,
+    Count,
+    Day,
+    Model,
+    Names,
+    Percentage,
+    PerConstraint,
+    Positive,
+    Severity,
+    Share,
+    Text,
+    Texts,
+    Weekday,
+    Zone,
+)
+from gate_pipeline.contract.types import arrow_type, canonical_type
+
+PARTITION_KEY = "partition_key"
+
+
+def _unique(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    return {"true": True, "yes": True, "false": False, "no": False}.get(value.lower(), value)
+
+
+class Judged(Model):
+    """A block of constraints, with what happens when one of them fails."""
+
+    severity: PerConstraint[Severity] | None = None
+    tolerance: PerConstraint[Allowance] | None = None
+    warn_until: PerConstraint[Day] | None = None
+    owner: Text | None = None
+
+
+class Shape(Judged):
+    """The type of a value and its constraints: a column, a struct's field, or what a list or map holds."""
+
+    type: Annotated[str, AfterValidator(canonical_type)]
+    description: str | None = None
+    classification: Text | None = None
+    required: bool = False
+    pattern: Text | None = None
+    enum: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    minimum: str | None = None
+    maximum: str | None = None
+    min_length: Count | None = None
+    max_length: Count | None = None
+    required_keys: Names | None = None
+    format: Text | None = None
+    round: bool = False
+    coerce: bool = False
+    fields: "tuple[Member, ...] | None" = None
+    items: "Shape | None" = None
+    keys: "Shape | None" = None
+    values: "Shape | None" = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_type(cls, value: Any) -> Any:
+        return {"type": value} if isinstance(value, str) and cls is Shape else value
+
+    @property
+    def kind(self) -> str:
+        """The type without its sizes: `decimal` for `decimal(12,2)`."""
+        return self.type.partition("(")[0]
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """Precision and scale of a decimal, or the length of a fixed."""
+        return tuple(map(int, re.findall(r"\d+", self.type)))
+
+    @property
+    def classified(self) -> bool:
+        """Whether its values, or any nested in them, must be kept out of reports."""
+        own = self.classification is not None and self.classification.lower() not in ("public", "internal")
+        return own or any(child.classified for _, child in self.children())
+
+    def children(self) -> Iterator[tuple[str, "Shape"]]:
+        yield from ((member.name, member) for member in self.fields or ())
+        for step in ("items", "keys", "values"):
+            if child := getattr(self, step):
+                yield step, child
+
+
+class Member(Shape):
+    name: Text
+    aliases: Texts = ()
+
+
+class Column(Member):
+    unique: Annotated[Literal[True, False, "partition"], BeforeValidator(_unique)] = False
+    references: Text | None = None
+
+
+class Owner(Model):
+    team: Text
+    oncall: Text | None = None
+    email: Text | None = None
+
+
+class Consumer(Model):
+    name: Text
+    team: Text | None = None
+
+
+class Limits(Model):
+    field_bytes: Positive = 16 << 20
+    columns: Positive = 10_000
+    nesting: Positive = 64
+    unpacked_bytes: Positive = 100 << 30
+
+
+class Source(Model):
+    path: Text | None = None
+    sql: Text | None = None
+    control: Text | None = None
+    ready: Text | None = None
+    null_values: Texts = ()
+    format: Literal["csv", "tsv", "json", "jsonl", "parquet", "arrow", "xlsx"] | None = None
+    encoding: Text | None = None
+    delimiter: Text | None = None
+    decimal: Literal[".", ","] | None = None
+    sheet: Text | None = None
+    records: Text | None = None
+    limits: Limits = Field(default_factory=Limits)
+
+
+class Partitioning(Judged):
+    grain: Literal["hourly", "daily", "weekly", "monthly"]
+    start: Text
+    end: Text | None = None
+    column: Text | None = None
+    late_days: Count = 0
+    days: Annotated[tuple[Weekday, ...], Field(min_length=1)] | None = None
+    except_: tuple[Day, ...] = Field((), alias="except")
+    serve: Literal["all", "latest"] = "all"
+
+
+class Freshness(Judged):
+    sla_hours: Annotated[float, Field(gt=0, le=1e6)] | None = None
+    measured_by: Text | None = None
+    available_by: Clock | None = None
+    target: Share | None = None
+
+
+class Volume(Judged):
+    min_rows: Count = 1
+    max_rows: Count | None = None
+    max_deviation: Percentage | None = None
+    baseline: Positive = 4
+    max_shrink: Share = "50%"
+
+
+class Privacy(Model):
+    severity: Literal["block", "waivable", "warn", "ignore"] = "warn"
+    except_: Texts = Field((), alias="except")
+    owner: Text | None = None
+
+
+class Reference(Model):
+    columns: Names
+    dataset: Text
+    to: Names | None = None
+    except_: Texts = Field((), alias="except")
+
+
+class Distribution(Model):
+    column: Text
+    max_shift: Share
+    baseline: Positive = 4
+
+
+class Reconcile(Model):
+    query: Text
+    engines: tuple[Literal["duckdb", "datafusion", "spark", "trino"], ...] = ("duckdb", "datafusion")
+
+
+class Declared(Model):
+    """An entry under `rules`."""
+
+    id: Text
+    description: str | None = None
+    severity: Severity | None = None
+    tolerance: Amount | None = None
+    warn_until: Day | None = None
+    owner: Text | None = None
+    consumer: Text | None = None
+    assert_: Text | None = Field(None, alias="assert")
+    where: Text | None = None
+    unique: Names | None = None
+    scope: Literal["table", "partition"] | None = None
+    references: Reference | None = None
+    metric: Text | None = None
+    minimum: Text | None = None
+    maximum: Text | None = None
+    equals: Text | None = None
+    violations: Text | None = None
+    distribution: Distribution | None = None
+    reconcile: Reconcile | None = None
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where and when a contract was read. Two equal contracts may have different origins."""
+
+    file: Path | None = None
+    text: str = ""
+    read_ns: int = field(default_factory=time_ns)
+    lines: dict[tuple[str | int, ...], int] = field(default_factory=dict, repr=False)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Origin)
+
+
+class Contract(Model):
+    name: Text
+    version: Text | None = None
+    status: Literal["active", "draft"] = "active"
+    description: str | None = None
+    owner: Owner
+    consumers: tuple[Consumer, ...] = ()
+    source: Source = Field(default_factory=Source)
+    partition: Partitioning | None = None
+    timezone: Zone = "UTC"
+    schedule: Text | None = None
+    columns: Annotated[tuple[Column, ...], Field(min_length=1, alias="schema")]
+    extra_columns: Literal["warn", "block", "ignore"] = "warn"
+    max_quarantined: Allowance = "1%"
+    samples: Annotated[int, Field(ge=0, le=1000)] = 10
+    timeout_seconds: Annotated[float, Field(gt=0, le=1e6)] = 600
+    freshness: Freshness | None = None
+    volume: Volume = Field(default_factory=Volume)
+    privacy: Privacy = Field(default_factory=Privacy)
+    rules: tuple[Declared, ...] = ()
+
+    _origin: Origin = PrivateAttr(default_factory=Origin)
+
+    @property
+    def origin(self) -> Origin:
+        return self._origin
+
+    def read_from(self, origin: Origin) -> "Contract":
+        copy = self.model_copy()
+        copy._origin = origin
+        return copy
+
+    @property
+    def dataset(self) -> str:
+        """The name as assets, SQL and the store spell it."""
+        return dataset_name(self.name)
+
+    @property
+    def zone(self) -> ZoneInfo:
+        return ZoneInfo(self.timezone)
+
+    @property
+    def folder(self) -> Path:
+        """What the contract's paths are relative to."""
+        return self.origin.file.parent if self.origin.file else Path.cwd()
+
+    @property
+    def accumulates(self) -> bool:
+        """Whether the served table holds several partitions at once."""
+        return self.partition is not None and self.partition.serve == "all"
+
+    @property
+    def arrow_schema(self) -> pa.Schema:
+        return pa.schema([(column.name, arrow_type(column)) for column in self.columns])
+
+    def column(self, name: str) -> Column | None:
+        """The declared column of that name, in any case, as SQL would find it."""
+        return next((column for column in self.columns if column.name.lower() == name.lower()), None)
+
+    def document(self) -> dict[str, Any]:
+        """Plain data that loads as this contract. Defaults are left out, so new keys change no old form."""
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+
+def dataset_name(name: str) -> str:
+    return name.replace("-", "_")

@@ -1,0 +1,124 @@
+"""The column types, their aliases, and how each is stored."""
+
+import re
+from datetime import UTC, date, datetime, time
+from decimal import Decimal, InvalidOperation
+from typing import TYPE_CHECKING
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+
+from gate_pipeline.errors import did_you_mean
+
+if TYPE_CHECKING:
+    from gate_pipeline.contract.model import Shape
+
+# Delta readers cannot read TIME, UUID or fixed-width columns, so those are stored as text and bytes.
+_STORED = {
+    "string": pa.string(),
+    "integer": pa.int64(),
+    "number": pa.float64(),
+    "boolean": pa.bool_(),
+    "date": pa.date32(),
+    "timestamp": pa.timestamp("us", "UTC"),
+    "timestamp_local": pa.timestamp("us"),
+    "time": pa.string(),
+    "uuid": pa.string(),
+    "binary": pa.binary(),
+    "fixed": pa.binary(),
+    "object": pa.string(),
+}
+NUMERIC = frozenset({"integer", "number", "decimal"})
+TEMPORAL = frozenset({"date", "timestamp", "timestamp_local"})
+NESTED = frozenset({"struct", "list", "map"})
+KINDS = frozenset(_STORED) | NUMERIC | NESTED
+
+_ALIASES = {
+    alias: kind
+    for kind, aliases in {
+        "string": "str text varchar char utf8",
+        "integer": "int long bigint smallint tinyint short int16 int32 int64",
+        "number": "float double real float32 float64",
+        "decimal": "numeric",
+        "boolean": "bool",
+        "timestamp": "datetime timestamptz timestamp_tz",
+        "timestamp_local": "timestamp_ntz",
+        "binary": "bytes blob",
+        "object": "json",
+        "struct": "record",
+        "list": "array",
+    }.items()
+    for alias in aliases.split()
+}
+
+Value = str | int | float | bool | Decimal | date | datetime
+
+
+def canonical_type(text: str) -> str:
+    """The one spelling of a type, or a ValueError that says what is wrong."""
+    match = re.fullmatch(r"\s*(\w+)\s*(?:\(\s*(\d+)\s*(?:,\s*(\d+)\s*)?\))?\s*", text.lower())
+    word = match[1] if match else text
+    kind = _ALIASES.get(word, word)
+    if not match or kind not in KINDS:
+        raise ValueError(f"'{text}' is not a type.{did_you_mean(word, sorted(KINDS))}")
+    size, scale = match[2], match[3]
+    if kind == "decimal":
+        if not size or not 1 <= int(size) <= 38 or int(scale or 0) > int(size):
+            raise ValueError(
+                f"'{text}' needs a precision of 1 to 38 digits and a scale no larger, like decimal(12,2)."
+            )
+        return f"decimal({int(size)},{int(scale or 0)})"
+    if kind == "fixed":
+        if not size or scale or not int(size):
+            raise ValueError(f"'{text}' needs a length in bytes, like fixed(16).")
+        return f"fixed({int(size)})"
+    if size:
+        raise ValueError(f"'{text}' takes no size. Write '{kind}', and limit a length with max_length.")
+    return kind
+
+
+def arrow_type(shape: "Shape") -> pa.DataType:
+    if shape.kind == "decimal":
+        return pa.decimal128(*shape.sizes)
+    if shape.fields:
+        return pa.struct([(field.name, arrow_type(field)) for field in shape.fields])
+    if shape.items:
+        return pa.list_(pa.field("element", arrow_type(shape.items)))
+    if shape.keys and shape.values:
+        return pa.map_(arrow_type(shape.keys), arrow_type(shape.values))
+    return _STORED[shape.kind]
+
+
+def literal(text: str, kind: str, zone: ZoneInfo) -> Value:
+    """A bound or an enum entry as a value of its column's type, or a ValueError."""
+    try:
+        return _literal(text, kind, zone)
+    except (ValueError, KeyError, InvalidOperation):
+        raise ValueError(f"'{text}' is not a value of type {kind}.") from None
+
+
+def _literal(text: str, kind: str, zone: ZoneInfo) -> Value:
+    if kind in NUMERIC:
+        number = Decimal(text)
+        if not number.is_finite():
+            raise ValueError(text)
+        if kind == "number":
+            return float(number)
+        if len(f"{number:f}") > 40:
+            raise ValueError(text)
+        return number
+    if kind == "boolean":
+        return {"true": True, "false": False}[text.lower()]
+    if kind == "date":
+        return date.fromisoformat(text)
+    if kind == "time":
+        return time.fromisoformat(text).isoformat()
+    if kind == "timestamp":
+        moment = datetime.fromisoformat(text)
+        return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
+    if kind == "timestamp_local":
+        moment = datetime.fromisoformat(text)
+        if moment.tzinfo:
+            raise ValueError(text)
+        return moment
+    return text.lower() if kind == "uuid" else text

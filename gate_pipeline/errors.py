@@ -1,0 +1,48 @@
+"""The errors that users see. Refused data is an outcome, never an error."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+
+class GateError(Exception):
+    """The gate itself could not work: disk, ledger or network."""
+
+    exit_code = 3
+
+
+class UsageError(GateError):
+    """The request makes no sense as given."""
+
+    exit_code = 2
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One thing wrong with a contract."""
+
+    file: str
+    line: int | None
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.message}" if self.line else f"{self.file}: {self.message}"
+
+
+class ContractError(UsageError):
+    """A contract does not load. `problems` holds each cause with its line."""
+
+    def __init__(self, problems: Sequence[Problem]) -> None:
+        super().__init__(problems)
+        self.problems = tuple(problems)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence to append to an error: the nearest choice, or else all of them."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    if near := get_close_matches(word.casefold(), by_folded, n=1, cutoff=0.6):
+        return f" Did you mean '{by_folded[near[0]]}'?"
+    return f" Choose from: {', '.join(list(by_folded.values())[:40])}." if by_folded else ""

@@ -1,0 +1,1 @@
+"""Local files: durable writes, digests and listing."""

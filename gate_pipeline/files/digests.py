@@ -1,0 +1,19 @@
+"""SHA-256 of files and of plain values."""
+
+import hashlib
+import json
+from pathlib import Path
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as reader:
+        return hashlib.file_digest(reader, "sha256").hexdigest()
+
+
+def canonical(value: object) -> str:
+    """The one JSON spelling of a value."""
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False)
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(canonical(value).encode()).hexdigest()

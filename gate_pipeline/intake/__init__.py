@@ -1,0 +1,1 @@
+"""Bytes to typed Arrow batches: one module per format."""

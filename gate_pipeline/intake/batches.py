@@ -1,0 +1,60 @@
+"""What reading a file yields: typed batches, and findings about the file as a whole."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+# Why a value is not of its type: what the producer sent, and the reason with the setting that would settle it.
+MISTYPED = pa.struct([("text", pa.string()), ("reason", pa.string())])
+
+
+@dataclass(frozen=True)
+class TypedBatch:
+    """Consecutive rows of one file. Every array and batch in it has one entry a row."""
+
+    #: Exactly the contract's Arrow schema. A value that failed its type is null here.
+    rows: pa.RecordBatch
+    #: int64: the physical line on which each row starts in a text file or sheet, else its number from 1.
+    lines: pa.Array
+    #: A MISTYPED array, null where the value is good, for each column in which some value failed.
+    mistyped: Mapping[str, pa.Array]
+    #: The undeclared columns as text, or None when there are none. They may differ from batch to batch.
+    undeclared: pa.RecordBatch | None
+    #: The declared columns as text, as they were sent. Called only when some row has failed.
+    originals: Callable[[], pa.RecordBatch]
+
+
+@dataclass(frozen=True)
+class Flaw:
+    """Something wrong with a file's structure. The message never quotes a cell: it may be personal."""
+
+    message: str
+    line: int | None = None
+
+
+@dataclass
+class Findings:
+    """What reading learned about a file. Complete once its batches are exhausted."""
+
+    #: What was detected, such as format, compression, encoding, delimiter, header_line or sheet.
+    detected: dict[str, str] = field(default_factory=dict)
+    #: Why the file cannot be trusted. Any entry fails `file.readable`.
+    broken: list[Flaw] = field(default_factory=list)
+    #: What looks wrong but may be right. Any entry fails the warning `file.suspicious`.
+    suspicious: list[Flaw] = field(default_factory=list)
+    #: Declared columns that the file does not have. They read as null.
+    absent: list[str] = field(default_factory=list)
+    #: Names in the file that the contract does not declare. An undeclared struct field is `column.field`.
+    extra: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One table in a landed file: the file itself, or a member of an archive."""
+
+    #: The file's name, or `archive.zip/member.csv`.
+    name: str
+    findings: Findings
+    #: Bad input never raises: it ends up in `findings.broken`, and the batches stop or go on past it.
+    batches: Iterator[TypedBatch]
