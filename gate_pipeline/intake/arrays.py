@@ -1,0 +1,113 @@
+"""Arrow arrays to and from numpy, through their buffers.
+
+`pa.array`, `pa.scalar` and `to_numpy` all import pandas when it is installed, which takes longer than
+checking a small file. The paths that clean files take use these instead.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+Flags = NDArray[np.bool_]
+Ints = NDArray[np.int64]
+
+
+def flags(array: pa.Array) -> Flags:
+    """A boolean array, with null as false."""
+    if not len(array):
+        return np.zeros(0, np.bool_)
+    if array.null_count:
+        array = pc.and_kleene(array, array.is_valid())
+    bits = np.unpackbits(np.frombuffer(array.buffers()[1], np.uint8), bitorder="little")
+    return bits[array.offset : array.offset + len(array)].view(np.bool_)
+
+
+def present(array: pa.Array) -> Flags:
+    return flags(array.is_valid())
+
+
+def matches(text: pa.Array, pattern: str) -> Flags:
+    """Where the pattern matches the whole value."""
+    return flags(pc.match_substring_regex(text, f"^(?:{pattern})$"))
+
+
+def ints(array: pa.Array) -> Ints:
+    """Whatever casts to int64, with null as zero."""
+    if not len(array):
+        return np.zeros(0, np.int64)
+    array = array.cast(pa.int64())
+    values = np.frombuffer(array.buffers()[1], np.int64, len(array), array.offset * 8)
+    return np.where(present(array), values, 0) if array.null_count else values
+
+
+def lengths(text: pa.Array) -> Ints:
+    return ints(pc.binary_length(text))
+
+
+def from_numpy(values: NDArray[Any], valid: Flags | None = None) -> pa.Array:
+    data = _bits(values) if values.dtype == np.bool_ else pa.py_buffer(np.ascontiguousarray(values))
+    validity = None if valid is None else _bits(valid)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
+
+
+def _bits(values: Flags) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(values, bitorder="little"))
+
+
+def strings(values: Sequence[str]) -> pa.Array:
+    encoded = [value.encode() for value in values]
+    return pieces(b"".join(encoded), np.cumsum([0, *map(len, encoded)]))
+
+
+def pieces(data: bytes | Bytes, bounds: Ints) -> pa.Array:
+    """The text between each bound and the next, without copying it."""
+    buffers = [None, pa.py_buffer(bounds.astype(np.int32)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.string(), len(bounds) - 1, buffers)
+
+
+def spans(data: bytes | Bytes, starts: Ints, ends: Ints) -> pa.Array:
+    """The text from each start to its end. The spans must be in order and must not overlap."""
+    if not len(starts):
+        return strings([])
+    bounds = np.column_stack([starts, ends]).ravel()
+    return take(pieces(data, bounds), np.arange(0, len(bounds), 2))
+
+
+def contents(text: pa.Array) -> tuple[Bytes, Ints]:
+    """The bytes of a string array, and the bounds of its values within them."""
+    _, offsets, data = text.buffers()
+    if not len(text) or not data:
+        return np.zeros(0, np.uint8), np.zeros(len(text) + 1, np.int64)
+    bounds = np.frombuffer(offsets, np.int32, len(text) + 1, text.offset * 4)
+    return np.frombuffer(data, np.uint8)[bounds[0] : bounds[-1]], (bounds - bounds[0]).astype(np.int64)
+
+
+def take(array: pa.Array, positions: Ints) -> pa.Array:
+    return array.take(from_numpy(positions))
+
+
+def only(array: pa.Array, wanted: Flags) -> pa.Array:
+    return array if wanted.all() else array.filter(from_numpy(wanted))
+
+
+def without(array: pa.Array, unwanted: Flags) -> pa.Array:
+    """The array with nulls in place of the unwanted values."""
+    return array.take(from_numpy(np.arange(len(array)), ~unwanted)) if unwanted.any() else array
+
+
+def scatter(size: int, type_: pa.DataType, parts: Sequence[tuple[Ints, pa.Array]]) -> pa.Array:
+    """Each part's values at its ascending positions, and null elsewhere."""
+    parts = [part for part in parts if len(part[0])]
+    if not parts:
+        return pa.nulls(size, type_)
+    if len(parts) == 1 and len(parts[0][0]) == size:
+        return parts[0][1]
+    positions = np.concatenate([where for where, _ in parts])
+    sources = np.full(size, -1)
+    sources[positions] = np.arange(len(positions))
+    return pa.concat_arrays([values for _, values in parts]).take(from_numpy(sources, sources >= 0))

@@ -1,0 +1,56 @@
+"""Recording what is wrong with a file, and telling bad content from a failing disk."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gate_pipeline.contract.model import Limits
+from gate_pipeline.intake.batches import Flaw
+
+MOST_FLAWS = 100
+
+
+class Unreadable(Exception):
+    """Reading cannot go on. It becomes the last entry of `Findings.broken`."""
+
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.line = line
+
+
+def note(flaws: list[Flaw], message: str, line: int | None = None) -> None:
+    """Add a flaw, up to a number that keeps a wholly broken file from filling memory."""
+    if len(flaws) < MOST_FLAWS:
+        flaws.append(Flaw(message, None if line is None else int(line)))
+    elif len(flaws) == MOST_FLAWS:
+        flaws.append(Flaw(f"There are more flaws than the {MOST_FLAWS} listed."))
+
+
+def over_limit(what: str, limits: Limits, setting: str, line: int | None = None) -> Unreadable:
+    allowed = getattr(limits, setting)
+    return Unreadable(
+        f"{what} than source.limits.{setting} ({allowed:,}) allows. If that is right, raise it.", line
+    )
+
+
+def row_bytes(limits: Limits) -> int:
+    """The longest row that is held while looking for its end."""
+    return 4 * max(limits.field_bytes, 1 << 20)
+
+
+@contextmanager
+def parsing(what: str) -> Iterator[None]:
+    """Turn a library's complaint about content into `Unreadable`.
+
+    Corrupt input raises almost any exception, and its text may quote a cell, so only the fact is kept.
+    """
+    try:
+        yield
+    except Unreadable:
+        raise
+    except Exception as error:
+        # Libraries raise OSError for bad content too, with no errno, or by seeking to a corrupt offset.
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise
+        raise Unreadable(f"The {what} is cut short or corrupt. Ask for it to be sent again.") from error

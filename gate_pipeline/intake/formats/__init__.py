@@ -1,0 +1,1 @@
+"""One module per file format. Each has `read(source, table)`, which yields typed batches."""

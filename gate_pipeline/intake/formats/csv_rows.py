@@ -1,0 +1,100 @@
+"""Where the rows of delimited text start and end, and whether their quotes make sense.
+
+Arrow splits the fields, but it gives no line numbers, reads `"x"y` as `xy`, and lets an unclosed quote
+swallow the rest of the file.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gate_pipeline.intake.arrays import Bytes, Flags, Ints
+
+QUOTE, LF, CR = b'"\n\r'
+
+
+def line_ends(block: bytes) -> Ints:
+    """The position after each LF, CRLF or lone CR."""
+    data = np.frombuffer(block, np.uint8)
+    ends = data == LF
+    if CR in block:
+        returns = data == CR
+        returns[:-1] &= ~ends[1:]
+        ends |= returns
+    return np.flatnonzero(ends) + 1
+
+
+class Quotes:
+    """The quoted stretches of a block that starts at the start of a row."""
+
+    def __init__(self, block: bytes, delimiter: int) -> None:
+        data = np.frombuffer(block, np.uint8)
+        quotes = np.flatnonzero(data == QUOTE) if QUOTE in block else np.zeros(0, np.int64)
+        firsts = np.flatnonzero(np.diff(quotes, prepend=-2) > 1)
+        starts, sizes = quotes[firsts], np.diff(firsts, append=len(quotes))
+        ends = starts + sizes
+        separator = np.zeros(256, np.bool_)
+        separator[[delimiter, LF, CR]] = True
+        at_start = separator[data[starts - 1]] | (starts == 0)
+        at_end = separator[data[np.minimum(ends, len(data) - 1)]] | (ends == len(data))
+        # An even run of quotes changes nothing. An odd one after a separator opens or closes a cell.
+        # Any other odd one leaves us outside: it closes a cell, or is the inch mark in `5" disk`.
+        odd = (sizes & 1).astype(np.bool_)
+        toggles = np.cumsum(odd & at_start)
+        inside = ((toggles - np.maximum.accumulate(toggles * (odd & ~at_start))) & 1).astype(np.bool_)
+        self._starts = starts
+        self._inside = np.concatenate([[False], inside])
+        before = self._inside[:-1]
+        #: Where text follows a closing quote.
+        self.stray: Ints = starts[(before | at_start) & ~inside & ~at_end]
+        #: Where the quote opens that the block ends within.
+        self.unclosed = int(starts[inside & ~before][-1]) if self._inside[-1] else None
+
+    def outside(self, positions: Ints) -> Flags:
+        if not len(self._starts):
+            return np.ones(len(positions), np.bool_)
+        return ~self._inside[np.searchsorted(self._starts, positions)]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The whole rows at the start of a block."""
+
+    data: Bytes
+    quotes: Quotes
+    #: Where each row starts, and where the last one ends.
+    bounds: Ints
+    #: How many physical lines come before each bound.
+    lines_before: Ints
+    line_ends: Ints
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def row_at(self, positions: Ints) -> Ints:
+        return np.searchsorted(self.bounds, positions, "right") - 1
+
+    def widths(self, delimiter: int) -> Ints:
+        """How many fields each row has."""
+        delimiters = np.flatnonzero(self.data == delimiter)
+        return np.diff(np.searchsorted(delimiters[self.quotes.outside(delimiters)], self.bounds)) + 1
+
+    def merged(self, delimiter: int, width: int) -> Flags:
+        """The rows of several lines in which every line has the delimiters of a whole row."""
+        several = np.diff(self.lines_before) > 1
+        if width < 2 or not several.any():
+            return np.zeros(len(self), np.bool_)
+        ends = self.line_ends[: self.lines_before[-1]]
+        counts = np.diff(np.searchsorted(np.flatnonzero(self.data == delimiter), ends), prepend=0)
+        whole = np.add.reduceat((counts >= width - 1).astype(np.int64), self.lines_before[:-1])
+        merged: Flags = several & (whole >= 2) & (2 * whole > np.diff(self.lines_before))
+        return merged
+
+
+def find_rows(block: bytes, delimiter: int) -> Rows:
+    ends = line_ends(block)
+    quotes = Quotes(block, delimiter)
+    closing = np.flatnonzero(quotes.outside(ends - 1))
+    bounds = np.concatenate([[0], ends[closing]])
+    data = np.frombuffer(block, np.uint8)[: bounds[-1]]
+    return Rows(data, quotes, bounds, np.concatenate([[0], closing + 1]), ends)

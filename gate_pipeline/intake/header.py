@@ -1,0 +1,77 @@
+"""Finding the header among the first rows of a sheet or a delimited file."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from gate_pipeline.intake.arrays import strings
+from gate_pipeline.intake.flaws import Unreadable
+from gate_pipeline.intake.table import Layout, Table
+from gate_pipeline.intake.values.cells import Cells, Kind
+
+SEARCHED_ROWS = 100
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int
+    last_line: int
+    cells: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Header:
+    row: Row
+    #: How many declared columns it names.
+    score: int
+    above: Sequence[Row]
+
+
+def find_header(rows: Iterable[Row], table: Table) -> Header | None:
+    """The first of the rows that name the most declared columns."""
+    seen: list[Row] = []
+    best = None
+    for row in islice(rows, SEARCHED_ROWS):
+        score = table.names.count(row.cells[: table.limits.columns + 1])
+        if score > (best.score if best else 0):
+            best = Header(row, score, tuple(seen))
+            if score == len(table.contract.columns):
+                break
+        seen.append(row)
+    return best
+
+
+def no_header(table: Table, advice: str) -> Unreadable:
+    names = [column.name for column in table.contract.columns]
+    listed = ", ".join(names[:5]) + ", ..." * (len(names) > 5)
+    return Unreadable(
+        f"No header was found: none of the first {SEARCHED_ROWS} rows names a declared column ({listed}). "
+        f"Add a header row, give the columns aliases, or {advice}."
+    )
+
+
+def adopt(header: Header, table: Table) -> Layout:
+    """Take this row as the header, and make sure that what is skipped above it is not data."""
+    table.findings.detected["header_line"] = str(header.row.line)
+    layout = table.layout(header.row.cells, header.row.line)
+    width = len(layout.declared) + len(layout.undeclared)
+    typed = [c.name for c in table.contract.columns if c.kind != "string" and c.name in layout.declared]
+    for row in header.above:
+        filled = {position: cell for position, cell in enumerate(row.cells) if cell.strip()}
+        if 2 * len(filled) <= width:
+            continue
+        cells = {name: filled[layout.declared[name]] for name in typed if layout.declared[name] in filled}
+        failed = [
+            table.convert(name, Cells(strings([cell]), Kind.WRITTEN)).failed[0]
+            for name, cell in cells.items()
+        ]
+        # Two cells are also what a title such as "Exported,2026-10-01" has.
+        if failed and not any(failed) and (len(filled) > 2 or len(failed) == width):
+            table.broken(
+                "This row looks like data, but it is above the header. Put the header first.", row.line
+            )
+        elif len(filled) >= width and not any(failed):
+            table.suspicious(
+                "This row was skipped as a title above the header, but it may be data.", row.line
+            )
+    return layout

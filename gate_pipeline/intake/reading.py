@@ -1,0 +1,58 @@
+"""Reading a landed file, whatever is in it."""
+
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.intake.batches import Findings, Flaw, Reading, TypedBatch
+from gate_pipeline.intake.detection import detect_format
+from gate_pipeline.intake.flaws import Unreadable
+from gate_pipeline.intake.sources import Source
+from gate_pipeline.intake.table import Table
+from gate_pipeline.intake.unpacking import Unpacked, Unpacker
+from gate_pipeline.progress import Advance
+
+# Imported when needed, so that no file pays for the libraries of another format.
+_MODULES = {
+    "csv": "delimited",
+    "tsv": "delimited",
+    "json": "json_lines",
+    "jsonl": "json_lines",
+    "parquet": "parquet",
+    "arrow": "arrow",
+    "xlsx": "xlsx",
+}
+
+
+def read_file(path: Path, name: str, contract: Contract, advance: Advance | None = None) -> Iterator[Reading]:
+    """One reading for each table in the file, and always at least one.
+
+    `name` is what the file was delivered as. Exhaust a reading's batches before asking for the next.
+    `advance` is told of the stored bytes as they are read, and in the end has been told of all of them.
+    """
+    untold = path.stat().st_size
+
+    def meter(count: int) -> None:
+        nonlocal untold
+        count = min(count, untold)
+        untold -= count
+        if advance and count:
+            advance(count)
+
+    for unpacked in Unpacker(contract.source.limits).tables(Source(name, lambda: path.open("rb"), meter)):
+        findings = Findings(detected=dict(unpacked.detected))
+        yield Reading(unpacked.source.name, findings, _batches(unpacked, Table(contract, findings)))
+    meter(untold)
+
+
+def _batches(unpacked: Unpacked, table: Table) -> Iterator[TypedBatch]:
+    try:
+        if unpacked.problem:
+            raise unpacked.problem
+        format_ = table.findings.detected["format"] = detect_format(unpacked.source, table.contract)
+        module = import_module(f"gate_pipeline.intake.formats.{_MODULES[format_]}")
+        yield from module.read(unpacked.source, table)
+    except Unreadable as error:
+        table.findings.broken.append(Flaw(error.message, error.line))
+    table.finish()

@@ -1,0 +1,172 @@
+"""What every format hands its columns to: it matches them to the contract and types them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.intake.arrays import Ints, from_numpy, lengths, without
+from gate_pipeline.intake.batches import MISTYPED, Findings, TypedBatch
+from gate_pipeline.intake.flaws import Unreadable, note, over_limit
+from gate_pipeline.intake.names import Names
+from gate_pipeline.intake.values.cells import Cells, from_cells
+from gate_pipeline.intake.values.native import from_arrow
+from gate_pipeline.intake.values.rendering import as_text, plain
+from gate_pipeline.intake.values.typed import Style, Typed
+
+#: A column as it was sent.
+Sent = Cells | pa.Array
+BATCH_ROWS = 131_072
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The positions of a file's columns."""
+
+    declared: dict[str, int]
+    undeclared: dict[str, int]
+    unnamed: list[int]
+
+
+class Table:
+    """The state of reading one table."""
+
+    def __init__(self, contract: Contract, findings: Findings) -> None:
+        self.contract = contract
+        self.limits = contract.source.limits
+        self.findings = findings
+        self.names = Names(contract.columns)
+        self.point_may_group = False
+        self._schema = contract.arrow_schema
+        self._styles: dict[str, Style] = {}
+        self._extra: dict[str, None] = {}
+        self._seen: set[str] | None = None
+
+    def broken(self, message: str, line: int | None = None) -> None:
+        note(self.findings.broken, message, line)
+
+    def suspicious(self, message: str, line: int | None = None) -> None:
+        note(self.findings.suspicious, message, line)
+
+    def count(self, what: str, more: int) -> None:
+        """Add to a count among the things detected."""
+        if more:
+            self.findings.detected[what] = str(int(self.findings.detected.get(what, 0)) + more)
+
+    def layout(self, header: Sequence[str], line: int | None = None) -> Layout:
+        """Match a header to the contract."""
+        if len(header) > self.limits.columns:
+            raise over_limit("The file has more columns", self.limits, "columns", line)
+        layout = Layout({}, {}, [])
+        for position, sent in enumerate(header):
+            name = self.names.declared(sent)
+            if name is None and not sent.strip():
+                layout.unnamed.append(position)
+                continue
+            first = (layout.declared if name else layout.undeclared).setdefault(name or sent, position)
+            if first != position:
+                message = (
+                    f"Columns {first + 1} and {position + 1} are both '{name or sent}'. Rename or remove one."
+                )
+                raise Unreadable(message, line)
+        self._saw(layout.declared, layout.undeclared)
+        return layout
+
+    def positional(self, layout: Layout, columns: Sequence[Sent], lines: Ints) -> Iterator[TypedBatch]:
+        """Type columns that are in the order of a header. One without a name counts only if it holds something."""
+        undeclared = {name: columns[position] for name, position in layout.undeclared.items()}
+        for position in layout.unnamed:
+            if position < len(columns) and _text(columns[position]).null_count < len(lines):
+                undeclared[f"(unnamed column {position + 1})"] = columns[position]
+        return self.named(
+            {name: columns[position] for name, position in layout.declared.items()}, undeclared, lines
+        )
+
+    def named(
+        self, declared: Mapping[str, Sent], undeclared: Mapping[str, Sent], lines: Ints
+    ) -> Iterator[TypedBatch]:
+        self._saw(declared, undeclared)
+        for start in range(0, len(lines), BATCH_ROWS):
+            rows = slice(start, start + BATCH_ROWS)
+            yield self._batch(_sliced(declared, rows), _sliced(undeclared, rows), lines[rows])
+
+    def convert(self, name: str, sent: Sent) -> Typed:
+        column = self.contract.columns[self._schema.get_field_index(name)]
+        if name not in self._styles:
+            self._styles[name] = Style(
+                self.contract, self.contract.source.decimal, self.point_may_group, path=name
+            )
+        style = self._styles[name]
+        return from_cells(sent, column, style) if isinstance(sent, Cells) else from_arrow(sent, column, style)
+
+    def finish(self) -> None:
+        """Complete the findings."""
+        if self._seen is not None:
+            self.findings.absent = [name for name in self._schema.names if name not in self._seen]
+        self.findings.extra = [
+            *self._extra,
+            *(name for style in self._styles.values() for name in style.extra),
+        ]
+        for name, style in self._styles.items():
+            if "," in style.marks:
+                self.findings.detected["decimal"] = ","
+            if len(style.marks) > 1:
+                self.suspicious(
+                    f"'{name}' has decimal commas, and also values like 1.234, which were read with a decimal "
+                    "point. Set source.decimal."
+                )
+
+    def _saw(self, declared: Mapping[str, object], undeclared: Mapping[str, object]) -> None:
+        self._seen = (self._seen or set()) | set(declared)
+        self._extra.update(dict.fromkeys(undeclared))
+        nested = sum(len(style.extra) for style in self._styles.values())
+        if len(self._seen) + len(self._extra) + nested > self.limits.columns:
+            raise over_limit("The file has more columns", self.limits, "columns")
+
+    def _batch(self, declared: Mapping[str, Sent], undeclared: Mapping[str, Sent], lines: Ints) -> TypedBatch:
+        for sent in (*declared.values(), *undeclared.values()):
+            self._check_size(sent, lines)
+        names = self._schema.names
+        nothing = pa.nulls(len(lines), pa.string())
+        values, mistyped = [], {}
+        for name in names:
+            sent = declared.get(name, nothing)
+            typed = self.convert(name, sent)
+            values.append(typed.values)
+            if typed.reasons is not None and (failed := typed.failed).any():
+                parts = [without(_text(sent), ~failed), typed.reasons]
+                mistyped[name] = pa.StructArray.from_arrays(
+                    parts, type=MISTYPED, mask=pc.is_null(typed.reasons)
+                )
+        others = [_text(sent) for sent in undeclared.values()]
+        return TypedBatch(
+            rows=pa.RecordBatch.from_arrays(values, schema=self._schema),
+            lines=from_numpy(lines),
+            mistyped=mistyped,
+            undeclared=pa.RecordBatch.from_arrays(others, list(undeclared)) if others else None,
+            originals=lambda: pa.RecordBatch.from_arrays(
+                [_text(declared.get(n, nothing)) for n in names], names
+            ),
+        )
+
+    def _check_size(self, sent: Sent, lines: Ints) -> None:
+        array = sent.text if isinstance(sent, Cells) else sent
+        if array.get_total_buffer_size() <= self.limits.field_bytes:
+            return
+        array = plain(array)
+        if pa.types.is_string(array.type) or pa.types.is_binary(array.type):
+            long = lengths(array) > self.limits.field_bytes
+            if long.any():
+                raise over_limit(
+                    "A field has more bytes", self.limits, "field_bytes", int(lines[long.argmax()])
+                )
+
+
+def _text(sent: Sent) -> pa.Array:
+    return sent.text if isinstance(sent, Cells) else as_text(sent)
+
+
+def _sliced(columns: Mapping[str, Sent], rows: slice) -> dict[str, Sent]:
+    return {name: sent[rows] for name, sent in columns.items()}

@@ -1,0 +1,232 @@
+"""Values that each say what kind of thing they are, as those of JSON and of a workbook do."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gate_pipeline.contract.model import Shape
+from gate_pipeline.contract.types import NESTED, NUMERIC, TEMPORAL, arrow_type
+from gate_pipeline.intake import jsontext
+from gate_pipeline.intake.arrays import (
+    Bytes,
+    Ints,
+    contents,
+    flags,
+    from_numpy,
+    ints,
+    matches,
+    only,
+    present,
+    scatter,
+    take,
+)
+from gate_pipeline.intake.names import Names
+from gate_pipeline.intake.values import nested
+from gate_pipeline.intake.values.text import from_text, without_nulls
+from gate_pipeline.intake.values.typed import Style, Typed, all_refused, merged, refused
+
+
+class Kind(IntEnum):
+    NULL = 0
+    #: Text in a format that has nothing else, or where people type it for anything.
+    WRITTEN = 1
+    #: Text in a format that has numbers and booleans of its own.
+    STRING = 2
+    NUMBER = 3
+    BOOLEAN = 4
+    MOMENT = 5
+    OBJECT = 6
+    ARRAY = 7
+    ERROR = 8
+
+
+_CALLED = {
+    Kind.STRING: "text",
+    Kind.NUMBER: "a number",
+    Kind.BOOLEAN: "a boolean",
+    Kind.MOMENT: "a date or time",
+    Kind.OBJECT: "an object",
+    Kind.ARRAY: "a list",
+}
+_BY_FIRST_BYTE = np.full(256, Kind.NUMBER, np.uint8)
+_BY_FIRST_BYTE[list(b'n"tf{[')] = [
+    Kind.NULL,
+    Kind.STRING,
+    Kind.BOOLEAN,
+    Kind.BOOLEAN,
+    Kind.OBJECT,
+    Kind.ARRAY,
+]
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A column as text, with the kind of each value, or of all."""
+
+    text: pa.Array
+    kinds: Bytes | Kind
+
+    def __len__(self) -> int:
+        return len(self.text)
+
+    def __getitem__(self, rows: slice) -> "Cells":
+        return Cells(self.text[rows], self.kinds if isinstance(self.kinds, Kind) else self.kinds[rows])
+
+    @staticmethod
+    def of_json(texts: pa.Array) -> "Cells":
+        data, bounds = contents(texts)
+        kinds = np.zeros(len(texts), np.uint8)
+        valid = present(texts)
+        kinds[valid] = _BY_FIRST_BYTE[data[bounds[:-1][valid]]]
+        quoted, bare = kinds == Kind.STRING, (kinds != Kind.STRING) & (kinds != Kind.NULL)
+        parts = [
+            (np.flatnonzero(quoted), jsontext.unquoted(only(texts, quoted))),
+            (np.flatnonzero(bare), only(texts, bare)),
+        ]
+        return Cells(scatter(len(texts), pa.string(), parts), kinds)
+
+
+def from_cells(cells: Cells, shape: Shape, style: Style) -> Typed:
+    if isinstance(cells.kinds, Kind):
+        return from_kind(cells.text, cells.kinds, shape, style)
+    kinds = [Kind(kind) for kind in np.flatnonzero(np.bincount(cells.kinds)) if kind != Kind.NULL]
+    if len(kinds) == 1:
+        return from_kind(cells.text, kinds[0], shape, style)
+    places = [(np.flatnonzero(cells.kinds == kind), kind) for kind in kinds]
+    parts = [(where, from_kind(take(cells.text, where), kind, shape, style)) for where, kind in places]
+    return merged(len(cells), arrow_type(shape), parts)
+
+
+def from_kind(text: pa.Array, kind: Kind, shape: Shape, style: Style) -> Typed:
+    """Convert the text of values that are all of one kind."""
+    type_ = arrow_type(shape)
+    if kind in (Kind.STRING, Kind.ERROR):
+        text = without_nulls(text, style.contract.source.null_values)
+    if text.null_count == len(text):
+        return Typed(pa.nulls(len(text), type_))
+    if kind == Kind.ERROR:
+        return all_refused(
+            text, type_, "is a spreadsheet error; correct the cell, or list it in source.null_values"
+        )
+    container = shape.kind in NESTED or shape.kind == "object"
+    if container and kind == (Kind.ARRAY if shape.kind == "list" else Kind.OBJECT):
+        return _from_container(text, shape, style)
+    if container and kind in (Kind.WRITTEN, Kind.STRING):
+        return _from_json_text(text, shape, style)
+    coercible = not container and _coercible(kind, shape)
+    if container or not (_fits(kind, shape) or (coercible and shape.coerce)):
+        advice = "; set coerce: true to convert it" if coercible else ""
+        return all_refused(text, type_, f"is {_CALLED[kind]}, not of type {shape.type}{advice}")
+    if kind == Kind.NUMBER:
+        if shape.kind in NUMERIC:  # Python writes NaN, which is not JSON, for a missing number.
+            text = without_nulls(text, ("NaN",))
+        return from_text(text, shape, style.of_machine())
+    if kind == Kind.BOOLEAN and shape.kind in NUMERIC:
+        text = text.cast(pa.bool_()).cast(pa.int8()).cast(pa.string())
+    if kind == Kind.MOMENT:
+        shape = shape.model_copy(update={"format": None})
+    return from_text(text, shape, style)
+
+
+def _fits(kind: Kind, shape: Shape) -> bool:
+    if kind == Kind.STRING:
+        return shape.kind not in ("integer", "number", "boolean")
+    if kind == Kind.NUMBER:
+        return (
+            shape.kind in NUMERIC
+            or shape.kind == "boolean"
+            or (shape.kind in TEMPORAL and bool(shape.format))
+        )
+    if kind == Kind.MOMENT:
+        return shape.kind in TEMPORAL or shape.kind == "time"
+    return kind == Kind.WRITTEN or (kind == Kind.BOOLEAN and shape.kind == "boolean")
+
+
+def _coercible(kind: Kind, shape: Shape) -> bool:
+    return shape.kind == "string" or kind == Kind.STRING or (kind == Kind.BOOLEAN and shape.kind in NUMERIC)
+
+
+def _from_json_text(text: pa.Array, shape: Shape, style: Style) -> Typed:
+    text = without_nulls(pc.ascii_trim(text, jsontext.BLANKS), ("",))
+    where = np.flatnonzero(present(text))
+    faults = jsontext.faults(take(text, where), style.contract.source.limits)
+    bad = where[list(faults)]
+    good = np.setdiff1d(where, bad)
+    # A JSON string is not unwrapped in its turn: the cell must hold the object or list itself.
+    cells = Cells.of_json(take(text, good))
+    quoted = flags(pc.starts_with(take(text, good), '"'))
+    typed = refused(cells.text, quoted, f"is text, not of type {shape.type}").map(
+        lambda rest: from_cells(Cells(rest, cells.kinds), shape, style)
+    )
+    reasons = pa.array([fault.reason for fault in faults.values()], pa.string())
+    type_ = arrow_type(shape)
+    return merged(len(text), type_, [(good, typed), (bad, Typed(pa.nulls(len(bad), type_), reasons))])
+
+
+def _from_container(text: pa.Array, shape: Shape, style: Style) -> Typed:
+    if shape.kind == "object":
+        bare = pc.replace_substring_regex(text, r'"(?:[^"\\]|\\.)*"', "")
+        return refused(
+            jsontext.compact(text), matches(bare, r"(?s).*[NI].*"), "holds NaN or Infinity, which JSON lacks"
+        )
+    valid = present(text)
+    found = jsontext.children(only(text, valid), objects=shape.kind != "list")
+    counts = np.zeros(len(text), np.int64)
+    counts[valid] = found.counts
+
+    def convert(texts: pa.Array, child: Shape, step: str) -> Typed:
+        return from_cells(Cells.of_json(texts), child, style.inside(step))
+
+    if shape.items:
+        return nested.as_list(convert(found.values, shape.items, "items"), counts, valid, shape)
+    assert found.keys is not None
+    if shape.keys and shape.values:
+        keys = from_kind(found.keys.dictionary_decode(), Kind.WRITTEN, shape.keys, style.inside("keys"))
+        return nested.as_map(keys, convert(found.values, shape.values, "values"), counts, valid, shape)
+    members = Members(found.keys, found.values, counts, Names(shape.fields or ()))
+    style.extra.update((f"{style.path}.{name}", None) for name in members.undeclared)
+    fields = [
+        convert(members.column(members.declared.get(field.name)), field, field.name)
+        for field in shape.fields or ()
+    ]
+    return nested.as_struct(fields, valid, shape).map(
+        lambda values: refused(values, members.repeated, "has two keys for one field")
+    )
+
+
+class Members:
+    """The members of JSON objects as columns, one for all the spellings of a declared name."""
+
+    def __init__(self, keys: pa.Array, values: pa.Array, counts: Ints, names: Names) -> None:
+        self.declared: dict[str, int] = {}
+        self.undeclared: dict[str, int] = {}
+        slots = []
+        for key in keys.dictionary.to_pylist():
+            name = names.declared(key)
+            group = self.undeclared if name is None else self.declared
+            slots.append(
+                group.setdefault(key if name is None else name, len(self.declared) + len(self.undeclared))
+            )
+        width = len(self.declared) + len(self.undeclared)
+        slot = np.array(slots, np.uint16 if width < 2**16 else np.int64)[ints(keys.indices)]
+        self._values = values
+        self._order = np.argsort(slot, kind="stable")
+        self._rows = np.repeat(np.arange(len(counts)), counts)[self._order]
+        self._bounds = np.concatenate([[0], np.cumsum(np.bincount(slot, minlength=width))])
+        again = np.flatnonzero(self._rows[1:] == self._rows[:-1]) + 1
+        #: The objects that give one column twice.
+        self.repeated = np.zeros(len(counts), np.bool_)
+        self.repeated[self._rows[again[~np.isin(again, self._bounds)]]] = True
+
+    def column(self, slot: int | None) -> pa.Array:
+        """The JSON text of one member in each object, or null."""
+        size = len(self.repeated)
+        if slot is None:
+            return pa.nulls(size, pa.string())
+        own = slice(self._bounds[slot], self._bounds[slot + 1])
+        sources = np.full(size, -1)
+        sources[self._rows[own]] = self._order[own]
+        return self._values.take(from_numpy(sources, sources >= 0))

@@ -1,0 +1,119 @@
+"""Arrow values as text: for showing what was sent, and for converting through it."""
+
+import base64
+import json
+from uuid import UUID
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gate_pipeline.intake.arrays import Ints, flags, from_numpy, ints, present, without
+from gate_pipeline.intake.values.typed import cast_or_none
+
+
+def plain(array: pa.Array) -> pa.Array:
+    """The same values without Arrow's alternative layouts, and with NaN as null, as pandas means it."""
+    type_ = array.type
+    if isinstance(type_, pa.BaseExtensionType):
+        if type_.extension_name == "arrow.uuid":
+            return uuid_text(array.storage)
+        return (
+            array.storage.cast(pa.bool_()) if type_.extension_name == "arrow.bool8" else plain(array.storage)
+        )
+    if pa.types.is_dictionary(type_):
+        return plain(array.dictionary).take(array.indices)
+    if pa.types.is_run_end_encoded(type_):
+        return plain(pc.run_end_decode(array))
+    if pa.types.is_large_string(type_) or pa.types.is_string_view(type_):
+        return array.cast(pa.string())
+    if (
+        pa.types.is_large_binary(type_)
+        or pa.types.is_binary_view(type_)
+        or pa.types.is_fixed_size_binary(type_)
+    ):
+        return array.cast(pa.binary())
+    if pa.types.is_floating(type_):
+        array = array.cast(pa.float32()) if pa.types.is_float16(type_) else array
+        return without(array, flags(pc.is_nan(array)))
+    return array
+
+
+def is_list(type_: pa.DataType) -> bool:
+    return isinstance(
+        type_, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
+    )
+
+
+def unnested(array: pa.Array) -> tuple[pa.Array, Ints]:
+    """The items of lists, or the entries of maps as structs, and how many each value has."""
+    if pa.types.is_map(array.type):
+        array = array.cast(pa.list_(pa.struct([array.type.key_field, array.type.item_field])))
+    return array.flatten(), ints(pc.list_value_length(array))
+
+
+def uuid_text(array: pa.Array) -> pa.Array:
+    return pa.array([value and str(UUID(bytes=value)) for value in array.to_pylist()], pa.string())
+
+
+def as_text(array: pa.Array) -> pa.Array:
+    array = plain(array)
+    if pa.types.is_nested(array.type):
+        return without(as_json(array), ~present(array))
+    if pa.types.is_binary(array.type):
+        encoded = [None if value is None else base64.b64encode(value) for value in array.to_pylist()]
+        return pa.array(encoded, pa.string())
+    if pa.types.is_timestamp(array.type) and array.type.tz:
+        array = array.view(pa.timestamp(array.type.unit, "UTC"))
+    try:
+        text = cast_or_none(array, pa.string())
+    except pa.ArrowNotImplementedError:
+        text = None
+    return without(pa.repeat(f"({array.type})", len(array)), ~present(array)) if text is None else text
+
+
+def as_json(array: pa.Array) -> pa.Array:
+    """JSON text for every value, null included."""
+    array = plain(array)
+    type_ = array.type
+    if pa.types.is_struct(type_) and type_.num_fields:
+        keys = _quoted(pa.array(type_.names, pa.string()))
+        members = [
+            _joined(key, ":", as_json(child)) for key, child in zip(keys, array.flatten(), strict=True)
+        ]
+        text = _joined("{", pc.binary_join_element_wise(*members, ","), "}")
+    elif pa.types.is_map(type_):
+        entries, counts = unnested(array)
+        keys, values = entries.flatten()
+        text = _joined("{", _listed(_joined(_quoted(as_text(keys)), ":", as_json(values)), counts), "}")
+    elif is_list(type_):
+        items, counts = unnested(array)
+        text = _joined("[", _listed(as_json(items), counts), "]")
+    elif pa.types.is_struct(type_):
+        text = pa.repeat("{}", len(array))
+    elif pa.types.is_union(type_):
+        text = _quoted(pa.array([str(value) for value in array.to_pylist()], pa.string()))
+    elif pa.types.is_floating(type_):
+        text = pc.replace_substring(as_text(array), "inf", "Infinity")
+    elif pa.types.is_integer(type_) or pa.types.is_decimal(type_) or pa.types.is_boolean(type_):
+        text = as_text(array)
+    else:
+        text = _quoted(as_text(array))
+    return pc.if_else(array.is_valid(), text, "null")
+
+
+def _joined(*parts: pa.Array | str) -> pa.Array:
+    return pc.binary_join_element_wise(*parts, "")
+
+
+def _listed(items: pa.Array, counts: Ints) -> pa.Array:
+    offsets = from_numpy(np.concatenate([[0], np.cumsum(counts)]).astype(np.int32))
+    return pc.binary_join(pa.ListArray.from_arrays(offsets, items), ",")
+
+
+def _quoted(text: pa.Array) -> pa.Array:
+    text = pc.replace_substring(pc.replace_substring(text, "\\", "\\\\"), '"', '\\"')
+    if pc.any(pc.match_substring_regex(text, r"[\x00-\x1f]")).as_py():
+        for code in range(0x20):
+            text = pc.replace_substring(text, chr(code), json.dumps(chr(code))[1:-1])
+    return _joined('"', text, '"')

@@ -1,0 +1,109 @@
+"""What converting a column yields, and what it needs to know."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.intake.arrays import Flags, Ints, present, scatter, strings, take, without
+
+
+@dataclass(frozen=True)
+class Style:
+    """How one column of one file is written, and what converting it has noticed."""
+
+    contract: Contract
+    #: The decimal mark, when it is known.
+    decimal: str | None = None
+    #: Whether `1.234` may mean 1234, as it may in a file separated by semicolons.
+    point_may_group: bool = False
+    #: Whether the numbers were written by a program's own rules, as in JSON, and not for people.
+    machine: bool = False
+    path: str = ""
+    #: Undeclared struct fields, in the order met.
+    extra: dict[str, None] = field(default_factory=dict)
+    #: The decimal marks that were assumed for want of `source.decimal`.
+    marks: set[str] = field(default_factory=set)
+
+    def inside(self, step: str) -> "Style":
+        return replace(self, path=f"{self.path}.{step}")
+
+    def of_machine(self) -> "Style":
+        return replace(self, decimal=".", point_may_group=False, machine=True)
+
+
+@dataclass(frozen=True)
+class Typed:
+    """Values of the declared type, null where they failed, and why each of those did."""
+
+    values: pa.Array
+    reasons: pa.Array | None = None
+
+    @property
+    def failed(self) -> Flags:
+        return np.zeros(len(self.values), np.bool_) if self.reasons is None else present(self.reasons)
+
+    def take(self, positions: pa.Array) -> "Typed":
+        return Typed(
+            self.values.take(positions), None if self.reasons is None else self.reasons.take(positions)
+        )
+
+    def map(self, convert: Callable[[pa.Array], "Typed"]) -> "Typed":
+        """Convert the good values further."""
+        further = convert(self.values)
+        if self.reasons is None:
+            return further
+        reasons = self.reasons if further.reasons is None else pc.coalesce(self.reasons, further.reasons)
+        return Typed(further.values, reasons)
+
+
+class Refusals:
+    """Collects the first reason for which each value fails."""
+
+    def __init__(self, size: int) -> None:
+        self._codes = np.zeros(size, np.int64)
+        self._reasons = [""]
+
+    @property
+    def failed(self) -> Flags:
+        return self._codes > 0
+
+    def add(self, where: Flags, reason: str) -> None:
+        if where.any():
+            self._codes[where & ~self.failed] = len(self._reasons)
+            self._reasons.append(reason)
+
+    def applied(self, values: pa.Array) -> Typed:
+        failed = self.failed
+        if not failed.any():
+            return Typed(values)
+        return Typed(without(values, failed), without(take(strings(self._reasons), self._codes), ~failed))
+
+
+def refused(values: pa.Array, where: Flags, reason: str) -> Typed:
+    refusals = Refusals(len(values))
+    refusals.add(where, reason)
+    return refusals.applied(values)
+
+
+def all_refused(sent: pa.Array, type_: pa.DataType, reason: str) -> Typed:
+    return refused(pa.nulls(len(sent), type_), present(sent), reason)
+
+
+def merged(size: int, type_: pa.DataType, parts: Sequence[tuple[Ints, Typed]]) -> Typed:
+    """Put together values that were converted apart."""
+    reasons = [(where, part.reasons) for where, part in parts if part.reasons is not None]
+    values = scatter(size, type_, [(where, part.values) for where, part in parts])
+    return Typed(values, scatter(size, pa.string(), reasons) if reasons else None)
+
+
+def cast_or_none(array: pa.Array, type_: pa.DataType) -> pa.Array | None:
+    try:
+        # A cast goes on past its first failure, slowly, so a few values are tried first.
+        array[:32].cast(type_)
+        return array.cast(type_)
+    except pa.ArrowInvalid:
+        return None
