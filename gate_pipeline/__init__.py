@@ -7,16 +7,26 @@ if TYPE_CHECKING:
     from gate_pipeline.audit.report import Report
     from gate_pipeline.build.check import check
     from gate_pipeline.contract.loading import load_contract
-    from gate_pipeline.errors import ContractError, GateError, UsageError
+    from gate_pipeline.errors import ContractError, GateError, MissingDelivery, UsageError
     from gate_pipeline.gate import Gate
 
-__all__ = ["ContractError", "Gate", "GateError", "Report", "UsageError", "check", "load_contract"]
+__all__ = [
+    "ContractError",
+    "Gate",
+    "GateError",
+    "MissingDelivery",
+    "Report",
+    "UsageError",
+    "check",
+    "load_contract",
+]
 
 # Imported on first use, so that `gate check` pays for neither Dagster nor the ledger.
 _MODULES = {
     "ContractError": "errors",
     "Gate": "gate",
     "GateError": "errors",
+    "MissingDelivery": "errors",
     "Report": "audit.report",
     "UsageError": "errors",
     "check": "build.check",

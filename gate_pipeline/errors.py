@@ -17,6 +17,12 @@ class UsageError(GateError):
     exit_code = 2
 
 
+class MissingDelivery(GateError):
+    """There is nothing to land. `Gate.run` reports it as the outcome `missing`."""
+
+    exit_code = 1
+
+
 @dataclass(frozen=True)
 class Problem:
     """One thing wrong with a contract."""

@@ -53,7 +53,7 @@ def _refuse_deep_nesting(text: str, file: str) -> None:
     for event in yaml.parse(text, _Loader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > _MAX_DEPTH:
-            line = event.start_mark.line + 1
+            line = event.start_mark.line + 1 if event.start_mark else None
             raise ContractError([Problem(file, line, f"This nests deeper than {_MAX_DEPTH} levels.")])
 
 

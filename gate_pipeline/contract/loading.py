@@ -14,6 +14,7 @@ from gate_pipeline.contract.document import Document, Where, parse_document
 from gate_pipeline.contract.model import Contract, Origin
 from gate_pipeline.contract.validation import problems_in
 from gate_pipeline.errors import ContractError, Problem, did_you_mean
+from gate_pipeline.files.listing import display_path
 from gate_pipeline.settings import PathLike, limit
 
 # What other tools call the same things, where spelling alone would suggest nothing.
@@ -68,11 +69,6 @@ def from_document(document: Document) -> Contract:
         problems = [document.problem(where, message) for where, message in found]
         raise ContractError(sorted(dict.fromkeys(problems), key=lambda problem: problem.line or 0))
     return contract
-
-
-def display_path(file: Path) -> str:
-    here = Path.cwd()
-    return str(file.relative_to(here) if file.is_relative_to(here) else file)
 
 
 def read_text(file: Path) -> str:

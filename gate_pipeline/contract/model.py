@@ -98,6 +98,11 @@ class Shape(Judged):
             if child := getattr(self, step):
                 yield step, child
 
+    def places(self) -> Iterator[tuple[tuple[str | int, ...], "Shape"]]:
+        """Its children, each with the keys under which the contract states it."""
+        for index, (step, child) in enumerate(self.children()):
+            yield ("fields", index) if self.fields else (step,), child
+
 
 class Member(Shape):
     name: Text
@@ -170,7 +175,7 @@ class Volume(Judged):
 
 class Privacy(Model):
     severity: Literal["block", "waivable", "warn", "ignore"] = "warn"
-    except_: Texts = Field((), alias="except")
+    except_: Texts = Field(default=(), alias="except")
     owner: Text | None = None
 
 

@@ -64,9 +64,7 @@ def canonical_type(text: str) -> str:
     size, scale = match[2], match[3]
     if kind == "decimal":
         if not size or not 1 <= int(size) <= 38 or int(scale or 0) > int(size):
-            raise ValueError(
-                f"'{text}' needs a precision of 1 to 38 digits and a scale no larger, like decimal(12,2)."
-            )
+            raise ValueError(f"'{text}' needs a precision of 1 to 38 digits and a scale no larger, like decimal(12,2).")
         return f"decimal({int(size)},{int(scale or 0)})"
     if kind == "fixed":
         if not size or scale or not int(size):

@@ -38,3 +38,9 @@ def files_in(path: Path) -> list[Path]:
 def literal_glob(path: Path) -> str:
     """A path spelled so that a reader which expands globs, as DuckDB does, finds just that file."""
     return glob.escape(str(path))
+
+
+def display_path(path: Path) -> str:
+    """A path as short as the working directory allows."""
+    here = Path.cwd()
+    return str(path.relative_to(here) if path.is_relative_to(here) else path)

@@ -1,0 +1,178 @@
+"""Partition keys and the spans of time that they stand for, in the contract's zone."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from typing import get_args
+
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.scalars import Weekday
+from gate_pipeline.errors import UsageError
+
+#: The key of the one slice of an unpartitioned dataset.
+WHOLE = ""
+
+KEY_FORMATS = {"hourly": "%Y-%m-%d-%H:%M", "daily": "%Y-%m-%d", "weekly": "%Y-%m-%d", "monthly": "%Y-%m"}
+_KEY = re.compile(r"(\d{4})-(\d\d)(?:-(\d\d)(?:[-T ](\d\d)(?::00){0,2}([+-]\d\d:?\d\d)?)?)?", re.ASCII)
+_WEEKDAYS = get_args(Weekday)
+
+
+@dataclass(frozen=True, order=True)
+class Partition:
+    """Keys sort in time order. `start` and `end` are in UTC, and `end` is exclusive."""
+
+    key: str
+    start: datetime
+    end: datetime
+
+
+class Calendar:
+    """The partitions of a partitioned contract. Weeks begin on the weekday of `partition.start`."""
+
+    def __init__(self, contract: Contract) -> None:
+        if contract.partition is None:
+            raise UsageError(f"{contract.name} has no partitions. Leave out the partition or the range.")
+        self._contract, self._spec, self.zone = contract, contract.partition, contract.zone
+        self.grain = self._spec.grain
+        self._anchor = self._moment(self._spec.start).astimezone(self.zone).date()
+        self.first = self._exact(self._spec.start, loose=True)
+        self.last = self._through(self._spec.end) if self._spec.end else None
+
+    def containing(self, moment: datetime) -> Partition:
+        local = moment.astimezone(self.zone)
+        if self.grain == "hourly":
+            local = local.replace(minute=0, second=0, microsecond=0)
+            start = local.astimezone(UTC)
+            # The hour that repeats when clocks go back carries its offset, as Dagster writes it.
+            suffix = local.strftime("%z") if local.fold else ""
+            return Partition(local.strftime(KEY_FORMATS["hourly"]) + suffix, start, start + timedelta(hours=1))
+        day = local.date()
+        if self.grain == "monthly":
+            day = day.replace(day=1)
+            following = (day + timedelta(days=31)).replace(day=1)
+        elif self.grain == "weekly":
+            day -= timedelta(days=(day - self._anchor).days % 7)
+            following = day + timedelta(days=7)
+        else:
+            following = day + timedelta(days=1)
+        return Partition(day.strftime(KEY_FORMATS[self.grain]), self.midnight(day), self.midnight(following))
+
+    def midnight(self, day: date) -> datetime:
+        return datetime.combine(day, time(), self.zone).astimezone(UTC)
+
+    def day(self, partition: Partition) -> date:
+        return partition.start.astimezone(self.zone).date()
+
+    def previous(self, partition: Partition) -> Partition:
+        return self.containing(partition.start - timedelta(seconds=1))
+
+    def partition(self, key: str, now: datetime | None = None) -> Partition:
+        """The partition that a user's text names. With `now`, it must have begun."""
+        found = self._exact(key)
+        if not self.holds(found):
+            span = f"from {self.first.key}" + (f" to {self.last.key}" if self.last else " on")
+            raise UsageError(f"{self._contract.name} has no partition {found.key}: they run {span}.")
+        if now and found.start > now:
+            raise UsageError(f"{found.key} has not begun. The open partition is {self.containing(now).key}.")
+        return found
+
+    def holds(self, partition: Partition) -> bool:
+        return self.first <= partition and (self.last is None or partition <= self.last)
+
+    def between(self, first: str | None, last: str | None, now: datetime) -> list[Partition]:
+        """Every partition from `first` through `last` that has begun. Either end may be left open."""
+        start = self.containing(self._moment(first)) if first else self.first
+        stop = self._through(last) if last else self.containing(now)
+        if first and last and start > stop:
+            raise UsageError(f"The range runs backwards: {first} is after {last}.")
+        return list(self._walk(max(start, self.first), min(stop, self.containing(now), self.last or stop)))
+
+    def overlapping(self, span: Partition) -> list[Partition]:
+        """Its partitions that share time with a span, which may be of another calendar."""
+        last = self.containing(span.end - timedelta(seconds=1))
+        return [each for each in self._walk(self.containing(span.start), last) if self.holds(each)]
+
+    def newest_complete(self, now: datetime) -> Partition | None:
+        found = self.previous(self.containing(now))
+        return found if self.holds(found) else None
+
+    def expected(self, partition: Partition) -> bool:
+        """Whether a delivery is owed for it, going by `days` and `except`."""
+        day = self.day(partition)
+        return day not in self._spec.except_ and _WEEKDAYS[day.weekday()] in (self._spec.days or _WEEKDAYS)
+
+    def due(self, partition: Partition) -> datetime | None:
+        """When it should be served, or None if it is not owed or the contract promises no time."""
+        freshness = self._contract.freshness
+        if freshness is None or not self.expected(partition):
+            return None
+        if freshness.available_by:
+            day, clock = (
+                partition.end.astimezone(self.zone).date(),
+                time.fromisoformat(freshness.available_by),
+            )
+            moments = (datetime.combine(day + timedelta(days=n), clock, self.zone) for n in (0, 1))
+            return next(moment for moment in moments if moment >= partition.end).astimezone(UTC)
+        return partition.end + timedelta(hours=freshness.sla_hours) if freshness.sla_hours else None
+
+    def _walk(self, partition: Partition, stop: Partition) -> Iterator[Partition]:
+        while partition <= stop:
+            yield partition
+            partition = self.containing(partition.end)
+
+    def _moment(self, text: str) -> datetime:
+        match = _KEY.fullmatch(text.strip())
+        try:
+            if not match or not "1700" < match[1] < "9000":
+                raise ValueError(text)
+            stamp = f"{match[1]}-{match[2]}-{match[3] or '01'}T{match[4] or '00'}:00{match[5] or ''}"
+            moment = datetime.fromisoformat(stamp)
+        except ValueError:
+            raise self._not_a_key(text) from None
+        return (moment if moment.tzinfo else moment.replace(tzinfo=self.zone)).astimezone(UTC)
+
+    def _exact(self, text: str, loose: bool = False) -> Partition:
+        moment = self._moment(text)
+        found = self.containing(moment)
+        if not loose and len(text.strip()) < {"hourly": 13, "monthly": 7}.get(self.grain, 10):
+            raise self._not_a_key(text)
+        if found.start != moment:
+            raise UsageError(f"{text} is not the start of a {self.grain} partition. It lies in {found.key}.")
+        return found
+
+    def _through(self, text: str) -> Partition:
+        """The last partition that a month, a day or an hour reaches into."""
+        moment = self._moment(text)
+        day, length = moment.astimezone(self.zone).date(), len(text.strip())
+        if length <= 10:
+            after = (day + timedelta(days=31)).replace(day=1) if length == 7 else day + timedelta(days=1)
+            moment = self.midnight(after) - timedelta(seconds=1)
+        return self.containing(moment)
+
+    def _not_a_key(self, text: str) -> UsageError:
+        example = datetime(2026, 10, 1, 13).strftime(KEY_FORMATS[self.grain])
+        return UsageError(f"'{text}' is not a {self.grain} partition. Write it like {example}.")
+
+
+def partition_key(contract: Contract, text: str | None, now: datetime | None = None) -> str:
+    """The key that a user's text names: WHOLE for an unpartitioned dataset."""
+    if text:
+        return Calendar(contract).partition(text, now).key
+    if contract.partition:
+        example = Calendar(contract).first.key
+        raise UsageError(f"{contract.name} is partitioned. Say which one, like --partition {example}.")
+    return WHOLE
+
+
+def span_of(contract: Contract, key: str | None) -> Partition | None:
+    """The span of a key that is already in the ledger, even if `start` or `end` has moved past it."""
+    if not key or contract.partition is None:
+        return None
+    calendar = Calendar(contract)
+    return calendar.containing(calendar._moment(key))
+
+
+def day_through(contract: Contract, day: date) -> datetime:
+    """The first instant after that day, in the contract's zone."""
+    return datetime.combine(day + timedelta(days=1), time(), contract.zone).astimezone(UTC)

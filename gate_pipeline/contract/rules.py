@@ -1,0 +1,242 @@
+"""Every rule that a contract implies, in the order that failures are best fixed."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from datetime import date
+from typing import TypeVar
+
+from gate_pipeline.contract import checks
+from gate_pipeline.contract.document import Where
+from gate_pipeline.contract.model import Column, Contract, Declared, Judged, Shape, dataset_name
+from gate_pipeline.contract.scalars import Severity
+from gate_pipeline.files.digests import digest
+
+T = TypeVar("T")
+
+KINDS = ("assert", "unique", "references", "metric", "violations", "distribution", "reconcile")
+BOUNDS = ("minimum", "maximum", "equals")
+_CONSTRAINTS = {
+    "required": "a value in every row",
+    "pattern": "values that match {}",
+    "enum": "one of {}",
+    "minimum": "at least {}",
+    "maximum": "at most {}",
+    "min_length": "a length of at least {}",
+    "max_length": "a length of at most {}",
+    "required_keys": "an object with the keys {}",
+}
+#: Other spellings that a map by constraint accepts.
+SYNONYMS = {"max_deviation": "deviation", "max_shrink": "shrink", "sla_hours": "sla"}
+
+
+@dataclass(frozen=True)
+class Rule:
+    id: str
+    check: checks.Check
+    #: What it asks of the data, in words that follow "expected".
+    expected: str
+    severity: Severity
+    owner: str
+    tolerance: str | None = None
+    warn_until: date | None = None
+    consumer: str | None = None
+    description: str | None = None
+    #: Where the contract states it.
+    where: Where = ()
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes whenever the rule would judge differently."""
+        return digest([type(self.check).__name__, asdict(self.check), self.severity, self.tolerance])[:16]
+
+
+def rules_of(contract: Contract) -> list[Rule]:
+    return list(_Rules(contract).all())
+
+
+def datasets_read(contract: Contract) -> set[str]:
+    """The other datasets that its rules or its source name."""
+    named = {name for rule in rules_of(contract) for name in rule.check.datasets()}
+    return (named | inputs_of(contract)) - {contract.dataset}
+
+
+def inputs_of(contract: Contract) -> frozenset[str]:
+    """The datasets that a derived dataset is built from."""
+    return checks.OnQuery(contract.source.sql).datasets() if contract.source.sql else frozenset()
+
+
+def kinds_of(declared: Declared) -> list[str]:
+    return [kind for kind in KINDS if getattr(declared, "assert_" if kind == "assert" else kind) is not None]
+
+
+def _pick(setting: T | Mapping[str, T] | None, constraint: str) -> T | None:
+    if isinstance(setting, Mapping):
+        return {SYNONYMS.get(key, key): value for key, value in setting.items()}.get(constraint)
+    return setting
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+class _Rules:
+    def __init__(self, contract: Contract) -> None:
+        self.contract = contract
+        self.team = contract.owner.team
+
+    def all(self) -> Iterator[Rule]:
+        contract = self.contract
+        yield from self._structure()
+        own = [rule for at, column in enumerate(contract.columns) for rule in self._column(column, at)]
+        own += self._timing()
+        own += [self._declared(declared, ("rules", at)) for at, declared in enumerate(contract.rules)]
+        yield from own
+        if any(rule.severity == "quarantine" for rule in own):
+            most = contract.max_quarantined
+            expected = f"at most {most} {'of the ' * most.endswith('%')}rows set aside"
+            yield Rule("quarantine.limit", checks.QuarantineLimit(most), expected, "block", self.team)
+        yield from self._volume()
+        privacy = contract.privacy
+        if privacy.severity != "ignore":
+            check = checks.NothingPersonal(privacy.except_)
+            expected = "no emails, card numbers, IBANs or phone numbers outside classified columns"
+            yield Rule("privacy.undeclared", check, expected, privacy.severity, privacy.owner or self.team)
+
+    def _structure(self) -> Iterator[Rule]:
+        team, extra = self.team, self.contract.extra_columns
+        yield Rule("file.readable", checks.Readable(), "files that can be read to the end", "block", team)
+        yield Rule("file.suspicious", checks.Suspicious(), "no sign of merged or cut rows", "warn", team)
+        yield Rule("schema.missing_columns", checks.Present(True), "every required column", "block", team)
+        yield Rule("schema.absent_columns", checks.Present(False), "every optional column", "warn", team)
+        if extra != "ignore":
+            yield Rule("schema.extra_columns", checks.NoExtraColumns(), "only declared columns", extra, team)
+
+    def _judged(
+        self, name: str, block: Judged, where: Where, check: checks.Check, expected: str, default: Severity
+    ) -> Rule:
+        constraint = name.rpartition(".")[2]
+        severity: Severity | None = _pick(block.severity, constraint)
+        tolerance, until = _pick(block.tolerance, constraint), _pick(block.warn_until, constraint)
+        if constraint == "type":
+            # A value that is not of its type can never be served, whatever the rest of the column allows.
+            if not isinstance(block.severity, dict) and severity != "quarantine":
+                severity = None
+            tolerance = tolerance if isinstance(block.tolerance, dict) else None
+            until = until if isinstance(block.warn_until, dict) else None
+        owner = block.owner or self.team
+        return Rule(name, check, expected, severity or default, owner, tolerance, until, where=where)
+
+    def _column(self, column: Column, index: int) -> Iterator[Rule]:
+        name, at = column.name, ("schema", index)
+        typed = checks.Typed(name, column.type)
+        yield self._judged(f"{name}.type", column, at, typed, f"values of type {column.type}", "block")
+        yield from self._constraints(name, (), column, column, at)
+        if column.unique:
+            check, expected = self._unique((name,), column.unique is True, None)
+            yield self._judged(f"{name}.unique", column, (*at, "unique"), check, expected, "block")
+        if column.references:
+            parent, _, key = column.references.partition(".")
+            reference = checks.References(None, (name,), dataset_name(parent).lower(), (key or name,), ())
+            where, expected = (*at, "references"), f"values found in {parent}.{key or name}"
+            yield self._judged(f"{name}.references", column, where, reference, expected, "block")
+
+    def _constraints(
+        self, column: str, path: tuple[str, ...], shape: Shape, judged: Judged, where: Where
+    ) -> Iterator[Rule]:
+        for constraint, wording in _CONSTRAINTS.items():
+            given = getattr(shape, constraint)
+            if given is None or given is False:
+                continue
+            value = given if isinstance(given, tuple) else (str(given),)
+            shown = ", ".join(value[:20]) + (f" and {len(value) - 20} more" if len(value) > 20 else "")
+            check = checks.Constraint(column, path, constraint, value)
+            name = ".".join((column, *path, constraint))
+            yield self._judged(name, judged, (*where, constraint), check, wording.format(shown), "block")
+        for (step, child), (place, _) in zip(shape.children(), shape.places(), strict=True):
+            # A nested value is judged like its parent unless it says otherwise.
+            settings = {key: getattr(child, key) or getattr(judged, key) for key in Judged.model_fields}
+            yield from self._constraints(column, (*path, step), child, Judged(**settings), (*where, *place))
+
+    def _unique(self, columns: tuple[str, ...], table: bool, where: str | None) -> tuple[checks.Check, str]:
+        across = table and self.contract.accumulates
+        scope = " in the whole served table" if across else " in the partition" if not table else ""
+        return checks.Unique(where, columns, across), f"each {' + '.join(columns)} only once{scope}"
+
+    def _timing(self) -> Iterator[Rule]:
+        partition, freshness = self.contract.partition, self.contract.freshness
+        if partition and partition.column:
+            window = checks.Window(partition.column, partition.late_days)
+            late = f", or up to {partition.late_days} days before it" if partition.late_days else ""
+            expected = f"{partition.column} within the partition{late}"
+            yield self._judged("partition.window", partition, ("partition", "column"), window, expected, "block")
+        if freshness and freshness.sla_hours:
+            by = freshness.measured_by or "ingested_at"
+            landing = by.lower().replace(" ", "") in ("ingested_at", "max(ingested_at)")
+            if self.contract.column(by):
+                by = 'max("' + by.replace('"', '""') + '")'
+            elif landing and not self.contract.column("ingested_at"):
+                by = ""
+            expected = f"{by or 'the landing'} at most {freshness.sla_hours:g} hours old"
+            check, where = checks.Fresh(freshness.sla_hours, by or None), ("freshness", "measured_by")
+            yield self._judged("freshness.sla", freshness, where, check, expected, "block")
+
+    def _volume(self) -> Iterator[Rule]:
+        volume = self.contract.volume
+
+        def rule(name: str, check: checks.Check, expected: str, default: Severity) -> Rule:
+            return self._judged(f"volume.{name}", volume, ("volume",), check, expected, default)
+
+        least, most = volume.min_rows, volume.max_rows
+        yield rule("min_rows", checks.RowCount(minimum=least), f"at least {counted(least, 'row')}", "block")
+        if most is not None:
+            yield rule("max_rows", checks.RowCount(maximum=most), f"at most {counted(most, 'row')}", "block")
+        if share := volume.max_deviation:
+            expected = f"a row count within {share} of the baseline"
+            yield rule("deviation", checks.Deviation(share, volume.baseline), expected, "waivable")
+        expected = f"at most {volume.max_shrink} fewer rows than it replaces"
+        yield rule("shrink", checks.Shrink(volume.max_shrink), expected, "waivable")
+
+    def _declared(self, declared: Declared, where: Where) -> Rule:
+        check, expected = self._check(declared)
+        if declared.where:
+            expected += f" where {_one_line(declared.where)}"
+        teams = {consumer.name: consumer.team for consumer in self.contract.consumers}
+        return Rule(
+            declared.id,
+            check,
+            expected,
+            declared.severity or ("warn" if declared.distribution else "block"),
+            declared.owner or teams.get(declared.consumer or "") or self.team,
+            declared.tolerance,
+            declared.warn_until,
+            declared.consumer,
+            declared.description,
+            (*where, kinds_of(declared)[0]),
+        )
+
+    def _check(self, rule: Declared) -> tuple[checks.Check, str]:
+        if rule.assert_:
+            return checks.Assert(rule.where, rule.assert_), _one_line(rule.assert_)
+        if rule.unique:
+            return self._unique(rule.unique, rule.scope != "partition", rule.where)
+        if reference := rule.references:
+            to, parent = reference.to or reference.columns, dataset_name(reference.dataset).lower()
+            check = checks.References(rule.where, reference.columns, parent, to, reference.except_)
+            return check, f"{', '.join(reference.columns)} found in {reference.dataset} ({', '.join(to)})"
+        if rule.metric:
+            bounds = tuple((name, bound) for name in BOUNDS if (bound := getattr(rule, name)) is not None)
+            words = {"minimum": "at least", "maximum": "at most", "equals": "equal to"}
+            held = " and ".join(f"{words[name]} {_one_line(bound)}" for name, bound in bounds)
+            return checks.Metric(rule.metric, bounds), f"{_one_line(rule.metric)} to be {held}"
+        if mix := rule.distribution:
+            expected = f"{mix.column} to shift by at most {mix.max_shift} from the baseline"
+            return checks.Distributed(mix.column, mix.max_shift, mix.baseline), expected
+        if both := rule.reconcile:
+            expected = f"{' and '.join(both.engines)} to agree on {_one_line(both.query)}"
+            return checks.Reconciled(both.query, both.engines), expected
+        assert rule.violations
+        return checks.Violations(rule.violations), f"no rows from {_one_line(rule.violations)}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
