@@ -1,0 +1,97 @@
+"""Whether a column's values have shifted from the baseline, and what moved."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from statistics import median
+
+from gate_pipeline.audit import relations
+from gate_pipeline.audit.manifest import layout_of
+from gate_pipeline.audit.masking import MASK, shown
+from gate_pipeline.audit.measurement import Finding, percent, skipped, unevaluated, verdict
+from gate_pipeline.audit.relations import Slice
+from gate_pipeline.audit.scene import Scene
+from gate_pipeline.audit.volume import baseline
+from gate_pipeline.contract import checks
+from gate_pipeline.contract.quoting import quoted, sql_list, sql_value
+from gate_pipeline.contract.rules import Rule
+from gate_pipeline.contract.scalars import fraction
+from gate_pipeline.contract.types import NUMERIC
+
+# Rarer categories are compared as one, or a column of ids would always look new.
+_CATEGORIES = 50
+_QUANTILES = [step / 20 for step in range(21)]
+
+
+def distributed(scene: Scene, rule: Rule) -> Finding:
+    check = rule.check
+    assert isinstance(check, checks.Distributed)
+    column = scene.contract.column(check.column)
+    assert column
+    stored = next(entry for entry in layout_of(scene.contract) if entry[0] == column.name)
+    earlier = [each for each in baseline(scene, check.baseline) if each.rows and stored in each.layout]
+    if not earlier:
+        return skipped("there is no baseline yet")
+    if not scene.manifest.rows.accepted:
+        return unevaluated("volume.min_rows")
+    scene.require_whole(check.names())
+    slices = [scene.candidate.slice, *earlier]
+    sides = [f"(SELECT {quoted(column.name)} AS v FROM ({relations.table([s], (stored,), None)}))" for s in slices]
+    hidden = column.classified or not scene.contract.samples
+    compare = _numbers if column.kind in NUMERIC and not column.enum else _categories
+    shift, moved = compare(scene, sides, slices, hidden)
+    message = f"shifted by {percent(float(shift))}" + (f": {moved}" if shift else "")
+    fix = "Ask the producer whether this change is real."
+    return verdict(shift <= fraction(check.max_shift), message, fix, percent(float(shift)))
+
+
+def _shares(
+    scene: Scene, sides: Sequence[str], slices: Sequence[Slice], conditions: Sequence[str]
+) -> list[tuple[Fraction, Fraction]]:
+    """For each condition, the share of rows that meet it: usually, and now."""
+    counts = ", ".join(f"count(*) FILTER (WHERE {condition})" for condition in conditions)
+    now, *before = (
+        [Fraction(count, each.rows) for count in scene.engine.rows(f"SELECT {counts} FROM {side}")[0]]
+        for side, each in zip(sides, slices, strict=True)
+    )
+    return [(median(shares[at] for shares in before), share) for at, share in enumerate(now)]
+
+
+def _change(usual: Fraction, now: Fraction) -> str:
+    return f"{percent(float(usual))} → {percent(float(now))}"
+
+
+def _categories(scene: Scene, sides: list[str], slices: list[Slice], hidden: bool) -> tuple[Fraction, str]:
+    """The share of rows that would have to change category (total variation distance)."""
+    sides = [f"(SELECT CAST(v AS VARCHAR) AS v FROM {side})" for side in sides]
+    common = "SELECT v FROM {} WHERE v IS NOT NULL GROUP BY v HAVING count(*) > {} ORDER BY count(*) DESC, v LIMIT {}"
+    values = sorted(
+        {
+            value
+            for side, each in zip(sides, slices, strict=True)
+            for (value,) in scene.engine.rows(common.format(side, int(each.rows > _CATEGORIES), _CATEGORIES))
+        }
+    )
+    rest = f"v NOT IN ({sql_list(values)})" if values else "v IS NOT NULL"
+    shares = _shares(scene, sides, slices, [*(f"v = {sql_value(value)}" for value in values), "v IS NULL", rest])
+    labels = [*(shown(value, hidden) for value in values), "null", "all others"]
+    moves = sorted(zip(labels, shares, strict=True), key=lambda move: -abs(move[1][0] - move[1][1]))
+    # Medians need not add up to one, so what grew and what shrank may differ.
+    grown = sum((max(now - usual, Fraction(0)) for usual, now in shares), Fraction(0))
+    shrunk = sum((max(usual - now, Fraction(0)) for usual, now in shares), Fraction(0))
+    moved = ", ".join(f"{label} {_change(*pair)}" for label, pair in moves[:3] if pair[0] != pair[1])
+    return (grown + shrunk) / 2, moved
+
+
+def _numbers(scene: Scene, sides: list[str], slices: list[Slice], hidden: bool) -> tuple[Fraction, str]:
+    """The largest change in the share of rows below any one value (Kolmogorov-Smirnov distance)."""
+    sides = [f"(SELECT CAST(v AS DOUBLE) AS v FROM {side})" for side in sides]
+    quantiles = [scene.engine.rows(f"SELECT quantile_disc(v, {_QUANTILES}) FROM {side}")[0][0] for side in sides]
+    edges = sorted({edge for each in quantiles for edge in each or ()})
+    shares = _shares(scene, sides, slices, ["v IS NULL", *(f"v <= {sql_value(edge)}" for edge in edges)])
+    labels = ["null", *(f"at most {MASK if hidden else f'{edge:,.12g}'}" for edge in edges)]
+    label, (usual, now) = max(zip(labels, shares, strict=True), key=lambda move: abs(move[1][0] - move[1][1]))
+    moved = f"{label} {_change(usual, now)}"
+    middles = [each[len(_QUANTILES) // 2] for each in quantiles[1:] if each]
+    if middles and quantiles[0] and not hidden:
+        moved = f"median {median(middles):,.12g} → {quantiles[0][len(_QUANTILES) // 2]:,.12g}, {moved}"
+    return abs(usual - now), moved

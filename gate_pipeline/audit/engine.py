@@ -1,0 +1,111 @@
+"""The one way that evaluators reach an engine, and DuckDB confined behind it."""
+
+import re
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Protocol, Self
+
+import duckdb
+import pyarrow as pa
+
+from gate_pipeline.contract.quoting import quoted, sql_list, sql_value
+from gate_pipeline.contract.sql import CONFINED, first_words
+from gate_pipeline.files.listing import literal_glob
+
+
+class EngineError(Exception):
+    """A query did not finish."""
+
+    def __init__(self, message: str, *, quotes_data: bool = False) -> None:
+        super().__init__(message)
+        #: Whether the message may hold a value from the data.
+        self.quotes_data = quotes_data
+
+    def without_data(self) -> str:
+        """The message, or only its kind if it might quote a value."""
+        if not self.quotes_data:
+            return str(self)
+        kind = re.search(r"\b[A-Z][\w ]{0,25} Error(?=:)", str(self)[:60])
+        return f"{kind[0] if kind else 'Error'} (the details are withheld: they may quote a protected value)"
+
+
+def out_of_time(seconds: float) -> EngineError:
+    return EngineError(f"it ran for more than {seconds:g} seconds; simplify it, or raise timeout_seconds")
+
+
+class Engine(Protocol):
+    def define(self, name: str, select: str) -> None:
+        """Make a query readable by name."""
+
+    def keep(self, name: str, select: str) -> None:
+        """Run a query once and make its rows readable by name."""
+
+    def rows(self, select: str) -> list[tuple[Any, ...]]: ...
+
+    def table(self, select: str) -> pa.Table: ...
+
+
+class DuckDB:
+    """A private database that can read the given folders and nothing else."""
+
+    def __init__(self, readable: Iterable[Path], timezone: str = "UTC", seconds: float | None = None) -> None:
+        self._seconds = seconds
+        self._spill = tempfile.TemporaryDirectory(prefix="gate-")
+        self._connection = duckdb.connect(config={**CONFINED, "temp_directory": self._spill.name})
+        folders = {spelling for folder in readable for spelling in (str(folder), literal_glob(folder))}
+        self._run(
+            f"SET GLOBAL TimeZone = {sql_value(timezone)}; SET enable_progress_bar = false;"
+            f"SET max_execution_time = {max(1, round(seconds * 1000)) if seconds else 0};"
+            f"SET allowed_directories = [{sql_list(folders)}]; SET parquet_metadata_cache = true;"
+            "SET enable_external_access = false; SET lock_configuration = true"
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._connection.close()
+        self._spill.cleanup()
+
+    def define(self, name: str, select: str) -> None:
+        self._run(f"CREATE OR REPLACE VIEW {quoted(name)} AS {select}")
+
+    def keep(self, name: str, select: str) -> None:
+        self._run(f"CREATE OR REPLACE TABLE {quoted(name)} AS {select}")
+
+    def attach(self, name: str, rows: pa.RecordBatch) -> None:
+        self._connection.register(name, rows)
+
+    def rows(self, select: str) -> list[tuple[Any, ...]]:
+        return self._run(select)
+
+    def table(self, select: str) -> pa.Table:
+        try:
+            return self._connection.execute(select).to_arrow_table()
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
+            raise self._explained(error) from None
+
+    def stream(self, select: str) -> Iterator[pa.RecordBatch]:
+        """The rows in batches of a fixed size. The first is empty, so that no rows still have columns."""
+        try:
+            reader: Any = self._connection.execute(select).to_arrow_reader(100_000)
+            yield pa.RecordBatch.from_pylist([], reader.schema)
+            yield from reader
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
+            raise self._explained(error) from None
+
+    def _run(self, statement: str) -> list[Any]:
+        try:
+            return self._connection.execute(statement).fetchall()
+        except duckdb.Error as error:
+            raise self._explained(error) from None
+
+    def _explained(self, error: Exception) -> EngineError:
+        if self._seconds and "exceeded maximum execution time" in str(error):
+            return out_of_time(self._seconds)
+        harmless = (duckdb.BinderException, duckdb.CatalogException, duckdb.IOException)
+        return EngineError(first_words(error), quotes_data=not isinstance(error, harmless))

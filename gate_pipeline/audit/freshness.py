@@ -1,0 +1,42 @@
+"""How old the data is, at its partition's end or now, whichever is earlier."""
+
+from datetime import UTC, datetime, timedelta
+
+from gate_pipeline.audit.measurement import Finding, skipped, verdict
+from gate_pipeline.audit.scene import NEEDS_PARTITION, NEEDS_STORE, Scene
+from gate_pipeline.audit.volume import EMPTY
+from gate_pipeline.contract import checks, sql
+from gate_pipeline.contract.rules import Rule
+
+_FIX = "Deliver newer data: the export may be stale or cut short."
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def fresh(scene: Scene, rule: Rule) -> Finding:
+    check, span = rule.check, scene.span
+    assert isinstance(check, checks.Fresh)
+    if scene.empty_and_allowed:
+        return skipped(EMPTY)
+    if scene.contract.partition and span is None:
+        return skipped(NEEDS_PARTITION)
+    if not scene.manifest.rows.accepted:
+        return verdict(False, "there are no rows, so nothing is fresh", _FIX)
+    newest = scene.landed_at
+    if check.measured_by:
+        scene.require_whole(check.names())
+        measure = f"epoch_us(CAST({scene.render(sql.expression(check.measured_by))} AS TIMESTAMPTZ))"
+        [(micros,)] = scene.engine.rows(f"SELECT {measure} FROM {scene.relation('batch')}")
+        if micros is None:
+            return verdict(False, f"{check.measured_by} is null, so nothing is fresh", _FIX)
+        newest = _EPOCH + timedelta(microseconds=micros)
+    if newest is None:
+        return skipped(NEEDS_STORE)
+    ended = span is not None and span.end <= scene.now
+    age = (span.end if span and ended else scene.now) - newest
+    hours, limit = age / timedelta(hours=1), timedelta(hours=check.hours)
+    when = f"{newest.astimezone(scene.contract.zone).isoformat(' ', 'seconds')}"
+    message = f"{check.measured_by or 'the landing'} is {when}, {abs(hours):,.2f} hours "
+    message += f"{'before' if hours >= 0 else 'after'} {'the end of the partition' if ended else 'now'}"
+    found = verdict(age <= limit, message, _FIX, f"{hours:.2f}")
+    will_age = age <= limit and newest.year < 9000 and (span is None or newest + limit < span.end)
+    return found.model_copy(update={"valid_until": newest + limit}) if will_age else found

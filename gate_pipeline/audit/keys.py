@@ -1,0 +1,70 @@
+"""Rules that compare a row's key with other rows: `unique` and `references`."""
+
+from dataclasses import dataclass
+
+from gate_pipeline.audit.measurement import Finding, NoResult
+from gate_pipeline.audit.predicates import Predicate, column_of, narrowed, well_typed
+from gate_pipeline.audit.relations import QUARANTINED, ROWS
+from gate_pipeline.audit.scene import Scene, served_table
+from gate_pipeline.contract import checks
+from gate_pipeline.contract.lint import reference_problems
+from gate_pipeline.contract.model import PARTITION_KEY
+from gate_pipeline.contract.quoting import quoted, sql_list
+from gate_pipeline.contract.types import literal
+
+
+@dataclass(frozen=True)
+class SharedKeys:
+    predicate: Predicate
+    keys: int
+    #: How many of them another partition serves, and an expression that says which, for a row.
+    served: int
+    served_in: str
+
+
+def _keyed(scene: Scene, check: checks.OnKey, broken: str) -> Predicate:
+    # As in SQL, a key with a null in it equals no other. `required` is the rule for nulls.
+    complete = " AND ".join(f"{column_of(name)} IS NOT NULL" for name in check.columns)
+    return narrowed(Predicate(broken, (complete,)), check, scene.render)
+
+
+def shared_keys(scene: Scene, check: checks.Unique, name: str) -> SharedKeys:
+    """Find the keys that occur more than once, and keep them under `name`."""
+    engine, listed = scene.engine, ", ".join(f"k{at}" for at in range(len(check.columns)))
+    key = ", ".join(f"{column_of(column)} AS k{at}" for at, column in enumerate(check.columns))
+    same = " AND ".join(f"k.k{at} = {column_of(column)}" for at, column in enumerate(check.columns))
+    counted = _keyed(scene, check, f"EXISTS (SELECT 1 FROM {name} AS k WHERE {same})")
+    predicate = well_typed(counted, check, scene.mistyped(False))
+    own = f"SELECT {key} FROM {ROWS} AS batch WHERE NOT {QUARANTINED} AND {predicate.tested}"
+    shared = f"SELECT {listed}, CAST(NULL AS VARCHAR) AS elsewhere FROM ({own}) GROUP BY ALL HAVING count(*) > 1"
+    if check.across_partitions and scene.served and (others := scene.others()):
+        table = served_table(scene.contract, others)
+        theirs = f"SELECT {key}, {PARTITION_KEY} AS elsewhere FROM ({table}) AS batch WHERE {counted.tested}"
+        clashing = f"SELECT * FROM ({theirs}) SEMI JOIN ({own}) USING ({listed})"
+        shared = f"SELECT {listed}, min(elsewhere) AS elsewhere FROM ({shared} UNION ALL {clashing}) GROUP BY ALL"
+    engine.keep(name, shared)
+    [(keys, served)] = engine.rows(f"SELECT count(*), count(elsewhere) FROM {name}")
+    served_in = f"(SELECT 'also served in ' || elsewhere FROM {name} AS k WHERE {same})"
+    return SharedKeys(predicate if keys else Predicate("FALSE", predicate.applies), keys, served, served_in)
+
+
+def orphaned(scene: Scene, check: checks.References) -> Predicate:
+    parent = scene.contract_of(check.dataset)
+    if parent is None or (parent is not scene.contract and not scene.store().slices(check.dataset)):
+        message, fix = f"{check.dataset} serves nothing yet", f"Publish it first: gate run {check.dataset}"
+        raise NoResult(Finding(status="errored", message=message, fix=fix))
+    for problem in reference_problems(scene.contract, check, parent):
+        raise NoResult(Finding(status="errored", message=problem, fix="Mend the contracts: gate lint"))
+    predicate = not_found_in(scene, check, scene.relation(check.dataset))
+    return well_typed(predicate, check, scene.mistyped(False))
+
+
+def not_found_in(scene: Scene, check: checks.References, parent: str) -> Predicate:
+    pairs = zip(check.columns, check.to, strict=True)
+    same = " AND ".join(f"parent.{quoted(to)} = {column_of(name)}" for name, to in pairs)
+    predicate = _keyed(scene, check, f"NOT EXISTS (SELECT 1 FROM {parent} AS parent WHERE {same})")
+    column = scene.contract.column(check.columns[0])
+    if column and check.except_:
+        values = sql_list(literal(text, column.kind, scene.contract.zone) for text in check.except_)
+        return predicate.only(f"{column_of(column.name)} NOT IN ({values})")
+    return predicate

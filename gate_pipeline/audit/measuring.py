@@ -1,0 +1,141 @@
+"""Measure every rule of a contract on one candidate. No rule's error disturbs another's result."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime
+from functools import partial
+from typing import Any, TypeVar
+
+from gate_pipeline import progress
+from gate_pipeline.audit import (
+    dependents,
+    distribution,
+    freshness,
+    privacy,
+    queries,
+    reconcile,
+    rows,
+    structure,
+    volume,
+)
+from gate_pipeline.audit.engine import DuckDB, EngineError
+from gate_pipeline.audit.masking import without_personal
+from gate_pipeline.audit.measurement import Finding, Measurement, NoResult, errored, unevaluated
+from gate_pipeline.audit.relations import Candidate
+from gate_pipeline.audit.scene import Scene, Served
+from gate_pipeline.contract import checks
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.rules import Rule, rules_of
+
+T = TypeVar("T")
+
+#: The evaluators of rules on the whole batch. Those of `checks.ROW_CHECKS` are in `rows`.
+EVALUATORS: dict[type[checks.Check], Callable[[Scene, Rule], Finding]] = {
+    checks.Readable: structure.readable,
+    checks.Suspicious: structure.suspicious,
+    checks.Present: structure.present,
+    checks.NoExtraColumns: structure.no_extra_columns,
+    checks.RowCount: volume.row_count,
+    checks.Deviation: volume.deviation,
+    checks.Shrink: volume.shrink,
+    checks.QuarantineLimit: volume.quarantine_limit,
+    checks.Fresh: freshness.fresh,
+    checks.Metric: queries.metric,
+    checks.Violations: queries.violations,
+    checks.Distributed: distribution.distributed,
+    checks.Reconciled: reconcile.reconciled,
+    checks.NothingPersonal: privacy.nothing_personal,
+    checks.KeepsReferencedKeys: dependents.keeps_referenced_keys,
+}
+# Their failures stand even when part of the delivery could not be read.
+_TRUE_OF_A_PART = (*checks.ROW_CHECKS, checks.Suspicious, checks.NoExtraColumns, checks.NothingPersonal)
+
+
+@contextmanager
+def staged(
+    contract: Contract,
+    candidate: Candidate,
+    now: datetime,
+    landed_at: datetime | None = None,
+    served: Served | None = None,
+    narrowed: Mapping[str, Mapping[str, str]] | None = None,
+) -> Iterator[Scene]:
+    readable = [candidate.folder, *([served.root] if served else [])]
+    with DuckDB(readable, contract.timezone, contract.timeout_seconds) as engine:
+        yield Scene(contract, candidate, engine, now, landed_at, served, narrowed or {})
+
+
+def measure(scene: Scene) -> list[Measurement]:
+    rules = [*rules_of(scene.contract), *filter(None, [dependents.dependents_rule(scene)])]
+    with progress.task("Auditing", len(rules)) as advance:
+        found = _row_findings(scene, [rule for rule in rules if isinstance(rule.check, checks.ROW_CHECKS)])
+        advance(len(found))
+        for rule in rules:
+            if rule.id not in found:
+                found[rule.id] = attempt(scene, rule, partial(EVALUATORS[type(rule.check)], scene, rule))
+                advance(1)
+    unreadable = any(file.broken for file in scene.manifest.files)
+    return [_measurement(scene, rule, found[rule.id], unreadable) for rule in rules]
+
+
+def _row_findings(scene: Scene, rules: list[Rule]) -> dict[str, Finding]:
+    prepared = {rule.id: attempt(scene, rule, partial(rows.prepare, scene, rule, at)) for at, rule in enumerate(rules)}
+    found = {name: each for name, each in prepared.items() if isinstance(each, Finding)}
+    tests = [each for each in prepared.values() if isinstance(each, rows.RowTest)]
+    try:
+        counted: list[rows.Counts | None] = [*rows.count(scene, tests)]
+    except EngineError:
+        counted = [None] * len(tests)  # Run them singly, to name the culprit.
+
+    def finish(test: rows.RowTest, counts: rows.Counts | None) -> Finding:
+        return rows.finding(scene, test, counts or rows.count(scene, [test])[0])
+
+    for test, counts in zip(tests, counted, strict=True):
+        found[test.rule.id] = attempt(scene, test.rule, partial(finish, test, counts))
+    return found
+
+
+def attempt(scene: Scene, rule: Rule, work: Callable[[], T]) -> T | Finding:
+    """The work's result, or the finding that says why it has none."""
+    try:
+        return work()
+    except NoResult as stop:
+        return stop.finding
+    except EngineError as error:
+        protected = error.quotes_data and (not scene.contract.samples or _reads_classified(scene, rule.check))
+        return errored(f"it could not be evaluated: {error.without_data() if protected else error}")
+
+
+def _reads_classified(scene: Scene, check: checks.Check) -> bool:
+    return any(c.classified and c.name.lower() in check.names() for c in scene.contract.columns) or any(
+        queries.classified_read(scene, statement) for statement in check.statements()
+    )
+
+
+def _measurement(scene: Scene, rule: Rule, found: Finding, unreadable: bool) -> Measurement:
+    stands = found.status == "failed" and isinstance(rule.check, _TRUE_OF_A_PART)
+    if unreadable and not stands and not isinstance(rule.check, checks.Readable):
+        found = unevaluated("file.readable")
+    fields: dict[str, Any] = dict(found)
+    # Names of files and of undeclared columns come from the producer too.
+    fields["message"] = without_personal(found.message) if found.value is None else found.message
+    fields["samples"] = tuple(
+        sample.model_copy(
+            update={
+                key: text and without_personal(text) for key, text in (("file", sample.file), ("note", sample.note))
+            }
+        )
+        for sample in found.samples
+    )
+    if any(statement.uses("now") for statement in rule.check.statements()):
+        fields["valid_until"] = scene.now
+    return Measurement(
+        **fields,
+        id=rule.id,
+        severity=rule.severity,
+        owner=rule.owner,
+        expected=rule.expected,
+        tolerance=rule.tolerance,
+        consumer=rule.consumer,
+        fingerprint=rule.fingerprint,
+    )

@@ -1,0 +1,104 @@
+"""Personal data in columns that nobody classified, or that nobody declared."""
+
+from gate_pipeline.audit import relations
+from gate_pipeline.audit.masking import CARD, EMAIL, IBAN, MASK, PHONE
+from gate_pipeline.audit.measurement import Finding, passed
+from gate_pipeline.audit.predicates import column_of
+from gate_pipeline.audit.relations import PART, ROW, ROWS
+from gate_pipeline.audit.samples import row_samples
+from gate_pipeline.audit.scene import Scene
+from gate_pipeline.contract import checks
+from gate_pipeline.contract.model import Column
+from gate_pipeline.contract.quoting import sql_value
+from gate_pipeline.contract.rules import Rule, counted
+from gate_pipeline.contract.types import NESTED
+
+#: The values found, kept for the export of failing rows.
+FOUND = "__gate_personal"
+_ANY = sql_value("|".join(f"(?:{pattern})" for pattern in (EMAIL, CARD, IBAN, PHONE)))
+_LUHN = """list_sum(list_transform(
+    string_split(reverse(regexp_replace(m, '\\D', '', 'g')), ''),
+    lambda d, i: (ascii(d) - 48) * (2 - i % 2) - CASE WHEN i % 2 = 0 AND d > '4' THEN 9 ELSE 0 END)) % 10 = 0"""
+_MOD_97 = """list_reduce(
+    list_transform(string_split(replace(m[5:] || m[:4], ' ', ''), ''),
+                   lambda c: ascii(c) - CASE WHEN c < 'A' THEN 48 ELSE 55 END),
+    lambda total, n: (total * CASE WHEN n < 10 THEN 10 ELSE 100 END + n) % 97) = 1"""
+
+
+def nothing_personal(scene: Scene, rule: Rule) -> Finding:
+    check = rule.check
+    assert isinstance(check, checks.NothingPersonal)
+    exempt = {name.lower() for name in check.except_}
+    columns = [column for column in scene.contract.columns if _may_hold(column) and column.name.lower() not in exempt]
+    suspects = [
+        f"SELECT {PART}, {ROW}, {sql_value(column.name)} AS name, CAST({column_of(column.name)} AS VARCHAR) AS text"
+        f" FROM {ROWS} AS batch WHERE {_suspect(column)}"
+        for column in _with_suspects(scene, columns)
+    ]
+    if undeclared := relations.cells(scene.candidate, lambda part: part.undeclared):
+        others = "".join(f" AND lower(name) <> {sql_value(name)}" for name in sorted(exempt))
+        suspects.append(
+            f"SELECT {PART}, {ROW}, name, text FROM ({undeclared}) WHERE regexp_matches(text, {_ANY}){others}"
+        )
+    if not suspects:
+        return passed("none found")
+    scene.engine.keep(FOUND, _confirmed(" UNION ALL ".join(suspects)))
+    found = scene.engine.rows(f"SELECT name, kind, count(*) FROM {FOUND} GROUP BY ALL ORDER BY 3 DESC, 1, 2")
+    if not found:
+        return passed("none found")
+    [(rows,)] = scene.engine.rows(f"SELECT count(DISTINCT ({PART}, {ROW})) FROM {FOUND}")
+    select = f"SELECT {PART}, {ROW}, kind || ' in ' || name || ': {MASK}' FROM {FOUND}"
+    return Finding(
+        status="failed",
+        message=", ".join(f"{counted(count, kind)} in {name}" for name, kind, count in found[:10]),
+        fix="Stop sending it, or give the column classification: personal. If it is harmless, see privacy.except.",
+        failed_rows=rows,
+        tested_rows=scene.manifest.rows.landed,
+        samples=row_samples(scene, select, (), ()),
+    )
+
+
+def _may_hold(column: Column) -> bool:
+    textual = column.kind in {"string", "object", "integer", *NESTED}
+    return textual and not column.classified and not column.enum
+
+
+def _suspect(column: Column) -> str:
+    value = column_of(column.name)
+    if column.kind == "integer":
+        return f"{value} BETWEEN 340000000000000 AND 6999999999999999"
+    text = f"CAST({value} AS VARCHAR)"
+    # Ordinary short ids are settled by these cheap tests, and never reach the pattern.
+    cheap = (
+        f"strlen({text}) >= 15 OR contains({text}, '@') OR (strlen({text}) >= 11"
+        f" AND (contains({text}, '+') OR contains({text}, '-') OR contains({text}, '.')))"
+    )
+    return f"CASE WHEN {cheap} THEN regexp_matches({text}, {_ANY}) END"
+
+
+def _with_suspects(scene: Scene, columns: list[Column]) -> list[Column]:
+    if not columns:
+        return []
+    flags = ", ".join(f"bool_or({_suspect(column)})" for column in columns)
+    [found] = scene.engine.rows(f"SELECT {flags} FROM {ROWS} AS batch")
+    return [column for column, flag in zip(columns, found, strict=True) if flag]
+
+
+def _confirmed(suspects: str) -> str:
+    """One in ten long ids passes a card's checksum, so bare ones count only if most in the column do."""
+
+    def valid(pattern: str, checksum: str) -> str:
+        return f"list_filter(regexp_extract_all(text, {sql_value(pattern)}), lambda m: {checksum})"
+
+    def usual(kind: str, pattern: str) -> str:
+        shaped = f"regexp_matches(text, {sql_value(pattern)})"
+        return f"count_if(len({kind}) > 0) OVER named > 0.7 * count_if({shaped}) OVER named"
+
+    return f"""
+        SELECT {PART}, {ROW}, name, text, CASE
+            WHEN regexp_matches(text, {sql_value(EMAIL)}) THEN 'email'
+            WHEN len(ibans) > 0 AND (contains(ibans[1], ' ') OR {usual("ibans", IBAN)}) THEN 'IBAN'
+            WHEN len(cards) > 0 AND {usual("cards", CARD)} THEN 'card number'
+            WHEN regexp_matches(text, {sql_value(PHONE)}) THEN 'phone number' END AS kind
+        FROM (SELECT *, {valid(CARD, _LUHN)} AS cards, {valid(IBAN, _MOD_97)} AS ibans FROM ({suspects}))
+        WINDOW named AS (PARTITION BY name) QUALIFY kind IS NOT NULL"""

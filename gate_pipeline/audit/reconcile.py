@@ -1,0 +1,128 @@
+"""The same aggregate on several engines over the same files, compared group by group."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from fractions import Fraction
+from itertools import zip_longest
+from typing import Any
+
+import pyarrow as pa
+
+from gate_pipeline.audit import datafusion
+from gate_pipeline.audit.engine import EngineError
+from gate_pipeline.audit.masking import shown
+from gate_pipeline.audit.measurement import Finding, Sample, errored, passed
+from gate_pipeline.audit.queries import hidden_outputs
+from gate_pipeline.audit.scene import Scene
+from gate_pipeline.contract import checks, sql
+from gate_pipeline.contract.quoting import quoted
+from gate_pipeline.contract.rule_validation import aggregated
+from gate_pipeline.contract.rules import Rule, counted
+from gate_pipeline.contract.scalars import allowed
+
+Row = tuple[Any, ...]
+Number = int | float | Decimal
+
+# Engines add doubles in different orders.
+_FLOAT_NOISE = Fraction(1, 10**9)
+_MOST_GROUPS = 100_000
+
+
+def _duckdb(scene: Scene, select: str) -> pa.Table:
+    own_name = f"WITH {quoted(scene.contract.dataset)} AS (SELECT * FROM {scene.relation('batch')})"
+    return scene.engine.table(f"{own_name} {select}")
+
+
+ENGINES: dict[str, Callable[[Scene, str], pa.Table]] = {
+    "duckdb": _duckdb,
+    "datafusion": lambda scene, select: datafusion.run(scene.contract, scene.candidate, select),
+}
+
+
+def reconciled(scene: Scene, rule: Rule) -> Finding:
+    check = rule.check
+    assert isinstance(check, checks.Reconciled)
+    statement = sql.query(check.query)
+    if absent := [name for name in check.engines if name not in ENGINES]:
+        return errored(f"the engine {absent[0]} is not available", f"Choose from: {', '.join(ENGINES)}.")
+    scene.require_whole_for(statement)
+    select = f"SELECT * FROM {scene.fill(statement)} AS result LIMIT {_MOST_GROUPS + 1}"
+    results = {name: _on(name, scene, select) for name in check.engines}
+    (first, reference), *others = results.items()
+    if reference.num_rows > _MOST_GROUPS:
+        return errored(f"the query gives more than {_MOST_GROUPS:,} groups", "Group more coarsely.")
+    measures, names = aggregated(statement.node), reference.column_names
+    hidden, samples = hidden_outputs(scene, statement, names), []
+    for engine, result in others:
+        for ours, theirs in _pairs(reference, result, measures):
+            if ours is None or theirs is None or not _agree(ours, theirs, rule.tolerance):
+                values = {
+                    name: shown(_both(a, b) if measure else str(a if ours else b), name in hidden)
+                    for name, measure, a, b in zip_longest(names, measures, ours or (), theirs or ())
+                }
+                note = f"only on {first if ours else engine}" if None in (ours, theirs) else f"{first} vs {engine}"
+                samples.append(Sample(values=values, note=note))
+    if not samples:
+        return passed(f"{' and '.join(results)} agree on {counted(reference.num_rows, 'group')}")
+    return Finding(
+        status="failed",
+        message=f"the engines differ on {len(samples):,} of {counted(reference.num_rows, 'group')}",
+        fix="Readers on these engines would see different numbers. Look for a cast or a division in the query.",
+        failed_rows=len(samples),
+        samples=tuple(samples[: scene.contract.samples]),
+    )
+
+
+def _on(engine: str, scene: Scene, select: str) -> pa.Table:
+    try:
+        return ENGINES[engine](scene, select)
+    except EngineError as error:
+        raise EngineError(f"on {engine}, {error}", quotes_data=error.quotes_data) from None
+
+
+def _both(ours: Any, theirs: Any) -> str:
+    return str(ours) if ours == theirs else f"{ours} vs {theirs}"
+
+
+def _pairs(ours: pa.Table, theirs: pa.Table, measures: list[bool]) -> Iterator[tuple[Row | None, Row | None]]:
+    """Rows matched by their group's key, and in sorted order where the query does not select the key."""
+    groups: defaultdict[Row, tuple[list[Row], list[Row]]] = defaultdict(lambda: ([], []))
+    for side, table in enumerate((ours, theirs)):
+        for row in zip(*(map(_plain, column.to_pylist()) for column in table.columns), strict=True):
+            key = tuple(value for value, measure in zip(row, measures, strict=True) if not measure)
+            groups[key][side].append(row)
+    for key in sorted(groups, key=_order):
+        yield from zip_longest(*(sorted(rows, key=_order) for rows in groups[key]))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, datetime):
+        if value.tzinfo:
+            return value.astimezone(UTC)
+        return value.date() if value.time() == time() else value
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return value if value is None or isinstance(value, Number | date) else str(value)
+
+
+def _order(row: Row) -> list[tuple[int, Any]]:
+    return [(0, value) if isinstance(value, Number) else (1, str(value)) for value in row]
+
+
+def _agree(ours: Row, theirs: Row, tolerance: str | None) -> bool:
+    return all(_close(a, b, tolerance) for a, b in zip(ours, theirs, strict=True))
+
+
+def _close(ours: Any, theirs: Any, tolerance: str | None) -> bool:
+    if not (isinstance(ours, Number) and isinstance(theirs, Number)):
+        return bool(ours == theirs)
+    size = max(abs(Fraction(ours)), abs(Fraction(theirs)))
+    slack = allowed(tolerance, size)
+    if isinstance(ours, float) or isinstance(theirs, float):
+        # The average of decimals is a double on one engine and a longer decimal on another.
+        places = [int(value.as_tuple().exponent) for value in (ours, theirs) if isinstance(value, Decimal)]
+        slack = max(slack, size * _FLOAT_NOISE, *(Fraction(10) ** place for place in places if place <= -4))
+    return abs(Fraction(ours) - Fraction(theirs)) <= slack

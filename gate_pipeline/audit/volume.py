@@ -1,0 +1,77 @@
+"""Rules on how many rows there are."""
+
+from fractions import Fraction
+from statistics import median
+
+from gate_pipeline.audit.measurement import Finding, NoResult, passed, percent, skipped, verdict
+from gate_pipeline.audit.relations import Slice
+from gate_pipeline.audit.scene import Scene
+from gate_pipeline.contract import checks
+from gate_pipeline.contract.partitions import Calendar, span_of
+from gate_pipeline.contract.rules import Rule, counted
+from gate_pipeline.contract.scalars import allowed
+
+EMPTY = "the batch is empty, which the contract allows"
+
+
+def baseline(scene: Scene, count: int) -> list[Slice]:
+    """The last served partitions before this one: of the same weekday, if daily data has two or more."""
+    contract, span = scene.contract, scene.span
+    if scene.empty_and_allowed:
+        raise NoResult(skipped(EMPTY))
+    daily = contract.partition is not None and contract.partition.grain == "daily"
+    # Twice the weeks needed, so that a refused or missing day is passed over.
+    earlier = scene.store().earlier(scene.candidate.partition or "", count * 14 if daily else count)
+    if daily and span:
+        calendar = Calendar(contract)
+        spans = ((each, span_of(contract, each.partition)) for each in earlier)
+        alike = [each for each, at in spans if at and calendar.day(at).weekday() == calendar.day(span).weekday()]
+        earlier = alike if len(alike) >= 2 else earlier
+    if not earlier:
+        raise NoResult(skipped("there is no baseline yet"))
+    return earlier[:count]
+
+
+def row_count(scene: Scene, rule: Rule) -> Finding:
+    check, rows = rule.check, scene.manifest.rows.accepted
+    assert isinstance(check, checks.RowCount)
+    ok = (check.minimum is None or rows >= check.minimum) and (check.maximum is None or rows <= check.maximum)
+    fix = "Deliver the whole batch." if rows else "Deliver the rows. If none is normal, set volume.min_rows: 0."
+    return verdict(ok, counted(rows, "row"), fix if check.maximum is None else "Look for repeated rows.", rows)
+
+
+def deviation(scene: Scene, rule: Rule) -> Finding:
+    check, rows = rule.check, scene.manifest.rows.accepted
+    assert isinstance(check, checks.Deviation)
+    earlier = baseline(scene, check.baseline)
+    usual = median(Fraction(each.rows) for each in earlier)
+    change = (
+        f"{percent(float(abs(rows - usual)), float(usual))} {'above' if rows > usual else 'below'}"
+        if usual
+        else "against"
+    )
+    source = ", ".join(each.partition for each in earlier[:4]) if scene.span else "earlier releases"
+    message = f"{counted(rows, 'row')}, {change} the baseline of {float(usual):,.10g} (from {source})"
+    fix = "Check that the delivery is whole and sent once."
+    return verdict(abs(rows - usual) <= allowed(check.most, usual), message, fix, rows)
+
+
+def shrink(scene: Scene, rule: Rule) -> Finding:
+    check, rows = rule.check, scene.manifest.rows.accepted
+    assert isinstance(check, checks.Shrink)
+    replaced = scene.store().replaced(scene.candidate.partition or "")
+    if replaced is None:
+        return passed("it replaces nothing", rows)
+    message = f"{counted(rows, 'row')} would replace {replaced.rows:,}"
+    fix = "A delivery replaces the partition, so send all of its rows, not only the changed ones."
+    return verdict(replaced.rows - rows <= allowed(check.most, replaced.rows), message, fix, rows)
+
+
+def quarantine_limit(scene: Scene, rule: Rule) -> Finding:
+    check, rows = rule.check, scene.manifest.rows
+    assert isinstance(check, checks.QuarantineLimit)
+    share = f" ({percent(rows.quarantined, rows.landed)})" if rows.quarantined else ""
+    message = f"{rows.quarantined:,} of {counted(rows.landed, 'row')} set aside{share}"
+    ok = rows.quarantined <= allowed(check.most, rows.landed)
+    found = verdict(ok, message, "Correct the rows that the quarantine rules name.", rows.quarantined)
+    return found.model_copy(update={"failed_rows": 0 if ok else rows.quarantined, "tested_rows": rows.landed})

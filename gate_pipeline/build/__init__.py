@@ -1,0 +1,1 @@
+"""A delivery to a generation; and `check`, which needs no store."""

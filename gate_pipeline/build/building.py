@@ -1,0 +1,131 @@
+"""Read a delivery into a generation's folder: type the rows, and set aside those that quarantine rules fail."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from gate_pipeline import progress
+from gate_pipeline.audit.engine import DuckDB
+from gate_pipeline.audit.manifest import CONTROL_FILE, FileRead, Manifest, Part, data_file, layout_of
+from gate_pipeline.build import quarantine
+from gate_pipeline.build.parts import PartWriter, Rows
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import Partition
+from gate_pipeline.contract.rules import rules_of
+from gate_pipeline.intake.batches import Findings, Reading
+from gate_pipeline.intake.control import ControlError, read_control
+from gate_pipeline.intake.reading import read_file
+
+
+@dataclass(frozen=True)
+class Input:
+    """A file of a delivery: its name as delivered, and where its bytes are."""
+
+    name: str
+    path: Path
+
+
+@dataclass(frozen=True)
+class Delivery:
+    files: Sequence[Input]
+    control: Input | None = None
+
+
+def readings(contract: Contract, delivery: Delivery) -> Iterator[Reading]:
+    with progress.task("Reading", sum(file.path.stat().st_size for file in delivery.files)) as advance:
+        for file in delivery.files:
+            yield from read_file(file.path, file.name, contract, advance)
+
+
+def numbered(reading: Reading) -> Iterator[Rows]:
+    first = 0
+    for batch in reading.batches:
+        if count := batch.rows.num_rows:
+            yield Rows(batch, pa.array(np.arange(first, first + count, dtype=np.int64)))
+            first += count
+
+
+def build(contract: Contract, delivery: Delivery, span: Partition | None, folder: Path) -> Manifest:
+    with ExitStack() as stack:
+        builder = Builder(contract, span, folder, LazyEngine(contract, stack))
+        for reading in readings(contract, delivery):
+            for rows in numbered(reading):
+                builder.add(rows)
+            builder.end_file(reading.name, reading.findings)
+        return builder.finish(delivery.control)
+
+
+class LazyEngine:
+    """Most contracts have no quarantine rule, and then building needs no engine."""
+
+    def __init__(self, contract: Contract, stack: ExitStack) -> None:
+        self._contract, self._stack = contract, stack
+        self._engine: DuckDB | None = None
+
+    def __call__(self) -> DuckDB:
+        if self._engine is None:
+            engine = DuckDB([], self._contract.timezone, self._contract.timeout_seconds)
+            self._engine = self._stack.enter_context(engine)
+        return self._engine
+
+
+class Builder:
+    """Writes one generation, a file at a time."""
+
+    def __init__(self, contract: Contract, span: Partition | None, folder: Path, engine: LazyEngine) -> None:
+        self._contract, self._span, self._folder, self._engine = contract, span, folder, engine
+        self._rules = [rule for rule in rules_of(contract) if quarantine.applicable(rule, span)]
+        self._files: list[FileRead] = []
+        self._parts: list[Part] = []
+        self._open: dict[bool, PartWriter] = {}
+        self._read = 0
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def add(self, rows: Rows) -> None:
+        self._read += len(rows)
+        if self._rules:
+            fired = quarantine.fired(self._engine(), self._contract, self._rules, self._span, rows.batch)
+            aside = pc.greater(pc.list_value_length(fired), 0)
+            if aside.true_count:
+                failed, rows = rows.where(aside), rows.where(pc.invert(aside))
+                notes = {
+                    "rules": fired.filter(aside),
+                    "contract_version": pa.repeat(pa.scalar(self._contract.version, pa.string()), len(failed)),
+                    "original": failed.batch.originals().to_struct_array(),
+                }
+                self._writer(quarantined=True).write(failed, notes)
+        if len(rows):
+            self._writer(quarantined=False).write(rows)
+
+    def end_file(self, name: str, findings: Findings) -> None:
+        self._parts += [self._open[quarantined].close() for quarantined in sorted(self._open)]
+        self._files.append(FileRead(name=name, rows=self._read, **vars(findings)))
+        self._open, self._read = {}, 0
+
+    def finish(self, control: Input | None) -> Manifest:
+        problem = None
+        if control:
+            try:
+                pq.write_table(read_control(control.path), self._folder / CONTROL_FILE)
+            except ControlError as error:
+                problem = f"the control file {control.name} cannot be read: {error}"
+        return Manifest(
+            layout=layout_of(self._contract),
+            files=tuple(self._files),
+            parts=tuple(self._parts),
+            control_problem=problem,
+            has_control=control is not None and problem is None,
+        )
+
+    def _writer(self, quarantined: bool) -> PartWriter:
+        if quarantined not in self._open:
+            file, accepted = len(self._files), sum(not part.quarantined for part in self._parts)
+            data = f"quarantine/part-{file:05}.parquet" if quarantined else data_file(accepted)
+            self._open[quarantined] = PartWriter(self._folder, file, data, quarantined)
+        return self._open[quarantined]

@@ -1,0 +1,51 @@
+"""Audit files against a contract with no store: the producer's own gate."""
+
+import tempfile
+from datetime import UTC, datetime
+from pathlib import Path
+
+from gate_pipeline.audit.measuring import measure, staged
+from gate_pipeline.audit.relations import Candidate
+from gate_pipeline.audit.report import Report, causes, file_reports, judge
+from gate_pipeline.build import sources
+from gate_pipeline.build.building import Delivery, build
+from gate_pipeline.contract.loading import load_contract
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import Calendar
+from gate_pipeline.errors import MissingDelivery
+from gate_pipeline.settings import PathLike
+
+
+def check(data: sources.Data, contract: Contract | PathLike, *, partition: str | None = None) -> Report:
+    """Audit paths, or an Arrow, pandas or Polars frame, as one delivery. Nothing is stored.
+
+    Rules that need the served data are reported as skipped. So are those that need the partition,
+    unless it is given or the files lie at the contract's `source.path`.
+    """
+    contract = contract if isinstance(contract, Contract) else load_contract(contract)
+    span, now = Calendar(contract).partition(partition) if partition else None, datetime.now(UTC)
+    with tempfile.TemporaryDirectory(prefix="gate-") as spare:
+        folder = Path(spare).resolve()
+        try:
+            delivery = sources.given(contract, data, span, folder)
+        except MissingDelivery as missing:
+            return Report(dataset=contract.name, partition=partition, outcome="missing", reason=str(missing))
+        found = {sources.partition_of(contract, file.path) for file in delivery.files}
+        if span is None and len(found) == 1 and (span := found.pop()):
+            delivery = Delivery(delivery.files, delivery.control or sources.control_at_source(contract, span))
+        key = span.key if span else None
+        manifest = build(contract, delivery, span, folder / "generation")
+        with staged(contract, Candidate(folder / "generation", manifest, key), now) as scene:
+            results = judge(contract, measure(scene), now)
+    blocked = bool(causes(results))
+    return Report(
+        dataset=contract.name,
+        partition=key,
+        outcome="blocked" if blocked else "passed",
+        audited_at=now,
+        contract_version=contract.version,
+        rows=manifest.rows,
+        files=file_reports(manifest.files),
+        rules=tuple(results),
+        next_step="correct the data, then check it again" if blocked else None,
+    )

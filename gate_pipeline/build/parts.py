@@ -1,0 +1,89 @@
+"""Typed batches to the Parquet files of one part."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from gate_pipeline.audit.manifest import Part
+from gate_pipeline.intake.batches import TypedBatch
+
+# An @ or eight digits close together: anything else in an undeclared column cannot be personal.
+_MAY_BE_PERSONAL = r"@|(\d\D{0,2}){8}"
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A batch, with each row's number in its file, from 0."""
+
+    batch: TypedBatch
+    numbers: pa.Array
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def where(self, mask: pa.Array) -> "Rows":
+        batch = self.batch
+        kept = TypedBatch(
+            batch.rows.filter(mask),
+            batch.lines.filter(mask),
+            {name: cells.filter(mask) for name, cells in batch.mistyped.items()},
+            batch.undeclared.filter(mask) if batch.undeclared is not None else None,
+            lambda: batch.originals().filter(mask),
+        )
+        return Rows(kept, self.numbers.filter(mask))
+
+
+class PartWriter:
+    def __init__(self, folder: Path, file: int, data: str, quarantined: bool) -> None:
+        self._folder, self._file, self._quarantined = folder, file, quarantined
+        stem = f"notes/{'quarantined' if quarantined else 'accepted'}-{file:05}"
+        self._names = {"data": data} | {kind: f"{stem}.{kind}.parquet" for kind in ("places", "mistyped", "undeclared")}
+        self._writers: dict[str, pq.ParquetWriter] = {}
+        self._rows = 0
+        self._mistyped: Counter[str] = Counter()
+
+    def write(self, rows: Rows, notes: dict[str, pa.Array] | None = None) -> None:
+        batch = rows.batch
+        self._write("data", batch.rows)
+        places = pa.record_batch({"number": rows.numbers, "line": batch.lines, **(notes or {})})
+        counters = {"number": "DELTA_BINARY_PACKED", "line": "DELTA_BINARY_PACKED"}
+        self._write("places", places, use_dictionary=False, column_encoding=counters)
+        for name, cells in batch.mistyped.items():
+            if count := self._cells(
+                "mistyped", name, cells.is_valid(), text=cells.field("text"), reason=cells.field("reason")
+            ):
+                self._mistyped[name] += count
+        if batch.undeclared is not None:
+            for name, text in zip(batch.undeclared.schema.names, batch.undeclared.columns, strict=True):
+                text = text.cast(pa.string())
+                self._cells("undeclared", name, pc.match_substring_regex(text, _MAY_BE_PERSONAL), text=text)
+        self._rows += len(rows)
+
+    def close(self) -> Part:
+        for writer in self._writers.values():
+            writer.close()
+        names = {kind: self._names[kind] for kind in self._writers}
+        return Part.model_validate(
+            {"file": self._file, "quarantined": self._quarantined, "rows": self._rows}
+            | {"mistyped_counts": self._mistyped, **names}
+        )
+
+    def _cells(self, kind: str, name: str, mask: pa.Array, **columns: pa.Array) -> int:
+        at = pc.indices_nonzero(mask)
+        if len(at):
+            positions = pa.array(at.to_numpy().astype(np.int64) + self._rows)
+            taken = {key: column.take(at) for key, column in columns.items()}
+            self._write(kind, pa.record_batch({"position": positions, "name": pa.repeat(name, len(at)), **taken}))
+        return len(at)
+
+    def _write(self, kind: str, batch: pa.RecordBatch, **options: object) -> None:
+        if kind not in self._writers:
+            path = self._folder / self._names[kind]
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._writers[kind] = pq.ParquetWriter(str(path), batch.schema, **options)
+        self._writers[kind].write_batch(batch)

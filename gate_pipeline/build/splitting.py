@@ -1,0 +1,102 @@
+"""Divide one historic delivery among partitions by `partition.column`, parsing it once."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gate_pipeline.audit.manifest import Manifest
+from gate_pipeline.build.building import Builder, Delivery, LazyEngine, build, numbered, readings
+from gate_pipeline.build.parts import Rows
+from gate_pipeline.contract.model import Column, Contract
+from gate_pipeline.contract.partitions import Partition, span_of
+from gate_pipeline.errors import UsageError
+from gate_pipeline.intake.batches import Findings
+
+
+@dataclass
+class Split:
+    manifests: dict[str, Manifest] = field(default_factory=dict)
+    #: Why rows belong to no partition, each with how many and the place of the first.
+    unplaced: dict[str, tuple[int, str]] = field(default_factory=dict)
+    #: What made a file unreadable. Its other rows may belong anywhere.
+    broken: list[str] = field(default_factory=list)
+
+
+def build_landed(contract: Contract, delivery: Delivery, partition: str, folder: Path, split: bool) -> Manifest:
+    """Build one partition from a landing. If that was split, only the partition's own rows are its."""
+    span = span_of(contract, partition)
+    if not split:
+        return build(contract, delivery, span, folder)
+    assert span
+    return divide(contract, delivery, [span], lambda _: folder, always=True).manifests[partition]
+
+
+def splittable(contract: Contract) -> Column:
+    """The column by which a delivery is split."""
+    column = contract.partition and contract.partition.column and contract.column(contract.partition.column)
+    if not column:
+        raise UsageError(f"Splitting needs partition.column in the contract of {contract.name}.")
+    return column
+
+
+def divide(
+    contract: Contract,
+    delivery: Delivery,
+    spans: list[Partition],
+    folder_for: Callable[[Partition], Path],
+    always: bool = False,
+) -> Split:
+    """Build a generation for each of the consecutive `spans` that has rows, or `always` for each."""
+    split, builders, done = Split(), dict[Partition, Builder](), list[tuple[str, Findings]]()
+    with ExitStack() as stack:
+        engine = LazyEngine(contract, stack)
+
+        def builder(partition: Partition) -> Builder:
+            if partition not in builders:
+                builders[partition] = Builder(contract, partition, folder_for(partition), engine)
+                for name, findings in done:
+                    builders[partition].end_file(name, findings)
+            return builders[partition]
+
+        for partition in spans if always else ():
+            builder(partition)
+        for reading in readings(contract, delivery):
+            for rows in numbered(reading):
+                for place, some in _placed(contract, rows, spans):
+                    if isinstance(place, str):
+                        count, first = split.unplaced.get(place, (0, f"{reading.name}:{some.batch.lines[0]}"))
+                        split.unplaced[place] = (count + len(some), first)
+                    else:
+                        builder(place).add(some)
+            for each in builders.values():
+                each.end_file(reading.name, reading.findings)
+            done.append((reading.name, reading.findings))
+            split.broken += [
+                f"{reading.name}{f':{f.line}' if f.line else ''}: {f.message}" for f in reading.findings.broken
+            ]
+        split.manifests = {key.key: builders[key].finish(delivery.control) for key in sorted(builders)}
+    return split
+
+
+def _placed(contract: Contract, rows: Rows, spans: list[Partition]) -> Iterator[tuple[Partition | str, Rows]]:
+    """The rows of each partition, and those of none with the reason."""
+    column = splittable(contract)
+    values = rows.batch.rows.column(column.name)
+    moments = [each.start for each in spans] + [each.end for each in spans[-1:]]
+    local = [moment.astimezone(contract.zone).replace(tzinfo=None) for moment in moments]
+    edges = pa.array(moments if column.kind == "timestamp" else local, pa.timestamp("us")).cast(pa.int64())
+    micros = values.cast(pa.timestamp("us"), safe=False).cast(pa.int64()).fill_null(0).to_numpy()
+    places = np.searchsorted(edges.to_numpy(), micros, side="right") - 1
+    places[pc.is_null(values).to_numpy(zero_copy_only=False)] = -2
+    reasons = {
+        -2: f"{column.name} is empty or not a {column.type}",
+        -1: f"{column.name} is before {spans[0].key if spans else 'the first partition'}",
+        len(spans): f"{column.name} is after {spans[-1].key if spans else 'now'}",
+    }
+    for place in np.unique(places).tolist():
+        yield reasons.get(place) or spans[place], rows.where(pa.array(places == place))
