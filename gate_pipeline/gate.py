@@ -1,0 +1,312 @@
+"""Land, build, audit, publish. The CLI, the Python API and Dagster all reach serving through these four."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
+from itertools import count
+
+from gate_pipeline.audit.evidence import Evidence
+from gate_pipeline.audit.report import Report
+from gate_pipeline.build import sources
+from gate_pipeline.build.splitting import build_landed
+from gate_pipeline.contract.catalog import Catalog
+from gate_pipeline.contract.fingerprints import fingerprint
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import partition_key, span_of
+from gate_pipeline.errors import MissingDelivery, UsageError
+from gate_pipeline.files import durable
+from gate_pipeline.files.listing import display_path
+from gate_pipeline.ledger import attempts, derived, generations, landings
+from gate_pipeline.ledger.activation import activate
+from gate_pipeline.ledger.events import Audited, Decided, Landed, Pointer, Released
+from gate_pipeline.ledger.generations import Generation
+from gate_pipeline.ledger.landings import Landing
+from gate_pipeline.ledger.snapshot import replaced_by
+from gate_pipeline.ledger.store import Clock, Store, faults
+from gate_pipeline.release import reporting, waivers
+from gate_pipeline.release.decision import (
+    Decision,
+    State,
+    binding,
+    decide,
+    is_current,
+    results_of,
+    still_holds,
+)
+from gate_pipeline.serving.sync import sync
+from gate_pipeline.settings import PathLike, Settings
+
+#: How often served data may move under an audit before the audit takes the locks.
+_CONFLICTS = 3
+
+
+class Gate:
+    """The contracts and the store. Settings that are not given come from the environment.
+
+    Every step can be killed and run again. Wherever a dataset is named, a loaded contract may be given.
+    """
+
+    def __init__(
+        self,
+        contracts: PathLike | None = None,
+        store: PathLike | None = None,
+        ledger: PathLike | None = None,
+        *,
+        clock: Clock | None = None,
+    ) -> None:
+        self.settings = Settings.resolve(contracts, store, ledger)
+        self.catalog = Catalog(self.settings.contracts)
+        self.store = Store(self.settings, lambda: (clock() if clock else datetime.now(UTC)).astimezone(UTC))
+
+    def contract(self, dataset: str | Contract) -> Contract:
+        return dataset if isinstance(dataset, Contract) else self.catalog.get(dataset)
+
+    def run(
+        self,
+        dataset: str | Contract,
+        partition: str | None = None,
+        data: sources.Data = None,
+        *,
+        correction: bool = False,
+    ) -> Report:
+        """All four steps for one partition, from the contract's source or from `data`: paths or a frame."""
+        contract = self.contract(dataset)
+        try:
+            landing = self.land(contract, partition, data, correction=correction)
+        except MissingDelivery as missing:
+            return self.missing(contract, partition_key(contract, partition), missing)
+        return self.publish(self.build(landing))
+
+    @faults()
+    def land(
+        self,
+        dataset: str | Contract,
+        partition: str | None = None,
+        data: sources.Data = None,
+        *,
+        correction: bool = False,
+    ) -> Landing:
+        """Store the delivery unchanged, if it is new, and return the partition's latest landing.
+
+        When the source has nothing, that is the landing retained from before. With none, raises `MissingDelivery`.
+        """
+        contract, store = self.contract(dataset), self.store
+        key = partition_key(contract, partition, store.now())
+        span, notes = span_of(contract, key), {"correction": correction}
+        activate(store, contract)
+        with durable.scratch(store.raw(contract.dataset)) as spare:
+            if data is not None:
+                return landings.land(store, contract, key, sources.given(contract, data, span, spare), "file", **notes)
+            latest = store.ledger.last(contract.dataset, Landed, partition=key)
+            if query := contract.source.sql:
+                if latest and derived.is_current(
+                    store, contract, landings.last_from_source(store, contract.dataset, key)
+                ):
+                    return Landing(contract, latest)
+                result, inputs = derived.query_result(store, contract, span, spare)
+                return landings.land(store, contract, key, result, "source", query=query, inputs=inputs, **notes)
+            try:
+                delivery = sources.at_source(contract, span)
+            except MissingDelivery:
+                if latest is None:
+                    raise
+                return Landing(contract, latest)
+            return landings.land(store, contract, key, delivery, "source", **notes)
+
+    @faults()
+    def build(self, landing: Landing) -> Generation:
+        """Type the landed rows and set aside those that quarantine rules fail. Built once, then found again."""
+        if found := generations.existing(self.store, landing):
+            return found
+        contract, event, started = landing.contract, landing.event, time.perf_counter()
+        delivery = landings.stored(self.store, landing)
+        with durable.scratch(self.store.generations(contract.dataset)) as folder:
+            manifest = build_landed(contract, delivery, event.partition, folder, split=event.origin == "split")
+            return generations.keep(self.store, landing, folder, manifest, time.perf_counter() - started)
+
+    @faults()
+    def audit(self, generation: Generation) -> Report:
+        """Measure every rule and say what `publish` would decide now. A refusal is recorded; nothing moves."""
+        if served := self._already_served(generation):
+            return served
+        evidence = self._stored_evidence(generation, ()) or self._audit(generation, ())
+        with self.store.ledger.transaction():
+            decision = decide(
+                generation.contract, generation.event, evidence, self._state(generation), self.store.now()
+            )
+            if decision.outcome == "published":
+                decision = replace(decision, outcome="passed")
+            else:
+                self._record(decision)
+        return self.report(generation.contract, decision)
+
+    def publish(self, generation: Generation) -> Report:
+        """Release the generation if current evidence allows it, auditing first when there is none."""
+        return self.publish_together([generation])[0]
+
+    @faults()
+    def publish_together(self, candidates: Sequence[Generation], *, held_by: Sequence[str] = ()) -> list[Report]:
+        """Release several partitions of one dataset in one commit, or none of them.
+
+        `held_by` names partitions that belong with them but have no candidate. Then none is released.
+        """
+        contract = candidates[0].contract
+        if len({each.event.partition for each in candidates}) < len(candidates) or any(
+            each.contract != contract for each in candidates
+        ):
+            raise UsageError("Generations published together must be of different partitions under one contract.")
+        reports = {each.id: report for each in candidates if (report := self._already_served(each))}
+        pending = [each for each in candidates if each.id not in reports]
+        for generation in pending:
+            generations.verify(generation)
+        decisions = self._settle(pending, held_by) if pending else []
+        sync(self.store, contract.dataset)
+        reports |= {each.evidence.generation: self.report(contract, each) for each in decisions}
+        return [reports[each.id] for each in candidates]
+
+    def missing(self, contract: Contract, partition: str, cause: MissingDelivery) -> Report:
+        """The report for a partition that has nothing to land."""
+        chosen = reporting.selection(contract, partition)
+        step = "publish its inputs" if contract.source.sql else "deliver the files"
+        return Report(
+            dataset=contract.name,
+            partition=partition or None,
+            outcome="missing",
+            reason=str(cause),
+            serving=reporting.serving(replaced_by(self.store, contract, partition)),
+            next_step=f"{step}, then  gate run {chosen}"
+            + ("" if contract.source.path or contract.source.sql else " --file FILE"),
+        )
+
+    def report(self, contract: Contract, decision: Decision) -> Report:
+        served = replaced_by(self.store, contract, decision.evidence.partition)
+        return reporting.report(contract, decision, served, display_path(self.store.raw(contract.dataset)))
+
+    def _settle(self, candidates: list[Generation], held_by: Sequence[str]) -> list[Decision]:
+        """Decide and release in one transaction, auditing again for as long as the evidence goes stale."""
+        contract, ledger = candidates[0].contract, self.store.ledger
+        for conflicts in count():
+            with self._locked({contract.dataset, *binding(contract)} if conflicts >= _CONFLICTS else set()):
+                evidence = []
+                for each in candidates:
+                    others = [other for other in candidates if other is not each]
+                    evidence.append(self._stored_evidence(each, others) or self._audit(each, others))
+                with ledger.lock(contract.dataset), ledger.transaction():
+                    now, states = self.store.now(), [self._state(each) for each in candidates]
+                    grounds = list(zip(candidates, evidence, states, strict=True))
+                    if all(still_holds(found, contract, state, now) for _, found, state in grounds):
+                        decisions = [decide(contract, each.event, found, state, now) for each, found, state in grounds]
+                        return self._release(candidates, states, _all_or_none(decisions, held_by))
+        raise AssertionError
+
+    @contextmanager
+    def _locked(self, datasets: set[str]) -> Iterator[None]:
+        with ExitStack() as stack:
+            for dataset in sorted(datasets):  # Always in one order, so that two runs cannot deadlock.
+                stack.enter_context(self.store.ledger.lock(dataset))
+            yield
+
+    def _release(self, candidates: list[Generation], states: list[State], decisions: list[Decision]) -> list[Decision]:
+        contract, ledger = candidates[0].contract, self.store.ledger
+        number, now = ledger.release(contract.dataset) + 1, self.store.now()
+        pointers = [
+            _pointer(generation, state, decision, number, now)
+            for generation, state, decision in zip(candidates, states, decisions, strict=True)
+            if decision.outcome == "published"
+        ]
+        for decision in decisions:
+            self._record(decision)
+        if pointers and not contract.accumulates:
+            newest = max(pointers, key=lambda each: each.partition)
+            older = {each.partition: each for each in (*ledger.served(contract.dataset), *pointers)}
+            del older[newest.partition]
+            keep = {"partition", "landing", "barred"}
+            pointers = [
+                newest,
+                *(
+                    Pointer(release=number, at=now, generation=None, **p.model_dump(include=keep))
+                    for p in older.values()
+                ),
+            ]
+        if pointers:
+            released = Released(at=now, release=number, contract=fingerprint(contract), pointers=tuple(pointers))
+            ledger.append(contract.dataset, released)
+        return decisions
+
+    def _record(self, decision: Decision) -> None:
+        """Append the decision, unless it only repeats the last one."""
+        event, dataset = reporting.recorded(decision, self.store.now()), decision.evidence.dataset
+        last = self.store.ledger.last(dataset, Decided, partition=event.partition, landing=event.landing)
+        if last is None or last != event.model_copy(update={"at": last.at}):
+            self.store.ledger.append(dataset, event)
+
+    def _already_served(self, generation: Generation) -> Report | None:
+        """The report on which the generation is served, if it was made under this same contract."""
+        contract, built, ledger = generation.contract, generation.event, self.store.ledger
+        pointer = ledger.pointer(contract.dataset, built.partition)
+        if pointer is None or pointer.generation != generation.id:
+            return None
+        last = ledger.last(contract.dataset, Decided, partition=built.partition, landing=built.landing)
+        if last is None or (last.generation, last.contract) != (generation.id, fingerprint(contract)):
+            return None
+        audited = ledger.last(contract.dataset, Audited, subject=last.attempt)
+        evidence = attempts.intact(self.store, contract.dataset, audited)
+        if evidence is None or last.outcome not in ("published", "unchanged"):
+            return None
+        results = results_of(contract, evidence, attempts.waivers_used(self.store, contract.dataset, last), last.at)
+        return self.report(contract, Decision(evidence, "unchanged", results))
+
+    def _state(self, generation: Generation) -> State:
+        contract, partition, ledger = generation.contract, generation.event.partition, self.store.ledger
+        return State(
+            active=ledger.active(contract.dataset),
+            pointer=ledger.pointer(contract.dataset, partition),
+            replaced=replaced_by(self.store, contract, partition),
+            release=ledger.release,
+            waivers=ledger.waivers(contract.dataset, partition=partition),
+        )
+
+    def _stored_evidence(self, generation: Generation, others: Sequence[Generation]) -> Evidence | None:
+        contract, built = generation.contract, generation.event
+        audited = self.store.ledger.last(contract.dataset, Audited, partition=built.partition, landing=built.landing)
+        evidence = attempts.intact(self.store, contract.dataset, audited)
+        together = {each.event.partition: each.id for each in others}
+        if evidence and is_current(evidence, contract, built, together, self._state(generation), self.store.now()):
+            return evidence
+        return None
+
+    def _audit(self, generation: Generation, others: Sequence[Generation]) -> Evidence:
+        granted = self.store.ledger.waivers(generation.contract.dataset, partition=generation.event.partition)
+        return attempts.audit(self.store, generation, others, waivers.narrowed(granted, generation.id))
+
+
+def _all_or_none(decisions: list[Decision], held_by: Sequence[str]) -> list[Decision]:
+    refused = [
+        *held_by,
+        *(d.evidence.partition for d in decisions if d.outcome not in ("published", "unchanged")),
+    ]
+    reason = f"it passed, but is held back with {', '.join(refused[:5])}{', …' * (len(refused) > 5)}"
+    return [
+        replace(each, outcome="blocked", reason=reason) if refused and each.outcome == "published" else each
+        for each in decisions
+    ]
+
+
+def _pointer(generation: Generation, state: State, decision: Decision, release: int, now: datetime) -> Pointer:
+    manifest = generation.event.manifest
+    return Pointer(
+        partition=generation.event.partition,
+        release=release,
+        at=now,
+        generation=generation.id,
+        landing=generation.event.landing,
+        barred=state.pointer.barred if state.pointer else 0,
+        attempt=decision.evidence.attempt,
+        waivers=decision.waivers,
+        rows=manifest.rows.accepted,
+        quarantined=manifest.rows.quarantined,
+        files=len(manifest.data_files),
+        layout=manifest.layout,
+    )

@@ -1,0 +1,127 @@
+"""The ledger's tables, and its connections, transactions and locks on SQLite."""
+
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from filelock import FileLock
+
+from gate_pipeline.errors import GateError
+from gate_pipeline.files.durable import make_folder
+
+FORMAT = 1
+
+metadata = sa.MetaData()
+about = sa.Table("gate_about", metadata, sa.Column("key", sa.Text, primary_key=True), sa.Column("value", sa.Text))
+events = sa.Table(
+    "gate_events",
+    metadata,
+    sa.Column("dataset", sa.Text, primary_key=True),
+    sa.Column("number", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("kind", sa.Text, nullable=False),
+    # These three repeat what the body says, to be indexed.
+    sa.Column("partition", sa.Text),
+    sa.Column("landing", sa.Integer, nullable=False),
+    sa.Column("subject", sa.Text),
+    sa.Column("body", sa.Text, nullable=False),
+    sa.Column("hash", sa.Text, nullable=False),
+    sa.Index("gate_events_by_partition", "dataset", "kind", "partition", "landing", "number"),
+    sa.Index("gate_events_by_kind", "dataset", "kind", "number"),
+    sa.Index("gate_events_by_subject", "subject", "kind", "dataset", "number"),
+)
+#: An index of the `released` events: one row for each partition that a release names.
+pointers = sa.Table(
+    "gate_pointers",
+    metadata,
+    sa.Column("dataset", sa.Text, primary_key=True),
+    sa.Column("partition", sa.Text, primary_key=True),
+    sa.Column("release", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("generation", sa.Text),
+    sa.Column("body", sa.Text, nullable=False),
+    sa.Index("gate_pointers_by_release", "dataset", "release"),
+)
+
+
+class Database:
+    """Nothing is created until the first write, so looking at a store that is not there leaves none."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._engine: sa.Engine | None = None
+        self._opening = threading.Lock()
+        self._local = threading.local()
+        self._locks: dict[str, FileLock] = {}
+
+    def read(self, statement: sa.Executable, **values: Any) -> Sequence[Any]:
+        if connection := getattr(self._local, "connection", None):
+            return list(connection.execute(statement, values))
+        if self._engine is None and not self.path.exists():
+            return []
+        with self._open().connect() as connection:
+            return connection.execute(statement, values).all()
+
+    @contextmanager
+    def transaction(self) -> Iterator[sa.Connection]:
+        """Excludes every other writer, so that what is read in it still holds when it commits."""
+        if connection := getattr(self._local, "connection", None):
+            yield connection
+            return
+        with self._open().connect() as connection, _immediate(connection):
+            self._local.connection = connection
+            try:
+                yield connection
+            finally:
+                self._local.connection = None
+
+    @contextmanager
+    def lock(self, dataset: str) -> Iterator[None]:
+        """The dataset's lock: re-entrant, and freed by the system if the process dies."""
+        folder = make_folder(self.path.with_name(f"{self.path.name}.locks"), 0o700)
+        with self._locks.setdefault(dataset, FileLock(folder / dataset)).acquire(poll_interval=0.005):
+            yield
+
+    def _open(self) -> sa.Engine:
+        with self._opening:
+            if self._engine is None:
+                make_folder(self.path.parent)
+                url = sa.URL.create("sqlite", database=str(self.path))
+                engine = sa.create_engine(url, isolation_level="AUTOCOMMIT", connect_args={"timeout": 120})
+                sa.event.listen(engine, "connect", lambda raw, _: raw.execute("PRAGMA synchronous = FULL"))
+                self._prepare(engine)
+                self._engine = engine
+            return self._engine
+
+    def _prepare(self, engine: sa.Engine) -> None:
+        if not self.path.exists():
+            # Closing a descriptor drops the process's SQLite locks, so an existing file is never opened here.
+            with self.lock(".ledger"):
+                if not self.path.exists():
+                    os.close(os.open(self.path, os.O_CREAT | os.O_WRONLY, 0o600))
+        with engine.connect() as connection:
+            if not sa.inspect(connection).has_table(about.name):
+                with self.lock(".ledger"):
+                    connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+                    with _immediate(connection):
+                        metadata.create_all(connection)
+                        connection.execute(about.insert().prefix_with("OR IGNORE"), {"key": "format", "value": FORMAT})
+            found = connection.scalar(sa.select(about.c.value).where(about.c.key == "format"))
+        if found != str(FORMAT):
+            raise GateError(
+                f"The ledger {self.path} has format {found}, and this version of gate-pipeline reads "
+                f"format {FORMAT}. Upgrade gate-pipeline; the store was not touched."
+            )
+
+
+@contextmanager
+def _immediate(connection: sa.Connection) -> Iterator[None]:
+    connection.exec_driver_sql("BEGIN IMMEDIATE")
+    try:
+        yield
+        connection.exec_driver_sql("COMMIT")
+    finally:
+        # After some errors SQLite has rolled back already, which the driver's own call allows for.
+        connection.connection.driver_connection.rollback()  # type: ignore[union-attr]

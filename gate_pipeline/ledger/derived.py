@@ -1,0 +1,75 @@
+"""A derived dataset's delivery: the result of its query over what other datasets serve."""
+
+from datetime import datetime
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from gate_pipeline.audit.engine import DuckDB, EngineError
+from gate_pipeline.audit.scene import parameters, served_table
+from gate_pipeline.build.building import Delivery, Input
+from gate_pipeline.contract import sql
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import Calendar, Partition, span_of
+from gate_pipeline.contract.rules import inputs_of
+from gate_pipeline.errors import MissingDelivery, UsageError
+from gate_pipeline.ledger.events import Landed
+from gate_pipeline.ledger.snapshot import Snapshot
+from gate_pipeline.ledger.store import Store
+
+
+def is_current(store: Store, contract: Contract, landed: Landed | None) -> bool:
+    """Whether the same query would read the same releases again."""
+    assert contract.source.sql
+    releases = {name: store.ledger.release(name) for name in inputs_of(contract)}
+    same = landed is not None and (landed.query, landed.inputs) == (contract.source.sql, releases)
+    return same and not sql.query(contract.source.sql).uses("now")
+
+
+def query_result(
+    store: Store, contract: Contract, span: Partition | None, folder: Path
+) -> tuple[Delivery, dict[str, int]]:
+    """Run the query into a file in `folder`. Also returns the release of each input."""
+    assert contract.source.sql
+    snapshot, path = Snapshot(store, contract), folder / "query.parquet"
+    folder.mkdir(parents=True, exist_ok=True)
+    with DuckDB([snapshot.root], contract.timezone, contract.timeout_seconds) as engine:
+        try:
+            for name in sorted(inputs_of(contract)):
+                engine.define(name, _input(snapshot, name, contract, span))
+            select = sql.query(contract.source.sql).render(parameters(span, store.now()))
+            # In a fixed order the same rows are the same bytes, and so no new landing.
+            batches = engine.stream(f"SELECT * FROM {select} ORDER BY ALL")
+            with pq.ParquetWriter(str(path), next(batches).schema) as writer:
+                for batch in batches:
+                    writer.write_batch(batch)
+        except EngineError as error:
+            raise UsageError(f"source.sql of {contract.name} failed: {error.without_data()}") from None
+    return Delivery([Input(path.name, path)]), {name: snapshot.basis[name] for name in inputs_of(contract)}
+
+
+def _input(snapshot: Snapshot, name: str, contract: Contract, span: Partition | None) -> str:
+    parent, slices = snapshot.contract(name), snapshot.slices(name)
+    if parent is None or not slices:
+        raise MissingDelivery(f"its input {name} serves nothing yet")
+    if span and parent.accumulates:
+        # Rows computed from an input with a hole in it would be wrong, not merely late.
+        calendar, served = Calendar(parent), {each.partition for each in slices}
+        for needed in calendar.overlapping(span):
+            if needed.key not in served and calendar.expected(needed):
+                raise MissingDelivery(f"its input {name} does not serve {needed.key} yet")
+    return served_table(parent, slices)
+
+
+def partitions_with_inputs(store: Store, contract: Contract, now: datetime) -> list[Partition]:
+    """The partitions for which some partitioned input serves rows; or all, if no input accumulates."""
+    calendar, found, partitioned = Calendar(contract), set[Partition](), False
+    for name in inputs_of(contract):
+        parent = store.ledger.released_contract(name, store.ledger.release(name))
+        if parent is None:
+            return []
+        partitioned |= parent.accumulates
+        for pointer in store.ledger.served(name) if parent.accumulates else ():
+            span = span_of(parent, pointer.partition)
+            found.update(calendar.overlapping(span) if span else ())
+    return sorted(each for each in found if each.start <= now) if partitioned else calendar.between(None, None, now)

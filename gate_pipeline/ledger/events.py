@@ -1,0 +1,228 @@
+"""What the ledger records. A stored body must load in every later release: only add fields, with defaults."""
+
+from datetime import datetime
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from gate_pipeline.audit.evidence import ContractRecord
+from gate_pipeline.audit.manifest import Layout, Manifest
+from gate_pipeline.audit.measurement import Status
+from gate_pipeline.audit.report import Outcome
+from gate_pipeline.contract.scalars import Model, Severity
+
+#: Every kind of event, by name.
+KINDS: dict[str, type["Event"]] = {}
+
+
+class Event(Model):
+    kind: ClassVar[str]
+
+    at: datetime
+
+    def __init_subclass__(cls) -> None:
+        cls.kind = cls.__name__.lower()
+        KINDS[cls.kind] = cls
+
+    def subject(self) -> str | None:
+        """The id by which it is looked up."""
+        return None
+
+    def describe(self) -> str:
+        """One line for `gate history`."""
+        return ""
+
+
+class Activated(Event):
+    contract: ContractRecord
+    #: When the contract's file was read, so that a run which read it earlier cannot bring back an old one.
+    read_ns: int
+    reads: tuple[str, ...]
+
+    def subject(self) -> str:
+        return self.contract.fingerprint
+
+    def describe(self) -> str:
+        version = self.contract.version
+        return f"contract {self.contract.fingerprint}" + (f", version {version}" if version else "")
+
+
+class RawFile(Model):
+    name: str
+    sha256: str
+    bytes: int
+    #: Its path, size and times where it was found, if it had been left alone for a moment by then.
+    stamp: str | None = None
+
+
+class Landed(Event):
+    partition: str
+    landing: int
+    origin: Literal["source", "file", "split"]
+    files: tuple[RawFile, ...]
+    control: RawFile | None = None
+    #: For a derived dataset: the query, and the release of each dataset that it read.
+    query: str | None = None
+    inputs: dict[str, int] = Field(default_factory=dict)
+    correction: bool = False
+
+    @property
+    def raw(self) -> tuple[RawFile, ...]:
+        return (*self.files, self.control) if self.control else self.files
+
+    def describe(self) -> str:
+        names = ", ".join(file.name for file in self.files[:3]) + (", …" if len(self.files) > 3 else "")
+        source = (
+            "a query" if self.query else {"source": "the source", "file": "--file", "split": "--split"}[self.origin]
+        )
+        return f"landing {self.landing} from {source}: {names}" + (" (correction)" if self.correction else "")
+
+
+class Received(Event):
+    """A delivery to be split, stored before anyone knows which partitions it is for."""
+
+    files: tuple[RawFile, ...]
+    control: RawFile | None = None
+
+    def describe(self) -> str:
+        return f"to be split: {', '.join(file.name for file in self.files[:3])}"
+
+
+class Built(Event):
+    partition: str
+    landing: int
+    generation: str
+    shaping: str
+    manifest: Manifest
+    digests: dict[str, str]
+
+    def subject(self) -> str:
+        return self.generation
+
+    def describe(self) -> str:
+        rows = self.manifest.rows
+        aside = f", {rows.quarantined:,} quarantined" if rows.quarantined else ""
+        return f"generation {self.generation} from landing {self.landing}: {rows.accepted:,} rows{aside}"
+
+
+class Audited(Event):
+    partition: str
+    landing: int
+    generation: str
+    attempt: str
+    #: The SHA-256 of the evidence, and of its samples.
+    evidence: str
+    samples: str
+
+    def subject(self) -> str:
+        return self.attempt
+
+    def describe(self) -> str:
+        return f"attempt {self.attempt} of generation {self.generation}"
+
+
+class Fault(Model):
+    """A rule that did not pass."""
+
+    id: str
+    status: Status
+    severity: Severity
+    owner: str
+    blocking: bool
+    failed_rows: int
+    message: str
+
+
+class Decided(Event):
+    partition: str
+    landing: int
+    generation: str
+    attempt: str
+    contract: str
+    outcome: Outcome
+    reason: str | None = None
+    rows: int
+    quarantined: int
+    faults: tuple[Fault, ...]
+    waivers: tuple[str, ...]
+
+    def subject(self) -> str:
+        return self.attempt
+
+    def describe(self) -> str:
+        blocking = ", ".join(fault.id for fault in self.faults if fault.blocking)
+        why = self.reason or blocking
+        return f"{self.outcome} on attempt {self.attempt}" + (f": {why}" if why else "")
+
+
+class Rechecked(Decided):
+    """The verdict of an audit of what was already served. It moves nothing."""
+
+
+class Pointer(Model):
+    """What one release says of one partition."""
+
+    partition: str
+    release: int
+    at: datetime
+    #: None takes the partition out of service.
+    generation: str | None
+    landing: int
+    #: Landings up to this one were rolled back, and are not published again.
+    barred: int = 0
+    attempt: str | None = None
+    #: The waivers that it was released under.
+    waivers: tuple[str, ...] = ()
+    rows: int = 0
+    quarantined: int = 0
+    files: int = 0
+    layout: Layout = ()
+
+
+class Released(Event):
+    release: int
+    contract: str
+    pointers: tuple[Pointer, ...]
+
+    def subject(self) -> str:
+        return str(self.release)
+
+    def describe(self) -> str:
+        moves = [f"{each.partition} → {each.generation or 'nothing'}".strip() for each in self.pointers]
+        more = f" and {len(moves) - 3:,} more" if len(moves) > 3 else ""
+        return f"release {self.release}: {', '.join(moves[:3])}{more}"
+
+
+class Waived(Event):
+    id: str
+    partition: str
+    generation: str
+    rule: str
+    #: Of the rule as it was then defined.
+    fingerprint: str
+    owner: str
+    reason: str
+    expires: datetime
+    where: str | None = None
+
+    def subject(self) -> str:
+        return self.id
+
+    def describe(self) -> str:
+        rows = f" where {self.where}" if self.where else ""
+        until = self.expires.strftime("%Y-%m-%d %H:%M UTC")
+        return f"waiver {self.id} of {self.rule}{rows} by {self.owner} until {until}: {self.reason}"
+
+
+class Revoked(Event):
+    id: str
+    partition: str
+    owner: str | None = None
+    reason: str | None = None
+
+    def subject(self) -> str:
+        return self.id
+
+    def describe(self) -> str:
+        by, why = f" by {self.owner}" if self.owner else "", f": {self.reason}" if self.reason else ""
+        return f"waiver {self.id} ended{by}{why}"

@@ -1,0 +1,125 @@
+"""Keep what was built from a landing, immutable and named for what it was built from."""
+
+import shutil
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+
+from gate_pipeline.audit.manifest import Manifest
+from gate_pipeline.audit.relations import Candidate
+from gate_pipeline.contract.fingerprints import shaping_fingerprint
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.errors import GateError
+from gate_pipeline.files import durable
+from gate_pipeline.files.digests import digest, file_digest
+from gate_pipeline.ledger.events import Activated, Built, Landed
+from gate_pipeline.ledger.landings import Landing
+from gate_pipeline.ledger.store import Store
+
+
+@dataclass(frozen=True)
+class Generation:
+    """Typed rows built from one landing: a candidate until it is released."""
+
+    landing: Landing
+    event: Built = field(repr=False)
+    folder: Path
+    #: How long it took to build, or None if it was built earlier.
+    seconds: float | None = field(default=None, repr=False)
+
+    @property
+    def id(self) -> str:
+        return self.event.generation
+
+    @property
+    def contract(self) -> Contract:
+        return self.landing.contract
+
+    @property
+    def candidate(self) -> Candidate:
+        return Candidate(self.folder, self.event.manifest, self.event.partition)
+
+
+def identity(landing: Landing) -> str:
+    event, contract = landing.event, landing.contract
+    raw = [(file.name, file.sha256) for file in event.raw]
+    return digest([contract.dataset, event.partition, event.landing, raw, shaping_fingerprint(contract)])[:16]
+
+
+def recorded(store: Store, contract: Contract, name: str) -> Generation | None:
+    """A generation by its id, whether or not its files are still there."""
+    built = store.ledger.last(contract.dataset, Built, subject=name)
+    if built is None:
+        return None
+    landed = store.ledger.last(contract.dataset, Landed, partition=built.partition, landing=built.landing)
+    assert landed
+    return Generation(Landing(contract, landed), built, store.generations(contract.dataset) / name)
+
+
+def shaped_by(store: Store, generation: Generation) -> Contract:
+    """A contract that builds this generation from its landing."""
+    ever_active = (each.contract.load() for each in store.ledger.find(generation.contract.dataset, Activated))
+    known = chain([generation.contract], ever_active)
+    return next(each for each in known if shaping_fingerprint(each) == generation.event.shaping)
+
+
+def existing(store: Store, landing: Landing) -> Generation | None:
+    name, dataset = identity(landing), landing.contract.dataset
+    built, folder = store.ledger.last(dataset, Built, subject=name), store.generations(dataset) / name
+    return Generation(landing, built, folder) if built and folder.is_dir() else None
+
+
+def keep(store: Store, landing: Landing, temporary: Path, manifest: Manifest, seconds: float) -> Generation:
+    """Make a finished folder the landing's generation, unless another run got there first."""
+    name, dataset = identity(landing), landing.contract.dataset
+    digests = seal(temporary)
+    with store.ledger.lock(dataset):
+        if found := existing(store, landing):
+            return found
+        folder = store.generations(dataset) / name
+        shutil.rmtree(folder, ignore_errors=True)  # Left by a run that died before it could tell the ledger.
+        built = Built(
+            at=store.now(),
+            partition=landing.event.partition,
+            landing=landing.number,
+            generation=name,
+            shaping=shaping_fingerprint(landing.contract),
+            manifest=manifest,
+            digests=digests,
+        )
+        earlier = store.ledger.last(dataset, Built, subject=name)
+        if earlier and earlier.digests != digests:
+            _refuse_if_served(store, dataset, earlier)
+        durable.commit(temporary, folder)
+        store.ledger.append(dataset, built)
+    return Generation(landing, built, folder, seconds)
+
+
+def seal(folder: Path) -> dict[str, str]:
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    for path in files:
+        path.chmod(0o400)
+        durable.flush(path)
+    return {path.relative_to(folder).as_posix(): file_digest(path) for path in files}
+
+
+def _refuse_if_served(store: Store, dataset: str, earlier: Built) -> None:
+    pointer = store.ledger.pointer(dataset, earlier.partition)
+    if pointer and pointer.generation == earlier.generation:
+        raise GateError(
+            f"The files of the served generation {earlier.generation} are gone, and building it again gave "
+            f"other bytes than were audited. Restore them from a backup, or run: gate repair {dataset}"
+        )
+
+
+def damaged(folder: Path, digests: dict[str, str]) -> list[str]:
+    """The files that are missing or no longer have their digest."""
+    return [name for name, sha in digests.items() if not (folder / name).is_file() or file_digest(folder / name) != sha]
+
+
+def verify(generation: Generation) -> None:
+    if changed := damaged(generation.folder, generation.event.digests):
+        raise GateError(
+            f"{changed[0]} of generation {generation.id} has changed since it was built, so it cannot be "
+            f"used. Delete {generation.folder} and run again to rebuild it from the raw files."
+        )

@@ -1,0 +1,169 @@
+"""The append-only, hash-chained record of each dataset, and the indexed queries for its state."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.files.digests import digest
+from gate_pipeline.ledger.database import Database, events, pointers
+from gate_pipeline.ledger.events import KINDS, Activated, Event, Pointer, Released, Revoked, Waived
+
+E = TypeVar("E", bound=Event)
+
+
+@dataclass(frozen=True)
+class Entry:
+    number: int
+    event: Event
+    hash: str
+
+
+def chained(previous: str, dataset: str, number: int, kind: str, body: str) -> str:
+    return digest([previous, dataset, number, kind, body])
+
+
+def indexed(event: Event) -> dict[str, Any]:
+    return {
+        "kind": event.kind,
+        "partition": getattr(event, "partition", None),
+        "landing": getattr(event, "landing", 0),
+        "subject": event.subject(),
+    }
+
+
+class Ledger:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.transaction, self.lock = database.transaction, database.lock
+        self._contracts: dict[tuple[str, str], Contract] = {}
+
+    def append(self, dataset: str, event: E) -> E:
+        with self.transaction() as connection:
+            number, previous = self.head(dataset)
+            body = event.model_dump_json()
+            link = chained(previous, dataset, number + 1, event.kind, body)
+            connection.execute(
+                events.insert(),
+                {"dataset": dataset, "number": number + 1, "body": body, "hash": link, **indexed(event)},
+            )
+            if isinstance(event, Released):
+                connection.execute(pointers.insert(), [pointer_row(dataset, each) for each in event.pointers])
+        return event
+
+    def head(self, dataset: str) -> tuple[int, str]:
+        """The number and hash of the dataset's last event."""
+        select = sa.select(events.c.number, events.c.hash).where(events.c.dataset == dataset)
+        rows = self.database.read(select.order_by(events.c.number.desc()).limit(1))
+        return (rows[0][0], rows[0][1]) if rows else (0, "")
+
+    def datasets(self) -> list[str]:
+        select = sa.select(events.c.dataset).where(events.c.number == 1).order_by(events.c.dataset)
+        return [row[0] for row in self.database.read(select)]
+
+    def history(self, dataset: str, after: int = 0) -> Iterator[Entry]:
+        select = sa.select(events.c.number, events.c.kind, events.c.body, events.c.hash)
+        select = select.where(events.c.dataset == dataset, events.c.number > after).order_by(events.c.number)
+        for number, kind, body, link in self.database.read(select):
+            yield Entry(number, KINDS[kind].model_validate_json(body), link)
+
+    def find(self, dataset: str, kind: type[E], limit: int | None = None, **where: str | int) -> list[E]:
+        """Events of one kind, newest first. `where` takes partition, landing and subject."""
+        select = sa.select(events.c.body).where(events.c.dataset == dataset, events.c.kind == kind.kind)
+        select = select.where(*(events.c[column] == value for column, value in where.items()))
+        # Within a partition, a later landing is newer news, whichever was written first.
+        order = [events.c.landing.desc()] if "partition" in where and "subject" not in where else []
+        rows = self.database.read(select.order_by(*order, events.c.number.desc()).limit(limit))
+        return [kind.model_validate_json(row[0]) for row in rows]
+
+    def last(self, dataset: str, kind: type[E], **where: str | int) -> E | None:
+        return next(iter(self.find(dataset, kind, 1, **where)), None)
+
+    def last_by_partition(self, dataset: str, kind: type[E]) -> dict[str, E]:
+        newest = (events.c.landing.desc(), events.c.number.desc())
+        rank = sa.func.row_number().over(partition_by=events.c.partition, order_by=newest).label("place")
+        ranked = sa.select(events.c.number, rank).where(events.c.dataset == dataset, events.c.kind == kind.kind)
+        numbers = sa.select((inner := ranked.subquery()).c.number).where(inner.c.place == 1)
+        select = sa.select(events.c.partition, events.c.body)
+        rows = self.database.read(select.where(events.c.dataset == dataset, events.c.number.in_(numbers)))
+        return {partition: kind.model_validate_json(body) for partition, body in sorted(map(tuple, rows))}
+
+    def dataset_of(self, kind: type[Event], subject: str) -> str | None:
+        select = sa.select(events.c.dataset).where(events.c.subject == subject, events.c.kind == kind.kind)
+        return next((row[0] for row in self.database.read(select.limit(1))), None)
+
+    def contract(self, dataset: str, fingerprint: str) -> Contract:
+        """A contract that was active once."""
+        if (dataset, fingerprint) not in self._contracts:
+            activated = self.last(dataset, Activated, subject=fingerprint)
+            assert activated
+            self._contracts[dataset, fingerprint] = activated.contract.load()
+        return self._contracts[dataset, fingerprint]
+
+    def active(self, dataset: str) -> str | None:
+        """The fingerprint of the active contract."""
+        return self._last_subject(dataset, Activated)
+
+    def release(self, dataset: str) -> int:
+        """The number of the dataset's last release; 0 if it has had none."""
+        return int(self._last_subject(dataset, Released) or 0)
+
+    def _last_subject(self, dataset: str, kind: type[Event]) -> str | None:
+        select = sa.select(events.c.subject).where(events.c.dataset == dataset, events.c.kind == kind.kind)
+        return next((row[0] for row in self.database.read(select.order_by(events.c.number.desc()).limit(1))), None)
+
+    def released_contract(self, dataset: str, release: int) -> Contract | None:
+        """The contract that shapes the served table as of that release."""
+        released = self.last(dataset, Released, subject=str(release))
+        return self.contract(dataset, released.contract) if released else None
+
+    def pointers(
+        self, dataset: str, as_of: int | None = None, *where: sa.ColumnElement[bool], limit: int | None = None
+    ) -> list[Pointer]:
+        """What each partition pointed to after a release (by default the last), newest partition first."""
+        later = pointers.alias("later")
+        replaced = sa.exists().where(
+            later.c.dataset == pointers.c.dataset,
+            later.c.partition == pointers.c.partition,
+            later.c.release > pointers.c.release,
+        )
+        if as_of is not None:
+            replaced, where = replaced.where(later.c.release <= as_of), (*where, pointers.c.release <= as_of)
+        return self._pointers(dataset, [~replaced, *where], limit)
+
+    def pointer(self, dataset: str, partition: str, as_of: int | None = None) -> Pointer | None:
+        return next(iter(self.pointers(dataset, as_of, pointers.c.partition == partition)), None)
+
+    def served(
+        self, dataset: str, as_of: int | None = None, before: str | None = None, limit: int | None = None
+    ) -> list[Pointer]:
+        where = [pointers.c.generation.is_not(None), *([pointers.c.partition < before] if before else [])]
+        return self.pointers(dataset, as_of, *where, limit=limit)
+
+    def moved_since(self, dataset: str, release: int) -> list[Pointer]:
+        return self.pointers(dataset, None, pointers.c.release > release)
+
+    def ever_served(
+        self, dataset: str, as_of: int, through: str | None = None, limit: int | None = None
+    ) -> list[Pointer]:
+        """Every pointer to a generation up to a release: the newest partition, and its newest release, first."""
+        where = [pointers.c.generation.is_not(None), pointers.c.release <= as_of]
+        return self._pointers(dataset, where if through is None else [*where, pointers.c.partition <= through], limit)
+
+    def _pointers(self, dataset: str, where: list[sa.ColumnElement[bool]], limit: int | None) -> list[Pointer]:
+        select = sa.select(pointers.c.body).where(pointers.c.dataset == dataset, *where)
+        rows = self.database.read(select.order_by(pointers.c.partition.desc(), pointers.c.release.desc()).limit(limit))
+        return [Pointer.model_validate_json(row[0]) for row in rows]
+
+    def waivers(self, dataset: str, **where: str) -> list[Waived]:
+        """The waivers that were not revoked, expired or not."""
+        waived = self.find(dataset, Waived, None, **where)
+        revoked = {event.id for event in self.find(dataset, Revoked, None, **where)} if waived else set()
+        return [waiver for waiver in waived if waiver.id not in revoked]
+
+
+def pointer_row(dataset: str, pointer: Pointer) -> dict[str, Any]:
+    listed = pointer.model_dump(include={"partition", "release", "generation"})
+    return {"dataset": dataset, "body": pointer.model_dump_json(), **listed}

@@ -1,0 +1,60 @@
+"""Where everything lies in a store, and the ledger that says what it means."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from gate_pipeline.audit.manifest import data_file
+from gate_pipeline.audit.relations import Slice
+from gate_pipeline.errors import GateError
+from gate_pipeline.files.durable import make_folder
+from gate_pipeline.ledger.database import Database
+from gate_pipeline.ledger.events import Pointer
+from gate_pipeline.ledger.ledger import Ledger
+from gate_pipeline.settings import Settings
+
+Clock = Callable[[], datetime]
+
+
+class Store:
+    def __init__(self, settings: Settings, clock: Clock) -> None:
+        self.root, self.now = settings.store, clock
+        self.restricted, self.serving = self.root / "restricted", self.root / "serving"
+        self.ledger = Ledger(Database(settings.ledger))
+
+    def prepare(self) -> None:
+        """Call before writing: raw and refused data must never lie in a folder that others can read."""
+        make_folder(self.restricted, 0o700)
+
+    def raw(self, dataset: str) -> Path:
+        return self.restricted / dataset / "raw"
+
+    def generations(self, dataset: str) -> Path:
+        return self.restricted / dataset / "generations"
+
+    def evidence(self, dataset: str) -> Path:
+        return self.restricted / dataset / "evidence"
+
+    def slice(self, dataset: str, pointer: Pointer) -> Slice:
+        """A released generation, read from the restricted store: serving is only a copy of it."""
+        assert pointer.generation
+        folder = self.generations(dataset) / pointer.generation
+        files = tuple(folder / data_file(number) for number in range(pointer.files))
+        return Slice(pointer.partition, files, pointer.layout, pointer.rows)
+
+
+@contextmanager
+def faults() -> Iterator[None]:
+    """Turn a failure of the disk or the ledger into an error that says so."""
+    try:
+        yield
+    except sa.exc.DBAPIError as error:
+        raise GateError(f"The ledger cannot be used: {error.orig}. Mend that, then run again.") from error
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        place = f" ({error.filename})" if error.filename else ""
+        raise GateError(f"{error.strerror or error}{place}. Mend that, then run again.") from error

@@ -1,0 +1,125 @@
+"""Whether a generation may be released: a function of the contract, evidence, waivers, state and time."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from gate_pipeline.audit.evidence import Evidence
+from gate_pipeline.audit.report import Outcome, RuleResult, judge
+from gate_pipeline.contract import checks
+from gate_pipeline.contract.fingerprints import fingerprint
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.rules import rules_of
+from gate_pipeline.ledger.events import Built, Pointer, Waived
+from gate_pipeline.release import waivers
+
+SERVED_BUT_FAILING = "it is served already, but would not pass its contract today"
+
+
+@dataclass(frozen=True)
+class State:
+    """What the ledger says now about all that one decision rests on."""
+
+    #: The fingerprint of the active contract.
+    active: str | None
+    #: The partition's last pointer, even if that is to nothing.
+    pointer: Pointer | None
+    #: What readers would lose.
+    replaced: Pointer | None
+    #: Gives a dataset's last release.
+    release: Callable[[str], int]
+    waivers: Sequence[Waived]
+
+
+@dataclass(frozen=True)
+class Decision:
+    evidence: Evidence
+    outcome: Outcome
+    results: Sequence[RuleResult]
+    reason: str | None = None
+
+    @property
+    def waivers(self) -> tuple[str, ...]:
+        return tuple(waiver.id for result in self.results for waiver in result.waivers)
+
+
+def results_of(contract: Contract, evidence: Evidence, granted: Sequence[Waived], now: datetime) -> list[RuleResult]:
+    return [waivers.apply(each, evidence, granted, now) for each in judge(contract, evidence.measurements, now)]
+
+
+def decide(contract: Contract, built: Built, evidence: Evidence, state: State, now: datetime) -> Decision:
+    """The outcome `published` means that the generation may be released now."""
+    results = results_of(contract, evidence, state.waivers, now)
+    blocked, pointer, replaced = any(result.blocking for result in results), state.pointer, state.replaced
+
+    def decision(outcome: Outcome, reason: str | None = None) -> Decision:
+        return Decision(evidence, outcome, results, reason)
+
+    if not belongs(evidence, contract, built):
+        return decision("blocked", "this evidence is of another generation or another contract")
+    if state.active != evidence.contract.fingerprint:
+        return decision("superseded", "the contract has changed since this run read it")
+    if pointer and pointer.generation == built.generation:
+        if blocked:
+            return decision("blocked", SERVED_BUT_FAILING)
+        return decision("unchanged")
+    if pointer and built.landing <= pointer.barred:
+        return decision("rolled_back", f"release {pointer.release} rolled back every delivery up to this one")
+    if pointer and built.landing < pointer.landing:
+        return decision("superseded", f"the later landing {pointer.landing} was released meanwhile")
+    if replaced and replaced.partition > built.partition:
+        return decision("superseded", f"the newer snapshot {replaced.partition} is served")
+    if blocked:
+        return decision("blocked")
+    if contract.status == "draft":
+        return decision("passed", "the contract is a draft, so nothing is published")
+    return decision("published")
+
+
+def belongs(evidence: Evidence, contract: Contract, built: Built) -> bool:
+    audited = (evidence.generation, evidence.digests, evidence.contract.fingerprint)
+    return audited == (built.generation, built.digests, fingerprint(contract))
+
+
+def binding(contract: Contract) -> set[str]:
+    """The datasets whose served rows a rule that can block reads. Baselines do not count."""
+    found: set[str] = set()
+    for rule in rules_of(contract):
+        if rule.severity != "warn":
+            found |= rule.check.datasets()
+            if isinstance(rule.check, checks.Unique) and rule.check.across_partitions:
+                found.add(contract.dataset)
+    return found if contract.accumulates else found - {contract.dataset}
+
+
+def still_holds(evidence: Evidence, contract: Contract, state: State, now: datetime) -> bool:
+    """Whether nothing has moved, since the audit began, that could turn a verdict."""
+    aged = any(each.valid_until and evidence.clock < each.valid_until < now for each in evidence.measurements)
+    return (
+        not aged
+        and all(evidence.basis.get(name) == state.release(name) for name in binding(contract))
+        and evidence.replaces == (state.replaced.generation if state.replaced else None)
+        and evidence.narrowed == waivers.narrowed(state.waivers, evidence.generation)
+    )
+
+
+def is_current(
+    evidence: Evidence,
+    contract: Contract,
+    built: Built,
+    together: Mapping[str, str],
+    state: State,
+    now: datetime,
+) -> bool:
+    """Whether stored evidence can stand in for a new audit."""
+    measurements = evidence.measurements
+    refusing = any(each.status == "failed" and each.severity in ("block", "waivable") for each in measurements)
+    return (
+        belongs(evidence, contract, built)
+        and evidence.together == together
+        and still_holds(evidence, contract, state, now)
+        and not any(each.status == "errored" and not each.cause for each in measurements)
+        and not any(each.valid_until and each.valid_until <= now for each in measurements)
+        # A refusal deserves a second look when anything it read has moved, even a baseline.
+        and not (refusing and any(state.release(name) != release for name, release in evidence.basis.items()))
+    )

@@ -1,0 +1,91 @@
+"""A decision as the ledger records it, and as a report tells it."""
+
+import shlex
+from datetime import datetime
+
+from gate_pipeline.audit.report import Report, Serving, causes, file_reports
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.ledger.events import Decided, Fault, Pointer
+from gate_pipeline.release.decision import SERVED_BUT_FAILING, Decision
+
+
+def recorded(decision: Decision, at: datetime, kind: type[Decided] = Decided) -> Decided:
+    evidence = decision.evidence
+    return kind(
+        at=at,
+        partition=evidence.partition,
+        landing=evidence.landing,
+        generation=evidence.generation,
+        attempt=evidence.attempt,
+        contract=evidence.contract.fingerprint,
+        outcome=decision.outcome,
+        reason=decision.reason,
+        rows=evidence.rows.accepted,
+        quarantined=evidence.rows.quarantined,
+        faults=tuple(
+            Fault(**{name: getattr(result, name) for name in Fault.model_fields})
+            for result in decision.results
+            if result.status not in ("passed", "skipped") and (not result.cause or result in causes(decision.results))
+        ),
+        waivers=decision.waivers,
+    )
+
+
+def serving(pointer: Pointer | None) -> Serving | None:
+    if pointer is None or pointer.generation is None:
+        return None
+    return Serving(
+        partition=pointer.partition or None,
+        generation=pointer.generation,
+        release=pointer.release,
+        rows=pointer.rows,
+    )
+
+
+def report(contract: Contract, decision: Decision, served: Pointer | None, kept: str) -> Report:
+    evidence = decision.evidence
+    return Report(
+        dataset=contract.name,
+        partition=evidence.partition or None,
+        outcome=decision.outcome,
+        reason=decision.reason,
+        generation=evidence.generation,
+        attempt=evidence.attempt,
+        landing=evidence.landing,
+        audited_at=evidence.clock,
+        contract_version=evidence.contract.version,
+        rows=evidence.rows,
+        files=file_reports(evidence.files),
+        rules=tuple(decision.results),
+        serving=serving(served),
+        kept=kept,
+        next_step=next_step(contract, decision),
+    )
+
+
+def selection(contract: Contract, partition: str) -> str:
+    """How a command names one partition."""
+    return f"{contract.name} --partition {partition}" if partition else contract.name
+
+
+def next_step(contract: Contract, decision: Decision) -> str | None:
+    evidence, blocking = decision.evidence, causes(decision.results)
+    chosen = selection(contract, evidence.partition)
+    again = f"gate run {contract.name} --quarantined"
+    if decision.outcome == "rolled_back":
+        return f"deliver a corrected file, or  gate rollback {chosen} --to {evidence.generation}"
+    if decision.outcome != "blocked":
+        return f"see the rows set aside with  gate show {chosen} --rows rows.csv" if evidence.rows.quarantined else None
+    if decision.reason == SERVED_BUT_FAILING:
+        return f"readers still get these rows: deliver a corrected file, then  gate run {chosen}"
+    if not blocking:
+        return "mend the other partitions, then run the range again"
+    if all(result.status == "errored" for result in blocking):
+        return f"mend what stopped {blocking[0].id}, then  {again}"
+    mend = "correct its inputs or its query" if contract.source.sql else "deliver a corrected file"
+    if not (contract.source.path or contract.source.sql):
+        again = f"gate run {chosen} --file FILE"
+    if all(result.severity == "waivable" and result.status == "failed" for result in blocking):
+        waive = f"gate waive {chosen} --rule {shlex.quote(blocking[0].id)} --owner YOU --reason WHY --expires DATE"
+        return f"{mend}, or accept it with  {waive}  and then  gate run {chosen}"
+    return f"{mend}, then  {again}"

@@ -1,0 +1,41 @@
+"""When a waiver covers a failure."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from gate_pipeline.audit.evidence import Evidence
+from gate_pipeline.audit.report import RuleResult, WaiverCited
+from gate_pipeline.contract.scalars import allowed
+from gate_pipeline.ledger.events import Waived
+
+
+def narrowed(waivers: Iterable[Waived], generation: str) -> dict[str, dict[str, str]]:
+    """By rule, the conditions whose rows an audit of the generation must count."""
+    found: dict[str, dict[str, str]] = {}
+    for waiver in waivers:
+        if waiver.where and waiver.generation == generation:
+            found.setdefault(waiver.rule, {})[waiver.id] = waiver.where
+    return found
+
+
+def apply(result: RuleResult, evidence: Evidence, waivers: Sequence[Waived], now: datetime) -> RuleResult:
+    """The result as `waived`, with its count intact, if valid waivers cover all that makes it fail."""
+    if not (result.blocking and result.status == "failed" and result.severity == "waivable"):
+        return result
+    subject = (evidence.partition, evidence.generation, result.id, result.fingerprint)
+    own = [each for each in waivers if (each.partition, each.generation, each.rule, each.fingerprint) == subject]
+    valid = [each for each in own if now < each.expires]
+    if not valid:
+        return _noted(result, f"waiver {own[0].id} has expired") if own else result
+    whole = [each for each in valid if each.where is None]
+    ids = {each.id for each in valid}
+    outside = result.failed_rows - sum(group.rows for group in result.coverage if ids & set(group.waivers))
+    if not whole and not (result.coverage and outside <= allowed(result.tolerance, result.tested_rows or 0)):
+        return _noted(result, f"{outside:,} not covered by waiver {', '.join(sorted(ids))}")
+    used = [max(whole, key=lambda each: each.expires)] if whole else valid
+    cited = tuple(WaiverCited(id=w.id, owner=w.owner, reason=w.reason, expires=w.expires) for w in used)
+    return result.model_copy(update={"status": "waived", "blocking": False, "waivers": cited})
+
+
+def _noted(result: RuleResult, note: str) -> RuleResult:
+    return result.model_copy(update={"message": f"{result.message}; {note}"})

@@ -1,0 +1,115 @@
+"""The served Delta Lake table. Existing files are committed as they are; nothing is rewritten."""
+
+import json
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+from deltalake import CommitProperties, DeltaTable, Schema, TableFeatures, Transaction
+from deltalake.exceptions import DeltaError
+from deltalake.transaction import AddAction, create_table_with_add_actions
+
+from gate_pipeline.contract.model import PARTITION_KEY
+from gate_pipeline.errors import GateError
+from gate_pipeline.files import durable
+
+APP_ID = "gate-pipeline"
+LOG = "_delta_log"
+
+
+@dataclass(frozen=True)
+class ServedFile:
+    path: str
+    partition: str
+    rows: int
+
+
+@contextmanager
+def _explained(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except DeltaError as error:
+        cause = " ".join(str(error).split())[:300]
+        raise GateError(f"The served table {folder} cannot be used: {cause}. Run: gate repair") from error
+
+
+class ServedTable:
+    """One version of the table. Open it again after each commit."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        with _explained(folder):
+            exists = next((folder / LOG).glob("[0-9]*.json"), None) is not None
+            self._table = DeltaTable(folder) if exists else None
+
+    @property
+    def release(self) -> int:
+        """The release that it serves; 0 for none."""
+        with _explained(self.folder):
+            return (self._table and self._table.transaction_version(APP_ID)) or 0
+
+    def commit(
+        self,
+        schema: pa.Schema,
+        files: Sequence[ServedFile],
+        replacing: Sequence[str] | None,
+        release: int,
+        metadata: Mapping[str, str],
+    ) -> None:
+        """In one commit, swap the files of the partitions in `replacing`, or of the whole table if None."""
+        partitioned = PARTITION_KEY in schema.names and all(file.partition for file in files)
+        by = [PARTITION_KEY] if partitioned else None
+        adds = [self._add(file, partitioned) for file in files]
+        # With no retries a commit is a true compare-and-swap.
+        properties = CommitProperties(
+            custom_metadata=dict(metadata),
+            max_commit_retries=0,
+            app_transactions=[Transaction(APP_ID, release)],
+        )
+        delta_schema = Schema.from_arrow(schema)
+        with _explained(self.folder):
+            if self._table is None:
+                durable.make_folder(self.folder)
+                keep_history = {"delta.enableExpiredLogCleanup": "false"}
+                create_table_with_add_actions(
+                    str(self.folder),
+                    delta_schema,
+                    adds,
+                    partition_by=by,
+                    configuration=keep_history,
+                    commit_properties=properties,
+                )
+            else:
+                table = self._allowing(self._table, delta_schema)
+                filters = [(PARTITION_KEY, "in", list(replacing))] if replacing is not None else None
+                table.create_write_transaction(
+                    [*adds], "overwrite", delta_schema, by, filters, commit_properties=properties
+                )
+        self._flush_log()
+
+    def _add(self, file: ServedFile, partitioned: bool) -> AddAction:
+        size, values = (
+            (self.folder / file.path).stat().st_size,
+            {PARTITION_KEY: file.partition} if partitioned else {},
+        )
+        return AddAction(file.path, size, values, time.time_ns() // 10**6, True, json.dumps({"numRecords": file.rows}))
+
+    def _allowing(self, table: DeltaTable, schema: Schema) -> DeltaTable:
+        """A table's first wall-clock timestamp needs a protocol feature, which is a commit of its own."""
+        if '"timestamp_ntz"' not in schema.to_json() or "timestampNtz" in (table.protocol().reader_features or ()):
+            return table
+        table.alter.add_feature(TableFeatures.TimestampWithoutTimezone, allow_protocol_versions_increase=True)
+        return DeltaTable(self.folder)
+
+    def _flush_log(self) -> None:
+        # deltalake syncs nothing, and a torn last commit silently reverts.
+        log, first = self.folder / LOG, self._table.version() + 1 if self._table else 0
+        for version in (first, first + 1):
+            for suffix in ("json", "checkpoint.parquet"):
+                if (path := log / f"{version:020}.{suffix}").exists():
+                    durable.flush(path)
+        durable.flush(log)
+        durable.flush(self.folder)

@@ -1,0 +1,56 @@
+"""A DuckDB file that holds one view over the served files, for readers without the Delta extension."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import duckdb
+
+from gate_pipeline.audit import relations
+from gate_pipeline.audit.manifest import Layout
+from gate_pipeline.audit.relations import Slice
+from gate_pipeline.contract.quoting import quoted, sql_value
+from gate_pipeline.contract.sql import CONFINED, first_words
+from gate_pipeline.errors import GateError
+from gate_pipeline.files import durable
+from gate_pipeline.serving.paths import KEY_FROM_PATH
+
+
+def view_file(table: Path) -> Path:
+    return table.with_name(f"{table.name}.duckdb")
+
+
+def _label(table: Path, release: int) -> str:
+    # The view names its files by full path, so a store that has moved needs a new one.
+    return f"release {release} of {table}"
+
+
+def view_select(slices: Sequence[Slice], layout: Layout, partitioned: bool) -> str:
+    return relations.table(slices, layout, (lambda _: KEY_FROM_PATH) if partitioned else None)
+
+
+def shows(table: Path, release: int) -> bool:
+    """Whether the view is there and is of that release."""
+    try:
+        with duckdb.connect(config={**CONFINED, "threads": 1}) as connection:
+            connection.execute(f"ATTACH {sql_value(str(view_file(table)))} AS served (READ_ONLY)")
+            comments = connection.execute("SELECT comment FROM duckdb_views() WHERE database_name = 'served'")
+            return comments.fetchall() == [(_label(table, release),)]
+    except duckdb.Error:
+        return False
+
+
+def replace(table: Path, select: str, release: int) -> None:
+    """Swap the file by rename: a reader sees the old view or the new one, and never waits."""
+    with durable.scratch(table.parent) as folder:
+        temporary = durable.make_folder(folder) / "view.duckdb"
+        try:
+            with duckdb.connect(
+                temporary, config={**CONFINED, "threads": 1, "default_block_size": 16384}
+            ) as connection:
+                connection.execute(
+                    f"BEGIN; CREATE VIEW {quoted(table.name)} AS {select};"
+                    f"COMMENT ON VIEW {quoted(table.name)} IS {sql_value(_label(table, release))}; COMMIT; CHECKPOINT"
+                )
+        except duckdb.Error as error:
+            raise GateError(f"The view {view_file(table)} cannot be written: {first_words(error)}") from error
+        durable.commit(temporary, view_file(table))
