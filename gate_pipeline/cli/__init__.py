@@ -1,0 +1,42 @@
+"""The `gate` command: arguments and exit codes only.
+
+Commands import what they need when they run, so that `gate check` and `--help` start quickly.
+"""
+
+import os
+import sys
+from importlib import import_module
+
+from gate_pipeline.cli.app import app
+from gate_pipeline.errors import GateError
+
+#: The modules that add commands, in the order that `--help` lists them.
+_COMMANDS = ("starting", "running", "looking", "deciding", "authoring")
+
+for _module in _COMMANDS:
+    import_module(f"{__name__}.{_module}")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    given = sys.argv[1:] if arguments is None else arguments
+    debug = "--debug" in given
+    try:
+        app([each for each in given if each != "--debug"], prog_name="gate")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except Exception as error:
+        if debug:
+            raise
+        if isinstance(error, GateError):
+            _fail(str(error), error.exit_code)
+        if isinstance(error, OSError):
+            _fail(f"{error.strerror or error}{f' ({error.filename})' if error.filename else ''}.", 3)
+        _fail(f"The gate failed unexpectedly ({type(error).__name__}). Add --debug to see where and why.", 3)
+
+
+def _fail(message: str, code: int) -> None:
+    from gate_pipeline.reports.wording import printable
+
+    print("\n".join(map(printable, message.splitlines())), file=sys.stderr)
+    sys.exit(code)

@@ -1,0 +1,3 @@
+from gate_pipeline.cli import main
+
+main()

@@ -1,0 +1,96 @@
+"""Results to stdout; progress and notes to stderr."""
+
+import os
+import re
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import typer
+
+from gate_pipeline import progress
+from gate_pipeline.cli.app import Format
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from gate_pipeline.audit.report import Report
+
+_COLOURS = {
+    r"(?<=  )(BLOCKED|MISSING|FAILING|LATE|EXPIRED|REVOKED|BEHIND|BROKEN CONTRACT)\b|(?<=^  )✗": "red",
+    r"(?<=  )(PUBLISHED|PASSED)\b|(?<=^  )✓": "green",
+    r"(?<=  )(SUPERSEDED|ROLLED BACK)\b|(?<=^  )[!~]": "yellow",
+}
+# Work that ends sooner than this shows no bar, so that quick steps do not flicker.
+_PATIENCE = 0.3
+
+
+def say(text: str) -> None:
+    if sys.stdout.isatty() and "NO_COLOR" not in os.environ:
+        for pattern, colour in _COLOURS.items():
+            text = re.sub(pattern, typer.style(r"\g<0>", colour, bold=True), text, flags=re.MULTILINE)
+    print(text, flush=True)
+
+
+def note(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def emit(result: "BaseModel", format: Format, text: str) -> None:
+    from gate_pipeline.reports.wording import printable
+
+    say(result.model_dump_json() if format == "json" else "\n".join(map(printable, text.split("\n"))))
+
+
+def emit_reports(reports: Iterable["Report"], format: Format, nothing: str) -> None:
+    """Print each report as it comes, and exit with 1 if any was refused or missing."""
+    from collections import Counter
+
+    from gate_pipeline.reports.text import report_text
+
+    outcomes, ok = Counter[str](), True
+    for report in reports:
+        emit(report, format, report_text(report))
+        outcomes[report.outcome.replace("_", " ")] += 1
+        ok &= report.ok
+    if outcomes.total() != 1:
+        tally = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.items())
+        note(f"{outcomes.total():,} partitions: {tally}." if outcomes else nothing)
+    raise typer.Exit(not ok)
+
+
+@contextmanager
+def progress_bars() -> Iterator[None]:
+    if not sys.stderr.isatty():
+        yield
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    # Results printed meanwhile go above the bars, but only if they are going to the same terminal.
+    bars = Progress(console=Console(stderr=True, soft_wrap=True), transient=True, redirect_stdout=sys.stdout.isatty())
+
+    @contextmanager
+    def show(label: str, total: int | None) -> Iterator[progress.Advance]:
+        task, started = bars.add_task(label, total=total, visible=False), time.monotonic()
+
+        def advance(amount: int) -> None:
+            if waited := time.monotonic() - started > _PATIENCE:
+                bars.start()
+            bars.update(task, advance=amount, visible=waited)
+
+        try:
+            yield advance
+        finally:
+            bars.remove_task(task)
+            if not bars.tasks:
+                bars.stop()
+
+    token = progress.display.set(show)
+    try:
+        yield
+    finally:
+        progress.display.reset(token)
+        bars.stop()

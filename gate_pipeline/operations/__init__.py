@@ -1,0 +1,22 @@
+"""What an operator does beside the four steps. Each function takes a `Gate` and has a command of its name."""
+
+from gate_pipeline.operations.querying import query
+from gate_pipeline.operations.ranges import backfill, split
+from gate_pipeline.operations.rechecking import audit_served
+from gate_pipeline.operations.replaying import replay
+from gate_pipeline.operations.showing import failing_rows, show
+from gate_pipeline.operations.standing import status
+from gate_pipeline.operations.waiving import revoke, waive
+
+__all__ = [
+    "audit_served",
+    "backfill",
+    "failing_rows",
+    "query",
+    "replay",
+    "revoke",
+    "show",
+    "split",
+    "status",
+    "waive",
+]

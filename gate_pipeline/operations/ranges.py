@@ -1,0 +1,180 @@
+"""Run many partitions: one after another, or together in one release."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from gate_pipeline import progress
+from gate_pipeline.audit.report import Report
+from gate_pipeline.build import sources
+from gate_pipeline.build.splitting import Split, divide, splittable
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import WHOLE, Calendar, Partition, span_of
+from gate_pipeline.contract.rules import counted
+from gate_pipeline.errors import GateError, MissingDelivery, UsageError
+from gate_pipeline.files import durable
+from gate_pipeline.files.listing import display_path
+from gate_pipeline.gate import Gate
+from gate_pipeline.ledger import generations, landings
+from gate_pipeline.ledger.activation import activate
+from gate_pipeline.ledger.events import Landed
+from gate_pipeline.ledger.generations import Generation
+from gate_pipeline.ledger.store import faults
+from gate_pipeline.operations import selecting
+from gate_pipeline.serving.sync import sync
+
+
+def backfill(
+    gate: Gate,
+    dataset: str | Contract,
+    first: str | None = None,
+    last: str | None = None,
+    *,
+    quarantined: bool = False,
+    atomic: bool = False,
+    correction: bool = False,
+) -> list[Report]:
+    """Run a range in date order, or its refused partitions; with neither, every partition with new files.
+
+    With `atomic`, all are published in one commit or none is.
+    """
+    return list(each_of(gate, gate.contract(dataset), first, last, quarantined, atomic, correction))
+
+
+def each_of(
+    gate: Gate,
+    contract: Contract,
+    first: str | None,
+    last: str | None,
+    quarantined: bool,
+    atomic: bool,
+    correction: bool,
+) -> Iterator[Report]:
+    """`backfill`, with each report as soon as it is known."""
+    with faults():
+        keys = _selected(gate, contract, first, last, quarantined)
+        if not keys and gate.store.ledger.release(contract.dataset):
+            sync(gate.store, contract.dataset)  # A run may have died just after its release.
+    if not keys and not (first or last or quarantined or gate.store.ledger.last(contract.dataset, Landed)):
+        looked = contract.source.path and display_path(sources.searched(contract, contract.source.path, None))
+        cause = f"no files at {looked}" if looked else "its inputs serve nothing yet" if contract.source.sql else None
+        yield gate.missing(contract, WHOLE, MissingDelivery(cause or "the contract has no source.path"))
+    yield from run_all(gate, contract, keys, atomic, correction)
+
+
+def _selected(gate: Gate, contract: Contract, first: str | None, last: str | None, quarantined: bool) -> list[str]:
+    store = gate.store
+    if quarantined:
+        return selecting.within(store, contract, selecting.refusals(store, contract), first, last)
+    if not (first or last):
+        return selecting.with_new_files(store, contract) if contract.partition else [WHOLE]
+    found = Calendar(contract).between(first, last, store.now())
+    if not found:
+        raise UsageError(
+            f"{contract.name} has no partition in that range. The first is {Calendar(contract).first.key}."
+        )
+    return [each.key for each in found]
+
+
+def _owed(gate: Gate, contract: Contract, key: str) -> bool:
+    """Nothing is missing on a day off, nor while the partition is still open."""
+    span = span_of(contract, key)
+    return span is None or (Calendar(contract).expected(span) and span.end <= gate.store.now())
+
+
+def run_all(gate: Gate, contract: Contract, keys: Sequence[str], atomic: bool, correction: bool) -> Iterator[Report]:
+    """One bad partition stops no other. If the gate itself failed on some, that is raised at the end."""
+    candidates: list[Generation] = []
+    missing: list[Report] = []
+    errors: dict[str, GateError] = {}
+    with progress.task(contract.name, len(keys)) as advance:
+        for key in keys:
+            try:
+                generation = gate.build(gate.land(contract, key, correction=correction))
+                if atomic:
+                    candidates.append(generation)
+                else:
+                    yield gate.publish(generation)
+            except MissingDelivery as cause:
+                if _owed(gate, contract, key):
+                    missing.append(gate.missing(contract, key, cause))
+                    yield missing[-1]
+            except GateError as error:
+                if atomic or len(keys) == 1 or isinstance(error, UsageError):
+                    raise
+                errors[key] = error
+            advance(1)
+    if errors:
+        key, error_of_first = next(iter(errors.items()))
+        raise GateError(f"{counted(len(errors), 'partition')} could not be run. {key}: {error_of_first}")
+    if candidates:
+        yield from gate.publish_together(candidates, held_by=[report.partition or "" for report in missing])
+
+
+def split(
+    gate: Gate,
+    dataset: str | Contract,
+    data: sources.Data,
+    first: str | None = None,
+    last: str | None = None,
+    *,
+    atomic: bool = False,
+    correction: bool = False,
+) -> list[Report]:
+    """Land and parse one historic delivery once, and run each partition that has rows in it.
+
+    If any row belongs to no partition, or to none in the given range, nothing is published.
+    """
+    contract = gate.contract(dataset)
+    with faults():
+        found = _divided(gate, contract, data, first, last, correction)
+    if isinstance(found, Report):
+        return [found]
+    if atomic:
+        return gate.publish_together(found)
+    reports = []
+    with progress.task(contract.name, len(found)) as advance:
+        for generation in found:
+            reports.append(gate.publish(generation))
+            advance(1)
+    return reports
+
+
+def _divided(
+    gate: Gate, contract: Contract, data: sources.Data, first: str | None, last: str | None, correction: bool
+) -> list[Generation] | Report:
+    store, name = gate.store, contract.dataset
+    splittable(contract)
+    spans = Calendar(contract).between(first, last, store.now())
+    activate(store, contract)
+    with ExitStack() as stack:
+        started = time.perf_counter()
+        delivery = sources.given(contract, data, None, stack.enter_context(durable.scratch(store.raw(name))))
+        with landings.kept(store, name, delivery) as received:
+            store.ledger.append(name, received)
+        landed, folders = time.perf_counter(), dict[str, Path]()
+
+        def folder_for(partition: Partition) -> Path:
+            return folders.setdefault(partition.key, stack.enter_context(durable.scratch(store.generations(name))))
+
+        found = divide(contract, landings.delivery_of(store, name, received), spans, folder_for)
+        if found.broken or found.unplaced or not found.manifests:
+            return _refused_whole(gate, contract, found)
+        built, candidates = time.perf_counter() - landed, []
+        for key, manifest in found.manifests.items():
+            landing = landings.number(store, contract, key, received, "split", landed - started, correction=correction)
+            candidates.append(generations.keep(store, landing, folders[key], manifest, built))
+        return candidates
+
+
+def _refused_whole(gate: Gate, contract: Contract, found: Split) -> Report:
+    unplaced = [f"{counted(count, 'row')} where {why} (first at {at})" for why, (count, at) in found.unplaced.items()]
+    return Report(
+        dataset=contract.name,
+        partition=None,
+        outcome="blocked",
+        reason=f"nothing was split: {'; '.join([*found.broken[:3], *unplaced]) or 'the delivery has no rows'}",
+        kept=display_path(gate.store.raw(contract.dataset)),
+        next_step="correct those rows, or widen the range or partition.start, then split it again",
+    )

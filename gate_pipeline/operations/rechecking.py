@@ -1,0 +1,42 @@
+"""The detector beside the gate: audit what is already served, under today's contract. It moves nothing."""
+
+from gate_pipeline import progress
+from gate_pipeline.audit.report import Report
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.gate import Gate
+from gate_pipeline.ledger import attempts, generations
+from gate_pipeline.ledger.events import Pointer, Rechecked
+from gate_pipeline.ledger.store import faults
+from gate_pipeline.operations.selecting import within
+from gate_pipeline.release import reporting, waivers
+from gate_pipeline.release.decision import SERVED_BUT_FAILING, Decision, results_of
+
+
+@faults()
+def audit_served(
+    gate: Gate, dataset: str | Contract, first: str | None = None, last: str | None = None
+) -> list[Report]:
+    """A report for each served partition: `passed`, or `blocked` if it would be refused today."""
+    contract = gate.contract(dataset)
+    served = {each.partition: each for each in gate.store.ledger.served(contract.dataset)}
+    keys, reports = within(gate.store, contract, served, first, last), []
+    with progress.task(contract.name, len(keys)) as advance:
+        for key in keys:
+            reports.append(_recheck(gate, contract, served[key]))
+            advance(1)
+    return reports
+
+
+def _recheck(gate: Gate, contract: Contract, pointer: Pointer) -> Report:
+    store = gate.store
+    generation = generations.recorded(store, contract, pointer.generation or "")
+    assert generation
+    generations.verify(generation)
+    granted = store.ledger.waivers(contract.dataset, partition=pointer.partition)
+    evidence = attempts.audit(store, generation, (), waivers.narrowed(granted, generation.id))
+    results = results_of(contract, evidence, granted, evidence.clock)
+    decision = Decision(evidence, "passed", results)
+    if any(result.blocking for result in results):
+        decision = Decision(evidence, "blocked", results, SERVED_BUT_FAILING)
+    store.ledger.append(contract.dataset, reporting.recorded(decision, evidence.clock, Rechecked))
+    return gate.report(contract, decision)

@@ -1,0 +1,67 @@
+"""Which partitions a command is about."""
+
+from collections.abc import Iterable
+
+from gate_pipeline.build import sources
+from gate_pipeline.contract.fingerprints import fingerprint
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import WHOLE, Calendar, span_of
+from gate_pipeline.errors import MissingDelivery
+from gate_pipeline.ledger import derived, landings
+from gate_pipeline.ledger.events import Decided, Landed
+from gate_pipeline.ledger.store import Store
+
+
+def within(store: Store, contract: Contract, keys: Iterable[str], first: str | None, last: str | None) -> list[str]:
+    """The keys that lie in a range, in date order. With no range, all of them."""
+    if not (first or last):
+        return sorted(keys)
+    return sorted({each.key for each in Calendar(contract).between(first, last, store.now())}.intersection(keys))
+
+
+def refusals(store: Store, contract: Contract) -> dict[str, Decided]:
+    """By partition, the refusal of its latest batch, where that still stands in the way."""
+    ledger, dataset = store.ledger, contract.dataset
+    refused = {
+        key: last for key, last in ledger.last_by_partition(dataset, Decided).items() if last.outcome == "blocked"
+    }
+    snapshot = "" if contract.accumulates else max((each.partition for each in ledger.served(dataset)), default="")
+    return {key: last for key, last in refused.items() if key >= snapshot}
+
+
+def has_new_delivery(store: Store, contract: Contract, key: str) -> bool:
+    """Whether the source has something that its last landing from there did not."""
+    known = landings.last_from_source(store, contract.dataset, key)
+    if contract.source.sql:
+        return not derived.is_current(store, contract, known)
+    try:
+        return not landings.holds(known, sources.at_source(contract, span_of(contract, key)), trust_stamps=True)
+    except MissingDelivery:
+        return False
+
+
+def offered(store: Store, contract: Contract) -> list[str]:
+    """The partitions for which the source has anything."""
+    if contract.partition is None:
+        return [WHOLE]
+    if contract.source.sql:
+        return [each.key for each in derived.partitions_with_inputs(store, contract, store.now())]
+    return [each.key for each in sources.partitions_at_source(contract, store.now())]
+
+
+def undecided(store: Store, contract: Contract) -> list[str]:
+    """The partitions whose latest landing has no final verdict: a run died, or the contract was a draft."""
+    decided, current = store.ledger.last_by_partition(contract.dataset, Decided), fingerprint(contract)
+    return [
+        key
+        for key, landed in store.ledger.last_by_partition(contract.dataset, Landed).items()
+        if (last := decided.get(key)) is None
+        or last.landing < landed.landing
+        or (last.outcome in ("passed", "superseded") and last.contract != current)
+        if not key or ((span := span_of(contract, key)) and Calendar(contract).holds(span))
+    ]
+
+
+def with_new_files(store: Store, contract: Contract) -> list[str]:
+    new = (key for key in offered(store, contract) if has_new_delivery(store, contract, key))
+    return sorted({*new, *undecided(store, contract)})

@@ -1,0 +1,1 @@
+"""Reports for people and programs. Nothing here decides anything."""

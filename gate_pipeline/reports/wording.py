@@ -1,0 +1,113 @@
+"""Phrases that every kind of report shares."""
+
+import re
+from datetime import datetime, timedelta
+
+from gate_pipeline.audit.measurement import Sample
+from gate_pipeline.audit.report import Report, RuleResult, Serving, causes
+from gate_pipeline.contract.rules import counted
+
+# Control characters could move a terminal's cursor or forge a line; the rest reorder or hide text.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u200b-\u200f\u2028-\u202e\u2066-\u2069\ufeff\ud800-\udfff]")
+MARKS = {"passed": "✓", "failed": "✗", "waived": "~", "errored": "✗", "skipped": "-"}
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def subject(dataset: str, partition: str | None) -> str:
+    return f"{dataset} {partition}" if partition else dataset
+
+
+def readers_see(served: Serving | None, partition: str | None) -> str:
+    if served is None:
+        return "nothing for this partition" if partition else "nothing"
+    other = f"{served.partition}, " if served.partition != partition else ""
+    return f"{other}generation {served.generation} ({counted(served.rows, 'row')}, release {served.release})"
+
+
+def headline(report: Report) -> str:
+    """What follows the outcome on a report's first line."""
+    rows = counted(report.rows.accepted, "row")
+    if report.rows.quarantined:
+        rows += f", {report.rows.quarantined:,} set aside"
+    if report.outcome in ("published", "unchanged") and report.serving:
+        return f"{rows}, release {report.serving.release}"
+    if report.ok or (report.generation is None and report.rules):
+        return rows
+    return (
+        f"still serving: {readers_see(report.serving, report.partition)}" if report.generation or report.serving else ""
+    )
+
+
+def noteworthy(report: Report) -> list[RuleResult]:
+    """The results to read, in the order to fix them: what blocks, then what was set aside, waived or warned of."""
+    blocking = causes(report.rules)
+    rest = [
+        each
+        for each in report.rules
+        if not each.blocking and not each.cause and (each.status not in ("passed", "skipped") or each.failed_rows)
+    ]
+    return [
+        *blocking,
+        *sorted(rest, key=lambda each: (each.severity != "quarantine", each.status != "waived")),
+    ]
+
+
+def unevaluated(report: Report) -> str | None:
+    """One sentence for all the rules that another's failure left without a result."""
+    shown = noteworthy(report)
+    left = [each for each in report.rules if each.cause and each not in shown]
+    why = " and ".join(dict.fromkeys(each.cause or "" for each in left))
+    return f"{counted(len(left), 'rule')} not evaluated, because {why} failed" if left else None
+
+
+def mark(result: RuleResult) -> str:
+    return "!" if result.status == "failed" and not result.blocking else MARKS[result.status]
+
+
+def standing(result: RuleResult) -> str:
+    """Its severity and owner."""
+    severity = f"warn until {result.warn_until}" if result.warn_until else result.severity
+    special = {
+        "waived": "waived",
+        "errored": "error",
+        "passed": "tolerated" if result.failed_rows else severity,
+    }
+    return f"{special.get(result.status, severity)}, {result.owner}"
+
+
+def place(sample: Sample) -> str:
+    return f"{sample.file}:{sample.line}" if sample.line else sample.file or ""
+
+
+def cell(value: str | None) -> str:
+    """A value, with quotes where its edges would otherwise be invisible."""
+    if value is None:
+        return "null"
+    return f'"{value}"' if value != value.strip() or value in ("", "null") else value
+
+
+def values(sample: Sample) -> str:
+    if len(sample.values) == 1 and sample.file:
+        text = cell(next(iter(sample.values.values())))
+    else:
+        text = "  ".join(f"{name}={cell(value)}" for name, value in sample.values.items())
+    return f"{text}  ({sample.note})" if text and sample.note else text or sample.note or ""
+
+
+def tally(report: Report) -> str:
+    counts = {status: sum(each.status == status for each in report.rules) for status in MARKS}
+    return f"{counted(len(report.rules), 'rule')}: " + ", ".join(f"{n} {status}" for status, n in counts.items() if n)
+
+
+def when(moment: datetime) -> str:
+    return moment.strftime("%Y-%m-%d %H:%M UTC")
+
+
+def duration(span: timedelta) -> str:
+    minutes = int(span.total_seconds() // 60)
+    return (
+        f"{minutes // 1440} days" if minutes >= 2880 else f"{minutes // 60} h" if minutes >= 120 else f"{minutes} min"
+    )
