@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-# Why a value is not of its type: what the producer sent, and the reason with the setting that would settle it.
+# Why a value is not of its type: what was sent, and the reason with the setting that would settle it.
 MISTYPED = pa.struct([("text", pa.string()), ("reason", pa.string())])
 
 

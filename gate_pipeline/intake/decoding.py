@@ -12,7 +12,7 @@ from gate_pipeline.intake.flaws import Unreadable
 from gate_pipeline.intake.sources import HEAD_BYTES, Source
 from gate_pipeline.intake.table import Table
 
-BLOCK_BYTES = 8 << 20
+BLOCK_BYTES = 6 << 20
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32-le"),
     (codecs.BOM_UTF32_BE, "utf-32-be"),
@@ -153,9 +153,7 @@ def _from_western(data: bytes) -> tuple[bytes, str | None]:
     near[:-1] |= high[1:]
     positions = np.flatnonzero(near)
     excerpt = codes[positions].tobytes()
-    found = (
-        re.search(pattern, excerpt) for pattern in (_NOT_WESTERN, _UTF8_SEQUENCE, rb"[\x81\x8d\x8f\x90\x9d]")
-    )
+    found = (re.search(pattern, excerpt) for pattern in (_NOT_WESTERN, _UTF8_SEQUENCE, rb"[\x81\x8d\x8f\x90\x9d]"))
     end = min((int(positions[match.start()]) for match in found if match), default=None)
-    problem = "The text is not UTF-8, and does not look like Windows-1252 here. Set source.encoding, or save it as UTF-8."
+    problem = "The text here is neither UTF-8 nor Windows-1252. Set source.encoding, or save it as UTF-8."
     return data[:end].decode(_WESTERN).encode(), None if end is None else problem

@@ -31,9 +31,7 @@ def detect_format(source: Source, contract: Contract) -> str:
     if declared := contract.source.format:
         if evident != declared and (evident or declared in _MAGIC):
             found = f"it is {evident}" if evident else "it is not"
-            raise Unreadable(
-                f"source.format says that this file is {declared}, but {found}. Correct one of them."
-            )
+            raise Unreadable(f"source.format says that this file is {declared}, but {found}. Correct one of them.")
         return declared
     if evident:
         return evident

@@ -29,9 +29,7 @@ def note(flaws: list[Flaw], message: str, line: int | None = None) -> None:
 
 def over_limit(what: str, limits: Limits, setting: str, line: int | None = None) -> Unreadable:
     allowed = getattr(limits, setting)
-    return Unreadable(
-        f"{what} than source.limits.{setting} ({allowed:,}) allows. If that is right, raise it.", line
-    )
+    return Unreadable(f"{what} than source.limits.{setting} ({allowed:,}) allows. If that is right, raise it.", line)
 
 
 def row_bytes(limits: Limits) -> int:

@@ -61,17 +61,10 @@ def adopt(header: Header, table: Table) -> Layout:
         if 2 * len(filled) <= width:
             continue
         cells = {name: filled[layout.declared[name]] for name in typed if layout.declared[name] in filled}
-        failed = [
-            table.convert(name, Cells(strings([cell]), Kind.WRITTEN)).failed[0]
-            for name, cell in cells.items()
-        ]
+        failed = [table.convert(name, Cells(strings([cell]), Kind.WRITTEN)).failed[0] for name, cell in cells.items()]
         # Two cells are also what a title such as "Exported,2026-10-01" has.
         if failed and not any(failed) and (len(filled) > 2 or len(failed) == width):
-            table.broken(
-                "This row looks like data, but it is above the header. Put the header first.", row.line
-            )
+            table.broken("This row looks like data, but it is above the header. Put the header first.", row.line)
         elif len(filled) >= width and not any(failed):
-            table.suspicious(
-                "This row was skipped as a title above the header, but it may be data.", row.line
-            )
+            table.suspicious("This row was skipped as a title above the header, but it may be data.", row.line)
     return layout

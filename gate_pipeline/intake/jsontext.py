@@ -142,9 +142,7 @@ def children(parents: pa.Array, *, objects: bool) -> Children:
         before = np.flatnonzero(folded != ord("}"))
         values = _between(data, positions[before], positions[before + 1])
         filled = lengths(values) > 0
-        return Children(
-            np.diff(np.searchsorted(positions[before][filled], bounds)), only(values, filled), None
-        )
+        return Children(np.diff(np.searchsorted(positions[before][filled], bounds)), only(values, filled), None)
     colons = np.flatnonzero(marks == ord(":"))
     at = positions[colons]
     spelled = _between(data, positions[colons - 1], at).dictionary_encode()

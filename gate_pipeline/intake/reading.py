@@ -17,7 +17,7 @@ from gate_pipeline.progress import Advance
 _MODULES = {
     "csv": "delimited",
     "tsv": "delimited",
-    "json": "json_lines",
+    "json": "json_document",
     "jsonl": "json_lines",
     "parquet": "parquet",
     "arrow": "arrow",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,7 +18,7 @@ from gate_pipeline.intake.values.rendering import as_text, plain
 from gate_pipeline.intake.values.typed import Style, Typed
 
 #: A column as it was sent.
-Sent = Cells | pa.Array
+Sent: TypeAlias = Cells | pa.Array
 BATCH_ROWS = 131_072
 
 
@@ -67,26 +68,20 @@ class Table:
                 continue
             first = (layout.declared if name else layout.undeclared).setdefault(name or sent, position)
             if first != position:
-                message = (
-                    f"Columns {first + 1} and {position + 1} are both '{name or sent}'. Rename or remove one."
-                )
+                message = f"Columns {first + 1} and {position + 1} are both '{name or sent}'. Rename or remove one."
                 raise Unreadable(message, line)
         self._saw(layout.declared, layout.undeclared)
         return layout
 
     def positional(self, layout: Layout, columns: Sequence[Sent], lines: Ints) -> Iterator[TypedBatch]:
-        """Type columns that are in the order of a header. One without a name counts only if it holds something."""
+        """Type columns in the order of a header. One without a name counts only if it holds something."""
         undeclared = {name: columns[position] for name, position in layout.undeclared.items()}
         for position in layout.unnamed:
             if position < len(columns) and _text(columns[position]).null_count < len(lines):
                 undeclared[f"(unnamed column {position + 1})"] = columns[position]
-        return self.named(
-            {name: columns[position] for name, position in layout.declared.items()}, undeclared, lines
-        )
+        return self.named({name: columns[position] for name, position in layout.declared.items()}, undeclared, lines)
 
-    def named(
-        self, declared: Mapping[str, Sent], undeclared: Mapping[str, Sent], lines: Ints
-    ) -> Iterator[TypedBatch]:
+    def named(self, declared: Mapping[str, Sent], undeclared: Mapping[str, Sent], lines: Ints) -> Iterator[TypedBatch]:
         self._saw(declared, undeclared)
         for start in range(0, len(lines), BATCH_ROWS):
             rows = slice(start, start + BATCH_ROWS)
@@ -95,9 +90,7 @@ class Table:
     def convert(self, name: str, sent: Sent) -> Typed:
         column = self.contract.columns[self._schema.get_field_index(name)]
         if name not in self._styles:
-            self._styles[name] = Style(
-                self.contract, self.contract.source.decimal, self.point_may_group, path=name
-            )
+            self._styles[name] = Style(self.contract, self.contract.source.decimal, self.point_may_group, path=name)
         style = self._styles[name]
         return from_cells(sent, column, style) if isinstance(sent, Cells) else from_arrow(sent, column, style)
 
@@ -114,8 +107,8 @@ class Table:
                 self.findings.detected["decimal"] = ","
             if len(style.marks) > 1:
                 self.suspicious(
-                    f"'{name}' has decimal commas, and also values like 1.234, which were read with a decimal "
-                    "point. Set source.decimal."
+                    f"'{name}' has decimal commas, and also values like 1.234, which were read with a "
+                    "decimal point. Set source.decimal."
                 )
 
     def _saw(self, declared: Mapping[str, object], undeclared: Mapping[str, object]) -> None:
@@ -137,18 +130,14 @@ class Table:
             values.append(typed.values)
             if typed.reasons is not None and (failed := typed.failed).any():
                 parts = [without(_text(sent), ~failed), typed.reasons]
-                mistyped[name] = pa.StructArray.from_arrays(
-                    parts, type=MISTYPED, mask=pc.is_null(typed.reasons)
-                )
+                mistyped[name] = pa.StructArray.from_arrays(parts, type=MISTYPED, mask=pc.is_null(typed.reasons))
         others = [_text(sent) for sent in undeclared.values()]
         return TypedBatch(
             rows=pa.RecordBatch.from_arrays(values, schema=self._schema),
             lines=from_numpy(lines),
             mistyped=mistyped,
             undeclared=pa.RecordBatch.from_arrays(others, list(undeclared)) if others else None,
-            originals=lambda: pa.RecordBatch.from_arrays(
-                [_text(declared.get(n, nothing)) for n in names], names
-            ),
+            originals=lambda: pa.RecordBatch.from_arrays([_text(declared.get(n, nothing)) for n in names], names),
         )
 
     def _check_size(self, sent: Sent, lines: Ints) -> None:
@@ -159,9 +148,7 @@ class Table:
         if pa.types.is_string(array.type) or pa.types.is_binary(array.type):
             long = lengths(array) > self.limits.field_bytes
             if long.any():
-                raise over_limit(
-                    "A field has more bytes", self.limits, "field_bytes", int(lines[long.argmax()])
-                )
+                raise over_limit("A field has more bytes", self.limits, "field_bytes", int(lines[long.argmax()]))
 
 
 def _text(sent: Sent) -> pa.Array:

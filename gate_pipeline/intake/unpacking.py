@@ -75,14 +75,10 @@ class Unpacker:
             raise self._too_large()
         names = {entry.filename for entry in entries}
         if "xl/workbook.bin" in names or {"mimetype", "content.xml"} <= names:
-            raise Unreadable(
-                "This is an xlsb or OpenDocument file, which cannot be read. Save it as xlsx or CSV."
-            )
+            raise Unreadable("This is an xlsb or OpenDocument file, which cannot be read. Save it as xlsx or CSV.")
         if "[Content_Types].xml" in names:
             return [], "", ""
-        files = [
-            entry for entry in entries if not entry.filename.endswith("/") and not _hidden(entry.filename)
-        ]
+        files = [entry for entry in entries if not entry.filename.endswith("/") and not _hidden(entry.filename)]
         notes = [entry.filename for entry in files if _NOTES.fullmatch(PurePosixPath(entry.filename).name)]
         members = [
             Source(f"{source.name}/{entry.filename}", partial(_member, archive, entry), self._spend, "zip")
@@ -116,9 +112,7 @@ def _member(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Iterator[IO[byt
         try:
             stream = archive.open(entry)
         except NotImplementedError:
-            raise Unreadable(
-                "The zip file uses a method that cannot be read. Pack it with deflate."
-            ) from None
+            raise Unreadable("The zip file uses a method that cannot be read. Pack it with deflate.") from None
     with stream:
         yield stream
 

@@ -31,33 +31,23 @@ def find_dialect(head: str, whole: bool, table: Table) -> Dialect:
     skipped = int(bool(hint))
     head = head[hint.end() :] if hint else head
     candidates = _declared(table) or (hint[1] if hint else _USUAL)
-    found = [
-        (mark, header) for mark in candidates if (header := find_header(_rows(head, mark, skipped), table))
-    ]
+    found = [(mark, header) for mark in candidates if (header := find_header(_rows(head, mark, skipped), table))]
     if not found:
         raise no_header(table, "set source.delimiter")
-    delimiter, header = max(
-        found, key=lambda pair: (pair[1].score, len(pair[1].row.cells), -pair[1].row.line)
-    )
+    delimiter, header = max(found, key=lambda pair: (pair[1].score, len(pair[1].row.cells), -pair[1].row.line))
     cells = header.row.cells
     named = max(position for position, cell in enumerate(cells) if cell.strip()) + 1
 
     below = [
-        row.cells
-        for row in islice(_rows(head, delimiter, skipped), 2 * SEARCHED_ROWS)
-        if row.line > header.row.line
+        row.cells for row in islice(_rows(head, delimiter, skipped), 2 * SEARCHED_ROWS) if row.line > header.row.line
     ]
     filled = [row for row in (below if whole else below[:-1]) if any(row)]
     widths = {len(row) for row in filled}
     # Only when all rows agree: one row with a spare empty field has more likely had its cells shifted.
-    if (
-        len(widths) == 1
-        and (width := widths.pop()) > len(cells)
-        and not any(any(row[named:]) for row in filled)
-    ):
+    if len(widths) == 1 and (width := widths.pop()) > len(cells) and not any(any(row[named:]) for row in filled):
         table.suspicious(
-            "The rows end in more delimiters than the header does. The empty fields were ignored; check that no "
-            "cell holds an unquoted delimiter.",
+            "The rows end in more delimiters than the header does. The empty fields were ignored; check "
+            "that no cell holds an unquoted delimiter.",
             header.row.last_line + 1,
         )
         return Dialect(delimiter, header, width, width)
@@ -73,9 +63,7 @@ def _declared(table: Table) -> str | None:
 
 def _rows(head: str, delimiter: str, skipped: int) -> Iterator[Row]:
     try:
-        reader = csv.reader(
-            io.StringIO(head, newline=""), delimiter=delimiter, skipinitialspace=delimiter != " "
-        )
+        reader = csv.reader(io.StringIO(head, newline=""), delimiter=delimiter, skipinitialspace=delimiter != " ")
         line = 1
         for cells in reader:
             if cells:

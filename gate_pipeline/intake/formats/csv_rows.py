@@ -9,19 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from gate_pipeline.intake.arrays import Bytes, Flags, Ints
+from gate_pipeline.intake.lines import CR, LF, line_ends, positions_of
 
-QUOTE, LF, CR = b'"\n\r'
-
-
-def line_ends(block: bytes) -> Ints:
-    """The position after each LF, CRLF or lone CR."""
-    data = np.frombuffer(block, np.uint8)
-    ends = data == LF
-    if CR in block:
-        returns = data == CR
-        returns[:-1] &= ~ends[1:]
-        ends |= returns
-    return np.flatnonzero(ends) + 1
+QUOTE = ord('"')
 
 
 class Quotes:
@@ -29,7 +19,7 @@ class Quotes:
 
     def __init__(self, block: bytes, delimiter: int) -> None:
         data = np.frombuffer(block, np.uint8)
-        quotes = np.flatnonzero(data == QUOTE) if QUOTE in block else np.zeros(0, np.int64)
+        quotes = positions_of(QUOTE, block)
         firsts = np.flatnonzero(np.diff(quotes, prepend=-2) > 1)
         starts, sizes = quotes[firsts], np.diff(firsts, append=len(quotes))
         ends = starts + sizes

@@ -26,8 +26,9 @@ from gate_pipeline.intake.batches import TypedBatch
 from gate_pipeline.intake.decoding import Undecodable, text_blocks
 from gate_pipeline.intake.flaws import MOST_FLAWS, Unreadable, over_limit, row_bytes
 from gate_pipeline.intake.formats.csv_dialect import Dialect, find_dialect
-from gate_pipeline.intake.formats.csv_rows import LF, QUOTE, Rows, find_rows, line_ends
+from gate_pipeline.intake.formats.csv_rows import QUOTE, Rows, find_rows
 from gate_pipeline.intake.header import adopt
+from gate_pipeline.intake.lines import LF, line_ends
 from gate_pipeline.intake.sources import Source
 from gate_pipeline.intake.table import Table
 from gate_pipeline.intake.values.cells import Cells, Kind
@@ -117,14 +118,12 @@ class _Reader:
         rows = find_rows(rest + b"\n", self._delimiter)
         if rows.quotes.unclosed is not None:
             line = self._line + int(np.searchsorted(rows.line_ends, rows.quotes.unclosed, "right"))
-            raise Unreadable(
-                "A quote opens here and is never closed: it is stray, or the file is cut short.", line
-            )
+            raise Unreadable("A quote opens here and is never closed: it is stray, or the file is cut short.", line)
         earlier, line = self._last_column, self._line
         yield from self._batches(rows)
         unended = not rest.endswith((b"\r", b'"')) and self._last_column is not earlier
         if unended and _appears_cut(self._last_column[-1].as_py(), earlier):
-            message = "The last line has no line end, and its last field looks cut short. Check that the file is whole."
+            message = "The last line has no line end and looks cut short. Check that the file is whole."
             self._table.suspicious(message, line)
 
     def _swapped(self, block: bytes) -> bytes:
@@ -143,9 +142,7 @@ class _Reader:
         keep = ~self._blank(rows, texts) & ~self._repeated_headers(rows, texts, lines)
         misquoted = np.unique(rows.row_at(rows.quotes.stray[rows.quotes.stray < len(rows.data)]))
         for line in lines[misquoted][: MOST_FLAWS + 1]:
-            self._table.broken(
-                'Text follows a closing quote. Write a quote inside a quoted cell twice ("").', line
-            )
+            self._table.broken('Text follows a closing quote. Write a quote inside a quoted cell twice ("").', line)
         keep[misquoted] = False
         columns = self._split(only(texts, keep))
         if columns is None:
@@ -153,26 +150,18 @@ class _Reader:
             keep &= self._regular(widths, keep, lines)
             columns = self._split(self._padded(only(texts, keep), widths[keep]))
         for line in lines[keep & rows.merged(self._delimiter, self._dialect.narrowest)][: MOST_FLAWS + 1]:
-            self._table.suspicious(
-                "A quoted cell here seems to hold whole rows. Check for stray quotes.", line
-            )
+            self._table.suspicious("A quoted cell here seems to hold whole rows. Check for stray quotes.", line)
         if not keep.any():
             return
         if columns is None or len(columns[0]) != np.count_nonzero(keep):
-            raise Unreadable(
-                "The rows from here on cannot be split into fields. Check their quotes.", int(lines[0])
-            )
+            raise Unreadable("The rows from here on cannot be split into fields. Check their quotes.", int(lines[0]))
         self._last_column = columns[-1]
-        yield from self._table.positional(
-            self._layout, [Cells(text, Kind.WRITTEN) for text in columns], lines[keep]
-        )
+        yield from self._table.positional(self._layout, [Cells(text, Kind.WRITTEN) for text in columns], lines[keep])
 
     def _blank(self, rows: Rows, texts: pa.Array) -> Flags:
         starts = rows.bounds[:-1]
         first, second = rows.data[starts], rows.data[np.minimum(starts + 1, len(rows.data) - 1)]
-        blank: Flags = (
-            (first <= ord(" ")) | (first == self._delimiter) | ((first == QUOTE) & (second == QUOTE))
-        )
+        blank: Flags = (first <= ord(" ")) | (first == self._delimiter) | ((first == QUOTE) & (second == QUOTE))
         if blank.any():
             mark = f"\\x{self._delimiter:02x}"
             # In a file of one column, "" is how a row with no value is written.
@@ -193,9 +182,7 @@ class _Reader:
             bare = pc.utf8_trim(take(texts, alike), "\ufeff\r\n")
             repeated[alike] = flags(pc.is_in(bare, strings([self._header.decode()])))
         for line in lines[repeated][: MOST_FLAWS + 1]:
-            self._table.suspicious(
-                "The header is repeated here, and was skipped. Check for rows sent twice.", line
-            )
+            self._table.suspicious("The header is repeated here, and was skipped. Check for rows sent twice.", line)
         return repeated
 
     def _regular(self, widths: Ints, keep: Flags, lines: Ints) -> Flags:
@@ -238,14 +225,9 @@ class _Reader:
             )
         except pa.ArrowInvalid:
             return None
-        columns = [
-            column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-            for column in parsed.columns
-        ]
+        columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in parsed.columns]
         if len(self._mark) > 1:
-            return [
-                pc.replace_substring(column, chr(_STAND_IN), self._dialect.delimiter) for column in columns
-            ]
+            return [pc.replace_substring(column, chr(_STAND_IN), self._dialect.delimiter) for column in columns]
         return columns
 
 

@@ -10,8 +10,9 @@ from gate_pipeline.intake import jsontext
 from gate_pipeline.intake.arrays import Flags, Ints, flags, only
 from gate_pipeline.intake.batches import TypedBatch
 from gate_pipeline.intake.flaws import MOST_FLAWS, over_limit
+from gate_pipeline.intake.members import Members
 from gate_pipeline.intake.table import Table
-from gate_pipeline.intake.values.cells import Cells, Members
+from gate_pipeline.intake.values.cells import Cells
 
 # Records that each bring keys of their own would otherwise make a very large, nearly empty batch.
 _MOST_CELLS = 1 << 23
@@ -31,9 +32,7 @@ def batches(texts: pa.Array, lines: Ints, table: Table) -> Iterator[TypedBatch]:
     good = valid(texts, lines, table)
     objects = flags(pc.starts_with(texts, "{"))
     for line in lines[good & ~objects][: MOST_FLAWS + 1]:
-        table.broken(
-            "This record is not a JSON object. Send each row as an object with a key for each column.", line
-        )
+        table.broken("This record is not a JSON object. Send each row as an object with a key for each column.", line)
     good &= objects
     if good.any():
         yield from _rows(only(texts, good), lines[good], table)

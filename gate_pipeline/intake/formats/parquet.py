@@ -37,9 +37,7 @@ def read(source: Source, table: Table) -> Iterator[TypedBatch]:
             rows += len(batch.rows)
             yield batch
         if rows != promised:
-            raise Unreadable(
-                f"The {_WHAT} promises {promised:,} rows and holds {rows:,}. Ask for it to be sent again."
-            )
+            raise Unreadable(f"The {_WHAT} promises {promised:,} rows and holds {rows:,}. Ask for it to be sent again.")
 
 
 def _batches(file: pq.ParquetFile, size: int) -> Iterator[pa.RecordBatch]:

@@ -11,9 +11,7 @@ from gate_pipeline.intake.flaws import over_limit, parsing
 from gate_pipeline.intake.table import BATCH_ROWS, Table
 
 
-def batches(
-    schema: pa.Schema, sent: Iterator[pa.RecordBatch], what: str, table: Table
-) -> Iterator[TypedBatch]:
+def batches(schema: pa.Schema, sent: Iterator[pa.RecordBatch], what: str, table: Table) -> Iterator[TypedBatch]:
     with parsing(what):
         names = schema.names
     if any(_depth(field.type) >= table.limits.nesting for field in schema):
@@ -28,9 +26,7 @@ def batches(
     for batch in _checked(sent, what):
         for start in range(0, len(batch), BATCH_ROWS):
             part = batch.slice(start, BATCH_ROWS)
-            yield from table.positional(
-                layout, [part.column(at) for at in kept], np.arange(row, row + len(part))
-            )
+            yield from table.positional(layout, [part.column(at) for at in kept], np.arange(row, row + len(part)))
             row += len(part)
 
 

@@ -12,17 +12,15 @@ from gate_pipeline.contract.types import NESTED, NUMERIC, TEMPORAL, arrow_type
 from gate_pipeline.intake import jsontext
 from gate_pipeline.intake.arrays import (
     Bytes,
-    Ints,
     contents,
     flags,
-    from_numpy,
-    ints,
     matches,
     only,
     present,
     scatter,
     take,
 )
+from gate_pipeline.intake.members import Members
 from gate_pipeline.intake.names import Names
 from gate_pipeline.intake.values import nested
 from gate_pipeline.intake.values.text import from_text, without_nulls
@@ -41,6 +39,8 @@ class Kind(IntEnum):
     OBJECT = 6
     ARRAY = 7
     ERROR = 8
+    #: A number too long for the spreadsheet that held it.
+    SHORTENED = 9
 
 
 _CALLED = {
@@ -92,7 +92,7 @@ class Cells:
 def from_cells(cells: Cells, shape: Shape, style: Style) -> Typed:
     if isinstance(cells.kinds, Kind):
         return from_kind(cells.text, cells.kinds, shape, style)
-    kinds = [Kind(kind) for kind in np.flatnonzero(np.bincount(cells.kinds)) if kind != Kind.NULL]
+    kinds = [Kind(kind) for kind in np.flatnonzero(np.bincount(cells.kinds)).tolist() if kind != Kind.NULL]
     if len(kinds) == 1:
         return from_kind(cells.text, kinds[0], shape, style)
     places = [(np.flatnonzero(cells.kinds == kind), kind) for kind in kinds]
@@ -103,14 +103,17 @@ def from_cells(cells: Cells, shape: Shape, style: Style) -> Typed:
 def from_kind(text: pa.Array, kind: Kind, shape: Shape, style: Style) -> Typed:
     """Convert the text of values that are all of one kind."""
     type_ = arrow_type(shape)
-    if kind in (Kind.STRING, Kind.ERROR):
+    if kind == Kind.STRING:
         text = without_nulls(text, style.contract.source.null_values)
     if text.null_count == len(text):
         return Typed(pa.nulls(len(text), type_))
     if kind == Kind.ERROR:
-        return all_refused(
-            text, type_, "is a spreadsheet error; correct the cell, or list it in source.null_values"
-        )
+        return all_refused(text, type_, "is a spreadsheet error; correct the cell, or list it in source.null_values")
+    if kind == Kind.SHORTENED:
+        if not shape.round:
+            reason = "has more than the 15 digits that a spreadsheet keeps; send it as text, or set round: true"
+            return all_refused(text, type_, reason)
+        kind = Kind.NUMBER
     container = shape.kind in NESTED or shape.kind == "object"
     if container and kind == (Kind.ARRAY if shape.kind == "list" else Kind.OBJECT):
         return _from_container(text, shape, style)
@@ -135,11 +138,7 @@ def _fits(kind: Kind, shape: Shape) -> bool:
     if kind == Kind.STRING:
         return shape.kind not in ("integer", "number", "boolean")
     if kind == Kind.NUMBER:
-        return (
-            shape.kind in NUMERIC
-            or shape.kind == "boolean"
-            or (shape.kind in TEMPORAL and bool(shape.format))
-        )
+        return shape.kind in NUMERIC or shape.kind == "boolean" or (shape.kind in TEMPORAL and bool(shape.format))
     if kind == Kind.MOMENT:
         return shape.kind in TEMPORAL or shape.kind == "time"
     return kind == Kind.WRITTEN or (kind == Kind.BOOLEAN and shape.kind == "boolean")
@@ -189,44 +188,8 @@ def _from_container(text: pa.Array, shape: Shape, style: Style) -> Typed:
     members = Members(found.keys, found.values, counts, Names(shape.fields or ()))
     style.extra.update((f"{style.path}.{name}", None) for name in members.undeclared)
     fields = [
-        convert(members.column(members.declared.get(field.name)), field, field.name)
-        for field in shape.fields or ()
+        convert(members.column(members.declared.get(field.name)), field, field.name) for field in shape.fields or ()
     ]
     return nested.as_struct(fields, valid, shape).map(
         lambda values: refused(values, members.repeated, "has two keys for one field")
     )
-
-
-class Members:
-    """The members of JSON objects as columns, one for all the spellings of a declared name."""
-
-    def __init__(self, keys: pa.Array, values: pa.Array, counts: Ints, names: Names) -> None:
-        self.declared: dict[str, int] = {}
-        self.undeclared: dict[str, int] = {}
-        slots = []
-        for key in keys.dictionary.to_pylist():
-            name = names.declared(key)
-            group = self.undeclared if name is None else self.declared
-            slots.append(
-                group.setdefault(key if name is None else name, len(self.declared) + len(self.undeclared))
-            )
-        width = len(self.declared) + len(self.undeclared)
-        slot = np.array(slots, np.uint16 if width < 2**16 else np.int64)[ints(keys.indices)]
-        self._values = values
-        self._order = np.argsort(slot, kind="stable")
-        self._rows = np.repeat(np.arange(len(counts)), counts)[self._order]
-        self._bounds = np.concatenate([[0], np.cumsum(np.bincount(slot, minlength=width))])
-        again = np.flatnonzero(self._rows[1:] == self._rows[:-1]) + 1
-        #: The objects that give one column twice.
-        self.repeated = np.zeros(len(counts), np.bool_)
-        self.repeated[self._rows[again[~np.isin(again, self._bounds)]]] = True
-
-    def column(self, slot: int | None) -> pa.Array:
-        """The JSON text of one member in each object, or null."""
-        size = len(self.repeated)
-        if slot is None:
-            return pa.nulls(size, pa.string())
-        own = slice(self._bounds[slot], self._bounds[slot + 1])
-        sources = np.full(size, -1)
-        sources[self._rows[own]] = self._order[own]
-        return self._values.take(from_numpy(sources, sources >= 0))

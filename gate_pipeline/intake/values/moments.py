@@ -63,9 +63,7 @@ def careful(text: pa.Array, shape: Shape, style: Style) -> Typed:
     try:
         patterns = _patterns(shape)
     except ValueError as error:
-        return all_refused(
-            text, type_, f"cannot be read, as the column's format {error}; correct the contract"
-        )
+        return all_refused(text, type_, f"cannot be read, as the column's format {error}; correct the contract")
     parts = []
     pending = np.arange(len(text))
     if shape.format in layouts.EPOCHS and shape.kind != "time":
@@ -80,9 +78,7 @@ def careful(text: pa.Array, shape: Shape, style: Style) -> Typed:
             parts.append(
                 (
                     pending[fits],
-                    _from_parts(
-                        _Parts(only(found, fits)), pattern in layouts.DATES + layouts.TIMES, shape, style
-                    ),
+                    _from_parts(_Parts(only(found, fits)), pattern in layouts.DATES + layouts.TIMES, shape, style),
                 )
             )
             pending = pending[~fits]
@@ -112,9 +108,7 @@ def _unknown(text: pa.Array, shape: Shape) -> Typed:
             matches(text, r"-?\d+(?:\.\d+)?"),
             "is a bare number; set format, such as epoch_s, epoch_ms or '%d%m%Y'",
         )
-        refusals.add(
-            matches(text, r".*\d:\d\d.* [A-Z]{3,5}"), "names a time zone; send an offset, such as +02:00"
-        )
+        refusals.add(matches(text, r".*\d:\d\d.* [A-Z]{3,5}"), "names a time zone; send an offset, such as +02:00")
     refusals.add(present(text), f"is not a {shape.kind.removesuffix('_local')} in a known layout; set format")
     return refusals.applied(pa.nulls(len(text), arrow_type(shape)))
 
@@ -124,9 +118,7 @@ def _from_epoch(text: pa.Array, shape: Shape, style: Style) -> Typed:
     exact = numbers.careful(text, Shape(type=f"decimal(18,{places})", round=shape.round), style.of_machine())
     micros = ints(exact.values.view(pa.decimal128(18, 0)))
     refusals = Refusals(len(text))
-    refusals.add(
-        exact.failed, "is out of range or finer than a microsecond; check format, or set round: true"
-    )
+    refusals.add(exact.failed, "is out of range or finer than a microsecond; check format, or set round: true")
     return from_micros(micros, present(text), shape.kind == "timestamp", shape, style, refusals)
 
 
@@ -147,9 +139,7 @@ class _Parts:
         return lengths(self._groups[name]) > 0 if name in self else np.zeros(self.size, np.bool_)
 
     def number(self, name: str, default: int = 0) -> Ints:
-        return (
-            ints(pc.ascii_lpad(self._groups[name], 1, "0")) if name in self else np.full(self.size, default)
-        )
+        return ints(pc.ascii_lpad(self._groups[name], 1, "0")) if name in self else np.full(self.size, default)
 
 
 def _from_parts(parts: _Parts, guessed: bool, shape: Shape, style: Style) -> Typed:
@@ -172,9 +162,7 @@ def _days(parts: _Parts, refusals: Refusals) -> Ints:
     if "short_year" in parts:
         year = (parts.number("short_year") - 69) % 100 + 1969
     if "name" in parts:
-        month = (
-            ints(pc.index_in(pc.utf8_slice_codeunits(parts.text("name"), 0, 3), pa.array(layouts.MONTHS))) + 1
-        )
+        month = ints(pc.index_in(pc.utf8_slice_codeunits(parts.text("name"), 0, 3), pa.array(layouts.MONTHS))) + 1
     if "either" in parts:
         either, other = parts.number("either"), parts.number("other")
         month, day = np.minimum(either, other), np.maximum(either, other)
@@ -186,12 +174,8 @@ def _days(parts: _Parts, refusals: Refusals) -> Ints:
     span = 1
     if "ordinal" in parts:
         months, day, span = (year - 1970) * 12, parts.number("ordinal"), 12
-    first, following = (
-        (months + step).astype("M8[M]").astype("M8[D]").astype(np.int64) for step in (0, span)
-    )
-    refusals.add(
-        (month < 1) | (month > 12) | (day < 1) | (day > following - first), "is not a day of the calendar"
-    )
+    first, following = ((months + step).astype("M8[M]").astype("M8[D]").astype(np.int64) for step in (0, span))
+    refusals.add((month < 1) | (month > 12) | (day < 1) | (day > following - first), "is not a day of the calendar")
     days: Ints = first + day - 1
     return days
 
@@ -213,9 +197,7 @@ def _clock(parts: _Parts, shape: Shape, refusals: Refusals) -> Ints:
 
 def _offset(parts: _Parts, refusals: Refusals) -> Ints:
     distinct = parts.text("offset").dictionary_encode()
-    found = _Parts(
-        pc.extract_regex(distinct.dictionary, r"^[a-z]*(?P<sign>[+-]?)(?P<h>\d{0,2}):?(?P<m>\d*)$")
-    )
+    found = _Parts(pc.extract_regex(distinct.dictionary, r"^[a-z]*(?P<sign>[+-]?)(?P<h>\d{0,2}):?(?P<m>\d*)$"))
     hours, minutes, which = found.number("h"), found.number("m"), ints(distinct.indices)
     refusals.add(((hours > 23) | (minutes > 59))[which], "has an offset that does not exist")
     sign = np.where(flags(pc.equal(found.text("sign"), "-")), -1, 1)
@@ -237,9 +219,7 @@ def from_micros(
         refusals.add(zoned, "has an offset, which a time cannot keep; declare a string")
         return refusals.applied(clock_text(from_numpy(moments % DAY, valid)))
     elif not shape.coerce:
-        refusals.add(
-            zoned, "has an offset; declare a timestamp, or set coerce: true for the contract's local time"
-        )
+        refusals.add(zoned, "has an offset; declare a timestamp, or set coerce: true for the contract's local time")
     elif zoned.any():
         moments = np.where(zoned, to_wall(moments, style.contract.zone), moments)
     refusals.add(valid & ((moments < EARLIEST) | (moments > LATEST)), OUT_OF_RANGE)

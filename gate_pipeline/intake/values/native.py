@@ -60,9 +60,13 @@ def _from_numbers(array: pa.Array, shape: Shape, style: Style) -> Typed:
                 return Typed(whole)
     elif sent == wanted:
         return Typed(array)
-    elif pa.types.is_integer(sent) and shape.kind in ("integer", "number"):
-        if (values := cast_or_none(array, wanted)) is not None:
-            return Typed(values)
+    widens = pa.types.is_integer(sent) and shape.kind in ("integer", "number")
+    if widens and (values := cast_or_none(array, wanted)) is not None:
+        return Typed(values)
+    if pa.types.is_decimal128(sent) and shape.kind == "decimal":
+        precision, scale = shape.sizes
+        if sent.scale <= scale and sent.precision - sent.scale <= precision - scale:
+            return Typed(array.cast(wanted))
     # Through text, a float is the shortest decimal that names it: 0.1, not 0.1000000000000000055.
     return from_kind(as_text(array), Kind.NUMBER, shape, style)
 
@@ -92,10 +96,7 @@ def _from_moments(array: pa.Array, shape: Shape, style: Style) -> Typed:
 def _in_own_zone(micros: Ints, zone: str, refusals: Refusals, array: pa.Array) -> Ints:
     try:
         if zone[0] in "+-":
-            return (
-                micros
-                + int(f"{zone[0]}1") * (int(zone[1:3]) * 60 + int(zone[3:].lstrip(":") or 0)) * 60 * SECOND
-            )
+            return micros + int(f"{zone[0]}1") * (int(zone[1:3]) * 60 + int(zone[3:].lstrip(":") or 0)) * 60 * SECOND
         return to_wall(micros, ZoneInfo(zone))
     except (ValueError, ZoneInfoNotFoundError):
         refusals.add(present(array), "is in a time zone that is not known; declare a timestamp")
@@ -114,9 +115,7 @@ def _from_bytes(array: pa.Array, shape: Shape, style: Style) -> Typed:
     invalid = np.zeros(len(array), np.bool_)
     if cast_or_none(array, pa.string()) is None:
         values = array.to_pylist()
-        invalid = np.array(
-            [bool(value) and value.decode(errors="ignore").encode() != value for value in values]
-        )
+        invalid = np.array([bool(value) and value.decode(errors="ignore").encode() != value for value in values])
     return refused(array, invalid, "is not UTF-8 text; declare it binary").map(
         lambda good: from_kind(good.cast(pa.string()), Kind.STRING, shape, style)
     )
@@ -130,9 +129,7 @@ def _from_nested(array: pa.Array, shape: Shape, style: Style) -> Typed:
         items, counts = unnested(array)
         return nested.as_list(from_arrow(items, shape.items, style.inside("items")), counts, valid, shape)
     # Polars has no map type, and writes a list of keys and values instead.
-    pairs = (
-        is_list(sent) and pa.types.is_struct(sent.value_type) and sent.value_type.names == ["key", "value"]
-    )
+    pairs = is_list(sent) and pa.types.is_struct(sent.value_type) and sent.value_type.names == ["key", "value"]
     if shape.keys and shape.values and (pa.types.is_map(sent) or pairs):
         entries, counts = unnested(array)
         keys = from_arrow(entries.flatten()[0], shape.keys, style.inside("keys"))

@@ -14,17 +14,13 @@ from gate_pipeline.intake.values.typed import Typed, refused
 
 def as_struct(fields: Sequence[Typed], valid: Flags, shape: Shape) -> Typed:
     type_ = arrow_type(shape)
-    values = pa.StructArray.from_arrays(
-        [field.values for field in fields], type=type_, mask=from_numpy(~valid)
-    )
+    values = pa.StructArray.from_arrays([field.values for field in fields], type=type_, mask=from_numpy(~valid))
     named = zip(type_.names, fields, strict=True)
     return _blamed(values, [(f"field '{name}'", field.reasons) for name, field in named])
 
 
 def as_list(items: Typed, counts: Ints, valid: Flags, shape: Shape) -> Typed:
-    values = pa.ListArray.from_arrays(
-        _offsets(counts), items.values, arrow_type(shape), mask=from_numpy(~valid)
-    )
+    values = pa.ListArray.from_arrays(_offsets(counts), items.values, arrow_type(shape), mask=from_numpy(~valid))
     return _blamed(values, [("an item", _first_reasons(items, counts))])
 
 
@@ -67,9 +63,7 @@ def _first_reasons(children: Typed, counts: Ints) -> pa.Array | None:
 
 def _blamed(values: pa.Array, causes: Sequence[tuple[str, pa.Array | None]]) -> Typed:
     worded = [
-        pc.binary_join_element_wise(f"has {part} that", reasons, " ")
-        for part, reasons in causes
-        if reasons is not None
+        pc.binary_join_element_wise(f"has {part} that", reasons, " ") for part, reasons in causes if reasons is not None
     ]
     if not worded:
         return Typed(values)

@@ -46,9 +46,7 @@ def quick(text: pa.Array, shape: Shape, style: Style) -> pa.Array | None:
     if not len(data):
         return None
     # Only digits, signs and points: Arrow would also take 0x10, nan and 1e0x1.
-    if (data.min() < ord("+") or data.max() > ord("9")) and not (
-        shape.kind == "number" and _small_exponents(text)
-    ):
+    if (data.min() < ord("+") or data.max() > ord("9")) and not (shape.kind == "number" and _small_exponents(text)):
         return None
     if shape.kind == "integer":
         return cast_or_none(text, pa.int64())
@@ -84,9 +82,7 @@ def careful(text: pa.Array, shape: Shape, style: Style) -> Typed:
     if shape.kind == "number":
         return refusals.applied(_doubles(plain, shape, refusals))
     if shape.kind == "decimal":
-        return refusals.applied(
-            _unscaled(plain, shape, *shape.sizes, refusals=refusals).view(arrow_type(shape))
-        )
+        return refusals.applied(_unscaled(plain, shape, *shape.sizes, refusals=refusals).view(arrow_type(shape)))
     if not shape.round and not style.machine:
         refusals.add(
             matches(text, r"-?\d[.,]\d{2,5}E\+1[1-8]"),
@@ -148,9 +144,7 @@ def _refuse_others(text: pa.Array, others: Flags, refusals: Refusals) -> None:
         "has a currency sign or an accountant's minus; set coerce: true to read the number in it",
     )
     refusals.add(others & matches(text, r".*\d\s*%"), "is a percentage; send it as a plain number")
-    refusals.add(
-        others & matches(text, r"\D*"), "is not a number; if it means no value, list it in source.null_values"
-    )
+    refusals.add(others & matches(text, r"\D*"), "is not a number; if it means no value, list it in source.null_values")
     refusals.add(others, "is not a number")
 
 
@@ -184,9 +178,7 @@ def _unscaled(plain: pa.Array, shape: Shape, precision: int, scale: int, *, refu
     count = lengths(digits)
     power = np.where(count == 0, 0, exponent - places + lengths(padded) - count + scale)
     if not shape.round:
-        excess = (
-            f"has more than {scale} decimal place{'s' * (scale != 1)}" if scale else "is not a whole number"
-        )
+        excess = f"has more than {scale} decimal place{'s' * (scale != 1)}" if scale else "is not a whole number"
         refusals.add(power < 0, f"{excess}; set round: true to round it")
     refusals.add(count + power > precision, _too_large(shape))
 

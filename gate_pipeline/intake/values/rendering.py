@@ -18,20 +18,14 @@ def plain(array: pa.Array) -> pa.Array:
     if isinstance(type_, pa.BaseExtensionType):
         if type_.extension_name == "arrow.uuid":
             return uuid_text(array.storage)
-        return (
-            array.storage.cast(pa.bool_()) if type_.extension_name == "arrow.bool8" else plain(array.storage)
-        )
+        return array.storage.cast(pa.bool_()) if type_.extension_name == "arrow.bool8" else plain(array.storage)
     if pa.types.is_dictionary(type_):
         return plain(array.dictionary).take(array.indices)
     if pa.types.is_run_end_encoded(type_):
         return plain(pc.run_end_decode(array))
     if pa.types.is_large_string(type_) or pa.types.is_string_view(type_):
         return array.cast(pa.string())
-    if (
-        pa.types.is_large_binary(type_)
-        or pa.types.is_binary_view(type_)
-        or pa.types.is_fixed_size_binary(type_)
-    ):
+    if pa.types.is_large_binary(type_) or pa.types.is_binary_view(type_) or pa.types.is_fixed_size_binary(type_):
         return array.cast(pa.binary())
     if pa.types.is_floating(type_):
         array = array.cast(pa.float32()) if pa.types.is_float16(type_) else array
@@ -78,9 +72,7 @@ def as_json(array: pa.Array) -> pa.Array:
     type_ = array.type
     if pa.types.is_struct(type_) and type_.num_fields:
         keys = _quoted(pa.array(type_.names, pa.string()))
-        members = [
-            _joined(key, ":", as_json(child)) for key, child in zip(keys, array.flatten(), strict=True)
-        ]
+        members = [_joined(key, ":", as_json(child)) for key, child in zip(keys, array.flatten(), strict=True)]
         text = _joined("{", pc.binary_join_element_wise(*members, ","), "}")
     elif pa.types.is_map(type_):
         entries, counts = unnested(array)

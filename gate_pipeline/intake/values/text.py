@@ -1,4 +1,4 @@
-"""Text to any scalar type: a quick cast where a stretch of values is plain, and a careful reading elsewhere."""
+"""Text to any scalar type: a quick cast where values are plain, and a careful reading elsewhere."""
 
 from collections.abc import Callable
 
@@ -90,7 +90,5 @@ def _uuid(text: pa.Array, shape: Shape, style: Style) -> Typed:
     bare = pc.replace_substring_regex(pc.ascii_lower(text), r"^urn:uuid:(.*)$|^\{(.*)\}$", r"\1\2")
     good = matches(bare, f"{_UUID}|[0-9a-f]{{32}}")
     digits = pc.replace_substring(bare, "-", "")
-    groups = [
-        pc.utf8_slice_codeunits(digits, *ends) for ends in ((0, 8), (8, 12), (12, 16), (16, 20), (20, 32))
-    ]
+    groups = [pc.utf8_slice_codeunits(digits, *ends) for ends in ((0, 8), (8, 12), (12, 16), (16, 20), (20, 32))]
     return refused(pc.binary_join_element_wise(*groups, "-"), ~good, "is not a UUID")

@@ -47,9 +47,7 @@ class Typed:
         return np.zeros(len(self.values), np.bool_) if self.reasons is None else present(self.reasons)
 
     def take(self, positions: pa.Array) -> "Typed":
-        return Typed(
-            self.values.take(positions), None if self.reasons is None else self.reasons.take(positions)
-        )
+        return Typed(self.values.take(positions), None if self.reasons is None else self.reasons.take(positions))
 
     def map(self, convert: Callable[[pa.Array], "Typed"]) -> "Typed":
         """Convert the good values further."""

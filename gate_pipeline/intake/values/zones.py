@@ -26,19 +26,13 @@ def to_instants(wall: Ints, zone: ZoneInfo, refusals: Refusals, local: np.ndarra
         return wall
     first = _offsets(wall, lambda moment: zone.utcoffset(moment))
     second = _offsets(wall, lambda moment: zone.utcoffset(moment.replace(fold=1)))
-    refusals.add(
-        local & (first < second), f"does not exist in {zone.key}: the clocks skipped it; send an offset"
-    )
-    refusals.add(
-        local & (first > second), f"happens twice in {zone.key}: the clocks went back; send an offset"
-    )
+    refusals.add(local & (first < second), f"does not exist in {zone.key}: the clocks skipped it; send an offset")
+    refusals.add(local & (first > second), f"happens twice in {zone.key}: the clocks went back; send an offset")
     return np.where(local, wall - first, wall)
 
 
 def to_wall(instants: Ints, zone: ZoneInfo) -> Ints:
-    return instants + _offsets(
-        instants, lambda moment: moment.replace(tzinfo=UTC).astimezone(zone).utcoffset()
-    )
+    return instants + _offsets(instants, lambda moment: moment.replace(tzinfo=UTC).astimezone(zone).utcoffset())
 
 
 def _offsets(moments: Ints, offset_at: Callable[[datetime], timedelta | None]) -> Ints:

@@ -1,0 +1,40 @@
+"""The members of JSON objects, as columns."""
+
+import numpy as np
+import pyarrow as pa
+
+from gate_pipeline.intake.arrays import Ints, from_numpy, ints
+from gate_pipeline.intake.names import Names
+
+
+class Members:
+    """All the spellings of a declared name share one column. `declared` and `undeclared` give each's slot."""
+
+    def __init__(self, keys: pa.Array, values: pa.Array, counts: Ints, names: Names) -> None:
+        self.declared: dict[str, int] = {}
+        self.undeclared: dict[str, int] = {}
+        slots = []
+        for key in keys.dictionary.to_pylist():
+            name = names.declared(key)
+            group = self.undeclared if name is None else self.declared
+            slots.append(group.setdefault(key if name is None else name, len(self.declared) + len(self.undeclared)))
+        width = len(self.declared) + len(self.undeclared)
+        slot = np.array(slots, np.uint16 if width < 2**16 else np.int64)[ints(keys.indices)]
+        self._values = values
+        self._order = np.argsort(slot, kind="stable")
+        self._rows = np.repeat(np.arange(len(counts)), counts)[self._order]
+        self._bounds = np.concatenate([[0], np.cumsum(np.bincount(slot, minlength=width))])
+        again = np.flatnonzero(self._rows[1:] == self._rows[:-1]) + 1
+        #: The objects that give one column twice.
+        self.repeated = np.zeros(len(counts), np.bool_)
+        self.repeated[self._rows[again[~np.isin(again, self._bounds)]]] = True
+
+    def column(self, slot: int | None) -> pa.Array:
+        """The JSON text of one member in each object, or null."""
+        size = len(self.repeated)
+        if slot is None:
+            return pa.nulls(size, pa.string())
+        own = slice(self._bounds[slot], self._bounds[slot + 1])
+        sources = np.full(size, -1)
+        sources[self._rows[own]] = self._order[own]
+        return self._values.take(from_numpy(sources, sources >= 0))
