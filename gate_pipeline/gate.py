@@ -35,7 +35,7 @@ from gate_pipeline.release.decision import (
     results_of,
     still_holds,
 )
-from gate_pipeline.serving.sync import sync
+from gate_pipeline.serving.sync import own_table, sync
 from gate_pipeline.settings import PathLike, Settings
 
 #: How often served data may move under an audit before the audit takes the locks.
@@ -96,21 +96,16 @@ class Gate:
         key = partition_key(contract, partition, store.now())
         span, notes = span_of(contract, key), {"correction": correction}
         activate(store, contract)
-        with durable.scratch(store.raw(contract.dataset)) as spare:
+        # One run at a time looks and lands, or what a slow one saw earlier could get the later number.
+        with store.ledger.lock(f"{contract.dataset}@{key}"), durable.scratch(store.raw(contract.dataset)) as spare:
             if data is not None:
                 return landings.land(store, contract, key, sources.given(contract, data, span, spare), "file", **notes)
-            latest = store.ledger.last(contract.dataset, Landed, partition=key)
-            if query := contract.source.sql:
-                if latest and derived.is_current(
-                    store, contract, landings.last_from_source(store, contract.dataset, key)
-                ):
-                    return Landing(contract, latest)
-                result, inputs = derived.query_result(store, contract, span, spare)
-                return landings.land(store, contract, key, result, "source", query=query, inputs=inputs, **notes)
+            if contract.source.sql:
+                return derived.land(store, contract, key, spare, correction)
             try:
                 delivery = sources.at_source(contract, span)
             except MissingDelivery:
-                if latest is None:
+                if (latest := store.ledger.last(contract.dataset, Landed, partition=key)) is None:
                     raise
                 return Landing(contract, latest)
             return landings.land(store, contract, key, delivery, "source", **notes)
@@ -124,6 +119,7 @@ class Gate:
         delivery = landings.stored(self.store, landing)
         with durable.scratch(self.store.generations(contract.dataset)) as folder:
             manifest = build_landed(contract, delivery, event.partition, folder, split=event.origin == "split")
+            generations.require_same_share(self.store, landing, manifest)
             return generations.keep(self.store, landing, folder, manifest, time.perf_counter() - started)
 
     @faults()
@@ -131,6 +127,7 @@ class Gate:
         """Measure every rule and say what `publish` would decide now. A refusal is recorded; nothing moves."""
         if served := self._already_served(generation):
             return served
+        generations.verify(generation)
         evidence = self._stored_evidence(generation, ()) or self._audit(generation, ())
         with self.store.ledger.transaction():
             decision = decide(
@@ -152,6 +149,8 @@ class Gate:
 
         `held_by` names partitions that belong with them but have no candidate. Then none is released.
         """
+        if not candidates:
+            return []
         contract = candidates[0].contract
         if len({each.event.partition for each in candidates}) < len(candidates) or any(
             each.contract != contract for each in candidates
@@ -159,6 +158,7 @@ class Gate:
             raise UsageError("Generations published together must be of different partitions under one contract.")
         reports = {each.id: report for each in candidates if (report := self._already_served(each))}
         pending = [each for each in candidates if each.id not in reports]
+        own_table(self.store, contract.dataset)
         for generation in pending:
             generations.verify(generation)
         decisions = self._settle(pending, held_by) if pending else []
@@ -251,6 +251,9 @@ class Gate:
         last = ledger.last(contract.dataset, Decided, partition=built.partition, landing=built.landing)
         if last is None or (last.generation, last.contract) != (generation.id, fingerprint(contract)):
             return None
+        granted = ledger.waivers(contract.dataset, partition=built.partition)
+        if any(each.generation == generation.id and each.at > last.at for each in granted):
+            return None  # A waiver may have been renewed, which a new decision must record.
         audited = ledger.last(contract.dataset, Audited, subject=last.attempt)
         evidence = attempts.intact(self.store, contract.dataset, audited)
         if evidence is None or last.outcome not in ("published", "unchanged"):

@@ -1,6 +1,7 @@
 """Commands that record a person's decision in the ledger."""
 
-from typing import Annotated
+import json
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -19,7 +20,19 @@ from gate_pipeline.cli.app import (
     app,
     open_gate,
 )
-from gate_pipeline.cli.output import emit, note
+from gate_pipeline.cli.output import note, say
+
+if TYPE_CHECKING:
+    from gate_pipeline.ledger.events import Revoked, Waived
+
+
+def _emit(dataset: str, event: "Waived | Revoked", format: Format) -> None:
+    from gate_pipeline.reports.wording import printable, subject
+
+    fields = {"dataset": dataset, **event.model_dump(mode="json"), "partition": event.partition or None}
+    generation = f"  generation {fields['generation']}" if "generation" in fields else ""
+    text = f"{subject(dataset, event.partition)}{generation}  {event.describe()}"
+    say(json.dumps(fields) if format == "json" else printable(text))
 
 
 @app.command()
@@ -52,7 +65,6 @@ def waive(
         --owner payments-eng --reason "Sweden launched early" --expires 2026-10-13
     """
     from gate_pipeline import operations
-    from gate_pipeline.reports.wording import subject
 
     granted = operations.waive(
         open_gate(contracts, store, ledger),
@@ -68,12 +80,9 @@ def waive(
         last=last,
     )
     for each in granted:
-        emit(
-            each,
-            format,
-            f"{subject(dataset, each.partition)}  generation {each.generation}  {each.describe()}",
-        )
-    note(f"Next: gate run {dataset} " + (f"--partition {granted[0].partition}" if partition else "--quarantined"))
+        _emit(dataset, each, format)
+    chosen = " --quarantined" if first or last else f" --partition {granted[0].partition}" if partition else ""
+    note(f"Next: gate run {dataset}{chosen}")
 
 
 @app.command()
@@ -92,6 +101,9 @@ def revoke(
     gate revoke w-5d1c09e2ab
     """
     from gate_pipeline import operations
+    from gate_pipeline.ledger.events import Waived
+    from gate_pipeline.operations.showing import recorded_contract
 
-    revoked = operations.revoke(open_gate(contracts, store, ledger), id, owner=owner, reason=reason)
-    emit(revoked, format, revoked.describe())
+    gate = open_gate(contracts, store, ledger)
+    revoked = operations.revoke(gate, id, owner=owner, reason=reason)
+    _emit(recorded_contract(gate, gate.store.ledger.dataset_of(Waived, id) or "").name, revoked, format)

@@ -58,7 +58,7 @@ def emit_reports(reports: Iterable["Report"], format: Format, nothing: str) -> N
     if outcomes.total() != 1:
         tally = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.items())
         note(f"{outcomes.total():,} partitions: {tally}." if outcomes else nothing)
-    raise typer.Exit(not ok)
+    raise typer.Exit(0 if ok else 1)
 
 
 @contextmanager

@@ -92,6 +92,8 @@ def audit(
     """
     from gate_pipeline.operations import audit_served
 
+    if partition and (first or last):
+        raise UsageError("--partition names one partition. Leave it out to use --from or --to.")
     reports = audit_served(open_gate(contracts, store, ledger), dataset, partition or first, partition or last)
     emit_reports(reports, format, f"{dataset} serves nothing there, so there is nothing to audit.")
 
@@ -122,4 +124,4 @@ def replay(
         *(f"  Upgraded since: {change}" for change in found.upgraded),
     ]
     emit(found, format, "\n".join(lines))
-    raise typer.Exit(not found.same)
+    raise typer.Exit(0 if found.same else 1)

@@ -45,8 +45,15 @@ def _refuse_unservable(store: Store, contract: Contract) -> None:
             "Give the new contract a new name."
         )
     wanted = dict(layout_of(contract))
+    spelled = {name.lower(): name for name in wanted}
     for pointer in ledger.served(dataset) if contract.accumulates else ():
         for name, stored in pointer.layout:
+            # Some readers would match the old files' column, and the others would read nulls.
+            if spelled.get(name.lower(), name) != name:
+                raise UsageError(
+                    f"{contract.name}.{name} is served in {pointer.partition}, so it cannot be respelled "
+                    f"{spelled[name.lower()]}. Keep the old spelling: headers match in any case."
+                )
             if wanted.get(name, stored) != stored:
                 raise UsageError(
                     f"{contract.name}.{name} is served as {stored} in {pointer.partition}, so its type cannot "

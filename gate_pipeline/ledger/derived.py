@@ -13,7 +13,8 @@ from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import Calendar, Partition, span_of
 from gate_pipeline.contract.rules import inputs_of
 from gate_pipeline.errors import MissingDelivery, UsageError
-from gate_pipeline.ledger.events import Landed
+from gate_pipeline.ledger import landings
+from gate_pipeline.ledger.events import Landed, Requeried
 from gate_pipeline.ledger.snapshot import Snapshot
 from gate_pipeline.ledger.store import Store
 
@@ -22,8 +23,32 @@ def is_current(store: Store, contract: Contract, landed: Landed | None) -> bool:
     """Whether the same query would read the same releases again."""
     assert contract.source.sql
     releases = {name: store.ledger.release(name) for name in inputs_of(contract)}
-    same = landed is not None and (landed.query, landed.inputs) == (contract.source.sql, releases)
+    same = landed is not None and _last_asked(store, contract, landed) == (contract.source.sql, releases)
     return same and not sql.query(contract.source.sql).uses("now")
+
+
+def _last_asked(store: Store, contract: Contract, landed: Landed) -> tuple[str | None, dict[str, int]]:
+    last = store.ledger.last(contract.dataset, Requeried, partition=landed.partition, landing=landed.landing) or landed
+    return last.query, last.inputs
+
+
+def land(store: Store, contract: Contract, partition: str, spare: Path, correction: bool) -> landings.Landing:
+    """Land the query's result, unless it could not have changed, and return the partition's latest landing."""
+    dataset, query = contract.dataset, contract.source.sql
+    assert query
+    latest = store.ledger.last(dataset, Landed, partition=partition)
+    if latest and is_current(store, contract, landings.last_from_source(store, dataset, partition)):
+        return landings.Landing(contract, latest)
+    result, inputs = query_result(store, contract, span_of(contract, partition), spare)
+    landing = landings.land(
+        store, contract, partition, result, "source", query=query, inputs=inputs, correction=correction
+    )
+    known = landings.last_from_source(store, dataset, partition)
+    if known and _last_asked(store, contract, known) != (query, inputs):
+        # Without this the partition would count as out of date, and be queried, for ever.
+        again = Requeried(at=store.now(), partition=partition, landing=known.landing, query=query, inputs=inputs)
+        store.ledger.append(dataset, again)
+    return landing
 
 
 def query_result(

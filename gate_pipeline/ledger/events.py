@@ -9,6 +9,7 @@ from gate_pipeline.audit.evidence import ContractRecord
 from gate_pipeline.audit.manifest import Layout, Manifest
 from gate_pipeline.audit.measurement import Status
 from gate_pipeline.audit.report import Outcome
+from gate_pipeline.contract.rules import counted
 from gate_pipeline.contract.scalars import Model, Severity
 
 #: Every kind of event, by name.
@@ -88,6 +89,19 @@ class Received(Event):
         return f"to be split: {', '.join(file.name for file in self.files[:3])}"
 
 
+class Requeried(Event):
+    """A derived dataset's query was run again and gave the rows of a landing that it already has."""
+
+    partition: str
+    landing: int
+    query: str
+    inputs: dict[str, int]
+
+    def describe(self) -> str:
+        read = ", ".join(f"{name} release {release}" for name, release in self.inputs.items())
+        return f"the query gave landing {self.landing} again from {read}"
+
+
 class Built(Event):
     partition: str
     landing: int
@@ -102,7 +116,7 @@ class Built(Event):
     def describe(self) -> str:
         rows = self.manifest.rows
         aside = f", {rows.quarantined:,} quarantined" if rows.quarantined else ""
-        return f"generation {self.generation} from landing {self.landing}: {rows.accepted:,} rows{aside}"
+        return f"generation {self.generation} from landing {self.landing}: {counted(rows.accepted, 'row')}{aside}"
 
 
 class Audited(Event):

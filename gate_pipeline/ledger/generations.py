@@ -9,7 +9,7 @@ from gate_pipeline.audit.manifest import Manifest
 from gate_pipeline.audit.relations import Candidate
 from gate_pipeline.contract.fingerprints import shaping_fingerprint
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.errors import GateError
+from gate_pipeline.errors import GateError, UsageError
 from gate_pipeline.files import durable
 from gate_pipeline.files.digests import digest, file_digest
 from gate_pipeline.ledger.events import Activated, Built, Landed
@@ -69,6 +69,20 @@ def existing(store: Store, landing: Landing) -> Generation | None:
     return Generation(landing, built, folder) if built and folder.is_dir() else None
 
 
+def require_same_share(store: Store, landing: Landing, manifest: Manifest) -> None:
+    """One day of a split delivery may be rebuilt alone only if no row moves to or from another day."""
+    contract, event = landing.contract, landing.event
+    earlier = store.ledger.last(contract.dataset, Built, partition=event.partition, landing=event.landing)
+    if event.origin != "split" or earlier is None:
+        return
+    shaper = shaped_by(store, Generation(landing, earlier, store.generations(contract.dataset) / earlier.generation))
+    if (shaper.timezone, earlier.manifest.rows.landed) != (contract.timezone, manifest.rows.landed):
+        raise UsageError(
+            f"{event.partition} came from --split, and the changed contract divides those rows differently. "
+            f"Split the file again: gate run {contract.name} --split --atomic --file {event.files[0].name}"
+        )
+
+
 def keep(store: Store, landing: Landing, temporary: Path, manifest: Manifest, seconds: float) -> Generation:
     """Make a finished folder the landing's generation, unless another run got there first."""
     name, dataset = identity(landing), landing.contract.dataset
@@ -108,7 +122,7 @@ def _refuse_if_served(store: Store, dataset: str, earlier: Built) -> None:
     if pointer and pointer.generation == earlier.generation:
         raise GateError(
             f"The files of the served generation {earlier.generation} are gone, and building it again gave "
-            f"other bytes than were audited. Restore them from a backup, or run: gate repair {dataset}"
+            f"other bytes than were audited. Restore them from a backup, or deliver the partition anew."
         )
 
 

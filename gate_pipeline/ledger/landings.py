@@ -72,10 +72,23 @@ def land(store: Store, contract: Contract, partition: str, delivery: Delivery, o
     """Land the delivery unless it is not new, and return the partition's latest landing."""
     dataset, started = contract.dataset, time.perf_counter()
     known = _compared(store, dataset, partition, origin)
-    if known and all((store.raw(dataset) / raw.sha256).exists() for raw in known.raw) and holds(known, delivery):
-        return Landing(contract, store.ledger.last(dataset, Landed, partition=partition) or known)
+    with _reading(delivery):
+        if known and all((store.raw(dataset) / raw.sha256).exists() for raw in known.raw) and holds(known, delivery):
+            return Landing(contract, store.ledger.last(dataset, Landed, partition=partition) or known)
     with kept(store, dataset, delivery) as received:
         return number(store, contract, partition, received, origin, time.perf_counter() - started, **notes)
+
+
+@contextmanager
+def _reading(delivery: Delivery) -> Iterator[None]:
+    """A file that is renamed or deleted under us is the producer at work, not a fault of the disk."""
+    try:
+        yield
+    except FileNotFoundError:
+        for file in inputs(delivery):
+            if not file.path.exists():
+                raise MissingDelivery(f"{display_path(file.path)} vanished while it was being copied") from None
+        raise
 
 
 @contextmanager
@@ -84,7 +97,8 @@ def kept(store: Store, dataset: str, delivery: Delivery) -> Iterator[Received]:
     store.prepare()
     with ExitStack() as stack:
         copies = [stack.enter_context(durable.scratch(store.raw(dataset))) for _ in inputs(delivery)]
-        raw = _copy(inputs(delivery), copies)
+        with _reading(delivery):
+            raw = _copy(inputs(delivery), copies)
         with store.ledger.lock(dataset):
             for copy, file in zip(copies, raw, strict=True):
                 durable.commit(copy, store.raw(dataset) / file.sha256)
@@ -142,7 +156,7 @@ def _copy(files: list[Input], copies: list[Path]) -> tuple[RawFile, ...]:
     raw = []
     for file, copy, status, sha256 in zip(files, copies, before, digests, strict=True):
         seen = stamp(file.path, status)
-        if not file.path.exists() or stamp(file.path) != seen or copy.stat().st_size != status.st_size:
+        if stamp(file.path) != seen or copy.stat().st_size != status.st_size:
             raise MissingDelivery(f"{display_path(file.path)} changed while it was being copied, so it is not complete")
         copy.chmod(0o400)
         durable.flush(copy)

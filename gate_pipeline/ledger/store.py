@@ -1,5 +1,6 @@
 """Where everything lies in a store, and the ledger that says what it means."""
 
+import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -27,7 +28,9 @@ class Store:
 
     def prepare(self) -> None:
         """Call before writing: raw and refused data must never lie in a folder that others can read."""
-        make_folder(self.restricted, 0o700)
+        mode = make_folder(self.restricted, 0o700).stat().st_mode
+        if mode & stat.S_IRWXO:  # Made by hand, or copied without its mode. A grant to a group alone is deliberate.
+            self.restricted.chmod(0o700)
 
     def raw(self, dataset: str) -> Path:
         return self.restricted / dataset / "raw"

@@ -54,13 +54,14 @@ def each_of(
     """`backfill`, with each report as soon as it is known."""
     with faults():
         keys = _selected(gate, contract, first, last, quarantined)
-        if not keys and gate.store.ledger.release(contract.dataset):
-            sync(gate.store, contract.dataset)  # A run may have died just after its release.
     if not keys and not (first or last or quarantined or gate.store.ledger.last(contract.dataset, Landed)):
         looked = contract.source.path and display_path(sources.searched(contract, contract.source.path, None))
         cause = f"no files at {looked}" if looked else "its inputs serve nothing yet" if contract.source.sql else None
         yield gate.missing(contract, WHOLE, MissingDelivery(cause or "the contract has no source.path"))
     yield from run_all(gate, contract, keys, atomic, correction)
+    with faults():
+        if gate.store.ledger.release(contract.dataset):
+            sync(gate.store, contract.dataset)  # An earlier run may have died just after its release.
 
 
 def _selected(gate: Gate, contract: Contract, first: str | None, last: str | None, quarantined: bool) -> list[str]:
@@ -88,6 +89,9 @@ def run_all(gate: Gate, contract: Contract, keys: Sequence[str], atomic: bool, c
     candidates: list[Generation] = []
     missing: list[Report] = []
     errors: dict[str, GateError] = {}
+    if keys:
+        with faults():
+            activate(gate.store, contract)  # A contract that cannot be used says so once, not for each day.
     with progress.task(contract.name, len(keys)) as advance:
         for key in keys:
             try:
@@ -101,15 +105,22 @@ def run_all(gate: Gate, contract: Contract, keys: Sequence[str], atomic: bool, c
                     missing.append(gate.missing(contract, key, cause))
                     yield missing[-1]
             except GateError as error:
-                if atomic or len(keys) == 1 or isinstance(error, UsageError):
+                if atomic or len(keys) == 1:
                     raise
                 errors[key] = error
             advance(1)
     if errors:
-        key, error_of_first = next(iter(errors.items()))
-        raise GateError(f"{counted(len(errors), 'partition')} could not be run. {key}: {error_of_first}")
+        raise _gathered(errors)
     if candidates:
         yield from gate.publish_together(candidates, held_by=[report.partition or "" for report in missing])
+
+
+def _gathered(errors: dict[str, GateError]) -> GateError:
+    lines = [f"{counted(len(errors), 'partition')} could not be run:"]
+    lines += [f"  {key}: {error}" for key, error in list(errors.items())[:10]]
+    lines += [f"  … and {len(errors) - 10:,} more"] * (len(errors) > 10)
+    kind = UsageError if all(isinstance(error, UsageError) for error in errors.values()) else GateError
+    return kind("\n".join(lines))
 
 
 def split(

@@ -6,10 +6,11 @@ from gate_pipeline.build import sources
 from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import WHOLE, Calendar, span_of
-from gate_pipeline.errors import MissingDelivery
+from gate_pipeline.errors import MissingDelivery, UsageError
 from gate_pipeline.ledger import derived, landings
 from gate_pipeline.ledger.events import Decided, Landed
 from gate_pipeline.ledger.store import Store
+from gate_pipeline.release.decision import CONTRACT_CHANGED
 
 
 def within(store: Store, contract: Contract, keys: Iterable[str], first: str | None, last: str | None) -> list[str]:
@@ -38,6 +39,8 @@ def has_new_delivery(store: Store, contract: Contract, key: str) -> bool:
         return not landings.holds(known, sources.at_source(contract, span_of(contract, key)), trust_stamps=True)
     except MissingDelivery:
         return False
+    except (UsageError, OSError):
+        return True  # Running it says what is wrong, and lets the other partitions go on.
 
 
 def offered(store: Store, contract: Contract) -> list[str]:
@@ -57,7 +60,8 @@ def undecided(store: Store, contract: Contract) -> list[str]:
         for key, landed in store.ledger.last_by_partition(contract.dataset, Landed).items()
         if (last := decided.get(key)) is None
         or last.landing < landed.landing
-        or (last.outcome in ("passed", "superseded") and last.contract != current)
+        or (last.outcome == "passed" and last.contract != current)
+        or last.reason == CONTRACT_CHANGED
         if not key or ((span := span_of(contract, key)) and Calendar(contract).holds(span))
     ]
 

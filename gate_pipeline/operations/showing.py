@@ -118,9 +118,14 @@ def failing_rows(
         index, violations = failing.failing_rows(scene, failed), failing.violating_rows(scene, failed)
     about = {"_file": pa.string(), "_line": pa.int64(), "_rules": pa.string(), "_quarantined": pa.bool_()}
     about |= {"_contract_version": pa.string(), "_detail": pa.string()}
-    schema = pa.schema([*about.items(), *((column.name, pa.string()) for column in generation.contract.columns)])
-    version = evidence.contract.version
-    returned = [{"_rules": rule, "_detail": row, "_contract_version": version} for rule, row in violations]
+    names, prefix = [column.name for column in generation.contract.columns], ""
+    while any(prefix + name in names for name in about):
+        prefix += "_"  # The producer's own columns keep their names.
+    schema = pa.schema([*((prefix + n, kind) for n, kind in about.items()), *((name, pa.string()) for name in names)])
+    returned = [
+        {f"{prefix}_rules": rule, f"{prefix}_detail": row, f"{prefix}_contract_version": evidence.contract.version}
+        for rule, row in violations
+    ]
 
     def batches() -> Iterator[pa.RecordBatch]:
         yield from _originals(gate.store, generation, index, schema)

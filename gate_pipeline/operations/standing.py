@@ -108,6 +108,7 @@ def dataset_status(store: Store, contract: Contract, error: str | None = None) -
         last
         for key, last in ledger.last_by_partition(dataset, Rechecked).items()
         if last.outcome == "blocked" and key in served and served[key].generation == last.generation
+        if not ((passed := _last_pass(store, dataset, served[key])) and passed.at > last.at)
     ]
     return DatasetStatus(
         dataset=contract.name,
@@ -152,6 +153,13 @@ def _refusal(store: Store, dataset: str, decided: Decided, pointer: Pointer | No
     )
 
 
+def _last_pass(store: Store, dataset: str, pointer: Pointer) -> Decided | None:
+    """When the served generation last passed: since its release, perhaps with other waivers or rules."""
+    decisions = store.ledger.find(dataset, Decided, partition=pointer.partition, landing=pointer.landing)
+    passed = (d for d in decisions if d.generation == pointer.generation and d.outcome in ("published", "unchanged"))
+    return next(passed, None)
+
+
 def _waivers(
     store: Store, dataset: str, served: dict[str, Pointer], blocked: dict[str, Decided]
 ) -> tuple[WaiverStatus, ...]:
@@ -160,7 +168,7 @@ def _waivers(
     revoked = {each.id for each in ledger.find(dataset, Revoked)}
     for waiver in reversed(ledger.find(dataset, Waived)):
         pointer, refused = served.get(waiver.partition), blocked.get(waiver.partition)
-        in_use = pointer is not None and waiver.id in pointer.waivers
+        in_use = pointer is not None and waiver.id in (_last_pass(store, dataset, pointer) or pointer).waivers
         state = "revoked" if waiver.id in revoked else "active" if now < waiver.expires else "expired"
         current = {pointer and pointer.generation, refused and refused.generation}
         if in_use or (state == "active" and waiver.generation in current):

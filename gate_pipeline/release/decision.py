@@ -7,13 +7,14 @@ from datetime import datetime
 from gate_pipeline.audit.evidence import Evidence
 from gate_pipeline.audit.report import Outcome, RuleResult, judge
 from gate_pipeline.contract import checks
-from gate_pipeline.contract.fingerprints import fingerprint
+from gate_pipeline.contract.fingerprints import fingerprint, shaping_fingerprint
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import rules_of
 from gate_pipeline.ledger.events import Built, Pointer, Waived
 from gate_pipeline.release import waivers
 
 SERVED_BUT_FAILING = "it is served already, but would not pass its contract today"
+CONTRACT_CHANGED = "the contract has changed since this run read it"
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,9 @@ def decide(contract: Contract, built: Built, evidence: Evidence, state: State, n
 
     if not belongs(evidence, contract, built):
         return decision("blocked", "this evidence is of another generation or another contract")
-    if state.active != evidence.contract.fingerprint:
-        return decision("superseded", "the contract has changed since this run read it")
+    # Rows that another contract shaped are not the rows that this one would build.
+    if state.active != evidence.contract.fingerprint or built.shaping != shaping_fingerprint(contract):
+        return decision("superseded", CONTRACT_CHANGED)
     if pointer and pointer.generation == built.generation:
         if blocked:
             return decision("blocked", SERVED_BUT_FAILING)

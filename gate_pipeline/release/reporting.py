@@ -6,7 +6,7 @@ from datetime import datetime
 from gate_pipeline.audit.report import Report, Serving, causes, file_reports
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.ledger.events import Decided, Fault, Pointer
-from gate_pipeline.release.decision import SERVED_BUT_FAILING, Decision
+from gate_pipeline.release.decision import CONTRACT_CHANGED, SERVED_BUT_FAILING, Decision
 
 
 def recorded(decision: Decision, at: datetime, kind: type[Decided] = Decided) -> Decided:
@@ -74,12 +74,14 @@ def next_step(contract: Contract, decision: Decision) -> str | None:
     again = f"gate run {contract.name} --quarantined"
     if decision.outcome == "rolled_back":
         return f"deliver a corrected file, or  gate rollback {chosen} --to {evidence.generation}"
+    if decision.reason == CONTRACT_CHANGED:
+        return f"run it under the new contract with  gate run {chosen}"
     if decision.outcome != "blocked":
         return f"see the rows set aside with  gate show {chosen} --rows rows.csv" if evidence.rows.quarantined else None
     if decision.reason == SERVED_BUT_FAILING:
         return f"readers still get these rows: deliver a corrected file, then  gate run {chosen}"
     if not blocking:
-        return "mend the other partitions, then run the range again"
+        return "mend the other partitions, then run the range again with --atomic"
     if all(result.status == "errored" for result in blocking):
         return f"mend what stopped {blocking[0].id}, then  {again}"
     mend = "correct its inputs or its query" if contract.source.sql else "deliver a corrected file"

@@ -28,7 +28,11 @@ _SHEET_ROWS, _CELL_CHARACTERS = 1_048_576, 32_767
 
 def rows_of(batches: Iterable[pa.RecordBatch]) -> Iterator[Row]:
     for batch in batches:
-        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+        try:
+            columns = [column.to_pylist() for column in batch.columns]
+        except OverflowError:
+            raise UsageError("A date or time lies outside the years 1 to 9999. Cast it to VARCHAR to see it.") from None
+        yield from zip(*columns, strict=True)
 
 
 def as_json(value: Any) -> str:

@@ -61,6 +61,8 @@ def _lines(status: DatasetStatus, now: datetime, most: int | None) -> Iterator[s
     if status.blocked:
         partition = status.blocked[-1].partition
         yield f"  Next: gate show {status.dataset}" + (f" --partition {partition}" if partition else "")
+    elif status.failing:
+        yield f"  Next: gate show {status.dataset} --attempt {status.failing[-1].attempt}"
 
 
 def _refusal(refusal: Refusal, now: datetime) -> str:

@@ -33,6 +33,8 @@ def headline(report: Report) -> str:
     if report.rows.quarantined:
         rows += f", {report.rows.quarantined:,} set aside"
     if report.outcome in ("published", "unchanged") and report.serving:
+        if report.serving.generation != report.generation:
+            return f"{rows}; now serving: {readers_see(report.serving, report.partition)}"
         return f"{rows}, release {report.serving.release}"
     if report.ok or (report.generation is None and report.rules):
         return rows

@@ -1,6 +1,7 @@
 """The served Delta Lake table. Existing files are committed as they are; nothing is rewritten."""
 
 import json
+import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from deltalake.exceptions import DeltaError
 from deltalake.transaction import AddAction, create_table_with_add_actions
 
 from gate_pipeline.contract.model import PARTITION_KEY
-from gate_pipeline.errors import GateError
+from gate_pipeline.errors import GateError, UsageError
 from gate_pipeline.files import durable
 
 APP_ID = "gate-pipeline"
@@ -33,7 +34,10 @@ def _explained(folder: Path) -> Iterator[None]:
         yield
     except DeltaError as error:
         cause = " ".join(str(error).split())[:300]
-        raise GateError(f"The served table {folder} cannot be used: {cause}. Run: gate repair") from error
+        raise GateError(
+            f"The served table {folder} cannot be used: {cause}. If it is damaged, move that folder away: "
+            "the next run makes it again from the ledger."
+        ) from error
 
 
 class ServedTable:
@@ -41,6 +45,11 @@ class ServedTable:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        # deltalake decodes an escape twice, and DuckDB cuts a database's path at a question mark.
+        if found := re.search(r"%[0-9A-Fa-f]{2}|\?", str(folder)):
+            raise UsageError(
+                f"Readers would take the '{found[0]}' in {folder} for part of a URL. Give the store a path without it."
+            )
         with _explained(folder):
             exists = next((folder / LOG).glob("[0-9]*.json"), None) is not None
             self._table = DeltaTable(folder) if exists else None

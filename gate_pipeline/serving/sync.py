@@ -19,15 +19,23 @@ from gate_pipeline.serving.delta import ServedFile, ServedTable
 from gate_pipeline.serving.paths import served_files
 
 
+def own_table(store: Store, dataset: str) -> ServedTable:
+    """The served table, unless it is ahead of the ledger, whose next release would then pass for served."""
+    table = ServedTable(store.serving / dataset)
+    if (synced := table.release) > (release := store.ledger.release(dataset)):
+        raise GateError(
+            f"{table.folder} serves release {synced}, but the ledger ends at release {release}. "
+            "Use the ledger that belongs to this store. If it was restored from a backup, move that folder "
+            "away: the next run makes it again from the ledger."
+        )
+    return table
+
+
 def sync(store: Store, dataset: str) -> None:
     ledger, folder = store.ledger, store.serving / dataset
     with ledger.lock(dataset):
-        release, table = ledger.release(dataset), ServedTable(folder)
-        if (synced := table.release) > release:
-            raise GateError(
-                f"{folder} serves release {synced}, but the ledger ends at release {release}. "
-                "Use the ledger that belongs to this store; if it was restored from a backup, run: gate repair"
-            )
+        table = own_table(store, dataset)
+        release, synced = ledger.release(dataset), table.release
         contract = ledger.released_contract(dataset, release)
         if contract is None:
             return
@@ -65,14 +73,13 @@ def _copy(store: Store, dataset: str, pointer: Pointer, table: Path) -> Iterator
     parts = [part for part in built.manifest.parts if not part.quarantined]
     with progress.task("Publishing", sum((folder / part.data).stat().st_size for part in parts)) as advance:
         for part, path in zip(parts, served_files(pointer), strict=True):
-            # A copy, not a link: a write through serving must not reach the original. It is staged out of
-            # readers' sight until its digest is known to be the audited one.
-            with durable.scratch(store.generations(dataset)) as temporary:
+            # A copy, not a link: a write through serving must not reach the original. It is made in the
+            # table's folder, to inherit that folder's group and ACL, and named once it has the audited digest.
+            with durable.scratch((table / path).parent) as temporary:
                 if durable.copy(folder / part.data, temporary, advance) != built.digests[part.data]:
                     raise GateError(
                         f"{folder / part.data} has changed since it was audited, so it was not served. "
-                        f"Run: gate repair {dataset}"
+                        f"Delete {folder} and run that partition again to rebuild it from the raw files."
                     )
-                durable.make_folder((table / path).parent)
                 durable.commit(temporary, table / path)
             yield ServedFile(path, pointer.partition, part.rows)
