@@ -120,6 +120,17 @@ class _Decoder:
         return _from_western(data)
 
     def _transcode(self, data: bytes) -> tuple[bytes, str | None]:
+        # These take any bytes, and would turn UTF-8 into nonsense without complaint.
+        lenient = (self.encoding or "").startswith(("cp125", "iso8859", "mac-"))
+        whole = data.rstrip(bytes(range(0x80, 0x100)))
+        if (
+            lenient
+            and not whole.isascii()
+            and _first_invalid(whole) is None
+            and (found := _UTF8_SEQUENCE.search(whole))
+        ):
+            problem = f"The text here is UTF-8, not {self.encoding}. Correct or remove source.encoding."
+            return self._codec.decode(data[: found.start()]).encode(), problem
         try:
             return self._codec.decode(data, not data).encode(), None
         except UnicodeDecodeError as error:

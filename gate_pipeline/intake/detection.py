@@ -42,4 +42,4 @@ def detect_format(source: Source, contract: Contract) -> str:
     named_json = re.search(r"(?i)\.(nd)?jsonl?(\.\w+)?$", source.name)
     if _JSON.match(text) and text.strip():
         return "json"
-    return "json" if named_json and text.lstrip()[:1] in ("{", "[", "") else "csv"
+    return "json" if named_json and text.lstrip()[:1] in "{[/#`" else "csv"

@@ -44,6 +44,8 @@ class Fault:
 
     reason: str
     lines_in: int = 0
+    #: Whether it is not even shaped like JSON.
+    malformed: bool = False
 
 
 def faults(texts: pa.Array, limits: Limits, *, records: bool = False) -> dict[int, Fault]:
@@ -79,7 +81,7 @@ def fault(text: str, limits: Limits) -> Fault | None:
         if _SURROGATE.search(text):
             json.dumps(value, ensure_ascii=False).encode()
     except json.JSONDecodeError as error:
-        return Fault(f"is not valid JSON ({error.msg.removesuffix(' at').lower()})", error.lineno - 1)
+        return Fault(f"is not valid JSON ({error.msg.removesuffix(' at').lower()})", error.lineno - 1, True)
     except _RepeatedKey:
         return Fault("has the same key twice in one object")
     except UnicodeEncodeError:

@@ -10,6 +10,7 @@ from gate_pipeline.intake.detection import detect_format
 from gate_pipeline.intake.flaws import Unreadable
 from gate_pipeline.intake.sources import Source
 from gate_pipeline.intake.table import Table
+from gate_pipeline.intake.totals import Totals
 from gate_pipeline.intake.unpacking import Unpacked, Unpacker
 from gate_pipeline.progress import Advance
 
@@ -23,6 +24,7 @@ _MODULES = {
     "arrow": "arrow",
     "xlsx": "xlsx",
 }
+_MADE_FOR_PEOPLE = ("csv", "tsv", "xlsx")
 
 
 def read_file(path: Path, name: str, contract: Contract, advance: Advance | None = None) -> Iterator[Reading]:
@@ -52,7 +54,12 @@ def _batches(unpacked: Unpacked, table: Table) -> Iterator[TypedBatch]:
             raise unpacked.problem
         format_ = table.findings.detected["format"] = detect_format(unpacked.source, table.contract)
         module = import_module(f"gate_pipeline.intake.formats.{_MODULES[format_]}")
-        yield from module.read(unpacked.source, table)
+        totals = Totals(table.contract)
+        for batch in module.read(unpacked.source, table):
+            if format_ in _MADE_FOR_PEOPLE:
+                totals.add(batch)
+            yield batch
+        totals.report(table.findings)
     except Unreadable as error:
         table.findings.broken.append(Flaw(error.message, error.line))
     table.finish()

@@ -40,6 +40,8 @@ class Table:
         self.findings = findings
         self.names = Names(contract.columns)
         self.point_may_group = False
+        #: The columns whose timestamps are in UTC without saying so.
+        self.utc: set[str] = set()
         self._schema = contract.arrow_schema
         self._styles: dict[str, Style] = {}
         self._extra: dict[str, None] = {}
@@ -90,12 +92,16 @@ class Table:
     def convert(self, name: str, sent: Sent) -> Typed:
         column = self.contract.columns[self._schema.get_field_index(name)]
         if name not in self._styles:
-            self._styles[name] = Style(self.contract, self.contract.source.decimal, self.point_may_group, path=name)
+            self._styles[name] = Style(
+                self.contract, self.contract.source.decimal, self.point_may_group, utc=name in self.utc, path=name
+            )
         style = self._styles[name]
         return from_cells(sent, column, style) if isinstance(sent, Cells) else from_arrow(sent, column, style)
 
     def finish(self) -> None:
         """Complete the findings."""
+        for flaws in (self.findings.broken, self.findings.suspicious):
+            flaws.sort(key=lambda flaw: (flaw.line is None, flaw.line))
         if self._seen is not None:
             self.findings.absent = [name for name in self._schema.names if name not in self._seen]
         self.findings.extra = [

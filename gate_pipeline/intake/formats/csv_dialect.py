@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -11,11 +11,14 @@ from gate_pipeline.intake.flaws import Unreadable
 from gate_pipeline.intake.header import SEARCHED_ROWS, Header, Row, find_header, no_header
 from gate_pipeline.intake.table import Table
 
+#: Parsers split on one byte, so a longer delimiter is swapped for this one.
+STAND_IN = "\x1f"
 _USUAL = ",;\t|"
 
 
 @dataclass(frozen=True)
 class Dialect:
+    #: One character, or one and the space that always follows it.
     delimiter: str
     header: Header
     #: The fewest and the most fields that a row may have.
@@ -38,11 +41,18 @@ def find_dialect(head: str, whole: bool, table: Table) -> Dialect:
     cells = header.row.cells
     named = max(position for position, cell in enumerate(cells) if cell.strip()) + 1
 
-    below = [
-        row.cells for row in islice(_rows(head, delimiter, skipped), 2 * SEARCHED_ROWS) if row.line > header.row.line
-    ]
-    filled = [row for row in (below if whole else below[:-1]) if any(row)]
+    def sample(text: str, mark: str) -> list[Sequence[str]]:
+        """The header and the rows just below it."""
+        rows = list(islice(_rows(text, mark, skipped), 2 * SEARCHED_ROWS))
+        rows = [row for row in (rows if whole else rows[:-1]) if row.line >= header.row.line]
+        return [row.cells for row in rows if any(row.cells)]
+
+    filled = sample(head, delimiter)[1:]
     widths = {len(row) for row in filled}
+    if not _declared(table) and len(cells) > 1 and widths == {len(cells)}:
+        spaced = sample(head.replace(f"{delimiter} ", STAND_IN), STAND_IN)
+        if [len(row) for row in spaced] == [len(cells)] * (len(filled) + 1):
+            delimiter += " "
     # Only when all rows agree: one row with a spare empty field has more likely had its cells shifted.
     if len(widths) == 1 and (width := widths.pop()) > len(cells) and not any(any(row[named:]) for row in filled):
         table.suspicious(

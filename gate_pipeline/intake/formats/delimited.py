@@ -25,7 +25,7 @@ from gate_pipeline.intake.arrays import (
 from gate_pipeline.intake.batches import TypedBatch
 from gate_pipeline.intake.decoding import Undecodable, text_blocks
 from gate_pipeline.intake.flaws import MOST_FLAWS, Unreadable, over_limit, row_bytes
-from gate_pipeline.intake.formats.csv_dialect import Dialect, find_dialect
+from gate_pipeline.intake.formats.csv_dialect import STAND_IN, Dialect, find_dialect
 from gate_pipeline.intake.formats.csv_rows import QUOTE, Rows, find_rows
 from gate_pipeline.intake.header import adopt
 from gate_pipeline.intake.lines import LF, line_ends
@@ -34,8 +34,7 @@ from gate_pipeline.intake.table import Table
 from gate_pipeline.intake.values.cells import Cells, Kind
 
 HEAD_BYTES = 1 << 20
-# Arrow splits on one byte, so a wider delimiter is swapped for one that UTF-8 text never holds here.
-_STAND_IN = 0x1F
+_STAND_IN = ord(STAND_IN)
 
 
 def read(source: Source, table: Table) -> Iterator[TypedBatch]:
@@ -102,7 +101,7 @@ class _Reader:
         return head[bounds[row.last_line] :]
 
     def feed(self, block: bytes) -> Iterator[TypedBatch]:
-        block = self._held + self._swapped(block)
+        block = self._swapped(block, self._held)
         # A CR at the end may be half of a CRLF.
         rows = find_rows(block[:-1] if block.endswith(b"\r") else block, self._delimiter)
         self._held = block[rows.bounds[-1] :]
@@ -126,12 +125,12 @@ class _Reader:
             message = "The last line has no line end and looks cut short. Check that the file is whole."
             self._table.suspicious(message, line)
 
-    def _swapped(self, block: bytes) -> bytes:
+    def _swapped(self, block: bytes, held: bytes = b"") -> bytes:
         if len(self._mark) == 1:
-            return block
+            return held + block
         if _STAND_IN in block:
-            raise Unreadable("The text holds a unit separator (0x1F). Use an ASCII delimiter to send one.")
-        return block.replace(self._mark, bytes([_STAND_IN]))
+            raise Unreadable("The text holds a unit separator (0x1F). Set source.delimiter to an ASCII character.")
+        return (held + block).replace(self._mark, STAND_IN.encode())
 
     def _batches(self, rows: Rows) -> Iterator[TypedBatch]:
         if not len(rows):
@@ -227,7 +226,7 @@ class _Reader:
             return None
         columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in parsed.columns]
         if len(self._mark) > 1:
-            return [pc.replace_substring(column, chr(_STAND_IN), self._dialect.delimiter) for column in columns]
+            return [pc.replace_substring(column, STAND_IN, self._dialect.delimiter) for column in columns]
         return columns
 
 

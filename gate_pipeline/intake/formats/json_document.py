@@ -71,7 +71,8 @@ def _line_by_line(source: Source, table: Table) -> bool:
     lines = re.split(r"\s*[\r\n]", text.strip(), maxsplit=3)[:3]
     if len(lines) < 2 or not lines[0].startswith("{") or lines[0].endswith(("{", "[", ":")):
         return False
-    return any(line.startswith("{") and not jsontext.fault(line, table.limits) for line in lines[:2])
+    faults = (jsontext.fault(line, table.limits) for line in lines[:2] if line.startswith("{"))
+    return any(fault is None or not fault.malformed for fault in faults)
 
 
 def _members(cursor: Cursor, table: Table, enter: Callable[[str], bool], prefix: str = "") -> Iterator[_Member]:
@@ -123,19 +124,22 @@ def _find_records(source: Source, table: Table) -> str | None:
                     scores[member.path] = score
         if cursor.peek() == b"{":
             return None
+    return _likeliest(scores, empty, len(own), table)
+
+
+def _likeliest(scores: dict[str, int], empty: list[str], own: int, table: Table) -> str | None:
+    """Choose by how many declared columns each array has, against the object's `own`."""
     best = max(scores.values(), default=0)
-    if best and best >= len(own):
-        rivals = [path for path, score in scores.items() if 2 * score > best]
-        if len(rivals) > 1 or best == len(own):
-            places = ", ".join(f"'{path}'" for path in rivals) + ", or the object itself" * (best == len(own))
-            raise Unreadable(f"The records could be {places}. Set source.records, or send an array.")
-        return rivals[0]
-    usual = [
-        path for path in [*scores, *empty] if path.rpartition(".")[2].lower() in (*_USUAL_KEYS, table.contract.name)
-    ]
-    if usual and 2 * len(own) <= len(table.contract.columns):
-        return usual[0]
-    return empty[0] if empty and not own else None
+    if own > best and 2 * own >= len(table.contract.columns):
+        return None
+    if not best:
+        usual = [path for path in empty if path.rpartition(".")[2].lower() in (*_USUAL_KEYS, table.contract.name)]
+        return next(iter(usual if own else usual + empty), None)
+    rivals = [path for path, score in scores.items() if 2 * score > best]
+    if len(rivals) > 1 or own >= best:
+        places = ", ".join(f"'{path}'" for path in rivals) + ", or the object itself" * (own >= best)
+        raise Unreadable(f"The records could be {places}. Set source.records, or send an array.")
+    return rivals[0]
 
 
 def _may_be_column(path: str, table: Table) -> bool:

@@ -1,10 +1,12 @@
 """Parquet."""
 
 from collections.abc import Iterator
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from gate_pipeline.intake.arrays import ints
 from gate_pipeline.intake.batches import TypedBatch
 from gate_pipeline.intake.flaws import Unreadable, over_limit, parsing
 from gate_pipeline.intake.formats import record_batches
@@ -18,18 +20,14 @@ _BATCH_BYTES = 32 << 20
 def read(source: Source, table: Table) -> Iterator[TypedBatch]:
     with source.open_seekable() as stream:
         with parsing(_WHAT):
-            file = pq.ParquetFile(
-                stream,
-                buffer_size=1 << 20,
-                pre_buffer=False,
-                page_checksum_verification=True,
-                # In nanoseconds, Spark's timestamps wrap around outside 1677 to 2262, as 9999-12-31 is.
-                coerce_int96_timestamp_unit="us",
-            )
+            # In nanoseconds, Spark's timestamps wrap around outside 1677 to 2262, as 9999-12-31 is.
+            file = _opened(stream, "us")
             schema, promised = file.schema_arrow, file.metadata.num_rows
             groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
+            legacy = [column.path for column in file.schema if column.physical_type == "INT96"]
         if sum(group.total_byte_size for group in groups) > table.limits.unpacked_bytes:
             raise over_limit("The file unpacks to more bytes", table.limits, "unpacked_bytes")
+        _mind_legacy_timestamps(legacy, file, stream, table)
         widest = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=0)
         size = max(1, min(BATCH_ROWS, _BATCH_BYTES // max(widest, 8 * len(schema), 1)))
         rows = 0
@@ -40,6 +38,33 @@ def read(source: Source, table: Table) -> Iterator[TypedBatch]:
             raise Unreadable(f"The {_WHAT} promises {promised:,} rows and holds {rows:,}. Ask for it to be sent again.")
 
 
-def _batches(file: pq.ParquetFile, size: int) -> Iterator[pa.RecordBatch]:
+def _opened(stream: IO[bytes], legacy_unit: str) -> pq.ParquetFile:
+    return pq.ParquetFile(
+        stream,
+        buffer_size=1 << 20,
+        pre_buffer=False,
+        page_checksum_verification=True,
+        coerce_int96_timestamp_unit=legacy_unit,
+    )
+
+
+def _batches(file: pq.ParquetFile, size: int, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
     """A generator, so that a failure to start is caught where the batches are read."""
-    yield from file.iter_batches(size, use_threads=False)
+    yield from file.iter_batches(size, columns=columns, use_threads=False)
+
+
+def _mind_legacy_timestamps(paths: list[str], file: pq.ParquetFile, stream: IO[bytes], table: Table) -> None:
+    """INT96 values are instants, though Arrow gives them no zone, and may be finer than they were read."""
+    for path in paths:
+        column = table.contract.column(table.names.declared(path) or table.names.declared(path.partition(".")[0]) or "")
+        if column is None:
+            continue
+        table.utc.add(column.name)
+        if column.round or path not in file.schema_arrow.names:
+            continue
+        with parsing(_WHAT):
+            coarse, fine = (_batches(each, BATCH_ROWS, [path]) for each in (file, _opened(stream, "ns")))
+            pairs = ((ints(one[0]), ints(other[0])) for one, other in zip(coarse, fine, strict=True))
+            # Both sides wrap around alike.
+            if any((micros * 1000 != nanos).any() for micros, nanos in pairs):
+                table.broken(f"'{column.name}' is finer than a microsecond. Set round: true to drop the finer digits.")

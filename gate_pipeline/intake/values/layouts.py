@@ -5,6 +5,8 @@ import re
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 #: A column's `format` for a count since 1970, and the digits that turn it into microseconds.
 EPOCHS = {"%s": 6, "epoch_s": 6, "epoch_ms": 3, "epoch_us": 0}
+#: The formats of bare numbers: those, and a spreadsheet's count of days.
+COUNTS = (*EPOCHS, "excel")
 
 _MONTH = (
     "(?P<name>jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"

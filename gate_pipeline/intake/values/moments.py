@@ -34,6 +34,7 @@ from gate_pipeline.intake.values.zones import (
 )
 
 TOO_FINE = "is finer than a microsecond; set round: true to drop the finer digits"
+_SERIAL_OF_1970 = 25_569
 _WALL = pa.timestamp("us")
 
 
@@ -66,9 +67,10 @@ def careful(text: pa.Array, shape: Shape, style: Style) -> Typed:
         return all_refused(text, type_, f"cannot be read, as the column's format {error}; correct the contract")
     parts = []
     pending = np.arange(len(text))
-    if shape.format in layouts.EPOCHS and shape.kind != "time":
+    if shape.format in layouts.COUNTS and shape.kind != "time":
         counts = matches(text, r"-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?")
-        parts.append((pending[counts], _from_epoch(only(text, counts), shape, style)))
+        convert = _from_epoch if shape.format in layouts.EPOCHS else _from_serial
+        parts.append((pending[counts], convert(only(text, counts), shape, style)))
         pending = pending[~counts]
     for pattern in patterns:
         if not len(pending):
@@ -88,7 +90,7 @@ def careful(text: pa.Array, shape: Shape, style: Style) -> Typed:
 
 def _patterns(shape: Shape) -> Sequence[str]:
     usual = layouts.TIMES if shape.kind == "time" else layouts.DATES
-    if not shape.format or shape.format in layouts.EPOCHS:
+    if not shape.format or shape.format in layouts.COUNTS:
         return usual[:1] if shape.format else usual
     # ISO 8601 still has one reading, unless the format itself puts the day between year and month.
     contradicts = re.search(r"%Y.*%-?d.*%-?m", shape.format)
@@ -106,7 +108,7 @@ def _unknown(text: pa.Array, shape: Shape) -> Typed:
         )
         refusals.add(
             matches(text, r"-?\d+(?:\.\d+)?"),
-            "is a bare number; set format, such as epoch_s, epoch_ms or '%d%m%Y'",
+            "is a bare number; set format, such as epoch_s, epoch_ms, excel or '%d%m%Y'",
         )
         refusals.add(matches(text, r".*\d:\d\d.* [A-Z]{3,5}"), "names a time zone; send an offset, such as +02:00")
     refusals.add(present(text), f"is not a {shape.kind.removesuffix('_local')} in a known layout; set format")
@@ -120,6 +122,15 @@ def _from_epoch(text: pa.Array, shape: Shape, style: Style) -> Typed:
     refusals = Refusals(len(text))
     refusals.add(exact.failed, "is out of range or finer than a microsecond; check format, or set round: true")
     return from_micros(micros, present(text), shape.kind == "timestamp", shape, style, refusals)
+
+
+def _from_serial(text: pa.Array, shape: Shape, style: Style) -> Typed:
+    days = text.cast(pa.float64()).to_numpy()
+    refusals = Refusals(len(text))
+    # Below 61, spreadsheets disagree: Excel believes in a 29 February 1900.
+    refusals.add((days < 61) | (days > 3e6), "is not a spreadsheet's day number from March 1900 on")
+    millis = np.rint((np.where(refusals.failed, 0, days) - _SERIAL_OF_1970) * (DAY // 1000)).astype(np.int64)
+    return from_micros(millis * 1000, present(text), False, shape, style, refusals)
 
 
 class _Parts:

@@ -47,13 +47,16 @@ def from_arrow(array: pa.Array, shape: Shape, style: Style) -> Typed:
 def _from_numbers(array: pa.Array, shape: Shape, style: Style) -> Typed:
     sent, wanted = array.type, arrow_type(shape)
     if pa.types.is_floating(sent):
+        if shape.kind in NUMERIC and (infinite := flags(pc.is_inf(array))).any():
+            finite = refused(array, infinite, "is not a finite number")
+            return finite.map(lambda good: from_arrow(good, shape, style))
         if shape.kind == "number":
-            return refused(array.cast(wanted), flags(pc.is_inf(array)), "is not a finite number")
+            return Typed(array.cast(wanted))
         if shape.kind in NUMERIC and not shape.round:
             # A frame turns integers into floats when one is missing, and large ones lose digits then.
             limit = 2**53 if pa.types.is_float64(sent) else 2**24
             if pc.max(pc.abs(array)).as_py() >= limit:
-                inexact = pc.and_(pc.greater_equal(pc.abs(array), float(limit)), pc.is_finite(array))
+                inexact = pc.greater_equal(pc.abs(array), float(limit))
                 reason = "is a float too large to be exact; send an integer or a decimal, or set round: true"
                 return refused(array, flags(inexact), reason).map(lambda good: from_arrow(good, shape, style))
             if shape.kind == "integer" and (whole := cast_or_none(array, wanted)) is not None:
@@ -88,6 +91,8 @@ def _from_moments(array: pa.Array, shape: Shape, style: Style) -> Typed:
         refusals.add(outside, OUT_OF_RANGE)
         micros = np.where(outside, 0, counts) * factor
     zone = getattr(sent, "tz", None)
+    if style.utc and shape.kind == "timestamp" and pa.types.is_timestamp(sent):
+        zone = "UTC"
     if zone and shape.kind == "date":
         micros = _in_own_zone(micros, zone, refusals, array)
     return moments.from_micros(micros, present(array), bool(zone), shape, style, refusals)

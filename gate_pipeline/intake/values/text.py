@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from gate_pipeline.contract.model import Shape
 from gate_pipeline.contract.types import NUMERIC, TEMPORAL, arrow_type
-from gate_pipeline.intake.arrays import flags, matches, present, strings, take, without
+from gate_pipeline.intake.arrays import contents, flags, matches, present, strings, take, without
 from gate_pipeline.intake.values import binary, moments, numbers
 from gate_pipeline.intake.values.typed import Style, Typed, cast_or_none, merged, refused
 
@@ -50,7 +50,12 @@ def from_text(text: pa.Array, shape: Shape, style: Style) -> Typed:
 def carefully(text: pa.Array, shape: Shape, style: Style) -> Typed:
     """The reading that defines what is accepted. The quick casts only ever agree with it."""
     nulls = ("", *style.contract.source.null_values)
-    distinct = without_nulls(pc.utf8_trim_whitespace(text), nulls).dictionary_encode()
+    text = without_nulls(pc.utf8_trim_whitespace(text), nulls)
+    if (contents(text)[0] == 0xEF).any():
+        # Only full-width forms: normalising anything else would turn 10² into 102.
+        wide = pc.match_substring_regex(text, r"^[ -~\x{ff01}-\x{ff5e}]*$")
+        text = pc.if_else(wide, pc.utf8_normalize(text, "NFKC"), text)
+    distinct = text.dictionary_encode()
     if not len(distinct.dictionary):
         return Typed(pa.nulls(len(text), arrow_type(shape)))
     return _readers(shape)[1](distinct.dictionary, shape, style).take(distinct.indices)

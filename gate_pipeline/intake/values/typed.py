@@ -22,6 +22,8 @@ class Style:
     point_may_group: bool = False
     #: Whether the numbers were written by a program's own rules, as in JSON, and not for people.
     machine: bool = False
+    #: Whether timestamps that name no zone are known to be in UTC.
+    utc: bool = False
     path: str = ""
     #: Undeclared struct fields, in the order met.
     extra: dict[str, None] = field(default_factory=dict)

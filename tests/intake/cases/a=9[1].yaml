@@ -1,0 +1,2 @@
+columns: {a: integer}
+rows: [["1"]]

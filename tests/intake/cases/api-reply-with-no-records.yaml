@@ -1,0 +1,2 @@
+columns: {id: integer, name: string}
+detected: {records: data}

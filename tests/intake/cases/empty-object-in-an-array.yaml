@@ -1,0 +1,3 @@
+columns: {id: integer, name: string}
+rows: [[null, null]]
+absent: [id, name]

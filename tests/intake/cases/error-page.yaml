@@ -1,0 +1,2 @@
+columns: {id: integer, name: string}
+broken: {null: HTML}

@@ -1,0 +1,3 @@
+columns: {n: integer}
+rows: [["2"], [null]]
+mistyped: {2: not a whole number}

@@ -1,0 +1,3 @@
+columns: {id: integer, name: string}
+rows: [["1", Ann], ["2", Zoë]]
+lines: [1, 4]

@@ -1,0 +1,3 @@
+columns: {t: timestamp_local}
+rows: [[null]]
+mistyped: {2: has an offset}

@@ -1,0 +1,3 @@
+columns: {n: integer}
+settings: {null_values: [NA]}
+rows: [["1"], [null], [null]]

@@ -1,0 +1,3 @@
+columns: {id: integer, name: string}
+settings: {records: peple}
+broken: {null: "Did you mean 'people'"}

@@ -1,0 +1,3 @@
+columns: {id: integer, name: string}
+settings: {records: new}
+rows: [["1", Ann]]

@@ -1,0 +1,2 @@
+columns: {id: integer, name: string}
+rows: [["1", Ann], ["2", Zoë]]

@@ -1,0 +1,3 @@
+columns: {id: integer, name: string}
+settings: {delimiter: §}
+rows: [["1", a§b]]

@@ -1,0 +1,2 @@
+columns: {zip: string}
+rows: [["00501"], ["12345"]]

@@ -1,0 +1,94 @@
+import io
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal as D
+
+import pytest
+import xlsxwriter
+
+from tests.intake.reading import read, xlsx
+
+PEOPLE = {"id": "integer", "name": "string"}
+
+
+def written(fill):
+    """A workbook from a second writer, which shares its strings and stores formulas' results as Excel does."""
+    sink = io.BytesIO()
+    with xlsxwriter.Workbook(sink) as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, list(PEOPLE))
+        fill(sheet)
+    return sink.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("cell", "number_format", "shape", "value"),
+    [
+        (123456789, "000\\-00\\-0000", "string", "123-45-6789"),
+        (1234567, "00000", "string", "1234567"),
+        (True, "General", "string", "TRUE"),
+        ("12,50", "General", "decimal(9,2)", D("12.50")),
+        (1.1 * 3, "0.00", "decimal(9,2)", D("3.30")),
+        (1.234, "General", "number", 1.234),
+        (0.25, "0%", "number", 0.25),
+        (20261001, "General", "date", date(2026, 10, 1)),
+        (date(2026, 2, 1), "mm/dd/yyyy", {"type": "date", "format": "%Y-%d-%m"}, date(2026, 2, 1)),
+        (datetime(2026, 10, 1, 10, 0, 1), "d/m/yy h:mm", "timestamp_local", datetime(2026, 10, 1, 10, 0, 1)),
+        (time(9, 5), "h:mm", "time", "09:05:00"),
+        (timedelta(hours=9, minutes=5), "[h]:mm", "time", "09:05:00"),
+    ],
+)
+def test_a_cell_reads_as_what_it_means(cell, number_format, shape, value):
+    assert read(xlsx([["v"], [cell]], {"A2": number_format}), {"v": shape}).clean_rows == [(value,)]
+
+
+@pytest.mark.parametrize(
+    ("cell", "number_format", "shape", "reason"),
+    [
+        ("#N/A", "General", "string", "spreadsheet error"),
+        (4111111111111110, "0", "string", "15 digits"),
+        (4111111111111110, "0", "integer", "15 digits"),
+        (date(2026, 3, 1), "d-mmm", "string", "coerce: true"),
+        (1.5, "0.00", "string", "coerce: true"),
+        (1.005, "0.00", "decimal(9,2)", "round: true"),
+    ],
+)
+def test_a_cell_that_may_have_been_changed_fails(cell, number_format, shape, reason):
+    assert reason in read(xlsx([["v"], [cell]], {"A2": number_format}), {"v": shape}).mistyped[0][3]
+
+
+def test_titles_and_blank_rows_are_skipped_and_lines_are_the_sheets():
+    result = read(xlsx([["People"], [], [None, "Name", "ID"], [None, "Ann", 1], [" "], [None, "Bo", 2, "x"]]), PEOPLE)
+    assert (result.clean_rows, result.lines) == ([(1, "Ann"), (2, "Bo")], [4, 6])
+    assert result.findings.extra == ["(unnamed column 4)"]
+
+
+def test_the_sheet_is_the_one_with_the_declared_columns():
+    result = read(xlsx([["Read me"]], People=[list(PEOPLE), [1, "Ann"]]), PEOPLE)
+    assert (result.clean_rows, result.findings.detected["sheet"]) == ([(1, "Ann")], "People")
+
+
+def test_two_sheets_with_the_columns_need_source_sheet():
+    content = xlsx([list(PEOPLE), [1, "Ann"]], October=[list(PEOPLE), [2, "Bo"]])
+    assert "source.sheet" in read(content, PEOPLE).broken
+    assert read(content, PEOPLE, sheet="october").clean_rows == [(2, "Bo")]
+    assert "Did you mean 'October'" in read(content, PEOPLE, sheet="Oktober").broken
+
+
+def test_a_formula_reads_as_its_stored_result_but_not_as_a_writers_placeholder():
+    def fill(sheet):
+        sheet.write_formula("A2", "=1+1", None, 2)
+        sheet.write_formula("A3", "=1+2")
+
+    result = read(written(fill), PEOPLE)
+    assert result.rows[0] == (2, None)
+    assert [flaw.line for flaw in result.findings.broken] == [3]
+
+
+def test_escaped_characters_are_restored():
+    text = "a\r\nb _x000D_ x005F_"
+    assert read(written(lambda sheet: sheet.write_row(1, 0, [1, text])), PEOPLE).clean_rows == [(1, text)]
+
+
+def test_merged_cells_are_warned_about():
+    result = read(written(lambda sheet: sheet.merge_range("B2:B3", "Ann")), PEOPLE)
+    assert [flaw.line for flaw in result.findings.suspicious] == [2]
