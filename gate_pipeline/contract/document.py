@@ -84,7 +84,8 @@ class _Reader:
         self._most = self._left = limit("GATE_MAX_CONTRACT_NODES", 200_000)
 
     def read(self, node: yaml.Node, where: Where) -> Any:
-        self._left -= 1
+        # Long text counts for more, or aliases could multiply it without limit.
+        self._left -= 1 + (len(node.value) // 100 if isinstance(node, yaml.ScalarNode) else 0)
         if self._left < 0 or len(where) > _MAX_DEPTH:
             message = (
                 f"With its aliases expanded, this contract has more than {self._most:,} entries, or contains "

@@ -33,6 +33,8 @@ _OTHER_NAMES = {
     "cron": "schedule",
     "name": "id",
 }
+# Keys that a user may expect, but that nothing would enforce.
+_UNSUPPORTED = {("audiences",), ("retention",), ("breaking_change_policy",)}
 _EXPECTED = {
     "model_type": "a map of keys",
     "dict_type": "a map of keys",
@@ -107,7 +109,9 @@ def _explained(errors: list[ErrorDetails]) -> list[tuple[Where, str]]:
     suggested: set[Where] = set()
     for error in sorted(errors, key=lambda error: error["type"] != "extra_forbidden"):
         where = tuple(step for step in error["loc"] if not re.fullmatch(r"<\w+>", str(step)))
-        if error["type"] == "extra_forbidden":
+        if where in _UNSUPPORTED:
+            found.append((where, f"This version cannot enforce '{where[0]}', and will not ignore it. Remove the key."))
+        elif error["type"] == "extra_forbidden":
             key, keys = str(where[-1]), _keys_at(where[:-1])
             hint = did_you_mean(_OTHER_NAMES[key] if _OTHER_NAMES.get(key) in keys else key, keys)
             suggested.update((*where[:-1], known) for known in keys if f"'{known}'" in hint)
@@ -126,6 +130,8 @@ def _message(error: ErrorDetails, where: Where) -> str:
     if error["type"] == "value_error":
         return f"{label}: {error['ctx']['error']}"
     if error["type"] == "literal_error":
+        if not isinstance(given, str):
+            return f"{label} takes one word, not {'a list' if isinstance(given, list) else 'a map'}."
         choices = [choice.lower() for choice in re.findall(r"\w+|(?<=')[.,](?=')", error["ctx"]["expected"])]
         return f"{label} cannot be '{given}'.{did_you_mean(str(given), (c for c in choices if c != 'or'))}"
     if error["type"] in ("too_short", "string_too_short"):

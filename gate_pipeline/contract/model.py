@@ -37,7 +37,10 @@ PARTITION_KEY = "partition_key"
 def _unique(value: Any) -> Any:
     if not isinstance(value, str):
         return value
-    return {"true": True, "yes": True, "false": False, "no": False}.get(value.lower(), value)
+    words = {"true": True, "yes": True, "false": False, "no": False, "partition": "partition"}
+    if value.lower() not in words:
+        raise ValueError(f"'{value}' is not a scope. Write true for the whole served table, or partition.")
+    return words[value.lower()]
 
 
 class Judged(Model):

@@ -35,6 +35,7 @@ class Calendar:
             raise UsageError(f"{contract.name} has no partitions. Leave out the partition or the range.")
         self._contract, self._spec, self.zone = contract, contract.partition, contract.zone
         self.grain = self._spec.grain
+        self._a_partition = f"{'an' if self.grain == 'hourly' else 'a'} {self.grain} partition"
         self._anchor = self._moment(self._spec.start).astimezone(self.zone).date()
         self.first = self._exact(self._spec.start, loose=True)
         self.last = self._through(self._spec.end) if self._spec.end else None
@@ -130,7 +131,11 @@ class Calendar:
             moment = datetime.fromisoformat(stamp)
         except ValueError:
             raise self._not_a_key(text) from None
-        return (moment if moment.tzinfo else moment.replace(tzinfo=self.zone)).astimezone(UTC)
+        instant = (moment if moment.tzinfo else moment.replace(tzinfo=self.zone)).astimezone(UTC)
+        if match[4] and not moment.tzinfo and instant.astimezone(self.zone).hour != moment.hour:
+            following = instant.astimezone(self.zone).strftime(KEY_FORMATS["hourly"])
+            raise UsageError(f"Clocks in {self.zone} skip {text}. The next hour is {following}.")
+        return instant
 
     def _exact(self, text: str, loose: bool = False) -> Partition:
         moment = self._moment(text)
@@ -138,7 +143,7 @@ class Calendar:
         if not loose and len(text.strip()) < {"hourly": 13, "monthly": 7}.get(self.grain, 10):
             raise self._not_a_key(text)
         if found.start != moment:
-            raise UsageError(f"{text} is not the start of a {self.grain} partition. It lies in {found.key}.")
+            raise UsageError(f"{text} is not the start of {self._a_partition}. It lies in {found.key}.")
         return found
 
     def _through(self, text: str) -> Partition:
@@ -152,7 +157,7 @@ class Calendar:
 
     def _not_a_key(self, text: str) -> UsageError:
         example = datetime(2026, 10, 1, 13).strftime(KEY_FORMATS[self.grain])
-        return UsageError(f"'{text}' is not a {self.grain} partition. Write it like {example}.")
+        return UsageError(f"'{text}' is not {self._a_partition}. Write it like {example}.")
 
 
 def partition_key(contract: Contract, text: str | None, now: datetime | None = None) -> str:

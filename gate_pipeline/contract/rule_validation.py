@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from decimal import Decimal
 from typing import Any
 
 from gate_pipeline.contract import checks, sql
@@ -9,6 +10,7 @@ from gate_pipeline.contract.document import Where
 from gate_pipeline.contract.model import PARTITION_KEY, Contract, Declared, Judged, Shape
 from gate_pipeline.contract.quoting import no_rows
 from gate_pipeline.contract.rules import BOUNDS, KINDS, SYNONYMS, Rule, kinds_of, rules_of
+from gate_pipeline.contract.scalars import is_number
 from gate_pipeline.contract.types import NESTED, TEMPORAL, literal
 from gate_pipeline.errors import did_you_mean
 
@@ -69,6 +71,12 @@ def _declared(contract: Contract, rule: Declared) -> Iterator[str]:
         yield "'except' lists values of one column. For a key of several, narrow the rule with 'where'."
     if rule.metric and all(getattr(rule, bound) is None for bound in BOUNDS):
         yield "A metric needs 'minimum', 'maximum' or 'equals'."
+    numbers = {name: Decimal(text) for name in BOUNDS if (text := getattr(rule, name)) and is_number(text)}
+    for name in BOUNDS:
+        if (text := getattr(rule, name)) and name not in numbers and re.fullmatch(r"[-+\d.,% ]+", text):
+            yield f"'{name}' is a plain number like 0.05 or 1200, or a query, but not '{text}'."
+    if {"minimum", "maximum"} <= numbers.keys() and numbers["minimum"] > numbers["maximum"]:
+        yield "'minimum' is above 'maximum', so no value could pass."
     if rule.reconcile and len(set(rule.reconcile.engines)) < 2:
         yield "'engines' needs at least two different engines."
 
@@ -187,6 +195,8 @@ def _check_reconcile(contract: Contract, statement: sql.Sql) -> None:
         raise sql.SqlError("A reconcile query reads the candidate's files only: FROM batch.")
     if not any(aggregated(node)):
         raise sql.SqlError("A reconcile query must aggregate, like count(*) or sum(amount), not return rows.")
+    if any(item.get("class") == "STAR" for item in node["select_list"]):
+        raise sql.SqlError("A reconcile query must name the columns that it groups by.")
     for select in sql.walk(node):
         modifiers = {modifier["type"] for modifier in select.get("modifiers") or ()}
         if ("ORDER_MODIFIER" in modifiers) != ("LIMIT_MODIFIER" in modifiers):

@@ -1,7 +1,7 @@
 """The small value types that contracts are made of. Each is parsed from text, as it was written."""
 
 import re
-from datetime import date, time
+from datetime import date
 from decimal import Decimal, InvalidOperation
 from fractions import Fraction
 from typing import Annotated, Any, Literal, TypeVar
@@ -61,7 +61,9 @@ def allowed(amount: str | None, whole: int | Fraction) -> Fraction:
 
 def is_number(text: str) -> bool:
     try:
-        return Decimal(text).is_finite()
+        number = Decimal(text)
+        # Beyond any double, and 1e999999999 would take gigabytes to write out.
+        return number.is_finite() and abs(number.adjusted()) < 400
     except InvalidOperation:
         return False
 
@@ -87,10 +89,10 @@ def _day(value: Any) -> Any:
 
 
 def _clock(text: str) -> str:
-    try:
-        return time.fromisoformat(text.zfill(5)).strftime("%H:%M")
-    except ValueError:
-        raise ValueError(f"'{text}' is not a time of day like 09:00.") from None
+    match = re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)(:00)?", text, re.ASCII)
+    if not match:
+        raise ValueError(f"'{text}' is not a time of day like 09:00. It is read in the contract's timezone.")
+    return f"{match[1]:0>2}:{match[2]}"
 
 
 def _listed(value: Any) -> Any:

@@ -8,6 +8,7 @@ import json
 import re
 import threading
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import Any
@@ -77,8 +78,13 @@ class Sql:
 @lru_cache(maxsize=4096)
 def query(text: str) -> Sql:
     """One read-only SELECT."""
-    text = text.strip().rstrip(";").rstrip()
+    text = text.strip()
     node = _parse(text)
+    for end in re.finditer(r";(?=(?:[\s;]|--.*+)*+\Z)", text):
+        with suppress(SqlError):  # This one is inside a string.
+            _parse(text[: end.start()])
+            text = text[: end.start()]
+            break
     _parse(f"SELECT * FROM (\n{text}\n)")
     return _inspect(text, node, 0)
 

@@ -1,5 +1,6 @@
 """The column types, their aliases, and how each is stored."""
 
+import math
 import re
 from datetime import UTC, date, datetime, time
 from decimal import Decimal, InvalidOperation
@@ -8,6 +9,7 @@ from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
+from gate_pipeline.contract.scalars import is_number
 from gate_pipeline.errors import did_you_mean
 
 if TYPE_CHECKING:
@@ -91,14 +93,14 @@ def literal(text: str, kind: str, zone: ZoneInfo) -> Value:
     """A bound or an enum entry as a value of its column's type, or a ValueError."""
     try:
         return _literal(text, kind, zone)
-    except (ValueError, KeyError, InvalidOperation):
+    except (ValueError, KeyError, InvalidOperation, OverflowError):
         raise ValueError(f"'{text}' is not a value of type {kind}.") from None
 
 
 def _literal(text: str, kind: str, zone: ZoneInfo) -> Value:
     if kind in NUMERIC:
         number = Decimal(text)
-        if not number.is_finite():
+        if not is_number(text) or math.isinf(number):
             raise ValueError(text)
         if kind == "number":
             return float(number)
@@ -110,7 +112,10 @@ def _literal(text: str, kind: str, zone: ZoneInfo) -> Value:
     if kind == "date":
         return date.fromisoformat(text)
     if kind == "time":
-        return time.fromisoformat(text).isoformat()
+        clock = time.fromisoformat(text)
+        if clock.tzinfo:
+            raise ValueError(text)
+        return clock.isoformat()
     if kind == "timestamp":
         moment = datetime.fromisoformat(text)
         return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)

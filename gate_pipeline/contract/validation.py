@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import Any
 
 from gate_pipeline.contract import sql
@@ -139,6 +140,8 @@ def _partition(contract: Contract) -> Found:
         calendar = Calendar(contract)
         if calendar.last and calendar.last < calendar.first:
             yield ("partition", "end"), "'end' is before 'start'."
+        if spec.grain == "hourly" and _shifts_within_the_hour(calendar):
+            yield ("timezone",), f"Clocks in {contract.timezone} move by part of an hour. For hourly data use UTC."
     except UsageError as error:
         yield ("partition", "end" if spec.end and spec.end in str(error) else "start"), str(error)
     column: Column | None = contract.column(spec.column) if spec.column else None
@@ -150,6 +153,11 @@ def _partition(contract: Contract) -> Found:
         yield ("partition", "late_days"), "'late_days' needs 'column': the one that says when a row happened."
     if spec.days and spec.grain in ("weekly", "monthly"):
         yield ("partition", "days"), f"'days' applies to daily and hourly partitions, not {spec.grain} ones."
+
+
+def _shifts_within_the_hour(calendar: Calendar) -> bool:
+    seasons = (calendar.first.start + timedelta(days=91 * step) for step in range(200))
+    return len({moment.astimezone(calendar.zone).minute for moment in seasons}) > 1
 
 
 def _source(contract: Contract) -> Found:
@@ -175,7 +183,7 @@ def _source(contract: Contract) -> Found:
 def _template(contract: Contract, key: str, template: str) -> Iterator[str]:
     if "://" in template:
         yield f"'{key}' must be a local path, not a {template.split('://')[0]}:// URL."
-    used = set(re.findall(r"\{(\w*)\}", template))
+    used = set(re.findall(r"\{([^{}/]*)\}", template))
     for name in sorted(used - set(PLACEHOLDERS)):
         yield f"There is no placeholder {{{name}}}.{did_you_mean(name, PLACEHOLDERS)}"
     if contract.partition is None:
@@ -190,7 +198,7 @@ def _template(contract: Contract, key: str, template: str) -> Iterator[str]:
 def _timing(contract: Contract) -> Found:
     if contract.schedule and not _is_cron(contract.schedule):
         yield ("schedule",), f"'{contract.schedule}' is not a cron schedule like \"0 6 * * *\"."
-    if contract.schedule and not (contract.source.path or contract.source.sql):
+    elif contract.schedule and not (contract.source.path or contract.source.sql):
         yield ("schedule",), "A schedule needs something to land: give 'source.path' or 'source.sql'."
     volume, freshness = contract.volume, contract.freshness
     if volume.max_rows is not None and volume.max_rows < volume.min_rows:
