@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from gate_pipeline.audit.engine import DuckDB
 from gate_pipeline.audit.manifest import CONTROL_FILE, FileRead, Manifest, Part, data_file, layout_of
 from gate_pipeline.build import quarantine
 from gate_pipeline.build.parts import PartWriter, Rows
+from gate_pipeline.build.spooling import Spool
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import Partition
 from gate_pipeline.contract.rules import rules_of
@@ -53,7 +55,7 @@ def numbered(reading: Reading) -> Iterator[Rows]:
 
 def build(contract: Contract, delivery: Delivery, span: Partition | None, folder: Path) -> Manifest:
     with ExitStack() as stack:
-        builder = Builder(contract, span, folder, LazyEngine(contract, stack))
+        builder = Builder(contract, span, folder, Workshop(contract, stack))
         for reading in readings(contract, delivery):
             for rows in numbered(reading):
                 builder.add(rows)
@@ -61,26 +63,26 @@ def build(contract: Contract, delivery: Delivery, span: Partition | None, folder
         return builder.finish(delivery.control)
 
 
-class LazyEngine:
-    """Most contracts have no quarantine rule, and then building needs no engine."""
+class Workshop:
+    """What all the generations that are built from one delivery share."""
 
     def __init__(self, contract: Contract, stack: ExitStack) -> None:
         self._contract, self._stack = contract, stack
-        self._engine: DuckDB | None = None
+        self.rules = rules_of(contract)
+        self.spool = Spool(stack)
 
-    def __call__(self) -> DuckDB:
-        if self._engine is None:
-            engine = DuckDB([], self._contract.timezone, self._contract.timeout_seconds)
-            self._engine = self._stack.enter_context(engine)
-        return self._engine
+    @cached_property
+    def engine(self) -> DuckDB:
+        """Started on first use: most contracts have no quarantine rule, and so need none."""
+        return self._stack.enter_context(DuckDB([], self._contract.timezone, self._contract.timeout_seconds))
 
 
 class Builder:
     """Writes one generation, a file at a time."""
 
-    def __init__(self, contract: Contract, span: Partition | None, folder: Path, engine: LazyEngine) -> None:
-        self._contract, self._span, self._folder, self._engine = contract, span, folder, engine
-        self._rules = [rule for rule in rules_of(contract) if quarantine.applicable(rule, span)]
+    def __init__(self, contract: Contract, span: Partition | None, folder: Path, workshop: Workshop) -> None:
+        self._contract, self._span, self._folder, self._workshop = contract, span, folder, workshop
+        self._rules = [rule for rule in workshop.rules if quarantine.applicable(rule, span)]
         self._files: list[FileRead] = []
         self._parts: list[Part] = []
         self._open: dict[bool, PartWriter] = {}
@@ -90,7 +92,7 @@ class Builder:
     def add(self, rows: Rows) -> None:
         self._read += len(rows)
         if self._rules:
-            fired = quarantine.fired(self._engine(), self._contract, self._rules, self._span, rows.batch)
+            fired = quarantine.fired(self._workshop.engine, self._contract, self._rules, self._span, rows.batch)
             aside = pc.greater(pc.list_value_length(fired), 0)
             if aside.true_count:
                 failed, rows = rows.where(aside), rows.where(pc.invert(aside))
@@ -127,5 +129,5 @@ class Builder:
         if quarantined not in self._open:
             file, accepted = len(self._files), sum(not part.quarantined for part in self._parts)
             data = f"quarantine/part-{file:05}.parquet" if quarantined else data_file(accepted)
-            self._open[quarantined] = PartWriter(self._folder, file, data, quarantined)
+            self._open[quarantined] = PartWriter(self._folder, file, data, quarantined, self._workshop.spool)
         return self._open[quarantined]

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from gate_pipeline.audit.manifest import Part
+from gate_pipeline.build.spooling import Spool, SpooledParquet
 from gate_pipeline.intake.batches import TypedBatch
 
 # An @ or eight digits close together: anything else in an undeclared column cannot be personal.
@@ -27,23 +27,26 @@ class Rows:
         return len(self.numbers)
 
     def where(self, mask: pa.Array) -> "Rows":
+        return self.take(pc.indices_nonzero(mask))
+
+    def take(self, at: pa.Array) -> "Rows":
         batch = self.batch
         kept = TypedBatch(
-            batch.rows.filter(mask),
-            batch.lines.filter(mask),
-            {name: cells.filter(mask) for name, cells in batch.mistyped.items()},
-            batch.undeclared.filter(mask) if batch.undeclared is not None else None,
-            lambda: batch.originals().filter(mask),
+            batch.rows.take(at),
+            batch.lines.take(at),
+            {name: cells.take(at) for name, cells in batch.mistyped.items()},
+            batch.undeclared.take(at) if batch.undeclared is not None else None,
+            lambda: batch.originals().take(at),
         )
-        return Rows(kept, self.numbers.filter(mask))
+        return Rows(kept, self.numbers.take(at))
 
 
 class PartWriter:
-    def __init__(self, folder: Path, file: int, data: str, quarantined: bool) -> None:
-        self._folder, self._file, self._quarantined = folder, file, quarantined
+    def __init__(self, folder: Path, file: int, data: str, quarantined: bool, spool: Spool) -> None:
+        self._folder, self._file, self._quarantined, self._spool = folder, file, quarantined, spool
         stem = f"notes/{'quarantined' if quarantined else 'accepted'}-{file:05}"
         self._names = {"data": data} | {kind: f"{stem}.{kind}.parquet" for kind in ("places", "mistyped", "undeclared")}
-        self._writers: dict[str, pq.ParquetWriter] = {}
+        self._writers: dict[str, SpooledParquet] = {}
         self._rows = 0
         self._mistyped: Counter[str] = Counter()
 
@@ -83,7 +86,5 @@ class PartWriter:
 
     def _write(self, kind: str, batch: pa.RecordBatch, **options: object) -> None:
         if kind not in self._writers:
-            path = self._folder / self._names[kind]
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._writers[kind] = pq.ParquetWriter(str(path), batch.schema, **options)
-        self._writers[kind].write_batch(batch)
+            self._writers[kind] = SpooledParquet(self._folder / self._names[kind], batch.schema, self._spool, **options)
+        self._writers[kind].write(batch)

@@ -87,8 +87,7 @@ def given(contract: Contract, data: Data, span: Partition | None, spare: Path) -
         if not path.exists():
             raise UsageError(f"There is no file {display_path(path)}.")
     files = list(dict.fromkeys(file for path in paths for file in files_in(path)))
-    pattern = re.sub(r"\{\w+\}", "*", Path(contract.source.control or "").name).replace("[", "[[]")
-    controls = [file for file in files if fnmatchcase(file.name, pattern)]
+    controls = [file for file in files if _is_control(contract, file)]
     files = [file for file in files if file not in controls]
     if len(controls) > 1:
         raise UsageError(f"{len(controls)} of these files are named like the control file. Give one.")
@@ -98,14 +97,27 @@ def given(contract: Contract, data: Data, span: Partition | None, spare: Path) -
     return Delivery(_named(files), control)
 
 
+def _is_control(contract: Contract, file: Path) -> bool:
+    """Going by its name, and by its folders too where the data files are named alike."""
+    if not contract.source.control:
+        return False
+    control, data = Path(contract.source.control).parts, Path(contract.source.path or contract.source.control).parts
+    alike = "{" in control[-1] and fnmatchcase(control[-1], data[-1])
+    depth = next((n for n in range(2, len(control) + 1) if alike and control[-n:-1] != data[-n:-1]), 1)
+    return bool(re.fullmatch(_expression("/".join(control[-depth:])), "/".join(file.parts[-depth:])))
+
+
 def _frame(frame: Any, spare: Path) -> Input:
     path = spare / "frame.arrow"
     spare.mkdir(parents=True, exist_ok=True)
     try:
         reader = pa.RecordBatchReader.from_stream(frame)
-        with pa.ipc.new_stream(str(path), reader.schema) as writer:
+        # Filtering a pandas frame leaves it an unnamed index, which is not a column that anyone sent.
+        sent = [at for at, name in enumerate(reader.schema.names) if not re.fullmatch(r"__index_level_\d+__", name)]
+        schema = pa.schema([reader.schema.field(at) for at in sent])
+        with pa.ipc.new_stream(str(path), schema) as writer:
             for batch in reader:
-                writer.write_batch(batch)
+                writer.write_batch(batch.select(sent))
     except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError) as error:
         column = re.search(r"for column (.*) with type", str(error))
         what = f"Column {column[1]} of this frame" if column else "This frame"
@@ -132,11 +144,8 @@ def partitions_at_source(contract: Contract, now: datetime) -> list[Partition]:
     return sorted(partition for partition in found if partition and partition.start <= now)
 
 
-def partition_of(contract: Contract, path: Path) -> Partition | None:
-    """The partition whose `source.path` names this file or folder, if there is one."""
-    if not (contract.partition and contract.source.path):
-        return None
-    folder = os.path.normpath(contract.folder / contract.source.path)
+def _expression(template: str) -> str:
+    """A path with wildcards and placeholders as a regular expression, with a group for each placeholder."""
     seen: set[str] = set()
 
     def translate(token: str) -> str:
@@ -147,7 +156,14 @@ def partition_of(contract: Contract, path: Path) -> Partition | None:
             return f"(?P={name})" if repeated else f"(?P<{name}>{_DIGITS.get(name, _KEY)})"
         return {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}.get(token) or re.escape(token)
 
-    pattern = "".join(map(translate, re.split(r"(\{\w+\}|\*\*/?|[*?])", folder)))
+    return "".join(map(translate, re.split(r"(\{\w+\}|\*\*/?|[*?])", template)))
+
+
+def partition_of(contract: Contract, path: Path) -> Partition | None:
+    """The partition whose `source.path` names this file or folder, if there is one."""
+    if not (contract.partition and contract.source.path):
+        return None
+    pattern = _expression(os.path.normpath(contract.folder / contract.source.path))
     match = re.fullmatch(f"{pattern}(?:/.*)?", os.path.normpath(path.absolute()))
     if match is None:
         return None

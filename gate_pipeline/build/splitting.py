@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gate_pipeline.audit.manifest import Manifest
-from gate_pipeline.build.building import Builder, Delivery, LazyEngine, build, numbered, readings
+from gate_pipeline.build.building import Builder, Delivery, Workshop, build, numbered, readings
 from gate_pipeline.build.parts import Rows
 from gate_pipeline.contract.model import Column, Contract
 from gate_pipeline.contract.partitions import Partition, span_of
@@ -54,11 +55,11 @@ def divide(
     """Build a generation for each of the consecutive `spans` that has rows, or `always` for each."""
     split, builders, done = Split(), dict[Partition, Builder](), list[tuple[str, Findings]]()
     with ExitStack() as stack:
-        engine = LazyEngine(contract, stack)
+        workshop, edges = Workshop(contract, stack), _edges(contract, spans)
 
         def builder(partition: Partition) -> Builder:
             if partition not in builders:
-                builders[partition] = Builder(contract, partition, folder_for(partition), engine)
+                builders[partition] = Builder(contract, partition, folder_for(partition), workshop)
                 for name, findings in done:
                     builders[partition].end_file(name, findings)
             return builders[partition]
@@ -67,7 +68,7 @@ def divide(
             builder(partition)
         for reading in readings(contract, delivery):
             for rows in numbered(reading):
-                for place, some in _placed(contract, rows, spans):
+                for place, some in _placed(contract, rows, spans, edges):
                     if isinstance(place, str):
                         count, first = split.unplaced.get(place, (0, f"{reading.name}:{some.batch.lines[0]}"))
                         split.unplaced[place] = (count + len(some), first)
@@ -83,13 +84,20 @@ def divide(
     return split
 
 
-def _placed(contract: Contract, rows: Rows, spans: list[Partition]) -> Iterator[tuple[Partition | str, Rows]]:
+def _edges(contract: Contract, spans: list[Partition]) -> pa.Array:
+    """Where each span starts and the last one ends, in microseconds on the column's own clock."""
+    moments = [each.start for each in spans] + [each.end for each in spans[-1:]]
+    if splittable(contract).kind != "timestamp":
+        moments = [moment.astimezone(contract.zone).replace(tzinfo=None) for moment in moments]
+    return pa.array(moments, pa.timestamp("us")).cast(pa.int64())
+
+
+def _placed(
+    contract: Contract, rows: Rows, spans: list[Partition], edges: pa.Array
+) -> Iterator[tuple[Partition | str, Rows]]:
     """The rows of each partition, and those of none with the reason."""
     column = splittable(contract)
     values = rows.batch.rows.column(column.name)
-    moments = [each.start for each in spans] + [each.end for each in spans[-1:]]
-    local = [moment.astimezone(contract.zone).replace(tzinfo=None) for moment in moments]
-    edges = pa.array(moments if column.kind == "timestamp" else local, pa.timestamp("us")).cast(pa.int64())
     micros = values.cast(pa.timestamp("us"), safe=False).cast(pa.int64()).fill_null(0).to_numpy()
     places = np.searchsorted(edges.to_numpy(), micros, side="right") - 1
     places[pc.is_null(values).to_numpy(zero_copy_only=False)] = -2
@@ -98,5 +106,9 @@ def _placed(contract: Contract, rows: Rows, spans: list[Partition]) -> Iterator[
         -1: f"{column.name} is before {spans[0].key if spans else 'the first partition'}",
         len(spans): f"{column.name} is after {spans[-1].key if spans else 'now'}",
     }
-    for place in np.unique(places).tolist():
-        yield reasons.get(place) or spans[place], rows.where(pa.array(places == place))
+    order = np.argsort(places, kind="stable")
+    found, starts = np.unique(places[order], return_index=True)
+    # Many partitions may ask for the text that was sent, and it is rendered for the whole batch.
+    rows = replace(rows, batch=replace(rows.batch, originals=cache(rows.batch.originals)))
+    for place, at in zip(found.tolist(), np.split(order, starts[1:]), strict=True):
+        yield reasons.get(place) or spans[place], rows.take(pa.array(at))

@@ -30,21 +30,29 @@ def read_control(path: Path) -> pa.Table:
         if not records or not all(isinstance(record, dict) and record for record in records):
             raise ControlError("it holds no records")
         names = dict.fromkeys(name for record in records for name in record)
-        return pa.table({name: _column([record.get(name) for record in records]) for name in names})
+        _distinct(list(names.items()))
+        return pa.table({name: _column(name, [record.get(name) for record in records]) for name in names})
     except json.JSONDecodeError as error:
         raise ControlError(f"it is not valid JSON at line {error.lineno}") from None
-    except (UnicodeError, csv.Error, RecursionError, OverflowError, pa.ArrowException):
+    except (UnicodeError, csv.Error, RecursionError):
         raise ControlError("it is neither plain JSON nor CSV in UTF-8") from None
 
 
 def _json(text: str) -> list[Any]:
-    decoder = json.JSONDecoder(parse_float=Decimal, object_pairs_hook=_distinct)
+    decoder = json.JSONDecoder(parse_float=_number, parse_int=_number, object_pairs_hook=_distinct)
     records, at = [], 0
     while at < len(text):
         value, at = decoder.raw_decode(text, at)
         records += value if isinstance(value, list) else [value]
         at = len(text) - len(text[at:].lstrip())
     return records
+
+
+def _number(text: str) -> Decimal:
+    number = Decimal(text) if len(text) < 50 and not re.search(r"[eE][-+]?\d{4}", text) else None
+    if number is None or abs(number.adjusted()) > 37:
+        raise ControlError("it holds a number of more than 38 digits")
+    return Decimal(f"{number:f}")  # 1e3 has a negative scale, which Parquet cannot store.
 
 
 def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any] | None:
@@ -64,11 +72,14 @@ def _csv(text: str) -> list[Any]:
     ]
 
 
-def _column(values: list[Any]) -> pa.Array:
-    if all(value is None or (isinstance(value, str) and _NUMBER.fullmatch(value)) for value in values):
-        values = [value and Decimal(value) for value in values]
-    array = pa.array(values)
-    if pa.types.is_null(array.type):
-        return array.cast(pa.string())
-    # 1e3 has a negative scale, which Parquet cannot store.
-    return array.cast(pa.decimal128(38, max(array.type.scale, 0))) if pa.types.is_decimal(array.type) else array
+def _column(name: str, values: list[Any]) -> pa.Array:
+    given = [value for value in values if value is not None]
+    if not given:
+        return pa.array(values, pa.string())
+    if all(isinstance(value, Decimal) or (isinstance(value, str) and _NUMBER.fullmatch(value)) for value in given):
+        values = [None if value is None else Decimal(value) for value in values]
+    try:
+        array = pa.array(values)
+        return array.cast(pa.decimal128(38, array.type.scale)) if pa.types.is_decimal(array.type) else array
+    except (pa.ArrowException, TypeError):
+        raise ControlError(f"'{name}' mixes values of different types, or has more than 38 digits") from None
