@@ -67,6 +67,11 @@ def _syntax_problem(error: yaml.YAMLError, text: str, file: str) -> Problem:
     line = lines[number]
     if re.match(r" *\t", line):
         message += " Indent with spaces, not tabs."
+    elif line.startswith("```"):
+        message += " Remove the ``` lines around the contract."
+    elif pasted := [at for at in (number - 1, number) if at >= 0 and "\xa0" in lines[at]]:
+        number = pasted[0]
+        message += " This line holds a no-break space: type an ordinary one."
     elif placeholder := re.search(r"\{(partition|year|month|day|hour)\}", line):
         message += f" Put quotes around the value that holds {placeholder[0]}."
     elif "escape" in message:

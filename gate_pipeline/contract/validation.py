@@ -55,11 +55,7 @@ def problems_in(contract: Contract) -> Found:
 def _name(contract: Contract) -> Found:
     name = contract.dataset
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,99}", name):
-        example = re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_0123456789")[:40] or "payments"
-        yield (
-            ("name",),
-            f"A name is lower-case letters, digits, _ and -, and starts with a letter: {example}.",
-        )
+        yield ("name",), "A name is a to z, digits, _ and -, and starts with a letter, like card_payments."
     elif "__" in name or name.endswith(("_raw", "_candidate")) or name in sql.OWN_TABLES:
         message = "it may not hold __, end in _raw or _candidate, or be batch, landed or control"
         yield ("name",), f"The name '{contract.name}' would clash with the gate's own: {message}."

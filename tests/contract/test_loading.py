@@ -66,6 +66,8 @@ REFUSED = [
     ("  - {name: __gate_row, type: string}", "The gate uses the name"),
     ("  - {name: c}", "'type' is missing"),
     ("\t- {name: c, type: string}", "not tabs"),
+    ("```", "Remove the ```"),
+    ("version:\xa01\nsamples: 1", "no-break space"),
     ("name: u", "given twice, first on line 1"),
     ("audiences: {analysts: {columns: [n]}}", "cannot enforce 'audiences'"),
     ("retention: {quarantine_days: 90}", "cannot enforce 'retention'"),
