@@ -44,6 +44,7 @@ def _run(contract: Contract, candidate: Candidate, select: str) -> pa.Table:
         for statement in (
             # Otherwise count(*), min and max come from the files' statistics, not from their rows.
             "SET datafusion.execution.collect_statistics = false",
+            f"SET datafusion.execution.time_zone = {sql_value(contract.timezone)}",
             f"CREATE EXTERNAL TABLE __gate_files STORED AS PARQUET LOCATION {sql_value(folder.as_uri() + '/')}",
             f"CREATE VIEW batch AS SELECT {columns} FROM __gate_files",
             f"CREATE VIEW {quoted(contract.dataset)} AS SELECT * FROM batch",

@@ -3,6 +3,7 @@
 from gate_pipeline.audit.measurement import Finding, verdict
 from gate_pipeline.audit.scene import Scene, served_table
 from gate_pipeline.contract import checks
+from gate_pipeline.contract.lint import reference_problems
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.quoting import quoted
 from gate_pipeline.contract.rules import Rule, counted, rules_of
@@ -11,7 +12,7 @@ RULE_ID = "references.dropped"
 
 
 def dependents_rule(scene: Scene) -> Rule | None:
-    """Its subject is other datasets' contracts, so no contract lists it, and it never blocks."""
+    """Its subject is other datasets' contracts, so no contract lists it, and it only warns."""
     if not _references(scene):
         return None
     expected = "to keep every key that another dataset refers to"
@@ -36,6 +37,8 @@ def keeps_referenced_keys(scene: Scene, rule: Rule) -> Finding:
     scene.require_whole({name.lower() for _, check in _references(scene) for name in check.to})
     orphans: dict[str, int] = {}
     for child, check in _references(scene):
+        for problem in reference_problems(child, check, contract):
+            return verdict(False, f"{child.name} can no longer refer to it. {problem}", "Mend the contracts: gate lint")
         key = ", ".join(map(quoted, check.to))
         before, after = served_table(contract, [replaced]), scene.relation(contract.dataset)
         dropped = f"SELECT {key} FROM ({before}) EXCEPT SELECT {key} FROM {after}"

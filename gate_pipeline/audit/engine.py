@@ -85,14 +85,14 @@ class DuckDB:
 
     def table(self, select: str) -> pa.Table:
         try:
-            return self._connection.execute(select).to_arrow_table()
+            return self._connection.sql(select).to_arrow_table()
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             raise self._explained(error) from None
 
     def stream(self, select: str) -> Iterator[pa.RecordBatch]:
         """The rows in batches of a fixed size. The first is empty, so that no rows still have columns."""
         try:
-            reader: Any = self._connection.execute(select).to_arrow_reader(100_000)
+            reader: Any = self._connection.sql(select).to_arrow_reader(100_000)
             yield pa.RecordBatch.from_pylist([], reader.schema)
             yield from reader
         except (duckdb.Error, pa.ArrowException, OSError) as error:

@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime, timedelta
 
+from gate_pipeline.audit.exposure import classified_read
+from gate_pipeline.audit.masking import MASK
 from gate_pipeline.audit.measurement import Finding, skipped, verdict
 from gate_pipeline.audit.scene import NEEDS_PARTITION, NEEDS_STORE, Scene
 from gate_pipeline.audit.volume import EMPTY
@@ -10,6 +12,8 @@ from gate_pipeline.contract.rules import Rule
 
 _FIX = "Deliver newer data: the export may be stale or cut short."
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_EARLIEST, _LATEST = ((datetime(year, 1, 1, tzinfo=UTC) - _EPOCH) // timedelta(microseconds=1) for year in (2, 9000))
+_REAL = "Send real times, or leave such rows out of measured_by with FILTER (WHERE ...)."
 
 
 def fresh(scene: Scene, rule: Rule) -> Finding:
@@ -28,6 +32,8 @@ def fresh(scene: Scene, rule: Rule) -> Finding:
         [(micros,)] = scene.engine.rows(f"SELECT {measure} FROM {scene.relation('batch')}")
         if micros is None:
             return verdict(False, f"{check.measured_by} is null, so nothing is fresh", _FIX)
+        if not _EARLIEST < micros < _LATEST:
+            return verdict(False, f"{check.measured_by} is no real time, but a placeholder such as 9999-12-31", _REAL)
         newest = _EPOCH + timedelta(microseconds=micros)
     if newest is None:
         return skipped(NEEDS_STORE)
@@ -38,5 +44,7 @@ def fresh(scene: Scene, rule: Rule) -> Finding:
     message = f"{check.measured_by or 'the landing'} is {when}, {abs(hours):,.2f} hours "
     message += f"{'before' if hours >= 0 else 'after'} {'the end of the partition' if ended else 'now'}"
     found = verdict(age <= limit, message, _FIX, f"{hours:.2f}")
-    will_age = age <= limit and newest.year < 9000 and (span is None or newest + limit < span.end)
+    if any(classified_read(scene, statement) for statement in check.statements()):
+        found = verdict(age <= limit, f"{check.measured_by} is {MASK}", _FIX)
+    will_age = age <= limit and (span is None or newest + limit < span.end)
     return found.model_copy(update={"valid_until": newest + limit}) if will_age else found

@@ -73,8 +73,8 @@ def errored(message: str, fix: str = "Mend the rule or its cause, then run again
     return Finding(status="errored", message=message, fix=fix)
 
 
-def unevaluated(cause: str) -> Finding:
-    return Finding(status="errored", message=f"not evaluated, because {cause} failed", cause=cause)
+def unevaluated(cause: str, fix: str | None = None) -> Finding:
+    return Finding(status="errored", message=f"not evaluated, because {cause} failed", fix=fix, cause=cause)
 
 
 class NoResult(Exception):

@@ -19,6 +19,7 @@ from gate_pipeline.audit import (
     volume,
 )
 from gate_pipeline.audit.engine import DuckDB, EngineError
+from gate_pipeline.audit.exposure import classified_read
 from gate_pipeline.audit.masking import without_personal
 from gate_pipeline.audit.measurement import Finding, Measurement, NoResult, errored, unevaluated
 from gate_pipeline.audit.relations import Candidate
@@ -108,7 +109,7 @@ def attempt(scene: Scene, rule: Rule, work: Callable[[], T]) -> T | Finding:
 
 def _reads_classified(scene: Scene, check: checks.Check) -> bool:
     return any(c.classified and c.name.lower() in check.names() for c in scene.contract.columns) or any(
-        queries.classified_read(scene, statement) for statement in check.statements()
+        classified_read(scene, statement) for statement in check.statements()
     )
 
 

@@ -3,6 +3,9 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from decimal import Decimal
+from fractions import Fraction
+from math import ceil, floor
 
 from gate_pipeline.audit.relations import MISTYPED
 from gate_pipeline.contract import checks, sql
@@ -12,6 +15,7 @@ from gate_pipeline.contract.quoting import quoted, sql_list, sql_value
 from gate_pipeline.contract.types import literal
 
 Render = Callable[[sql.Sql], str]
+_BREAKS = {"enum": "NOT IN", "minimum": "<", "maximum": ">"}
 
 
 @dataclass(frozen=True)
@@ -123,5 +127,19 @@ def _constraint(value: str, shape: Shape, check: checks.Constraint, contract: Co
     if name in ("min_length", "max_length"):
         length = {"binary": "octet_length", "map": "cardinality"}.get(shape.kind, "length")
         return f"{length}({value}) {'<' if name == 'min_length' else '>'} {int(given[0])}"
-    values = sql_list(literal(text, shape.kind, contract.zone) for text in given)
-    return f"{value} {({'enum': 'NOT IN', 'minimum': '<', 'maximum': '>'})[name]} ({values})"
+    if shape.kind == "decimal":
+        return _decimal(value, shape, name, [Fraction(Decimal(text)) for text in given])
+    return f"{value} {_BREAKS[name]} ({sql_list(literal(text, shape.kind, contract.zone) for text in given)})"
+
+
+def _decimal(value: str, shape: Shape, name: str, given: list[Fraction]) -> str:
+    """Compare in the column's own type: DuckDB would widen both sides, and overflow past 38 digits."""
+    precision, scale = shape.sizes
+    units = [each * 10**scale for each in given]
+    whole = [ceil(each) if name == "minimum" else floor(each) for each in units if name != "enum" or not each % 1]
+    fitting = [
+        f"CAST('{Decimal(f'{each}e-{scale}'):f}' AS {shape.type})" for each in whole if abs(each) < 10**precision
+    ]
+    if fitting:
+        return f"{value} {_BREAKS[name]} ({', '.join(fitting)})"
+    return f"{value} IS NOT NULL" if name == "enum" or (whole[0] > 0) == (name == "minimum") else "FALSE"

@@ -16,6 +16,8 @@ from gate_pipeline.contract.types import NESTED
 #: The values found, kept for the export of failing rows.
 FOUND = "__gate_personal"
 _ANY = sql_value("|".join(f"(?:{pattern})" for pattern in (EMAIL, CARD, IBAN, PHONE)))
+# A UUID, or the digits after a decimal point, now and then holds what passes for a card number.
+_HARMLESS = r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d\.\d{15,}"
 _LUHN = """list_sum(list_transform(
     string_split(reverse(regexp_replace(m, '\\D', '', 'g')), ''),
     lambda d, i: (ascii(d) - 48) * (2 - i % 2) - CASE WHEN i % 2 = 0 AND d > '4' THEN 9 ELSE 0 END)) % 10 = 0"""
@@ -88,10 +90,10 @@ def _confirmed(suspects: str) -> str:
     """One in ten long ids passes a card's checksum, so bare ones count only if most in the column do."""
 
     def valid(pattern: str, checksum: str) -> str:
-        return f"list_filter(regexp_extract_all(text, {sql_value(pattern)}), lambda m: {checksum})"
+        return f"list_filter(regexp_extract_all(rest, {sql_value(pattern)}), lambda m: {checksum})"
 
     def usual(kind: str, pattern: str) -> str:
-        shaped = f"regexp_matches(text, {sql_value(pattern)})"
+        shaped = f"regexp_matches(rest, {sql_value(pattern)})"
         return f"count_if(len({kind}) > 0) OVER named > 0.7 * count_if({shaped}) OVER named"
 
     return f"""
@@ -100,5 +102,6 @@ def _confirmed(suspects: str) -> str:
             WHEN len(ibans) > 0 AND (contains(ibans[1], ' ') OR {usual("ibans", IBAN)}) THEN 'IBAN'
             WHEN len(cards) > 0 AND {usual("cards", CARD)} THEN 'card number'
             WHEN regexp_matches(text, {sql_value(PHONE)}) THEN 'phone number' END AS kind
-        FROM (SELECT *, {valid(CARD, _LUHN)} AS cards, {valid(IBAN, _MOD_97)} AS ibans FROM ({suspects}))
+        FROM (SELECT *, {valid(CARD, _LUHN)} AS cards, {valid(IBAN, _MOD_97)} AS ibans
+              FROM (SELECT *, regexp_replace(text, {sql_value(_HARMLESS)}, '_', 'g') AS rest FROM ({suspects})))
         WINDOW named AS (PARTITION BY name) QUALIFY kind IS NOT NULL"""

@@ -3,57 +3,26 @@
 from decimal import Decimal
 from fractions import Fraction
 
-from gate_pipeline.audit.masking import MASK, shown
-from gate_pipeline.audit.measurement import Finding, NoResult, Sample, errored, passed, skipped, verdict
+from gate_pipeline.audit.exposure import hidden_outputs
+from gate_pipeline.audit.masking import MASK, shown, without_personal
+from gate_pipeline.audit.measurement import Finding, NoResult, Sample, errored, passed, skipped, unevaluated, verdict
 from gate_pipeline.audit.scene import Scene
 from gate_pipeline.audit.volume import EMPTY
 from gate_pipeline.contract import checks, sql
-from gate_pipeline.contract.model import PARTITION_KEY, Column
 from gate_pipeline.contract.rules import Rule, counted
 from gate_pipeline.contract.scalars import allowed, is_number
-from gate_pipeline.contract.types import NUMERIC
 
 #: The rows that the last `violations` query returned.
 VIOLATIONS = "__gate_violations"
-
-
-def classified_read(scene: Scene, statement: sql.Sql) -> list[Column]:
-    """The classified columns, of any table, whose values the statement could return."""
-    contracts = filter(None, map(scene.contract_of, statement.tables or {"batch"}))
-    columns = [column for contract in contracts for column in contract.columns]
-    # Naming a table, or its alias, as a value returns its whole row.
-    tables = {node.get("alias") or node.get("table_name") for node in sql.walk(statement.node) if "class" not in node}
-    whole = statement.has_star or any(
-        len(node.get("column_names", ())) == 1 and node["column_names"][0] in tables
-        for node in sql.walk(statement.node)
-    )
-    renamed = any(node.get("column_name_alias") for node in sql.walk(statement.node))
-    return [c for c in columns if c.classified and (whole or renamed or c.name.lower() in statement.names)]
-
-
-def hidden_outputs(scene: Scene, statement: sql.Sql, outputs: list[str]) -> set[str]:
-    """If the query reads a classified column, every output but those that plainly are another column."""
-    if not classified_read(scene, statement):
-        return set()
-    nodes = list(sql.walk(statement.node))
-    if any(
-        node.get(key)
-        for node in nodes
-        for key in ("setop_type", "column_name_alias", "aliases", "replace_list", "rename_list", "pivots")
-    ):
-        return set(outputs)
-    columns = [c for contract in filter(None, map(scene.contract_of, statement.tables)) for c in contract.columns]
-    plain = {PARTITION_KEY} | {column.name.lower() for column in columns}
-    plain -= {column.name.lower() for column in columns if column.classified}
-    plain -= {node["alias"].lower() for node in nodes if node.get("alias")}
-    return {name for name in outputs if name.lower() not in plain}
+_NOT_A_NUMBER = "Look for a division by zero, or for text such as 12,50 where 12.50 is meant."
 
 
 def metric(scene: Scene, rule: Rule) -> Finding:
     check = rule.check
     assert isinstance(check, checks.Metric)
-    hidden = any(c.kind in NUMERIC for each in check.statements() for c in classified_read(scene, each))
     value = _number(scene, check.query, "the metric")
+    hidden = any(hidden_outputs(scene, each, [""]) for each in check.statements())
+    hidden = hidden or without_personal(f"{value:f}".partition(".")[0]) == MASK
     faults, held = [], []
     for name, text in check.bounds:
         bound = Decimal(text) if is_number(text) else _number(scene, text, f"'{name}'")
@@ -77,12 +46,12 @@ def _number(scene: Scene, text: str, what: str) -> Decimal:
     if len(rows) > 1 or (rows and len(rows[0]) > 1):
         raise NoResult(errored(f"{what} must be one number, but its query gave several"))
     found = rows[0][0] if rows else None
-    if found is None and scene.empty_and_allowed and "control" not in statement.tables:
-        raise NoResult(skipped(EMPTY))
+    if found is None and not scene.manifest.rows.accepted and "control" not in statement.tables:
+        raise NoResult(skipped(EMPTY) if scene.empty_and_allowed else unevaluated("volume.min_rows"))
     if found is None:
         raise NoResult(errored(f"{what} is null", "If null should count as zero, say so with coalesce()."))
     if not is_number(found):
-        raise NoResult(errored(f"{what} is not a finite number"))
+        raise NoResult(errored(f"{what} is not a finite number", _NOT_A_NUMBER))
     return Decimal(found)
 
 

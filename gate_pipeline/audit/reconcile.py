@@ -13,9 +13,9 @@ import pyarrow as pa
 
 from gate_pipeline.audit import datafusion
 from gate_pipeline.audit.engine import EngineError
+from gate_pipeline.audit.exposure import hidden_outputs
 from gate_pipeline.audit.masking import shown
 from gate_pipeline.audit.measurement import Finding, Sample, errored, passed
-from gate_pipeline.audit.queries import hidden_outputs
 from gate_pipeline.audit.scene import Scene
 from gate_pipeline.contract import checks, sql
 from gate_pipeline.contract.quoting import quoted
@@ -60,7 +60,7 @@ def reconciled(scene: Scene, rule: Rule) -> Finding:
         for ours, theirs in _pairs(reference, result, measures):
             if ours is None or theirs is None or not _agree(ours, theirs, rule.tolerance):
                 values = {
-                    name: shown(_both(a, b) if measure else str(a if ours else b), name in hidden)
+                    name: shown(_both(a, b) if measure else _text(a if ours else b), name in hidden)
                     for name, measure, a, b in zip_longest(names, measures, ours or (), theirs or ())
                 }
                 note = f"only on {first if ours else engine}" if None in (ours, theirs) else f"{first} vs {engine}"
@@ -84,7 +84,11 @@ def _on(engine: str, scene: Scene, select: str) -> pa.Table:
 
 
 def _both(ours: Any, theirs: Any) -> str:
-    return str(ours) if ours == theirs else f"{ours} vs {theirs}"
+    return _text(ours) if ours == theirs else f"{_text(ours)} vs {_text(theirs)}"
+
+
+def _text(value: Any) -> str:
+    return "null" if value is None else str(value)
 
 
 def _pairs(ours: pa.Table, theirs: pa.Table, measures: list[bool]) -> Iterator[tuple[Row | None, Row | None]]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gate_pipeline.audit import keys, relations
 from gate_pipeline.audit.manifest import layout_of
-from gate_pipeline.audit.measurement import Coverage, Finding, NoResult, Sample, percent, skipped, unevaluated
+from gate_pipeline.audit.measurement import Coverage, Finding, NoResult, Sample, Status, percent, skipped, unevaluated
 from gate_pipeline.audit.predicates import Predicate, column_of, row_predicate
 from gate_pipeline.audit.relations import PART, QUARANTINED, ROW, ROWS
 from gate_pipeline.audit.samples import row_samples
@@ -104,10 +104,14 @@ def finding(scene: Scene, test: RowTest, counts: Counts) -> Finding:
         side = "within" if tolerated else "over"
         message += f": {percent(counts.failed, counts.tested)} of {counts.tested:,}, {side} the tolerance"
         message += f" of {rule.tolerance}"
+    status: Status = "passed" if tolerated else "failed"
     if counts.accepted:
+        status = "errored"
         message += f", and {counts.accepted:,} of them were not set aside when the rows were built"
+    elif tolerated and _partly_seen(scene, check):
+        status, message = "skipped", f"{message}; the rest {NEEDS_STORE}"
     return Finding(
-        status="errored" if counts.accepted else "passed" if tolerated else "failed",
+        status=status,
         message=message,
         fix=fix,
         failed_rows=counts.failed,
@@ -123,10 +127,14 @@ def _retyped(scene: Scene, column: str) -> str | None:
     return stored if stored != dict(layout_of(scene.contract))[column] else None
 
 
+def _partly_seen(scene: Scene, check: checks.Check) -> bool:
+    return isinstance(check, checks.Unique) and check.across_partitions and scene.served is None
+
+
 def _clean(scene: Scene, check: checks.Check, counts: Counts) -> Finding:
     if any(name.lower() in check.names() for name in scene.missing()):
         return unevaluated("schema.missing_columns")
-    if isinstance(check, checks.Unique) and check.across_partitions and scene.served is None:
+    if _partly_seen(scene, check):
         return skipped(f"no key repeats in these files; the rest {NEEDS_STORE}")
     return Finding(status="passed", message=f"{counted(counts.tested, 'row')} tested", tested_rows=counts.tested)
 

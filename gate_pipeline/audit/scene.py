@@ -150,7 +150,10 @@ class Scene:
         if read & self.missing().keys():
             raise NoResult(unevaluated("schema.missing_columns"))
         if broken := read & self.mistyped(quarantined_too):
-            raise NoResult(unevaluated(f"{min(broken)}.type"))
+            fix = f"Correct those values of {min(broken)}."
+            if not broken & self.mistyped(False):
+                fix += " Their rows were set aside, but a rule that reads `landed` needs them too."
+            raise NoResult(unevaluated(f"{min(broken)}.type", fix))
 
     def require_whole_for(self, statement: Sql) -> None:
         if statement.tables & {"batch", "landed", self.contract.dataset}:

@@ -1,5 +1,7 @@
 """Rules on how many rows there are."""
 
+from calendar import SATURDAY
+from datetime import date
 from fractions import Fraction
 from statistics import median
 
@@ -7,7 +9,6 @@ from gate_pipeline.audit.measurement import Finding, NoResult, passed, percent, 
 from gate_pipeline.audit.relations import Slice
 from gate_pipeline.audit.scene import Scene
 from gate_pipeline.contract import checks
-from gate_pipeline.contract.partitions import Calendar, span_of
 from gate_pipeline.contract.rules import Rule, counted
 from gate_pipeline.contract.scalars import allowed
 
@@ -15,7 +16,7 @@ EMPTY = "the batch is empty, which the contract allows"
 
 
 def baseline(scene: Scene, count: int) -> list[Slice]:
-    """The last served partitions before this one: of the same weekday, if daily data has two or more."""
+    """The last served partitions before this one; for daily data, those of days like it."""
     contract, span = scene.contract, scene.span
     if scene.empty_and_allowed:
         raise NoResult(skipped(EMPTY))
@@ -23,13 +24,23 @@ def baseline(scene: Scene, count: int) -> list[Slice]:
     # Twice the weeks needed, so that a refused or missing day is passed over.
     earlier = scene.store().earlier(scene.candidate.partition or "", count * 14 if daily else count)
     if daily and span:
-        calendar = Calendar(contract)
-        spans = ((each, span_of(contract, each.partition)) for each in earlier)
-        alike = [each for each, at in spans if at and calendar.day(at).weekday() == calendar.day(span).weekday()]
-        earlier = alike if len(alike) >= 2 else earlier
+        earlier = _days_like(span.key, earlier)
     if not earlier:
         raise NoResult(skipped("there is no baseline yet"))
     return earlier[:count]
+
+
+def _days_like(day: str, earlier: list[Slice]) -> list[Slice]:
+    """Those of the same weekday. Until a working day has two, the other working days stand in."""
+
+    def weekday(key: str) -> int:
+        return date.fromisoformat(key).weekday()
+
+    alike = [each for each in earlier if weekday(each.partition) == weekday(day)]
+    # Held to working days, the first Saturday would be refused, and so every later one for want of a baseline.
+    if len(alike) >= 2 or weekday(day) >= SATURDAY:
+        return alike
+    return [each for each in earlier if weekday(each.partition) < SATURDAY]
 
 
 def row_count(scene: Scene, rule: Rule) -> Finding:
@@ -50,6 +61,7 @@ def deviation(scene: Scene, rule: Rule) -> Finding:
         if usual
         else "against"
     )
+    change = "equal to" if rows == usual else change
     source = ", ".join(each.partition for each in earlier[:4]) if scene.span else "earlier releases"
     message = f"{counted(rows, 'row')}, {change} the baseline of {float(usual):,.10g} (from {source})"
     fix = "Check that the delivery is whole and sent once."

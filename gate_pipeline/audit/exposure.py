@@ -1,0 +1,72 @@
+"""Which results of a contract's SQL could carry the value of a classified column."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from gate_pipeline.audit.scene import Scene
+from gate_pipeline.contract import sql
+from gate_pipeline.contract.model import PARTITION_KEY, Column, Shape
+
+_COUNTS = {"count", "count_star", "count_if", "countif", "approx_count_distinct"}
+# With any of these, a name no longer says which column a value came from.
+_RENAMING = ("setop_type", "column_name_alias", "aliases", "replace_list", "rename_list", "pivots")
+_UNKNOWN = "*"
+
+
+def _columns(scene: Scene, statement: sql.Sql) -> list[Column]:
+    contracts = filter(None, map(scene.contract_of, statement.tables or {"batch"}))
+    return [column for contract in contracts for column in contract.columns]
+
+
+def classified_read(scene: Scene, statement: sql.Sql) -> list[Column]:
+    """The classified columns, of any table, whose values the statement could return."""
+    nodes = list(sql.walk(statement.node))
+    # Naming a table, or its alias, as a value returns its whole row.
+    tables = {"batch"} | {
+        (node.get("alias") or node.get("table_name") or "").lower() for node in nodes if "class" not in node
+    }
+    whole = statement.has_star or any(
+        node.get("column_name_alias")
+        or (len(names := node.get("column_names", ())) == 1 and names[0].lower() in tables)
+        for node in nodes
+    )
+    return [c for c in _columns(scene, statement) if c.classified and (whole or c.name.lower() in statement.names)]
+
+
+def hidden_outputs(scene: Scene, statement: sql.Sql, outputs: list[str]) -> set[str]:
+    """If the query reads a classified column, every output but counts and those made of other columns."""
+    if not classified_read(scene, statement):
+        return set()
+    nodes, columns = list(sql.walk(statement.node)), _columns(scene, statement)
+    if any(node.get(key) for node in nodes for key in _RENAMING):
+        return set(outputs)
+    plain = {PARTITION_KEY} | {column.name.lower() for column in columns}
+    plain -= {name.lower() for c in columns if c.classified for name in (c.name, *_nested_names(c))}
+    plain -= {node["alias"].lower() for node in nodes if node.get("alias")}
+    items = statement.node.get("select_list", ())
+    if len(items) == len(outputs) and not any(item.get("class") == "STAR" for item in items):
+        return {name for name, item in zip(outputs, items, strict=True) if not plain.issuperset(_made_of(item))}
+    return {name for name in outputs if name.lower() not in plain}
+
+
+def _nested_names(shape: Shape) -> Iterator[str]:
+    for name, child in shape.children():
+        yield from (name, *_nested_names(child))
+
+
+def _made_of(node: Any) -> Iterator[str]:
+    """The columns whose values reach an expression's result. What is only counted does not."""
+    if isinstance(node, dict):
+        kind = node.get("class")
+        if kind == "COLUMN_REF":
+            yield node["column_names"][-1].lower()
+        elif kind in ("STAR", "POSITIONAL_REFERENCE", "SUBQUERY"):
+            yield _UNKNOWN
+        elif kind == "FUNCTION":
+            if node["function_name"].lower() in _COUNTS:
+                return
+            # In `note.lower()` the column is part of the function's name.
+            yield from (part.lower() for part in node["qualified_name"]["path"][:-1] if part != "main")
+        node = list(node.values())
+    for item in node if isinstance(node, list) else ():
+        yield from _made_of(item)
