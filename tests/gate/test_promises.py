@@ -101,6 +101,14 @@ def test_promise_5_fail_closed_when_a_rule_errors(project, severity):
     assert project.served() == []
 
 
+def test_promise_5_fail_closed_when_a_rule_times_out(project):
+    endless = "SELECT sum(hash(i)) FROM range(1000000000000) AS numbers(i)"
+    project.contract(PAYMENTS, f"timeout_seconds: 1\nrules: [{{id: slow, metric: '{endless}', minimum: 0}}]")
+    report = project.run(payments("a"))
+    assert (report.outcome, report.rule("slow").status) == ("blocked", "errored")
+    assert "timeout_seconds" in report.rule("slow").message
+
+
 def test_promise_5_fail_closed_without_a_result_or_with_an_unknown_key(project, monkeypatch):
     project.contract()
     measure = attempts.measure
