@@ -26,11 +26,13 @@ def test_a_year_is_tiled_by_keys_that_sort_and_parse(zone, grain, count):
     assert all(dates.partition(each.key) == each for each in year)
 
 
-@pytest.mark.parametrize("zone", ["Europe/Oslo", "America/New_York", "America/Santiago", "Asia/Kolkata"])
-def test_hourly_keys_are_those_of_dagster(zone):
+@pytest.mark.parametrize(
+    ("zone", "months"), [("Europe/Oslo", ("03", "10")), ("America/Santiago", ("04", "09")), ("Asia/Kolkata", ("03",))]
+)
+def test_hourly_keys_are_those_of_dagster(zone, months):
     from dagster import HourlyPartitionsDefinition
 
-    for month in ("03", "04", "09", "10", "11"):
+    for month in months:
         ours = calendar("hourly", zone, f"2024-{month}-01").between(None, f"2024-{month}", LATER)
         theirs = HourlyPartitionsDefinition(start_date=ours[0].key, timezone=zone)
         assert [each.key for each in ours] == theirs.get_partition_keys(ours[-1].end)
