@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
@@ -11,19 +11,18 @@ from gate_pipeline.intake.flaws import Unreadable
 from gate_pipeline.intake.header import SEARCHED_ROWS, Header, Row, find_header, no_header
 from gate_pipeline.intake.table import Table
 
-#: Parsers split on one byte, so a longer delimiter is swapped for this one.
-STAND_IN = "\x1f"
 _USUAL = ",;\t|"
 
 
 @dataclass(frozen=True)
 class Dialect:
-    #: One character, or one and the space that always follows it.
     delimiter: str
     header: Header
     #: The fewest and the most fields that a row may have.
     narrowest: int
     widest: int
+    #: Whether a space after a delimiter belongs to it, as in `a, b`.
+    spaced: bool
 
 
 def find_dialect(head: str, whole: bool, table: Table) -> Dialect:
@@ -41,18 +40,13 @@ def find_dialect(head: str, whole: bool, table: Table) -> Dialect:
     cells = header.row.cells
     named = max(position for position, cell in enumerate(cells) if cell.strip()) + 1
 
-    def sample(text: str, mark: str) -> list[Sequence[str]]:
-        """The header and the rows just below it."""
-        rows = list(islice(_rows(text, mark, skipped), 2 * SEARCHED_ROWS))
-        rows = [row for row in (rows if whole else rows[:-1]) if row.line >= header.row.line]
-        return [row.cells for row in rows if any(row.cells)]
-
-    filled = sample(head, delimiter)[1:]
+    first_rows = list(islice(_rows(head, delimiter, skipped), 2 * SEARCHED_ROWS))
+    below = [row for row in (first_rows if whole else first_rows[:-1]) if row.line > header.row.line]
+    filled = [row.cells for row in below if any(row.cells)]
     widths = {len(row) for row in filled}
-    if not _declared(table) and len(cells) > 1 and widths == {len(cells)}:
-        spaced = sample(head.replace(f"{delimiter} ", STAND_IN), STAND_IN)
-        if [len(row) for row in spaced] == [len(cells)] * (len(filled) + 1):
-            delimiter += " "
+    before = header.row.line - skipped - 1
+    lines = islice(io.StringIO(head, newline=""), before, before + SEARCHED_ROWS)
+    spaced = not _declared(table) and _spaced(next(lines), "".join(lines), delimiter)
     # Only when all rows agree: one row with a spare empty field has more likely had its cells shifted.
     if len(widths) == 1 and (width := widths.pop()) > len(cells) and not any(any(row[named:]) for row in filled):
         table.suspicious(
@@ -60,8 +54,14 @@ def find_dialect(head: str, whole: bool, table: Table) -> Dialect:
             "that no cell holds an unquoted delimiter.",
             header.row.last_line + 1,
         )
-        return Dialect(delimiter, header, width, width)
-    return Dialect(delimiter, header, named, len(cells))
+        return Dialect(delimiter, header, width, width, spaced)
+    return Dialect(delimiter, header, named, len(cells), spaced)
+
+
+def _spaced(header: str, below: str, delimiter: str) -> bool:
+    """Whether a space follows every delimiter in the header, and most of those below it."""
+    pair = f"{delimiter} "
+    return 0 < header.count(pair) == header.count(delimiter) and 2 * below.count(pair) >= below.count(delimiter)
 
 
 def _declared(table: Table) -> str | None:

@@ -11,13 +11,13 @@ import numpy as np
 from gate_pipeline.intake.arrays import Bytes, Flags, Ints
 from gate_pipeline.intake.lines import CR, LF, line_ends, positions_of
 
-QUOTE = ord('"')
+QUOTE, SPACE = b'" '
 
 
 class Quotes:
     """The quoted stretches of a block that starts at the start of a row."""
 
-    def __init__(self, block: bytes, delimiter: int) -> None:
+    def __init__(self, block: bytes, delimiter: int, spaced: bool) -> None:
         data = np.frombuffer(block, np.uint8)
         quotes = positions_of(QUOTE, block)
         firsts = np.flatnonzero(np.diff(quotes, prepend=-2) > 1)
@@ -26,6 +26,8 @@ class Quotes:
         separator = np.zeros(256, np.bool_)
         separator[[delimiter, LF, CR]] = True
         at_start = separator[data[starts - 1]] | (starts == 0)
+        if spaced:
+            at_start |= (starts > 1) & (data[starts - 1] == SPACE) & (data[np.maximum(starts - 2, 0)] == delimiter)
         at_end = separator[data[np.minimum(ends, len(data) - 1)]] | (ends == len(data))
         # An even run of quotes changes nothing. An odd one after a separator opens or closes a cell.
         # Any other odd one leaves us outside: it closes a cell, or is the inch mark in `5" disk`.
@@ -69,6 +71,11 @@ class Rows:
         delimiters = np.flatnonzero(self.data == delimiter)
         return np.diff(np.searchsorted(delimiters[self.quotes.outside(delimiters)], self.bounds)) + 1
 
+    def unspaced(self, delimiter: int) -> "Rows":
+        """The same rows without the space that follows a delimiter."""
+        spaces = np.flatnonzero((self.data[:-1] == delimiter) & (self.data[1:] == SPACE)) + 1
+        return find_rows(np.delete(self.data, spaces[self.quotes.outside(spaces)]).tobytes(), delimiter)
+
     def merged(self, delimiter: int, width: int) -> Flags:
         """The rows of several lines in which every line has the delimiters of a whole row."""
         several = np.diff(self.lines_before) > 1
@@ -81,9 +88,9 @@ class Rows:
         return merged
 
 
-def find_rows(block: bytes, delimiter: int) -> Rows:
+def find_rows(block: bytes, delimiter: int, spaced: bool = False) -> Rows:
     ends = line_ends(block)
-    quotes = Quotes(block, delimiter)
+    quotes = Quotes(block, delimiter, spaced)
     closing = np.flatnonzero(quotes.outside(ends - 1))
     bounds = np.concatenate([[0], ends[closing]])
     data = np.frombuffer(block, np.uint8)[: bounds[-1]]

@@ -25,7 +25,7 @@ from gate_pipeline.intake.arrays import (
 from gate_pipeline.intake.batches import TypedBatch
 from gate_pipeline.intake.decoding import Undecodable, text_blocks
 from gate_pipeline.intake.flaws import MOST_FLAWS, Unreadable, over_limit, row_bytes
-from gate_pipeline.intake.formats.csv_dialect import STAND_IN, Dialect, find_dialect
+from gate_pipeline.intake.formats.csv_dialect import Dialect, find_dialect
 from gate_pipeline.intake.formats.csv_rows import QUOTE, Rows, find_rows
 from gate_pipeline.intake.header import adopt
 from gate_pipeline.intake.lines import LF, line_ends
@@ -34,7 +34,8 @@ from gate_pipeline.intake.table import Table
 from gate_pipeline.intake.values.cells import Cells, Kind
 
 HEAD_BYTES = 1 << 20
-_STAND_IN = ord(STAND_IN)
+# Arrow splits on one byte, so a wider delimiter is swapped for this one.
+_STAND_IN = 0x1F
 
 
 def read(source: Source, table: Table) -> Iterator[TypedBatch]:
@@ -75,6 +76,8 @@ class _Reader:
         self._mark = dialect.delimiter.encode()
         self._delimiter = self._mark[0] if len(self._mark) == 1 else _STAND_IN
         table.findings.detected["delimiter"] = "tab" if dialect.delimiter == "\t" else dialect.delimiter
+        if dialect.spaced:
+            table.findings.detected["space_after_delimiter"] = "yes"
         table.point_may_group = dialect.delimiter == ";"
         layout = adopt(dialect.header, table)
         layout.unnamed.extend(range(len(dialect.header.row.cells), dialect.widest))
@@ -95,15 +98,17 @@ class _Reader:
         if len(bounds) == row.last_line + 1 and len(head) > HEAD_BYTES:
             raise Unreadable("The header does not end within the first megabyte. Check its quotes.", row.line)
         self._header = self._swapped(head[bounds[row.line - 1] : bounds[row.last_line]]).rstrip(b"\r\n")
-        quotes = find_rows(self._header, self._delimiter).quotes
+        quotes = find_rows(self._header, self._delimiter, self._dialect.spaced).quotes
         if quotes.unclosed is not None or (row.last_line > row.line and len(quotes.stray)):
             raise Unreadable("A quote opens in the header and is never closed. Close it.", row.line)
+        if self._dialect.spaced:
+            self._header = self._header.replace(self._mark + b" ", self._mark)
         return head[bounds[row.last_line] :]
 
     def feed(self, block: bytes) -> Iterator[TypedBatch]:
         block = self._swapped(block, self._held)
         # A CR at the end may be half of a CRLF.
-        rows = find_rows(block[:-1] if block.endswith(b"\r") else block, self._delimiter)
+        rows = find_rows(block[:-1] if block.endswith(b"\r") else block, self._delimiter, self._dialect.spaced)
         self._held = block[rows.bounds[-1] :]
         yield from self._batches(rows)
         if len(self._held) > row_bytes(self._table.limits):
@@ -114,7 +119,7 @@ class _Reader:
         rest = self._held.removesuffix(b"\x1a")  # The end-of-file mark of DOS.
         if not rest:
             return
-        rows = find_rows(rest + b"\n", self._delimiter)
+        rows = find_rows(rest + b"\n", self._delimiter, self._dialect.spaced)
         if rows.quotes.unclosed is not None:
             line = self._line + int(np.searchsorted(rows.line_ends, rows.quotes.unclosed, "right"))
             raise Unreadable("A quote opens here and is never closed: it is stray, or the file is cut short.", line)
@@ -130,11 +135,13 @@ class _Reader:
             return held + block
         if _STAND_IN in block:
             raise Unreadable("The text holds a unit separator (0x1F). Set source.delimiter to an ASCII character.")
-        return (held + block).replace(self._mark, STAND_IN.encode())
+        return (held + block).replace(self._mark, bytes([_STAND_IN]))
 
     def _batches(self, rows: Rows) -> Iterator[TypedBatch]:
         if not len(rows):
             return
+        if self._dialect.spaced:
+            rows = rows.unspaced(self._delimiter)
         lines = self._line + rows.lines_before[:-1]
         self._line += int(rows.lines_before[-1])
         texts = pieces(rows.data, rows.bounds)
@@ -226,7 +233,7 @@ class _Reader:
             return None
         columns = [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in parsed.columns]
         if len(self._mark) > 1:
-            return [pc.replace_substring(column, STAND_IN, self._dialect.delimiter) for column in columns]
+            return [pc.replace_substring(column, chr(_STAND_IN), self._dialect.delimiter) for column in columns]
         return columns
 
 
