@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
-from gate_pipeline.contract import sql
+from gate_pipeline.contract import layouts, sql
 from gate_pipeline.contract.document import Where
 from gate_pipeline.contract.model import PARTITION_KEY, Column, Contract, Shape
 from gate_pipeline.contract.partitions import Calendar
@@ -27,7 +27,7 @@ _APPLIES_TO = {
     "min_length": {"string", "binary", "list", "map"},
     "max_length": {"string", "binary", "list", "map"},
     "required_keys": {"object"},
-    "format": TEMPORAL | {"time"},
+    "format": TEMPORAL | {"time", "binary", "fixed"},
     "round": NUMERIC | TEMPORAL | {"time"},
     "fields": {"struct"},
     "items": {"list"},
@@ -105,14 +105,25 @@ def _shape(contract: Contract, shape: Shape, where: Where) -> Found:
         except sql.SqlError as error:
             hint = "Patterns are RE2, which has no lookaround or backreferences."
             yield (*where, "pattern"), f"This pattern does not compile: {error}. {hint}"
-    if shape.format and ("%" not in shape.format or re.search(r"%(?![aAbBdefHIjmMpSyYzFT%])", shape.format)):
-        yield (*where, "format"), f"'{shape.format}' is not a strptime format like %d/%m/%Y."
+    if shape.format and (problem := _format_problem(shape.format, shape.kind)):
+        yield (*where, "format"), problem
     if shape.keys and shape.keys.kind in NESTED:
         yield (*where, "keys"), f"A map's keys cannot be of type {shape.keys.kind}."
     yield from _bounds(contract, shape, where)
     yield from _distinct_names(shape.fields or (), (*where, "fields"))
     for place, child in shape.places():
         yield from _shape(contract, child, (*where, *place))
+
+
+def _format_problem(format: str, kind: str) -> str | None:
+    if kind in ("binary", "fixed"):
+        return None if format == "hex" else "Bytes are read as base64, unless 'format' is hex."
+    try:
+        if kind == "time" or format not in layouts.COUNTS:
+            layouts.from_format(format, kind)
+    except ValueError as error:
+        return f"'{format}' is not a strptime format like %d/%m/%Y: {error}."
+    return None
 
 
 def _bounds(contract: Contract, shape: Shape, where: Where) -> Found:
@@ -194,8 +205,6 @@ def _template(contract: Contract, key: str, template: str) -> Iterator[str]:
 def _timing(contract: Contract) -> Found:
     if contract.schedule and not _is_cron(contract.schedule):
         yield ("schedule",), f"'{contract.schedule}' is not a cron schedule like \"0 6 * * *\"."
-    elif contract.schedule and not (contract.source.path or contract.source.sql):
-        yield ("schedule",), "A schedule needs something to land: give 'source.path' or 'source.sql'."
     volume, freshness = contract.volume, contract.freshness
     if volume.max_rows is not None and volume.max_rows < volume.min_rows:
         yield ("volume", "max_rows"), "'max_rows' is below 'min_rows', so no batch could pass."

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gate_pipeline.contract import layouts
 from gate_pipeline.contract.model import Shape
 from gate_pipeline.contract.types import arrow_type
 from gate_pipeline.intake.arrays import (
@@ -21,7 +22,7 @@ from gate_pipeline.intake.arrays import (
     present,
     take,
 )
-from gate_pipeline.intake.values import layouts, numbers
+from gate_pipeline.intake.values import numbers
 from gate_pipeline.intake.values.typed import Refusals, Style, Typed, all_refused, cast_or_none, merged
 from gate_pipeline.intake.values.zones import (
     DAY,
