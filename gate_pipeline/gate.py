@@ -24,7 +24,7 @@ from gate_pipeline.ledger.events import Audited, Decided, Landed, Pointer, Relea
 from gate_pipeline.ledger.generations import Generation
 from gate_pipeline.ledger.landings import Landing
 from gate_pipeline.ledger.snapshot import replaced_by
-from gate_pipeline.ledger.store import Clock, Store, faults
+from gate_pipeline.ledger.store import Clock, Store, current_run, faults
 from gate_pipeline.release import reporting, waivers
 from gate_pipeline.release.decision import (
     Decision,
@@ -237,9 +237,9 @@ class Gate:
 
     def _record(self, decision: Decision) -> None:
         """Append the decision, unless it only repeats the last one."""
-        event, dataset = reporting.recorded(decision, self.store.now()), decision.evidence.dataset
+        event, dataset = reporting.recorded(decision, self.store.now(), current_run.get()), decision.evidence.dataset
         last = self.store.ledger.last(dataset, Decided, partition=event.partition, landing=event.landing)
-        if last is None or last != event.model_copy(update={"at": last.at}):
+        if last is None or last != event.model_copy(update={"at": last.at, "run": last.run}):
             self.store.ledger.append(dataset, event)
 
     def _already_served(self, generation: Generation) -> Report | None:

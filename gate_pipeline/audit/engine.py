@@ -18,10 +18,12 @@ from gate_pipeline.files.listing import literal_glob
 class EngineError(Exception):
     """A query did not finish."""
 
-    def __init__(self, message: str, *, quotes_data: bool = False) -> None:
+    def __init__(self, message: str, *, quotes_data: bool = False, transient: bool = False) -> None:
         super().__init__(message)
         #: Whether the message may hold a value from the data.
         self.quotes_data = quotes_data
+        #: Whether the same query might finish another time.
+        self.transient = transient
 
     def without_data(self) -> str:
         """The message, or only its kind if it might quote a value."""
@@ -32,7 +34,8 @@ class EngineError(Exception):
 
 
 def out_of_time(seconds: float) -> EngineError:
-    return EngineError(f"it ran for more than {seconds:g} seconds; simplify it, or raise timeout_seconds")
+    message = f"it ran for more than {seconds:g} seconds; simplify it, or raise timeout_seconds"
+    return EngineError(message, transient=True)
 
 
 class Engine(Protocol):
@@ -108,4 +111,5 @@ class DuckDB:
         if self._seconds and "exceeded maximum execution time" in str(error):
             return out_of_time(self._seconds)
         harmless = (duckdb.BinderException, duckdb.CatalogException, duckdb.IOException)
-        return EngineError(first_words(error), quotes_data=not isinstance(error, harmless))
+        transient = isinstance(error, duckdb.IOException | duckdb.OutOfMemoryException)
+        return EngineError(first_words(error), quotes_data=not isinstance(error, harmless), transient=transient)

@@ -44,7 +44,7 @@ def shared_keys(scene: Scene, check: checks.Unique, name: str) -> SharedKeys:
         shared = f"SELECT {listed}, min(elsewhere) AS elsewhere FROM ({shared} UNION ALL {clashing}) GROUP BY ALL"
     engine.keep(name, shared)
     [(keys, served)] = engine.rows(f"SELECT count(*), count(elsewhere) FROM {name}")
-    served_in = f"(SELECT 'also served in ' || elsewhere FROM {name} AS k WHERE {same})"
+    served_in = f"(SELECT 'also in ' || elsewhere FROM {name} AS k WHERE {same})"
     return SharedKeys(predicate if keys else Predicate("FALSE", predicate.applies), keys, served, served_in)
 
 

@@ -9,6 +9,9 @@ from gate_pipeline.contract.scalars import Model, Severity
 
 Status = Literal["passed", "failed", "waived", "errored", "skipped"]
 
+#: How the message of a rule that is only words begins. Every report lists those.
+PROSE_ONLY = "prose only, so not enforced"
+
 
 class Sample(Model):
     """A failing row. Values are text, masked where they may be personal."""
@@ -40,6 +43,8 @@ class Finding(Model):
     value: str | None = None
     #: The rule whose failure left this one without a result.
     cause: str | None = None
+    #: Whether an error, such as a timeout, might not happen again.
+    transient: bool = False
     #: When the clock alone could change the verdict.
     valid_until: datetime | None = None
     coverage: tuple[Coverage, ...] = ()

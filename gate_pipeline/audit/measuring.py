@@ -21,7 +21,7 @@ from gate_pipeline.audit import (
 from gate_pipeline.audit.engine import DuckDB, EngineError
 from gate_pipeline.audit.exposure import classified_read
 from gate_pipeline.audit.masking import without_personal
-from gate_pipeline.audit.measurement import Finding, Measurement, NoResult, errored, unevaluated
+from gate_pipeline.audit.measurement import PROSE_ONLY, Finding, Measurement, NoResult, errored, skipped, unevaluated
 from gate_pipeline.audit.relations import Candidate
 from gate_pipeline.audit.scene import Scene, Served
 from gate_pipeline.contract import checks
@@ -46,6 +46,10 @@ EVALUATORS: dict[type[checks.Check], Callable[[Scene, Rule], Finding]] = {
     checks.Distributed: distribution.distributed,
     checks.Reconciled: reconcile.reconciled,
     checks.NothingPersonal: privacy.nothing_personal,
+    checks.Prose: lambda _, rule: skipped(f"{PROSE_ONLY}: {rule.expected}"),
+    checks.Unsupported: lambda _, rule: errored(
+        f"the gate cannot run this: {rule.expected}", "Write it as SQL that the gate can run, or remove it."
+    ),
     checks.KeepsReferencedKeys: dependents.keeps_referenced_keys,
 }
 # Their failures stand even when part of the delivery could not be read.
@@ -104,7 +108,8 @@ def attempt(scene: Scene, rule: Rule, work: Callable[[], T]) -> T | Finding:
         return stop.finding
     except EngineError as error:
         protected = error.quotes_data and (not scene.contract.samples or _reads_classified(scene, rule.check))
-        return errored(f"it could not be evaluated: {error.without_data() if protected else error}")
+        found = errored(f"it could not be evaluated: {error.without_data() if protected else error}")
+        return found.model_copy(update={"transient": error.transient})
 
 
 def _reads_classified(scene: Scene, check: checks.Check) -> bool:

@@ -80,7 +80,7 @@ def _on(engine: str, scene: Scene, select: str) -> pa.Table:
     try:
         return ENGINES[engine](scene, select)
     except EngineError as error:
-        raise EngineError(f"on {engine}, {error}", quotes_data=error.quotes_data) from None
+        raise EngineError(f"on {engine}, {error}", quotes_data=error.quotes_data, transient=error.transient) from None
 
 
 def _both(ours: Any, theirs: Any) -> str:

@@ -33,6 +33,7 @@ class RuleResult(Measurement):
     warn_until: date | None = None
     waivers: tuple[WaiverCited, ...] = ()
     fingerprint: str = Field(exclude=True)
+    transient: bool = Field(False, exclude=True)
     coverage: tuple[Coverage, ...] = Field((), exclude=True)
     valid_until: datetime | None = Field(None, exclude=True)
 

@@ -183,6 +183,16 @@ class NothingPersonal(Check):
 
 
 @dataclass(frozen=True)
+class Prose(Check):
+    pass
+
+
+@dataclass(frozen=True)
+class Unsupported(Check):
+    what: str
+
+
+@dataclass(frozen=True)
 class KeepsReferencedKeys(Check):
     pass
 

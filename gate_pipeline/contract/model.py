@@ -222,6 +222,10 @@ class Declared(Model):
     violations: Text | None = None
     distribution: Distribution | None = None
     reconcile: Reconcile | None = None
+    #: A promise in words, which no engine can test. Every report lists it as skipped.
+    prose: Text | None = None
+    #: What another tool would run and the gate cannot. It blocks, rather than being dropped.
+    unsupported: Text | None = None
 
 
 @dataclass(frozen=True)

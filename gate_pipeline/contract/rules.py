@@ -13,7 +13,7 @@ from gate_pipeline.files.digests import digest
 
 T = TypeVar("T")
 
-KINDS = ("assert", "unique", "references", "metric", "violations", "distribution", "reconcile")
+KINDS = ("assert", "unique", "references", "metric", "violations", "distribution", "reconcile", "prose", "unsupported")
 BOUNDS = ("minimum", "maximum", "equals")
 _CONSTRAINTS = {
     "required": "a value in every row",
@@ -234,6 +234,10 @@ class _Rules:
         if both := rule.reconcile:
             expected = f"{' and '.join(both.engines)} to agree on {_one_line(both.query)}"
             return checks.Reconciled(both.query, both.engines), expected
+        if rule.prose:
+            return checks.Prose(), _one_line(rule.prose)
+        if rule.unsupported:
+            return checks.Unsupported(rule.unsupported), _one_line(rule.unsupported)
         assert rule.violations
         return checks.Violations(rule.violations), f"no rows from {_one_line(rule.violations)}"
 

@@ -145,6 +145,7 @@ class Fault(Model):
     blocking: bool
     failed_rows: int
     message: str
+    transient: bool = False
 
 
 class Decided(Event):
@@ -159,6 +160,8 @@ class Decided(Event):
     quarantined: int
     faults: tuple[Fault, ...]
     waivers: tuple[str, ...]
+    #: The Dagster run that made it, if one did.
+    run: str | None = None
 
     def subject(self) -> str:
         return self.attempt

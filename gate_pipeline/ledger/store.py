@@ -3,6 +3,7 @@
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import datetime
 from pathlib import Path
 
@@ -18,6 +19,9 @@ from gate_pipeline.ledger.ledger import Ledger
 from gate_pipeline.settings import Settings
 
 Clock = Callable[[], datetime]
+
+#: The id of the Dagster run on whose behalf the gate is working.
+current_run: ContextVar[str | None] = ContextVar("current_run", default=None)
 
 
 class Store:

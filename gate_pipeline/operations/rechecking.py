@@ -6,7 +6,7 @@ from gate_pipeline.contract.model import Contract
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger import attempts, generations
 from gate_pipeline.ledger.events import Pointer, Rechecked
-from gate_pipeline.ledger.store import faults
+from gate_pipeline.ledger.store import current_run, faults
 from gate_pipeline.operations.selecting import within
 from gate_pipeline.release import reporting, waivers
 from gate_pipeline.release.decision import SERVED_BUT_FAILING, Decision, results_of
@@ -38,5 +38,5 @@ def _recheck(gate: Gate, contract: Contract, pointer: Pointer) -> Report:
     decision = Decision(evidence, "passed", results)
     if any(result.blocking for result in results):
         decision = Decision(evidence, "blocked", results, SERVED_BUT_FAILING)
-    store.ledger.append(contract.dataset, reporting.recorded(decision, evidence.clock, Rechecked))
+    store.ledger.append(contract.dataset, reporting.recorded(decision, evidence.clock, current_run.get(), Rechecked))
     return gate.report(contract, decision)

@@ -9,10 +9,11 @@ from gate_pipeline.ledger.events import Decided, Fault, Pointer
 from gate_pipeline.release.decision import CONTRACT_CHANGED, SERVED_BUT_FAILING, Decision
 
 
-def recorded(decision: Decision, at: datetime, kind: type[Decided] = Decided) -> Decided:
+def recorded(decision: Decision, at: datetime, run: str | None, kind: type[Decided] = Decided) -> Decided:
     evidence = decision.evidence
     return kind(
         at=at,
+        run=run,
         partition=evidence.partition,
         landing=evidence.landing,
         generation=evidence.generation,

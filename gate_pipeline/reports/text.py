@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from gate_pipeline.audit.measurement import PROSE_ONLY
 from gate_pipeline.audit.report import Report, RuleResult
 from gate_pipeline.reports import wording
 
@@ -33,7 +34,9 @@ def _lines(report: Report, everything: bool) -> Iterator[str]:
         yield f"  - {left}"
     for result in report.rules:
         # Without a store, what was skipped is part of the answer.
-        listed = everything or (result.status == "skipped" and report.generation is None)
+        listed = everything or (
+            result.status == "skipped" and (report.generation is None or result.message.startswith(PROSE_ONLY))
+        )
         if listed and result not in noteworthy and not result.cause:
             yield f"  {wording.mark(result)} {result.id}  {'skipped: ' * (result.status == 'skipped')}{result.message}"
     for file in report.files if everything else ():

@@ -35,7 +35,7 @@ def test_a_key_is_unique_across_partitions_but_may_replace_itself(project):
     assert project.run("a,b\nx,1\n").outcome == project.run("a,b\nx,1\ny,2\n").outcome == "published"
     report = project.run("a,b\nx,1\nz,2\n", DAY2)
     assert failures(report) == {"a.unique": 1, "pair": 1}
-    assert report.rule("a.unique").samples[0].note == f"also served in {DAY}"
+    assert report.rule("a.unique").samples[0].note == f"also in {DAY}"
     assert project.run("a,b\n", DAY2).outcome == "published"
 
 
