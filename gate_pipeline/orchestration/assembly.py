@@ -1,0 +1,67 @@
+"""Contracts to Dagster definitions."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import dagster as dg
+
+from gate_pipeline.contract.catalog import parents_first
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.errors import ContractError
+from gate_pipeline.gate import Gate
+from gate_pipeline.orchestration import assets, jobs
+from gate_pipeline.orchestration.operator_jobs import Scope, operator_jobs
+from gate_pipeline.orchestration.specs import quietly, specs_of
+from gate_pipeline.reports.markup import fenced
+from gate_pipeline.settings import PathLike
+
+
+def build_definitions(
+    contracts: PathLike | None = None,
+    store: PathLike | None = None,
+    ledger: PathLike | None = None,
+    *,
+    prefix: str = "gate",
+    automate: bool = True,
+) -> dg.Definitions:
+    """The assets, checks, jobs, schedules and sensors for a folder of contracts, or for one file.
+
+    `prefix` starts the names of the sensors and operator jobs; two sets in one code location need different
+    ones. With `automate=False` the schedules and sensors wait to be started in the UI.
+    """
+    gate = Gate(contracts, store, ledger)
+    loaded, broken = gate.catalog.load()
+    with quietly():
+        parts, parents = [], dict[str, Contract]()
+        for contract in parents_first(loaded):
+            parts.append(dataset_definitions(gate, contract, parents, automate))
+            parents[contract.dataset] = contract
+        parts += [_broken(name, error) for name, error in broken.items()]
+        return dg.Definitions.merge(
+            *parts, dg.Definitions(jobs=operator_jobs(Scope(gate, parents, prefix))), dg.Definitions()
+        )
+
+
+def dataset_definitions(
+    gate: Gate, contract: Contract, parents: Mapping[str, Contract], automate: bool
+) -> dg.Definitions:
+    steps, specs = assets.Steps(gate, contract), specs_of(contract, parents)
+    chain = [assets.raw_asset(steps, specs), assets.candidate_asset(steps, specs), assets.served_asset(steps, specs)]
+    return dg.Definitions(
+        assets=chain,
+        asset_checks=[assets.checks(steps, specs)],
+        jobs=[jobs.gate_job(contract.dataset, chain)],
+        schedules=[jobs.schedule(contract, automate)] if contract.schedule else [],
+    )
+
+
+def _broken(dataset: str, error: ContractError) -> dg.Definitions:
+    """The dataset stays in the graph, so that what depends on it still loads, and says what is wrong."""
+    description = f"**BROKEN CONTRACT**: nothing is published until it is mended.\n\n{fenced(str(error))}"
+    spec = dg.AssetSpec(dataset, description=description, group_name="broken_contracts", kinds={"broken"})
+
+    @dg.multi_asset(name=dataset, specs=[spec])
+    def broken() -> Any:
+        raise dg.Failure(str(error), allow_retries=False)
+
+    return dg.Definitions(assets=[broken], jobs=[jobs.gate_job(dataset, [broken])])

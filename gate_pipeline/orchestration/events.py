@@ -1,0 +1,160 @@
+"""Landings, generations and reports as the events that Dagster shows."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import dagster as dg
+
+from gate_pipeline.audit.masking import without_personal
+from gate_pipeline.audit.report import Report, RuleResult, causes
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.rules import rules_of
+from gate_pipeline.files.digests import digest
+from gate_pipeline.gate import Gate
+from gate_pipeline.ledger.events import Built, Landed
+from gate_pipeline.orchestration.binding import Target
+from gate_pipeline.reports import markup, wording
+from gate_pipeline.reports.text import report_text
+
+#: The check that carries the whole report. Its name sorts first.
+SUMMARY = "_summary"
+
+BLOCKING = ("block", "waivable")
+
+Metadata = dict[str, Any]
+
+
+def raw_key(contract: Contract) -> str:
+    return f"{contract.dataset}_raw"
+
+
+def candidate_key(contract: Contract) -> str:
+    return f"{contract.dataset}_candidate"
+
+
+def check_names(contract: Contract) -> dict[str, str]:
+    """By rule id. Dagster allows fewer characters than a column's name may have, and reads `.` as `_`."""
+    names, taken = {}, {SUMMARY}
+    for rule in rules_of(contract):
+        name = re.sub(r"[^A-Za-z0-9_.]", "_", rule.id)
+        if name.replace(".", "_") in taken:
+            name += f"_{digest(rule.id)[:6]}"
+        taken.add(name.replace(".", "_"))
+        names[rule.id] = name
+    return names
+
+
+def landed_metadata(landed: Landed) -> Metadata:
+    files = [{"file": without_personal(f.name), "bytes": f.bytes, "sha256": f.sha256} for f in landed.raw[:100]]
+    inputs = {"inputs": dict(landed.inputs)} if landed.inputs else {}
+    return {"landing": landed.landing, "origin": landed.origin, "files": _table(files), **inputs}
+
+
+def built_metadata(built: Built) -> Metadata:
+    rows = built.manifest.rows
+    counts = {"dagster/row_count": rows.accepted, "rows landed": rows.landed, "rows quarantined": rows.quarantined}
+    return {"generation": built.generation, "landing": built.landing, **counts}
+
+
+def served_metadata(gate: Gate, contract: Contract, report: Report) -> Metadata:
+    assert report.serving
+    rows = report.serving.rows
+    total = sum(each.rows for each in gate.store.ledger.served(contract.dataset))
+    return {
+        "outcome": report.outcome,
+        "release": report.serving.release,
+        "generation": report.generation,
+        "attempt": report.attempt,
+        "dagster/row_count": total,
+        **({"dagster/partition_row_count": rows} if contract.partition else {}),
+        "rows quarantined": report.rows.quarantined,
+        "dagster/uri": str(gate.store.serving / contract.dataset),
+    }
+
+
+def evaluations(
+    contract: Contract, report: Report, target: Target | None, blocking: bool, everything: bool = True
+) -> Iterator[dg.AssetCheckEvaluation]:
+    """The summary and then each rule; without `everything`, only the rules that did not plainly pass."""
+    common: dict[str, Any] = {
+        "asset_key": dg.AssetKey(candidate_key(contract)),
+        "partition": report.partition,
+        "target_materialization_data": target,
+    }
+    yield dg.AssetCheckEvaluation(
+        check_name=SUMMARY,
+        passed=report.ok,
+        severity=_severity(report.outcome == "blocked"),
+        description=markup.fenced(report_text(report)),
+        blocking=blocking,
+        metadata=summary_metadata(report),
+        **common,
+    )
+    names, at_fault = check_names(contract), causes(report.rules)
+    for result in report.rules:
+        # A waived or set-aside failure is handled, and red would say that it is not.
+        passed = result.status in ("passed", "skipped", "waived") or (
+            result.status == "failed" and result.severity == "quarantine"
+        )
+        if result.id in names and (everything or result.status != "passed"):
+            yield dg.AssetCheckEvaluation(
+                check_name=names[result.id],
+                passed=passed,
+                severity=_severity(result in at_fault or (passed and result.severity != "warn")),
+                description=markup.escaped(_told(result)),
+                blocking=blocking and result.severity in BLOCKING,
+                metadata=_rule_metadata(report, result),
+                **common,
+            )
+
+
+def _severity(error: bool) -> dg.AssetCheckSeverity:
+    return dg.AssetCheckSeverity.ERROR if error else dg.AssetCheckSeverity.WARN
+
+
+def summary_metadata(report: Report) -> Metadata:
+    return {
+        "outcome": report.outcome,
+        **({} if report.ok else {"readers see": wording.readers_see(report.serving, report.partition)}),
+        **({"next step": report.next_step} if report.next_step else {}),
+        "generation": report.generation,
+        "attempt": report.attempt,
+        # Dagster plots numbers over time.
+        "rows": report.rows.landed,
+        "rows quarantined": report.rows.quarantined,
+        "rules failed": sum(each.status in ("failed", "waived") for each in report.rules),
+    }
+
+
+def _told(result: RuleResult) -> str:
+    prefixes = {"waived": "Waived", "skipped": "Skipped", "errored": "Error"}
+    if result.status == "failed" and not result.blocking:
+        prefixes["failed"] = "Set aside" if result.severity == "quarantine" else "Warning, not blocking"
+    return f"{prefixes[result.status]}: {result.message}" if result.status in prefixes else result.message
+
+
+def _rule_metadata(report: Report, result: RuleResult) -> Metadata:
+    metadata: Metadata = {}
+    if result.samples:
+        metadata["samples"] = _table(
+            [
+                {"where": wording.place(sample), **{f"{name} ": wording.cell(v) for name, v in sample.values.items()}}
+                | ({"note": sample.note} if sample.note else {})
+                for sample in result.samples
+            ]
+        )
+    if result.fix and result.status in ("failed", "errored"):
+        metadata["fix"] = result.fix
+    for waiver in result.waivers:
+        metadata[f"waiver {waiver.id}"] = f"{waiver.owner}, until {wording.when(waiver.expires)}: {waiver.reason}"
+    metadata |= {"status": result.status, "owner": result.owner, "failed rows": result.failed_rows}
+    if result.tested_rows is not None:
+        metadata["tested rows"] = result.tested_rows
+    return metadata | {"generation": report.generation, "attempt": report.attempt}
+
+
+def _table(rows: list[dict[str, Any]]) -> dg.MetadataValue[Any]:
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    records = [dg.TableRecord({name: wording.printable(str(row.get(name, ""))) for name in names}) for row in rows]
+    return dg.MetadataValue.table(records, dg.TableSchema([dg.TableColumn(name) for name in names]))

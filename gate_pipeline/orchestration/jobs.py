@@ -1,0 +1,50 @@
+"""A dataset's job, and the schedule that runs it."""
+
+from collections.abc import Sequence
+
+import dagster as dg
+
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import Calendar
+
+DATASET_TAG = "gate/dataset"
+
+
+def job_name(dataset: str) -> str:
+    return f"{dataset}_gate"
+
+
+def gate_job(dataset: str, assets: Sequence[dg.AssetsDefinition]):  # type: ignore[no-untyped-def]  # The type is private.
+    return dg.define_asset_job(
+        job_name(dataset),
+        selection=dg.AssetSelection.assets(*(key for each in assets for key in each.keys)),
+        description=f"Land, build, audit and publish one partition of {dataset}.",
+        # The steps are strictly in order, and a process for each would cost more than all of them.
+        executor_def=dg.in_process_executor,
+        tags={DATASET_TAG: dataset},
+    )
+
+
+def schedule(contract: Contract, running: bool) -> dg.ScheduleDefinition:
+    assert contract.schedule
+
+    def newest(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        if contract.partition is None:
+            return dg.RunRequest()
+        calendar = Calendar(contract)
+        partition = calendar.newest_complete(context.scheduled_execution_time)
+        if partition is None:
+            return dg.SkipReason("The partition that ended last is outside partition.start and partition.end.")
+        if not calendar.expected(partition):
+            return dg.SkipReason(f"No delivery is due for {partition.key}.")
+        return dg.RunRequest(partition_key=partition.key)
+
+    return dg.ScheduleDefinition(
+        name=f"{contract.dataset}_schedule",
+        job_name=job_name(contract.dataset),
+        cron_schedule=contract.schedule,
+        execution_timezone=contract.timezone,
+        execution_fn=newest,
+        description="Runs the newest complete partition." if contract.partition else "Runs the dataset.",
+        default_status=dg.DefaultScheduleStatus.RUNNING if running else dg.DefaultScheduleStatus.STOPPED,
+    )

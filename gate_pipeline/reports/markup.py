@@ -1,0 +1,24 @@
+"""Data inside Markdown. A renderer would otherwise follow its links and load its images."""
+
+import re
+
+from gate_pipeline.reports.wording import printable
+
+
+def escaped(text: str) -> str:
+    """One line of text that renders as itself."""
+    return re.sub(r"[\\`*\[\]<>|~&#$]|(?<!\w)_|_(?!\w)|:(?=//)|(?<=www)\.", r"\\\g<0>", printable(text))
+
+
+def code(text: str) -> str:
+    ticks = _longer_than_any_in(text, 1)
+    return f"{ticks} {printable(text)} {ticks}"
+
+
+def fenced(text: str) -> str:
+    ticks = _longer_than_any_in(text, 3)
+    return f"{ticks}text\n{text}\n{ticks}"
+
+
+def _longer_than_any_in(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
