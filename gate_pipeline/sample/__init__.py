@@ -1,0 +1,99 @@
+"""The sample project: two contracts, and seeded deliveries that pass or fail for different reasons."""
+
+import csv
+import io
+import json
+import random
+from collections.abc import Sequence
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from importlib.resources import files
+from pathlib import Path
+
+Row = dict[str, str]
+
+_CUSTOMERS, _PAYMENTS = 40, 120
+
+
+def sample_files() -> dict[str, str]:
+    """The text of each file, by its path in the project."""
+    found = {
+        f"contracts/{name}": files(__name__).joinpath(name).read_text() for name in ("customers.yaml", "payments.yaml")
+    }
+    found["data/incoming/customers/customers.csv"] = _csv(_customers())
+
+    def deliver(folder: str, rows: Sequence[Row], counted: Sequence[Row] | None = None) -> None:
+        total = sum(Decimal(row["amount"]) for row in counted or rows)
+        found[f"data/{folder}/payments.csv"] = _csv(rows)
+        found[f"data/{folder}/control.json"] = (
+            json.dumps({"rows": len(counted or rows), "total_amount": str(total)}) + "\n"
+        )
+
+    days = {day: _payments(day) for day in range(1, 9)}
+    deliver("redelivered/2026-10-01-duplicate", _with(_payments(1, more=5), 122, payment_id=days[1][16]["payment_id"]))
+    deliver("redelivered/2026-10-01-repaired", _payments(1, more=5))
+    deliver("redelivered/2026-10-03-repaired", days[3])
+    days[3] = _with(days[3], 97, payment_id=days[3][16]["payment_id"])
+    days[4] = _with(days[4], 41, note="customer called twice about this charge and asked for a written receipt by post")
+    days[6] = _with(_with(days[6], 12, country="SE"), 88, country="SE")
+    days[7] = _with(_with(days[7], 30, amount="12.345"), 64, customer_id="C0009999")
+    for day, rows in days.items():
+        deliver(f"incoming/payments/2026-10-{day:02}", rows)
+    # These two lost rows on the way, so they do not add up to the producer's own total.
+    deliver("incoming/payments/2026-10-05", days[5][:50] + days[5][53:], counted=days[5])
+    deliver("redelivered/2026-10-06-short", _payments(6)[:50] + _payments(6)[53:], counted=_payments(6))
+    return found
+
+
+def write_sample(root: Path) -> None:
+    """Write the files that are not there yet."""
+    for name, text in sample_files().items():
+        if not (root / name).exists():
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).write_bytes(text.encode())
+
+
+def _customers() -> list[Row]:
+    draw = random.Random(0).random  # The one method whose sequence Python promises to keep.
+    return [
+        {
+            "customer_id": f"C{number:07}",
+            "email": f"customer{number}@example.com",
+            "segment": "business" if draw() < 0.25 else "consumer",
+            "joined_on": str(date(2025, 1, 1) + timedelta(days=int(draw() * 600))),
+        }
+        for number in range(1, _CUSTOMERS + 1)
+    ]
+
+
+def _payments(day: int, more: int = 0) -> list[Row]:
+    draw, rows = random.Random(day).random, []
+    for number in range(_PAYMENTS + more):
+        created = datetime(2026, 10, day, tzinfo=UTC) + timedelta(seconds=int((number % _PAYMENTS + draw()) * 720))
+        status = ("pending", "refunded", *["settled"] * 8)[int(draw() * 10)]
+        settled = created + timedelta(seconds=int(draw() * 7200))
+        rows.append(
+            {
+                "payment_id": f"P{day * 1000 + number:012}",
+                "customer_id": f"C{1 + int(draw() * _CUSTOMERS):07}",
+                "amount": str(Decimal(100 + int(draw() * 24900)).scaleb(-2)),
+                "status": status,
+                "country": ("US", "US", "US", "GB", "NO")[int(draw() * 5)],
+                "created_at": f"{created:%Y-%m-%dT%H:%M:%SZ}",
+                "settled_at": f"{settled:%Y-%m-%dT%H:%M:%SZ}" if status == "settled" else "",
+                "note": "gift, wrapped" if draw() < 0.05 else "",
+            }
+        )
+    return rows
+
+
+def _with(rows: Sequence[Row], at: int, **changes: str) -> list[Row]:
+    return [row | changes if index == at else row for index, row in enumerate(rows)]
+
+
+def _csv(rows: Sequence[Row]) -> str:
+    out = io.StringIO()
+    writer = csv.DictWriter(out, rows[0], lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    return out.getvalue()
