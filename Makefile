@@ -1,0 +1,53 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# Without cached bytecode, every process that a test starts would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo ui test test-ui test-install lint format sample constraints
+
+demo: $(VENV)/.installed
+	$(BIN)/gate demo
+
+ui: $(VENV)/.installed
+	$(BIN)/gate ui
+
+test: $(VENV)/.installed-dev
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m "not ui and not install"
+
+# Needs Chromium on PATH, or named by CHROMIUM.
+test-ui: $(VENV)/.installed-dev
+	$(BIN)/pytest -q -m ui
+
+# Builds a wheel, and installs it and the last commit into clean environments.
+test-install: $(VENV)/.installed-dev
+	$(BIN)/pytest -q -m install
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/.installed-dev
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+sample: $(VENV)/.installed
+	rm -rf contracts/customers.yaml contracts/payments.yaml data/incoming data/redelivered
+	$(BIN)/python -m gate_pipeline.sample
+
+constraints: $(VENV)/.installed-dev
+	$(BIN)/pip freeze --exclude-editable > constraints.txt
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install --quiet -c constraints.txt -e .
+	@touch $@
+
+$(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	@touch $@ $(VENV)/.installed

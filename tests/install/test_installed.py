@@ -1,0 +1,20 @@
+import subprocess
+
+import pytest
+
+pytestmark = pytest.mark.install
+
+
+@pytest.mark.parametrize(("origin", "demos"), [("from_wheel", 2), ("from_git", 1)])
+def test_an_installed_package_runs_the_demo_and_a_day(request, tmp_path, origin, demos):
+    programs = request.getfixturevalue(origin)
+
+    def gate(*arguments):
+        return subprocess.run([programs / "gate", *arguments], cwd=tmp_path, capture_output=True, text=True)
+
+    for _ in range(demos):
+        demo = gate("demo")
+        assert (demo.returncode, demo.stdout.count("BLOCKED")) == (0, 3), demo.stderr
+    assert gate("run", "payments", "--partition", "2026-10-02").returncode == 0
+    assert gate("run", "payments", "--partition", "2026-10-03").returncode == 1
+    assert gate("query", "SELECT count(*) AS n FROM payments", "--format", "csv").stdout == "n\n484\n"
