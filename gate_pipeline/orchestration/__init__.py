@@ -1,5 +1,7 @@
 """The gate in Dagster: assets, checks, jobs, schedules and sensors."""
 
 from gate_pipeline.orchestration.assembly import build_definitions
+from gate_pipeline.orchestration.component import PublishGateComponent
+from gate_pipeline.orchestration.decorator import gated_asset
 
-__all__ = ["build_definitions"]
+__all__ = ["PublishGateComponent", "build_definitions", "gated_asset"]

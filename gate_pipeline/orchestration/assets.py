@@ -5,7 +5,6 @@ No IO manager is used: a step finds what its own run landed or built in that run
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,13 +15,14 @@ from gate_pipeline.audit.report import Report
 from gate_pipeline.build.sources import Data
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import partition_key
-from gate_pipeline.errors import GateError, MissingDelivery
+from gate_pipeline.errors import MissingDelivery
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger.activation import activate
 from gate_pipeline.ledger.events import Landed
 from gate_pipeline.ledger.generations import Generation
 from gate_pipeline.ledger.landings import Landing
 from gate_pipeline.orchestration import binding, events
+from gate_pipeline.orchestration.scope import judged, step
 from gate_pipeline.orchestration.specs import Specs
 from gate_pipeline.reports.text import report_text
 
@@ -30,15 +30,6 @@ from gate_pipeline.reports.text import report_text
 class DeliveryConfig(dg.Config):
     files: list[str] = Field(default=[], description="Deliver these files or folders instead of the source's.")
     correction: bool = Field(default=False, description="Label it a correction: its shifts page nobody.")
-
-
-@contextmanager
-def explained() -> Iterator[None]:
-    """Fail a step with the gate's own message. Only a fault of the gate itself is worth a retry."""
-    try:
-        yield
-    except GateError as error:
-        raise dg.Failure(str(error), allow_retries=error.exit_code == 3) from None
 
 
 def partition_of(context: dg.AssetExecutionContext | dg.OpExecutionContext) -> str | None:
@@ -53,7 +44,7 @@ class Steps:
     def land(
         self, context: dg.AssetExecutionContext, data: Data, correction: bool = False
     ) -> dg.MaterializeResult[Any]:
-        with explained():
+        with step(context.op_execution_context):
             try:
                 landing = self.gate.land(self.contract, partition_of(context), data, correction=correction)
             except MissingDelivery as cause:
@@ -88,7 +79,7 @@ def raw_asset(steps: Steps, specs: Specs) -> dg.AssetsDefinition:
 def candidate_asset(steps: Steps, specs: Specs) -> dg.AssetsDefinition:
     @dg.multi_asset(name=events.candidate_key(steps.contract), specs=[specs.candidate])
     def candidate(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        with explained():
+        with step(context.op_execution_context):
             generation, _ = steps.generation(context.op_execution_context, events.raw_key(steps.contract))
         metadata = events.built_metadata(generation.event)
         yield dg.MaterializeResult(metadata=metadata, data_version=dg.DataVersion(generation.id))
@@ -99,7 +90,7 @@ def candidate_asset(steps: Steps, specs: Specs) -> dg.AssetsDefinition:
 def checks(steps: Steps, specs: Specs) -> dg.AssetChecksDefinition:
     @dg.multi_asset_check(name=f"{steps.contract.dataset}__audit", specs=specs.checks, can_subset=False)
     def audit(context: dg.AssetCheckExecutionContext) -> Iterator[Any]:
-        with explained():
+        with step(context.op_execution_context):
             generation, target = steps.generation(context.op_execution_context, events.candidate_key(steps.contract))
             report = steps.gate.audit(generation)
         _log(context.log, report)
@@ -109,6 +100,7 @@ def checks(steps: Steps, specs: Specs) -> dg.AssetChecksDefinition:
             yield dg.Output(None, output_name=outputs[evaluation.check_name])
             yield evaluation
         if report.outcome == "blocked":
+            judged(context.op_execution_context)
             raise _refusal(report)
 
     return audit
@@ -118,7 +110,7 @@ def served_asset(steps: Steps, specs: Specs) -> dg.AssetsDefinition:
     @dg.multi_asset(name=steps.contract.dataset, specs=[specs.served])
     def served(context: dg.AssetExecutionContext) -> Iterator[Any]:
         gate, contract = steps.gate, steps.contract
-        with explained():
+        with step(context.op_execution_context, last=True):
             generation, target = steps.generation(context.op_execution_context, events.candidate_key(contract))
             report = gate.publish(generation)
         _log(context.log, report)

@@ -74,9 +74,9 @@ def served_metadata(gate: Gate, contract: Contract, report: Report) -> Metadata:
 
 
 def evaluations(
-    contract: Contract, report: Report, target: Target | None, blocking: bool, everything: bool = True
+    contract: Contract, report: Report, target: Target | None, blocking: bool
 ) -> Iterator[dg.AssetCheckEvaluation]:
-    """The summary and then each rule; without `everything`, only the rules that did not plainly pass."""
+    """The summary and then each rule."""
     common: dict[str, Any] = {
         "asset_key": dg.AssetKey(candidate_key(contract)),
         "partition": report.partition,
@@ -97,7 +97,7 @@ def evaluations(
         passed = result.status in ("passed", "skipped", "waived") or (
             result.status == "failed" and result.severity == "quarantine"
         )
-        if result.id in names and (everything or result.status != "passed"):
+        if result.id in names:
             yield dg.AssetCheckEvaluation(
                 check_name=names[result.id],
                 passed=passed,

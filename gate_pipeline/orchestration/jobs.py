@@ -6,8 +6,7 @@ import dagster as dg
 
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import Calendar
-
-DATASET_TAG = "gate/dataset"
+from gate_pipeline.orchestration.scope import DATASET_TAG
 
 
 def job_name(dataset: str) -> str:

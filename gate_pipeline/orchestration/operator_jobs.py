@@ -1,7 +1,6 @@
 """What an operator does from the launchpad. Each job calls the same function as the command of its name."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import dagster as dg
@@ -9,26 +8,15 @@ from pydantic import Field
 
 from gate_pipeline import operations
 from gate_pipeline.audit.report import Report
-from gate_pipeline.contract.model import Contract, dataset_name
-from gate_pipeline.errors import UsageError, did_you_mean
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import partition_key
+from gate_pipeline.errors import UsageError
 from gate_pipeline.gate import Gate
-from gate_pipeline.orchestration.assets import explained
+from gate_pipeline.operations import ranges
+from gate_pipeline.operations.acknowledging import acknowledge as record_acknowledgement
+from gate_pipeline.orchestration.mirroring import mirrored
+from gate_pipeline.orchestration.scope import DATASET_TAG, Scope, judged, step
 from gate_pipeline.reports.text import report_text, verdict_line
-
-
-@dataclass(frozen=True)
-class Scope:
-    """One set of definitions: its gate, its datasets, and the prefix of its jobs' and sensors' names."""
-
-    gate: Gate
-    contracts: Mapping[str, Contract]
-    prefix: str
-
-    def contract(self, name: str) -> Contract:
-        if dataset_name(name) not in self.contracts:
-            raise UsageError(f"No contract that loads is named '{name}'.{did_you_mean(name, self.contracts)}")
-        return self.contracts[dataset_name(name)]
-
 
 Action = Callable[[Scope, Any, dg.OpExecutionContext], Iterator[Any] | None]
 _ACTIONS: dict[str, tuple[type[dg.Config], Action]] = {}
@@ -44,8 +32,8 @@ def operator_job(config: type[dg.Config]) -> Callable[[Action], Action]:
     return register
 
 
-def operator_jobs(scope: Scope) -> list[dg.JobDefinition]:
-    return [_job(scope, f"{scope.prefix}_{name}", config, action) for name, (config, action) in _ACTIONS.items()]
+def operator_jobs(scope: Scope) -> dict[str, dg.JobDefinition]:
+    return {name: _job(scope, f"{scope.prefix}_{name}", config, action) for name, (config, action) in _ACTIONS.items()}
 
 
 def _job(scope: Scope, name: str, config: type[dg.Config], action: Action) -> dg.JobDefinition:
@@ -53,7 +41,7 @@ def _job(scope: Scope, name: str, config: type[dg.Config], action: Action) -> dg
 
     @dg.op(name=f"{name}_op", config_schema=schema, out=dg.Out(dg.Nothing), description=action.__doc__)
     def act(context: dg.OpExecutionContext) -> Iterator[Any]:
-        with explained():
+        with step(context, last=True):
             yield from action(scope, config(**context.op_config), context) or ()
         yield dg.Output(None)
 
@@ -79,6 +67,52 @@ class OnRange(dg.Config):
 class Signed(dg.Config):
     owner: str = Field(description="Who answers for this. It is recorded in the ledger.")
     reason: str = Field(description="Why. It is recorded in the ledger.")
+
+
+class BackfillConfig(OnDataset, OnRange):
+    partitions: list[str] = Field(default=[], description="These partitions, instead of a range.")
+    quarantined: bool = Field(default=False, description="Only the partitions whose latest batch was refused.")
+    atomic: bool = Field(default=False, description="Publish all of them in one commit, or none.")
+    correction: bool = Field(default=False, description="Label it a correction: its shifts page nobody.")
+    split: list[str] = Field(default=[], description="Historic files to divide among partitions by partition.column.")
+
+
+@operator_job(BackfillConfig)
+def backfill(scope: Scope, config: BackfillConfig, context: dg.OpExecutionContext) -> Iterator[Any]:
+    """Run many partitions in one run, each with its own result. With no selection, all that have new files."""
+    contract, reports = scope.contract(config.dataset), []
+    context.instance.add_run_tags(context.run.run_id, {DATASET_TAG: contract.dataset})
+    for report in _selected(scope.gate, contract, config):
+        reports.append(report)
+        yield from mirrored(scope.gate, context.instance, contract, report)
+    conclude(context, reports, "partitions were not published")
+
+
+def _selected(gate: Gate, contract: Contract, config: BackfillConfig) -> Iterable[Report]:
+    first, last, atomic, correction = config.first, config.last, config.atomic, config.correction
+    if (config.partitions and (first or last or config.quarantined or config.split)) or (
+        config.split and config.quarantined
+    ):
+        raise UsageError("Give one selection: partitions; or split or quarantined, each with a range if you like.")
+    if config.split:
+        return ranges.split(gate, contract, config.split, first, last, atomic=atomic, correction=correction)
+    if config.partitions:
+        keys = sorted({partition_key(contract, each, gate.store.now()) for each in config.partitions})
+        return ranges.run_all(gate, contract, keys, atomic, correction)
+    return ranges.each_of(gate, contract, first, last, config.quarantined, atomic, correction)
+
+
+class AcknowledgeConfig(OnDataset):
+    partition: str | None = Field(default=None, description="The refused partition, like '2026-10-03'.")
+    owner: str = Field(description="Who has seen it. It is recorded in the ledger.")
+    false_rejection: bool = Field(default=False, description="The data was right and the gate was wrong.")
+    reason: str | None = Field(default=None, description="A note for whoever looks next.")
+
+
+@operator_job(AcknowledgeConfig)
+def acknowledge(scope: Scope, config: AcknowledgeConfig, context: dg.OpExecutionContext) -> None:
+    """Record that the producer has seen a refusal, or that the gate was wrong. It publishes nothing."""
+    context.log.info(record_acknowledgement(scope.gate, **config.model_dump()).describe())
 
 
 class WaiveConfig(OnDataset, OnRange, Signed):
@@ -115,7 +149,7 @@ class AuditConfig(OnRange):
 def audit(scope: Scope, config: AuditConfig, context: dg.OpExecutionContext) -> Iterator[Any]:
     """Audit what is already served under today's contracts. It moves nothing, and fails if any would be refused."""
     reports: list[Report] = []
-    for contract in [scope.contract(config.dataset)] if config.dataset else scope.contracts.values():
+    for contract in map(scope.contract, [config.dataset] if config.dataset else scope.contracts):
         span = (config.first, config.last) if contract.partition or config.dataset else ()
         for report in operations.audit_served(scope.gate, contract, *span):
             reports.append(report)
@@ -129,6 +163,7 @@ def conclude(context: dg.OpExecutionContext, reports: list[Report], what: str) -
     for report in reports:
         (context.log.info if report.ok else context.log.warning)(report_text(report))
     if refused := [verdict_line(report) for report in reports if not report.ok]:
+        judged(context)
         raise dg.Failure("\n".join([f"{len(refused)} of {len(reports)} {what}:", *refused[:50]]), allow_retries=False)
 
 

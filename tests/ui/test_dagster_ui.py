@@ -11,8 +11,8 @@ pytestmark = pytest.mark.ui
 expect.set_options(timeout=60_000)
 
 
-def launch(page, server, partitions):
-    """Materialize partitions of payments from the job's page, as a person would."""
+def launch(page, server, partitions, picture=None):
+    """Materialize partitions of payments from the job's page, as a person would: by name, or the Failed ones."""
     page.goto(f"{server.url}/locations/gate_pipeline.definitions/jobs/payments_gate")
     page.get_by_role("button", name=re.compile("Materialize all")).click()
     dialog = page.get_by_role("dialog")
@@ -20,12 +20,29 @@ def launch(page, server, partitions):
     field.wait_for()
     if (clear := dialog.get_by_role("button", name="Clear")).count():  # At first it offers only recent days.
         clear.click()
-    field.fill(partitions)
-    field.press("Enter")
+    if partitions == "Failed":
+        dialog.get_by_role("button", name="Failed", exact=True).click()
+    else:
+        field.fill(partitions)
+        field.press("Enter")
+    for scheme in ("dark", "light") if picture else ():
+        page.emulate_media(color_scheme=scheme)
+        screenshot(page, f"{picture}-{scheme}")
     dialog.get_by_role("button", name=re.compile("^Launch")).click()
 
 
-def test_a_bad_day_shows_its_rows_and_a_good_day_is_published(project):
+def backfills(server):
+    """Newest first."""
+    query = "{ partitionBackfillsOrError { ... on PartitionBackfills { results { id status isAssetBackfill } } } }"
+    return server.graphql(query)["partitionBackfillsOrError"]["results"]
+
+
+def backfilled(server, count):
+    found = backfills(server)
+    return found if len(found) == count and all(each["status"].startswith("COMPLETED") for each in found) else None
+
+
+def test_a_bad_day_shows_its_rows_a_good_day_is_published_and_a_backfill_recovers(project):
     write_sample(project.root)
     command = [sys.executable, "-m", "gate_pipeline.cli", "ui"]
     with serving(command, project.root, GATE_AUTOMATE="false") as server, browser_page() as page:
@@ -54,3 +71,21 @@ def test_a_bad_day_shows_its_rows_and_a_good_day_is_published(project):
         page.goto(f"{server.url}/assets/payments?view=partitions&partition=2026-10-02")
         expect(page.get_by_text("published", exact=True)).to_be_visible()
         screenshot(page, "published")
+
+        launch(page, server, "2026-10-05")
+        eventually(lambda: server.finished(4), "the second bad day's run ends")
+        repaired = (project.root / "data/redelivered/2026-10-03-repaired/payments.csv").read_bytes()
+        project.write("data/incoming/payments/2026-10-03/payments.csv", repaired)
+        launch(page, server, "Failed", picture="backfill")
+        [backfill] = eventually(lambda: backfilled(server, 1), "the backfill ends")
+        assert backfill["isAssetBackfill"] and server.partitions("payments") == (2, 1)
+
+        # Re-executing it from failure materializes the served asset alone, without its checks.
+        again = """mutation($id: String!) { reexecutePartitionBackfill(
+            reexecutionParams: {parentRunId: $id, strategy: FROM_FAILURE}) { __typename } }"""
+        assert server.graphql(again, id=backfill["id"])["reexecutePartitionBackfill"] == {
+            "__typename": "LaunchBackfillSuccess"
+        }
+        eventually(lambda: backfilled(server, 2), "the re-execution ends")
+        assert server.finished(7)[0]["status"] == "FAILURE"
+        assert project.served("DISTINCT partition_key") == ["2026-10-02", "2026-10-03"]

@@ -1,0 +1,118 @@
+"""The partitions that are worth running now, and why. An unchanged refusal never is."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Literal
+
+from gate_pipeline.build import sources
+from gate_pipeline.contract.fingerprints import fingerprint
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import span_of
+from gate_pipeline.contract.rules import inputs_of, rules_of
+from gate_pipeline.errors import MissingDelivery, UsageError
+from gate_pipeline.files.digests import digest
+from gate_pipeline.ledger import attempts, landings
+from gate_pipeline.ledger.events import Audited, Decided, Landed
+from gate_pipeline.ledger.store import Store
+from gate_pipeline.operations import selecting
+
+# A control file comes last. After this many settling times without it, the run says that it is missing.
+_CONTROL_PATIENCE = 10
+# A landing this young is probably still being audited by whoever made it.
+_IN_HAND = timedelta(minutes=5)
+
+
+@dataclass(frozen=True)
+class Wanted:
+    partition: str
+    kind: Literal["files", "settling", "inputs", "unblocked", "unfinished"]
+    why: str
+    #: Changes exactly when there is a new reason to run.
+    cause: str
+
+
+def wanted(store: Store, contract: Contract, settle_seconds: float, now: float) -> list[Wanted]:
+    """In date order. Those of kind `settling` have files that are still changing, and must wait.
+
+    `now` is on the clock that stamps files.
+    """
+    found: dict[str, Wanted] = {}
+    for each in (
+        *_delivered(store, contract, settle_seconds, now),
+        *_unfinished(store, contract),
+        *_unblocked(store, contract),
+    ):
+        found.setdefault(each.partition, each)
+    return [found[key] for key in sorted(found)]
+
+
+def _delivered(store: Store, contract: Contract, settle_seconds: float, now: float) -> Iterator[Wanted]:
+    for key in selecting.offered(store, contract):
+        if contract.source.sql:
+            releases = {name: store.ledger.release(name) for name in inputs_of(contract)}
+            if all(releases.values()) and selecting.has_new_delivery(store, contract, key):
+                yield Wanted(key, "inputs", "an input has a new release", digest([releases, contract.source.sql]))
+        elif arrived := _files(store, contract, key, settle_seconds, now):
+            yield arrived
+
+
+def _files(store: Store, contract: Contract, key: str, settle_seconds: float, now: float) -> Wanted | None:
+    try:
+        delivery = sources.at_source(contract, span_of(contract, key))
+        statuses = {file.path: file.path.stat() for file in landings.inputs(delivery)}
+    except (MissingDelivery, FileNotFoundError):
+        return None
+    except (UsageError, OSError) as error:
+        return Wanted(key, "files", "its files cannot be listed", digest(str(error)))  # The run says why.
+    # Copying can keep a file's old modification time, but never its change time.
+    quiet = now - max(status.st_ctime for status in statuses.values())
+    patience = _CONTROL_PATIENCE if contract.source.control and not delivery.control else 1
+    if quiet < settle_seconds * patience and not contract.source.ready:
+        known = landings.last_from_source(store, contract.dataset, key)
+        landed = known is not None and now - known.at.timestamp() < quiet
+        return None if landed else Wanted(key, "settling", "its files are still arriving", "")
+    if not selecting.has_new_delivery(store, contract, key):
+        return None
+    return Wanted(key, "files", "new files", digest([landings.stamp(*each) for each in statuses.items()]))
+
+
+def _unfinished(store: Store, contract: Contract) -> Iterator[Wanted]:
+    for key in selecting.undecided(store, contract):
+        landed = store.ledger.last(contract.dataset, Landed, partition=key)
+        judged = store.ledger.last(contract.dataset, Decided, partition=key)
+        if landed and judged and judged.landing == landed.landing:
+            yield Wanted(key, "unblocked", "the contract changed", fingerprint(contract))
+        elif landed and store.now() - landed.at > _IN_HAND:
+            yield Wanted(key, "unfinished", "its last run did not finish", str(landed.landing))
+
+
+def _unblocked(store: Store, contract: Contract) -> Iterator[Wanted]:
+    for key, refusal in selecting.refusals(store, contract).items():
+        if changes := _changes(store, contract, refusal):
+            yield Wanted(key, "unblocked", next(iter(changes)), digest([refusal.generation, changes]))
+        elif any(fault.blocking and fault.transient for fault in refusal.faults):
+            yield Wanted(key, "unfinished", "a rule could not finish", refusal.generation)
+
+
+def _changes(store: Store, contract: Contract, refusal: Decided) -> dict[str, object]:
+    """What has happened since a refusal that could turn it, by how a person would say it."""
+    ledger, dataset = store.ledger, contract.dataset
+    changes: dict[str, object] = {}
+    if refusal.contract != fingerprint(contract):
+        changes["the contract changed"] = fingerprint(contract)
+    blocking = {fault.id for fault in refusal.faults if fault.blocking}
+    if granted := [
+        waiver.id
+        for waiver in ledger.waivers(dataset, partition=refusal.partition)
+        if waiver.generation == refusal.generation and waiver.rule in blocking and refusal.at <= waiver.at
+    ]:
+        changes["a waiver was granted"] = granted
+    parents = {name for rule in rules_of(contract) if rule.id in blocking for name in rule.check.datasets()} - {dataset}
+    if parents and (
+        evidence := attempts.intact(store, dataset, ledger.last(dataset, Audited, subject=refusal.attempt))
+    ):
+        for name in sorted(parents):
+            if (release := ledger.release(name)) != evidence.basis.get(name):
+                changes[f"{name} has a new release"] = release
+    return changes

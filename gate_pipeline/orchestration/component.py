@@ -1,0 +1,28 @@
+"""The gate as a component, for a project's `defs.yaml`."""
+
+import os
+import re
+
+import dagster as dg
+from pydantic import Field
+
+from gate_pipeline.orchestration.assembly import build_definitions
+
+
+class PublishGateComponent(dg.Component, dg.Model, dg.Resolvable):
+    """Puts each contract's dataset behind a publish gate: its assets, checks, job, schedule and sensors."""
+
+    contracts: str = Field(description="A folder of contracts, or one file, relative to the project's root.")
+    store: str | None = Field(default=None, description="Relative to the root. Default: GATE_STORE, or data/store.")
+    ledger: str | None = Field(default=None, description="Default: GATE_LEDGER, or SQLite in the store.")
+    prefix: str | None = Field(default=None, description="Starts its sensors' and jobs' names. Default: its folder's.")
+    automate: bool = Field(default=True, description="Whether its schedules and sensors start by themselves.")
+
+    def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
+        root, folder = context.project_root, context.path if context.path.is_dir() else context.path.parent
+        store = self.store or os.environ.get("GATE_STORE") or "data/store"
+        # Several instances may share one defs.yaml, and their names must not clash.
+        index = context.component_path.instance_key
+        prefix = self.prefix or re.sub(r"\W", "_", folder.name, flags=re.ASCII) + (f"_{index}" if index else "")
+        ledger = root / self.ledger if self.ledger else None
+        return build_definitions(root / self.contracts, root / store, ledger, prefix=prefix, automate=self.automate)

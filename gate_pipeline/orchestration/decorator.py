@@ -1,0 +1,58 @@
+"""The gate behind a user's own asset."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import dagster as dg
+
+from gate_pipeline.contract.loading import load_contract
+from gate_pipeline.errors import UsageError
+from gate_pipeline.gate import Gate
+from gate_pipeline.orchestration import assembly, assets
+from gate_pipeline.orchestration.scope import Scope
+from gate_pipeline.orchestration.specs import quietly, specs_of
+from gate_pipeline.settings import PathLike
+
+
+def gated_asset(
+    contract: PathLike,
+    *,
+    store: PathLike | None = None,
+    ledger: PathLike | None = None,
+    automate: bool = True,
+    **options: Any,
+) -> Callable[[Callable[..., Any]], dg.Definitions]:
+    """Make a function the raw asset of a contract's dataset. It returns an Arrow, pandas or Polars frame, or paths.
+
+    The function takes what any asset's may: context, config, resources and upstream assets. `options` go to
+    `dagster.asset`. The result is the dataset's `Definitions`, to merge with the project's own.
+    """
+    loaded, gate = load_contract(contract), Gate(contract, store, ledger)
+    if loaded.source.path or loaded.source.sql:
+        raise UsageError(f"{loaded.name} has a source of its own. Remove source.path and source.sql, or the decorator.")
+
+    def decorate(function: Callable[..., Any]) -> dg.Definitions:
+        @functools.wraps(function)
+        def deliver(*arguments: Any, **named: Any) -> Any:
+            data = function(*arguments, **named)
+            if data is None:
+                raise dg.Failure(f"{function.__name__} returned nothing. Return a frame, or file paths.")
+            return assets.Steps(gate, loaded).land(dg.AssetExecutionContext.get(), data)
+
+        # Dagster reads the signature: the parameters are the user's, but nothing goes to an IO manager.
+        deliver.__annotations__ = {**function.__annotations__, "return": dg.MaterializeResult}
+        deliver.__signature__ = inspect.signature(function).replace(return_annotation=dg.MaterializeResult)  # type: ignore[attr-defined]
+        with quietly():
+            spec = specs_of(loaded, {}).raw
+            described = {
+                "description": function.__doc__ or spec.description,
+                "kinds": {"python"},
+                "owners": spec.owners,
+            }
+            placed = {"name": spec.key.path[-1], "group_name": spec.group_name, "partitions_def": spec.partitions_def}
+            raw = dg.asset(**(described | options), **placed)(deliver)
+            return assembly.assemble(Scope(gate, {loaded.dataset: loaded}, {}, loaded.dataset), automate, raw)
+
+    return decorate
