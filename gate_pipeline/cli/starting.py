@@ -1,8 +1,10 @@
 """Commands for getting started."""
 
 import os
+import shlex
 import signal
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -23,6 +25,23 @@ def demo(contracts: ContractsOption = None, store: StoreOption = None, ledger: L
     from gate_pipeline.orchestration.demo import tell
 
     tell(Settings.resolve(contracts, store, ledger), say)
+
+
+@app.command()
+def init(folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Default: this one.")] = Path()) -> None:
+    """Start a project: a contract, a delivery that passes it, and a workspace for Dagster. It overwrites nothing.
+
+    \b
+    gate init my-gate
+    """
+    from datetime import UTC, datetime
+
+    from gate_pipeline.sample.starter import write_starter
+
+    for name in write_starter(folder, datetime.now(UTC).date()):
+        say(f"Wrote {folder / name}")
+    enter = f"cd {shlex.quote(str(folder))} && " if folder != Path() else ""
+    note(f"Next: {enter}gate run orders    then  gate ui")
 
 
 @app.command()

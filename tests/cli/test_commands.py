@@ -46,7 +46,8 @@ def test_check_loads_neither_dagster_nor_the_ledger(project):
     arguments = ["check", str(project.write("good.csv", payments("a"))), "--contract", str(project.contract())]
     program = (
         "import atexit, sys; from gate_pipeline.cli import main;"
-        f"atexit.register(lambda: print({{'dagster', 'sqlalchemy', 'deltalake'}} & set(sys.modules))); main({arguments})"
+        "atexit.register(lambda: print({'dagster', 'sqlalchemy', 'deltalake'} & set(sys.modules)));"
+        f"main({arguments})"
     )
     ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (ran.returncode, ran.stdout.splitlines()[-1]) == (0, "set()")
@@ -68,3 +69,15 @@ with progress_bars(), progress.task("Reading", 3) as advance:
     assert b"Reading" in os.read(ours, 1 << 16)
     os.close(ours)
     os.close(theirs)
+
+
+def test_init_starts_a_project_that_runs_and_overwrites_nothing(project):
+    project.write(".gitignore", "mine")
+    assert project.cli("init").code == 0
+    assert (project.cli("lint").code, project.cli("run", "orders").code) == (0, 0)
+    assert project.served("order_id", "orders") == ["A-1", "A-2"]
+    assert (project.root / ".gitignore").read_text().splitlines() == ["mine", "/data/store/", "/data/dagster/"]
+    edited = project.write("contracts/orders.yaml", "edited")
+    again = project.cli("init")
+    assert (again.code, edited.read_text()) == (2, "edited")
+    assert "contracts/orders.yaml exists" in again.err
