@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.files.digests import digest
+from gate_pipeline.ledger import notices  # noqa: F401  # Defining an event adds it to KINDS.
 from gate_pipeline.ledger.database import Database, events, pointers
 from gate_pipeline.ledger.events import KINDS, Activated, Event, Pointer, Released, Revoked, Waived
 

@@ -1,5 +1,6 @@
 """What an operator does beside the four steps. Each function takes a `Gate` and has a command of its name."""
 
+from gate_pipeline.operations.acknowledging import acknowledge
 from gate_pipeline.operations.querying import query
 from gate_pipeline.operations.ranges import backfill, split
 from gate_pipeline.operations.rechecking import audit_served
@@ -9,6 +10,7 @@ from gate_pipeline.operations.standing import status
 from gate_pipeline.operations.waiving import revoke, waive
 
 __all__ = [
+    "acknowledge",
     "audit_served",
     "backfill",
     "failing_rows",

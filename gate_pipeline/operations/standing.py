@@ -9,9 +9,11 @@ from gate_pipeline.contract.scalars import Model
 from gate_pipeline.errors import ContractError, UsageError
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger.events import Decided, Fault, Pointer, Rechecked, Revoked, Waived
+from gate_pipeline.ledger.notices import Acknowledged, refusal_id
 from gate_pipeline.ledger.store import Store, faults
 from gate_pipeline.operations import selecting
 from gate_pipeline.operations.lateness import Timeliness, timeliness
+from gate_pipeline.operations.routes import RouteProblem, route_problems
 from gate_pipeline.release.reporting import serving
 from gate_pipeline.serving import view
 
@@ -26,6 +28,7 @@ class Refusal(Model):
     reason: str | None
     rules: tuple[Fault, ...]
     serving: Serving | None
+    acknowledged_by: str | None = None
 
 
 class WaiverStatus(Model):
@@ -60,6 +63,8 @@ class DatasetStatus(Model):
     failing: tuple[Refusal, ...] = ()
     timeliness: Timeliness | None = None
     waivers: tuple[WaiverStatus, ...] = ()
+    #: As seen from this process's environment.
+    alert_problems: tuple[RouteProblem, ...] = ()
 
 
 @faults()
@@ -126,6 +131,7 @@ def dataset_status(store: Store, contract: Contract, error: str | None = None) -
         failing=tuple(map(refusal, failing)),
         timeliness=timeliness(store, contract),
         waivers=_waivers(store, dataset, served, blocked),
+        alert_problems=route_problems(store, contract),
     )
 
 
@@ -141,15 +147,18 @@ def refused_since(store: Store, dataset: str, decided: Decided) -> Decided:
 
 
 def _refusal(store: Store, dataset: str, decided: Decided, pointer: Pointer | None) -> Refusal:
+    first = refused_since(store, dataset, decided)
+    answer = store.ledger.last(dataset, Acknowledged, subject=refusal_id(first, decided))
     return Refusal(
         partition=decided.partition or None,
         generation=decided.generation,
         attempt=decided.attempt,
-        since=refused_since(store, dataset, decided).at,
+        since=first.at,
         rows=decided.rows + decided.quarantined,
         reason=decided.reason,
         rules=tuple(fault for fault in decided.faults if fault.blocking),
         serving=serving(pointer),
+        acknowledged_by=answer.owner if answer else None,
     )
 
 

@@ -48,6 +48,12 @@ def _lines(status: DatasetStatus, now: datetime, most: int | None) -> Iterator[s
         yield from (f"  {label}  {_refusal(refusal, now)}" for refusal in refusals[-(most or 0) :])
         if most and len(refusals) > most:
             yield f"  {label}  … and {len(refusals) - most:,} earlier. See all with  gate status {status.dataset}"
+    if unrouted := [each for each in status.alert_problems if each.route is None]:
+        teams = ", ".join(each.team for each in unrouted)
+        yield f"  alerts   none for {teams}: {unrouted[0].problem}, nor is GATE_ALERTS_DEFAULT"
+    for each in status.alert_problems:
+        if each.route:
+            yield f"  alerts   the last to {each.team} by {each.route} was not delivered: {each.problem}"
     if status.timeliness:
         yield from _timeliness(status.timeliness, now)
     for waiver in status.waivers:
@@ -69,7 +75,8 @@ def _refusal(refusal: Refusal, now: datetime) -> str:
     rules = ", ".join(f"{rule.id} ({rule.owner})" for rule in refusal.rules[:4]) + ", …" * (len(refusal.rules) > 4)
     served = readers_see(refusal.serving, refusal.partition)
     age = duration(now - refusal.since)
-    return f"{refusal.partition or ''}  {rules or refusal.reason}, for {age}; serving {served}".strip()
+    seen = f"; acknowledged by {refusal.acknowledged_by}" if refusal.acknowledged_by else ""
+    return f"{refusal.partition or ''}  {rules or refusal.reason}, for {age}; serving {served}{seen}".strip()
 
 
 def late(timeliness: Timeliness, now: datetime) -> str:

@@ -1,0 +1,41 @@
+"""Queries that read only the recent end of a long ledger."""
+
+from datetime import datetime
+from itertools import takewhile
+
+import sqlalchemy as sa
+
+from gate_pipeline.ledger.database import events
+from gate_pipeline.ledger.ledger import E, Ledger
+
+
+def since(ledger: Ledger, dataset: str, kind: type[E], start: datetime) -> list[E]:
+    """The events of one kind from that moment on, newest first."""
+    limit = 16
+    while len(found := ledger.find(dataset, kind, limit)) == limit and found[-1].at >= start:
+        limit *= 8
+    return list(takewhile(lambda event: event.at >= start, found))
+
+
+def from_partition(ledger: Ledger, dataset: str, kind: type[E], first: str) -> list[E]:
+    """The events of one kind for that partition and later ones, each partition's oldest first."""
+    select = sa.select(events.c.body).where(
+        events.c.dataset == dataset, events.c.kind == kind.kind, events.c.partition >= first
+    )
+    rows = ledger.database.read(select.order_by(events.c.partition, events.c.landing, events.c.number))
+    return [kind.model_validate_json(row[0]) for row in rows]
+
+
+def partitions(ledger: Ledger, dataset: str, kind: type[E]) -> list[str]:
+    """The partitions that have an event of that kind, from the index alone."""
+    select = sa.select(events.c.partition).where(events.c.dataset == dataset, events.c.kind == kind.kind)
+    return [row[0] for row in ledger.database.read(select.distinct())]
+
+
+def last_by_subject(ledger: Ledger, dataset: str, kind: type[E]) -> list[E]:
+    """The last event of each subject, oldest first."""
+    numbers = sa.select(sa.func.max(events.c.number)).where(events.c.dataset == dataset, events.c.kind == kind.kind)
+    select = sa.select(events.c.body).where(
+        events.c.dataset == dataset, events.c.number.in_(numbers.group_by(events.c.subject).correlate(None))
+    )
+    return [kind.model_validate_json(row[0]) for row in ledger.database.read(select.order_by(events.c.number))]
