@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from gate_pipeline.cli.alerting import alerting
 from gate_pipeline.cli.app import (
     ContractsOption,
     Dataset,
@@ -63,15 +64,16 @@ def run(
     if files and not split and (first or last or quarantined):
         raise UsageError("--file delivers one partition. To divide it among several, add --split.")
     gate = open_gate(contracts, store, ledger)
-    contract = gate.contract(dataset)
-    if split:
-        reports = iter(ranges.split(gate, contract, files, first, last, atomic=atomic, correction=correction))
-    elif partition or files:
-        reports = iter([gate.run(contract, partition, files or None, correction=correction)])
-    else:
-        reports = ranges.each_of(gate, contract, first, last, quarantined, atomic, correction)
-    nothing = "is refused" if quarantined else "is due in that range" if first or last else "has new files"
-    emit_reports(reports, format, f"No partition of {contract.name} {nothing}. See: gate status {contract.name}")
+    with alerting(gate, dataset):
+        contract = gate.contract(dataset)
+        if split:
+            reports = iter(ranges.split(gate, contract, files, first, last, atomic=atomic, correction=correction))
+        elif partition or files:
+            reports = iter([gate.run(contract, partition, files or None, correction=correction)])
+        else:
+            reports = ranges.each_of(gate, contract, first, last, quarantined, atomic, correction)
+        nothing = "is refused" if quarantined else "is due in that range" if first or last else "has new files"
+        emit_reports(reports, format, f"No partition of {contract.name} {nothing}. See: gate status {contract.name}")
 
 
 @app.command()
@@ -94,8 +96,10 @@ def audit(
 
     if partition and (first or last):
         raise UsageError("--partition names one partition. Leave it out to use --from or --to.")
-    reports = audit_served(open_gate(contracts, store, ledger), dataset, partition or first, partition or last)
-    emit_reports(reports, format, f"{dataset} serves nothing there, so there is nothing to audit.")
+    gate = open_gate(contracts, store, ledger)
+    with alerting(gate, dataset):
+        reports = audit_served(gate, dataset, partition or first, partition or last)
+        emit_reports(reports, format, f"{dataset} serves nothing there, so there is nothing to audit.")
 
 
 @app.command()

@@ -1,0 +1,120 @@
+"""The figures in Prometheus's text format, and as a table for a terminal."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from typing import get_args
+
+from gate_pipeline.audit.measurement import percent
+from gate_pipeline.operations.enforcement import Mode
+from gate_pipeline.operations.figures import DatasetFigures, Figures
+from gate_pipeline.reports.wording import duration, printable
+
+# All are gauges: a count over a moving window also falls.
+_HELP = {
+    "mode": "1 for the mode that the gate is in.",
+    "mode_since_timestamp_seconds": "When it entered that mode.",
+    "contract_broken": "1 if the contract does not load.",
+    "served_rows": "Rows that readers get.",
+    "blocked_partitions": "Partitions whose latest batch is refused.",
+    "unacknowledged_partitions": "Blocked partitions that nobody has acknowledged.",
+    "blocked_rows": "Rows in those batches.",
+    "blocked_age_seconds": "How long the oldest has been blocked.",
+    "failing_partitions": "Served partitions that failed their last audit.",
+    "set_aside_rows": "Rows set aside from what is served.",
+    "set_aside_age_seconds": "How long ago the oldest were set aside.",
+    "late_partitions": "Partitions that are due and not served.",
+    "attainment_ratio": "The share that was on time.",
+    "attainment_target_ratio": "The contract's target for it.",
+    "waivers_active": "Waivers in force.",
+    "waivers_expiring": "Waivers that end within three days.",
+    "waivers_lapsed": "Ended waivers under which data is still served.",
+    "alert_route_problems": "Teams with no route, and routes whose last delivery failed.",
+    "deliveries": "Deliveries judged in the window.",
+    "refused_deliveries": "Deliveries refused in the window.",
+    "rejections": "Deliveries that the rule refused in the window.",
+    "false_rejections": "Refusals marked as wrong in the window.",
+    "acknowledgements": "Incidents first acknowledged in the window.",
+    "acknowledgement_median_seconds": "The median time to acknowledge them.",
+    "acknowledgement_longest_seconds": "The longest time to acknowledge them.",
+}
+
+
+def prometheus_text(figures: Figures) -> str:
+    samples = defaultdict[str, list[str]](list)
+    for each in figures.datasets:
+        about = {"dataset": each.status.dataset, "producer": each.status.owner or ""}
+        for name, labels, value in _samples(each, figures.at):
+            if value is not None:
+                listed = ",".join(f'{key}="{_label(text)}"' for key, text in (about | labels).items())
+                samples[name].append(f"gate_{name}{{{listed}}} {value:.15g}")
+    lines = []
+    for name, text in _HELP.items():
+        lines += [f"# HELP gate_{name} {text}", f"# TYPE gate_{name} gauge", *samples[name]] if samples[name] else []
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _label(text: str) -> str:
+    return text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+
+
+def _samples(found: DatasetFigures, now: datetime) -> Iterator[tuple[str, dict[str, str], float | None]]:
+    status, held, timeliness, gate = found.status, found.quarantine, found.status.timeliness, found.enforcement
+    plain = {
+        "mode_since_timestamp_seconds": gate.since.timestamp() if gate and gate.since else None,
+        "contract_broken": bool(status.contract_error),
+        "served_rows": status.served_rows,
+        "blocked_partitions": held.batches,
+        "unacknowledged_partitions": sum(each.acknowledged_by is None for each in status.blocked),
+        "blocked_rows": held.batch_rows,
+        "blocked_age_seconds": (now - (held.oldest_batch or now)).total_seconds(),
+        "failing_partitions": len(status.failing),
+        "set_aside_rows": held.rows,
+        "set_aside_age_seconds": (now - (held.oldest_rows or now)).total_seconds(),
+        "late_partitions": len(timeliness.breaches) if timeliness else None,
+        "attainment_ratio": timeliness.attainment if timeliness else None,
+        "attainment_target_ratio": timeliness.target if timeliness else None,
+        "waivers_active": found.waivers_active,
+        "waivers_expiring": found.waivers_expiring,
+        "waivers_lapsed": len(status.waivers) - found.waivers_active,
+        "alert_route_problems": len(status.alert_problems),
+        "deliveries": found.deliveries,
+        "refused_deliveries": found.refused_deliveries,
+        "false_rejections": len(found.false_rejections),
+        "acknowledgements": found.acknowledgements.count,
+        "acknowledgement_median_seconds": found.acknowledgements.median_seconds,
+        "acknowledgement_longest_seconds": found.acknowledgements.longest_seconds,
+    }
+    yield from ((name, {}, value) for name, value in plain.items())
+    if gate:
+        yield from (("mode", {"mode": mode}, mode == gate.mode) for mode in get_args(Mode))
+    by_rule = Counter[tuple[str, str]]()
+    for each in found.rejections:
+        by_rule[each.rule, each.owner] += each.count
+    yield from (("rejections", {"rule": rule, "owner": owner}, n) for (rule, owner), n in sorted(by_rule.items()))
+
+
+def figures_text(figures: Figures) -> str:
+    head = ["dataset", "producer", "gate", "blocked", "oldest", "late", "on time", "refused", "false", "ack", "waivers"]
+    rows = [head, *([printable(str(cell)) for cell in _row(each, figures.at)] for each in figures.datasets)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return "\n".join([*lines, f"refused, false and ack (the median) cover the last {figures.window_days} days.\n"])
+
+
+def _row(found: DatasetFigures, now: datetime) -> list[str | int]:
+    status, timeliness, oldest = found.status, found.status.timeliness, found.quarantine.oldest_batch
+    wait = found.acknowledgements.median_seconds
+    return [
+        status.dataset,
+        status.owner or "-",
+        found.enforcement.mode.replace("_", "-") if found.enforcement and not status.contract_error else "BROKEN",
+        found.quarantine.batches,
+        duration(now - oldest) if oldest else "-",
+        len(timeliness.breaches) if timeliness else "-",
+        percent(timeliness.attainment) if timeliness and timeliness.attainment is not None else "-",
+        f"{found.refused_deliveries} of {found.deliveries}",
+        len(found.false_rejections),
+        "-" if wait is None else duration(timedelta(seconds=wait)),
+        f"{found.waivers_active}" + f" ({found.waivers_expiring} expiring)" * bool(found.waivers_expiring),
+    ]

@@ -1,0 +1,138 @@
+"""The operations page: one HTML file with no script, which loads nothing."""
+
+from calendar import month_abbr
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from gate_pipeline.audit.measurement import percent
+from gate_pipeline.audit.report import Report
+from gate_pipeline.contract.model import dataset_name
+from gate_pipeline.contract.rules import counted
+from gate_pipeline.gate import Gate
+from gate_pipeline.ledger.events import Decided, Rechecked
+from gate_pipeline.ledger.store import faults
+from gate_pipeline.operations.figures import EXPIRING, DatasetFigures, Figures
+from gate_pipeline.operations.standing import Refusal
+from gate_pipeline.reports import wording
+from gate_pipeline.reports.messages import report_for, run_link
+from gate_pipeline.reports.standing import late
+
+#: Each state of a cell has a mark and a name, so that none depends on its colour.
+_STATES = {
+    "blocked": ("✕", "blocked"),
+    "failing": ("F", "served, but failed an audit"),
+    "late": ("L", "late"),
+    "waived": ("W", "waived"),
+    "set_aside": ("Q", "rows set aside"),
+    "warned": ("!", "warning"),
+    "refused_earlier": ("R", "refused earlier"),
+    "passed": ("·", "no failure"),
+}
+#: For each dataset: how many refusals are listed, and how many attempts are read from disk for their samples.
+_LISTED, _SAMPLED = 10, 20
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    decided: Decided
+    #: None beyond the first few, and for damaged evidence. The ledger's counts are shown all the same.
+    report: Report | None
+    link: str | None
+
+
+@dataclass(frozen=True)
+class _Section:
+    id: str
+    figures: DatasetFigures
+    rules: list[str]
+    open: list[tuple[str, Refusal]]
+    evidence: list[_Evidence]
+
+
+@faults()
+def page_html(gate: Gate, figures: Figures) -> str:
+    import jinja2
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: wording.printable(value) if type(value) is str else value,
+    )
+
+    def age(moment: datetime) -> str:
+        return wording.duration(figures.at - moment)
+
+    templates.filters |= {
+        "age": age,
+        "when": wording.when,
+        "percent": percent,
+        "counted": counted,
+        "number": "{:,}".format,
+        "span": lambda seconds: wording.duration(timedelta(seconds=seconds)),
+        "late": lambda timeliness: late(timeliness, figures.at),
+    }
+    ordered = sorted(figures.datasets, key=_urgency)
+    return templates.get_template("page.html").render(
+        figures=figures,
+        sections=[_section(gate, each, number) for number, each in enumerate(ordered)],
+        producers=_by_producer(figures),
+        states=_STATES,
+        months=month_abbr,
+        wording=wording,
+        soon=figures.at + EXPIRING,
+    )
+
+
+def _urgency(found: DatasetFigures) -> tuple[bool, ...]:
+    status = found.status
+    is_late = status.timeliness and status.timeliness.breaches
+    return (not status.failing, not status.blocked, not status.contract_error, not is_late)
+
+
+def _section(gate: Gate, found: DatasetFigures, number: int) -> _Section:
+    status = found.status
+    standing = [("failing", each) for each in status.failing[::-1]] + [("blocked", r) for r in status.blocked[::-1]]
+    cells = (cell for day in reversed(found.days) for cell in (day.verdict, *day.rules.values()))
+    attempts = [*(each.attempt for _, each in standing[:_LISTED]), *(cell.attempt for cell in cells if cell.attempt)]
+    rules = sorted({rule for day in found.days for rule in day.rules})
+    evidence = list(_evidence(gate, dataset_name(status.dataset), list(dict.fromkeys(attempts))))
+    # A dataset whose contract never loaded can have any name, which would not do as an anchor.
+    anchor = status.dataset if found.enforcement else f"broken.{number}"
+    return _Section(f"d-{anchor}", found, rules, standing[:_LISTED], evidence)
+
+
+def _evidence(gate: Gate, dataset: str, attempts: list[str]) -> Iterator[_Evidence]:
+    ledger = gate.store.ledger
+    for place, attempt in enumerate(attempts):
+        decided = ledger.last(dataset, Decided, subject=attempt) or ledger.last(dataset, Rechecked, subject=attempt)
+        assert decided
+        yield _Evidence(decided, report_for(gate, dataset, decided) if place < _SAMPLED else None, run_link(decided))
+
+
+def _by_producer(figures: Figures) -> list[dict[str, object]]:
+    """Those with the most refusals first."""
+    datasets = defaultdict[str, list[DatasetFigures]](list)
+    for each in figures.datasets:
+        if each.status.owner:
+            datasets[each.status.owner].append(each)
+    found: list[dict[str, object]] = []
+    for team, own in sorted(datasets.items(), key=lambda item: -sum(each.refused_deliveries for each in item[1])):
+        rules = Counter[str]()
+        for each in own:
+            for rejections in each.rejections:
+                rules[f"{each.status.dataset} {rejections.rule}"] += rejections.count
+        found.append(
+            {
+                "team": team,
+                "deliveries": sum(each.deliveries for each in own),
+                "refused": sum(each.refused_deliveries for each in own),
+                "false": sum(len(each.false_rejections) for each in own),
+                "rules": rules.most_common(3),
+            }
+        )
+    return found
