@@ -136,7 +136,8 @@ def test_overlapping_runs_each_publish_or_refuse_their_own_generation(project, s
         candidates = instance.fetch_materializations(dg.AssetKey("payments_candidate"), limit=9).records
     for name, ids in (("slow", slow), ("fast", fast)):
         [own] = [record for record in candidates if record.run_id == results[name].run_id]
-        checks = {each.check_name: each for each in results[name].get_asset_check_evaluations()}
+        evaluations = results[name].get_asset_check_evaluations()
+        checks = {each.check_name: each for each in evaluations if each.asset_key.path == ["payments_candidate"]}
         assert {each.target_materialization_data.storage_id for each in checks.values()} == {own.storage_id}
         generation = own.asset_materialization.metadata["generation"].value
         assert {each.metadata["generation"].value for each in checks.values()} == {generation}

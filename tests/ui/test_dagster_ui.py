@@ -12,8 +12,8 @@ expect.set_options(timeout=60_000)
 
 
 def launch(page, server, partitions, picture=None):
-    """Materialize partitions of payments from the job's page, as a person would: by name, or the Failed ones."""
-    page.goto(f"{server.url}/locations/gate_pipeline.definitions/jobs/payments_gate")
+    """Materialize partitions of payments from their lineage, as a person would: by name, or the Failed ones."""
+    page.goto(f"{server.url}/locations/gate_pipeline.definitions/asset-groups/payments")
     page.get_by_role("button", name=re.compile("Materialize all")).click()
     dialog = page.get_by_role("dialog")
     field = dialog.get_by_role("textbox").first
