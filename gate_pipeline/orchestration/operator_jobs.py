@@ -10,7 +10,7 @@ from gate_pipeline import operations
 from gate_pipeline.audit.report import Report
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import partition_key
-from gate_pipeline.errors import UsageError
+from gate_pipeline.errors import GateError, UsageError
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations import ranges
 from gate_pipeline.operations.acknowledging import acknowledge as record_acknowledgement
@@ -149,13 +149,21 @@ class AuditConfig(OnRange):
 def audit(scope: Scope, config: AuditConfig, context: dg.OpExecutionContext) -> Iterator[Any]:
     """Audit what is already served under today's contracts. It moves nothing, and fails if any would be refused."""
     reports: list[Report] = []
-    for contract in map(scope.contract, [config.dataset] if config.dataset else scope.contracts):
-        span = (config.first, config.last) if contract.partition or config.dataset else ()
-        for report in operations.audit_served(scope.gate, contract, *span):
-            reports.append(report)
-            found = {"audit": report.outcome, "attempt": report.attempt}
-            yield dg.AssetObservation(contract.dataset, verdict_line(report), found, report.partition)
+    unaudited: list[str] = []
+    for name in [config.dataset] if config.dataset else [*scope.contracts, *scope.broken]:
+        try:
+            contract = scope.contract(name)
+            span = (config.first, config.last) if contract.partition or config.dataset else ()
+            for report in operations.audit_served(scope.gate, contract, *span):
+                reports.append(report)
+                found = {"audit": report.outcome, "attempt": report.attempt}
+                yield dg.AssetObservation(contract.dataset, verdict_line(report), found, report.partition)
+        except GateError as error:
+            unaudited.append(f"{name} was not audited: {error}")
+            context.log.error(unaudited[-1])
     conclude(context, reports, "served partitions would be refused today")
+    if unaudited:
+        raise dg.Failure("\n".join(unaudited), allow_retries=False)
 
 
 def conclude(context: dg.OpExecutionContext, reports: list[Report], what: str) -> None:

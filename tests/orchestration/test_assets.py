@@ -124,6 +124,17 @@ def test_the_audit_job_finds_orphans_and_moves_nothing(project, deployment):
     assert project.served() == ["a"]
 
 
+def test_the_audit_of_everything_goes_past_a_broken_contract_and_names_it(project, deployment):
+    project.contract()
+    project.contract(CUSTOMERS, name="customers")
+    project.run(payments("a"))
+    job = deployment.definitions.resolve_job_def("gate_audit")
+    project.contract(CUSTOMERS, "nonsense: 1", name="customers")
+    for result in (job.execute_in_process({}, raise_on_error=False), deployment.operate("audit")):
+        assert "customers was not audited" in deployment.failure(result)
+        assert [each.partition for each in result.asset_observations_for_node("gate_audit_op")] == [DAY]
+
+
 def test_no_event_holds_a_personal_value_or_live_markdown(project, deployment):
     project.contract(
         """
