@@ -106,8 +106,11 @@ def checks(steps: Steps, specs: Specs) -> dg.AssetChecksDefinition:
     return audit
 
 
-def served_asset(steps: Steps, specs: Specs) -> dg.AssetsDefinition:
-    @dg.multi_asset(name=steps.contract.dataset, specs=[specs.served])
+def served_asset(steps: Steps, specs: Specs, job_endings: tuple[str, ...] = ()) -> dg.AssetsDefinition:
+    # Steps and jobs share one namespace, and `orders_audit` is as good a name for a dataset as for a job.
+    name = steps.contract.dataset + "__publish" * steps.contract.dataset.endswith(job_endings)
+
+    @dg.multi_asset(name=name, specs=[specs.served])
     def served(context: dg.AssetExecutionContext) -> Iterator[Any]:
         gate, contract = steps.gate, steps.contract
         with step(context.op_execution_context, last=True):

@@ -1,9 +1,12 @@
 """The gate behind a user's own asset."""
 
+import asyncio
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, get_type_hints
 
 import dagster as dg
 
@@ -11,6 +14,7 @@ from gate_pipeline.contract.loading import load_contract
 from gate_pipeline.errors import UsageError
 from gate_pipeline.gate import Gate
 from gate_pipeline.orchestration import assembly, assets
+from gate_pipeline.orchestration.broken import asset_name
 from gate_pipeline.orchestration.scope import Scope
 from gate_pipeline.orchestration.specs import quietly, specs_of
 from gate_pipeline.settings import PathLike
@@ -29,7 +33,11 @@ def gated_asset(
     The function takes what any asset's may: context, config, resources and upstream assets. `options` go to
     `dagster.asset`. The result is the dataset's `Definitions`, to merge with the project's own.
     """
-    loaded, gate = load_contract(contract), Gate(contract, store, ledger)
+    gate = Gate(contract, store, ledger)
+    if Path(contract).is_file() and (broken := gate.catalog.load()[1]):
+        # Raising would take every other asset of the code location with it.
+        return lambda _: assembly.assemble(Scope(gate, {}, broken, asset_name(next(iter(broken)))), automate)
+    loaded = load_contract(contract)
     if loaded.source.path or loaded.source.sql:
         raise UsageError(f"{loaded.name} has a source of its own. Remove source.path and source.sql, or the decorator.")
 
@@ -37,21 +45,34 @@ def gated_asset(
         @functools.wraps(function)
         def deliver(*arguments: Any, **named: Any) -> Any:
             data = function(*arguments, **named)
+            if inspect.iscoroutine(data):
+                data = asyncio.run(data)
             if data is None:
                 raise dg.Failure(f"{function.__name__} returned nothing. Return a frame, or file paths.")
             return assets.Steps(gate, loaded).land(dg.AssetExecutionContext.get(), data)
 
         # Dagster reads the signature: the parameters are the user's, but nothing goes to an IO manager.
         deliver.__annotations__ = {**function.__annotations__, "return": dg.MaterializeResult}
-        deliver.__signature__ = inspect.signature(function).replace(return_annotation=dg.MaterializeResult)  # type: ignore[attr-defined]
+        with suppress(NameError):  # Postponed annotations mean something only in the user's module.
+            names = getattr(inspect.unwrap(function), "__globals__", {})
+            deliver.__annotations__ = get_type_hints(deliver, names, include_extras=True)
+        parameters = [
+            each.replace(annotation=deliver.__annotations__.get(name, each.empty))
+            for name, each in inspect.signature(function).parameters.items()
+        ]
+        deliver.__signature__ = inspect.Signature(parameters, return_annotation=dg.MaterializeResult)  # type: ignore[attr-defined]
         with quietly():
             spec = specs_of(loaded, {}).raw
-            described = {
+            described: dict[str, Any] = {
                 "description": function.__doc__ or spec.description,
                 "kinds": {"python"},
                 "owners": spec.owners,
             }
-            placed = {"name": spec.key.path[-1], "group_name": spec.group_name, "partitions_def": spec.partitions_def}
+            placed: dict[str, Any] = {
+                "name": spec.key.path[-1],
+                "group_name": spec.group_name,
+                "partitions_def": spec.partitions_def,
+            }
             raw = dg.asset(**(described | options), **placed)(deliver)
             return assembly.assemble(Scope(gate, {loaded.dataset: loaded}, {}, loaded.dataset), automate, raw)
 

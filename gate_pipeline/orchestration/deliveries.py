@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import time as clock
 from typing import Any
 
@@ -12,6 +12,7 @@ from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import datasets_read
 from gate_pipeline.errors import GateError
+from gate_pipeline.files.digests import digest
 from gate_pipeline.ledger.store import faults
 from gate_pipeline.operations.pending import Wanted, wanted
 from gate_pipeline.orchestration import events, jobs
@@ -63,7 +64,11 @@ class Tick:
     def requests(self) -> Iterator[dg.RunRequest]:
         contracts, broken = self.scope.on_disk()
         self.notes += [f"The contract of {name} is broken: {error}" for name, error in broken.items()]
-        running = under_way(self.instance)
+        if outdated := self.scope.outdated():
+            self.notes.append(
+                f"Reload the definitions: {', '.join(outdated)} changed or is new since they were loaded."
+            )
+        running = under_way(self.instance, self.now)
         busy, settle = set(running), limit("GATE_SETTLE_SECONDS", 30)
         for name, contract in contracts.items():
             try:
@@ -72,8 +77,10 @@ class Tick:
             except GateError as error:
                 self.notes.append(f"{name} cannot be looked at: {error}")
                 continue
-            in_hand = {record.dagster_run.tags.get(_PARTITION_TAG, "") for record in running.get(name, ())}
-            due = [each for each in found if self._is_due(name, each) and not in_hand & {each.partition, ""}]
+            # A run that the contract stopped before it could land is worth another under an edited one.
+            terms = fingerprint(contract)
+            found = [replace(each, cause=digest([each.cause, terms])) for each in found]
+            due = [each for each in found if self._is_due(name, each) and self._is_free(name, each, running)]
             if due or any(each.kind == "settling" for each in found):
                 busy.add(name)
             if due and not self._waits(contract, busy):
@@ -92,6 +99,14 @@ class Tick:
             if self.instance.get_runs_count(dg.RunsFilter(tags={REQUEST_TAG: request, JUDGED_TAG: "true"})):
                 return False
         return bool(self.now >= last + min(_FIRST_RETRY * 2 ** min(tries - 1, 10), _LONGEST_RETRY))
+
+    def _is_free(self, dataset: str, each: Wanted, running: dict[str, list[dg.RunRecord]]) -> bool:
+        for run in (record.dagster_run for record in running.get(dataset, ())):
+            if run.tags.get(_PARTITION_TAG, "") in (each.partition, ""):
+                if (note := f"{dataset} waits for the run {run.run_id[:8]}.") not in self.notes:
+                    self.notes.append(note)
+                return False
+        return True
 
     def _waits(self, contract: Contract, busy: set[str]) -> bool:
         """Whether to let a dataset that this one reads be published first."""

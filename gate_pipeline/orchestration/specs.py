@@ -14,6 +14,8 @@ from gate_pipeline.orchestration.events import BLOCKING, SUMMARY, candidate_key,
 from gate_pipeline.orchestration.partitioning import dependency, partitions_def
 from gate_pipeline.reports.markup import code, escaped
 
+# The addresses that Dagster takes as an owner.
+_EMAIL = re.compile(r"\w[\w.%+-]*@[a-zA-Z0-9.-]+\.[a-zA-Z]{2,7}", re.ASCII)
 _CONSEQUENCE = {
     "block": "A failure refuses the batch.",
     "waivable": "A failure refuses the batch unless it is waived.",
@@ -33,7 +35,7 @@ class Specs:
 def specs_of(contract: Contract, parents: Mapping[str, Contract]) -> Specs:
     """`parents` are the contracts to which it may be linked without closing a cycle."""
     partitions, inputs, source = partitions_def(contract), inputs_of(contract), contract.source
-    email = contract.owner.email if re.fullmatch(r"[\w.+-]+@[\w.-]+\.\w\w+", contract.owner.email or "") else None
+    email = contract.owner.email if _EMAIL.fullmatch(contract.owner.email or "") else None
     owners = [f"team:{re.sub(r'[^A-Za-z0-9_]', '_', contract.owner.team)}", *filter(None, [email])]
 
     def spec(key: str, kinds: set[str], description: str, deps: list[str | dg.AssetDep]) -> dg.AssetSpec:

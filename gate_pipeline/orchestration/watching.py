@@ -15,6 +15,7 @@ from gate_pipeline.ledger.store import faults
 from gate_pipeline.operations.showing import report_of
 from gate_pipeline.operations.standing import DatasetStatus, dataset_status
 from gate_pipeline.orchestration import binding, standing
+from gate_pipeline.orchestration.broken import asset_name
 from gate_pipeline.orchestration.mirroring import mirrored
 from gate_pipeline.orchestration.scope import Scope, under_way
 from gate_pipeline.reports.alerts import send_alerts
@@ -38,7 +39,7 @@ def watch_sensor(scope: Scope, running: bool) -> dg.SensorDefinition:
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         cursor: dict[str, dict[str, Any]] = json.loads(context.cursor or "{}")
         contracts, broken = scope.on_disk()
-        busy, deadline = under_way(context.instance), time.monotonic() + _BUDGET
+        busy, deadline = under_way(context.instance, time.time()), time.monotonic() + _BUDGET
         # Longest unseen first, so that every dataset gets its turn.
         for name in sorted([*contracts, *broken], key=lambda name: cursor.get(name, {}).get("seen", 0)):
             if time.monotonic() > deadline:
@@ -89,7 +90,7 @@ def _watch(
             state[check] = told
             instance.report_runless_asset_event(
                 dg.AssetCheckEvaluation(
-                    asset_key=dg.AssetKey(name),
+                    asset_key=dg.AssetKey(asset_name(name)),
                     check_name=check,
                     passed=result.passed,
                     metadata=result.metadata,

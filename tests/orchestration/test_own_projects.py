@@ -43,6 +43,41 @@ def test_the_gate_stands_between_a_users_asset_and_those_downstream(project, mak
     assert (read, project.served()) == ([["a"]], ["a"])
 
 
+class Price(dg.Config):
+    amount: str
+
+
+class Shop(dg.ConfigurableResource):
+    order: str
+
+
+def test_a_users_async_asset_with_postponed_annotations_is_not_called_again_after_a_waiver(
+    project, deployment, monkeypatch
+):
+    calls = []
+
+    @gated_asset(project.contract(OWN.replace("minimum: 0.01", "minimum: 0.01, severity: waivable")))
+    async def fetch(context: "dg.AssetExecutionContext", config: "Price", shop: "Shop") -> "pa.Table":
+        calls.append(context.partition_key)
+        return pa.table({"id": [shop.order], "amount": [config.amount]})
+
+    own = dg.Definitions.merge(fetch, dg.Definitions(resources={"shop": Shop(order="a")}))
+    monkeypatch.setattr(type(deployment), "definitions", own)
+    assert not deployment.run(config={"ops": {"payments_raw": {"config": {"amount": "-1"}}}}).success
+    waiver = {"partition": DAY, "rule": "amount.minimum", "owner": "o", "reason": "r", "expires": "2999-01-01"}
+    assert deployment.run(None, "payments_waive", {"dataset": "payments", **waiver}).success
+    context = dg.build_sensor_context(deployment.instance, definitions=own)
+    [request] = own.resolve_sensor_def("payments_deliveries").evaluate_tick(context).run_requests
+    assert deployment.run(request.partition_key, asset_selection=request.asset_selection).success
+    assert (calls, project.served()) == ([DAY], ["a"])
+
+
+def test_a_users_asset_with_a_broken_contract_leaves_the_code_location_standing(project):
+    definitions = gated_asset(project.contract(OWN, "nonsense: 1"))(lambda: None)
+    dg.Definitions.validate_loadable(definitions)
+    assert "Unknown key 'nonsense'" in definitions.resolve_assets_def("payments").get_asset_spec().description
+
+
 def test_a_contract_with_a_source_of_its_own_is_refused(project):
     with pytest.raises(UsageError, match="has a source of its own"):
         gated_asset(project.contract())

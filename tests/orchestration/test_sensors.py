@@ -107,6 +107,56 @@ def test_a_derived_dataset_is_rebuilt_when_its_input_changes(project, daemon):
         assert project.served("n", "totals") == served
 
 
+def test_files_that_the_contract_kept_from_landing_run_once_it_is_mended(project, daemon):
+    project.contract()
+    daemon = daemon()
+    project.run(payments("a"))
+    project.contract(PAYMENTS.replace("grain: daily", "grain: weekly"))
+    project.deliver(payments("b"), "2024-03-08")
+    assert daemon.work() and project.served() == ["a"]
+    assert daemon.work(after=86400) == []
+    project.contract()
+    assert daemon.work() == [("payments_gate", "2024-03-08")] and project.served() == ["a", "b"]
+
+
+def test_a_run_whose_process_died_does_not_hold_its_dataset_for_ever(project, deployment, daemon):
+    project.contract()
+    daemon = daemon()
+    job, started = daemon.repository.get_job("gate_audit"), dg.DagsterRunStatus.STARTED
+    dead = deployment.instance.create_run_for_job(job, status=started, tags={DATASET_TAG: "payments"})
+    project.deliver(payments("a"))
+    assert daemon.work() == [] and dead.run_id[:8] in daemon.skipped
+    assert daemon.work(after=3 * 3600) == [("payments_gate", DAY)]
+
+
+def test_a_new_contract_asks_for_a_reload(project, daemon):
+    project.contract()
+    daemon = daemon()
+    assert daemon.work() == [] and daemon.skipped == "Nothing is new."
+    project.contract(CUSTOMERS, name="customers")
+    assert daemon.work() == [] and "Reload the definitions: customers" in daemon.skipped
+
+
+@pytest.mark.parametrize(
+    ("partition", "extra", "keys", "served"),
+    [
+        ("hourly", "", ["2024-03-01-01:00"], ["0"]),
+        ("monthly", "status: draft", ["2024-03"], []),
+        ("daily, serve: latest", "", [DAY2, DAY], ["0"]),
+    ],
+    ids=["hourly", "monthly draft", "superseded"],
+)
+def test_a_delivery_runs_once_even_if_its_file_is_touched(project, daemon, partition, extra, keys, served):
+    project.contract(PAYMENTS.replace("daily", partition), extra)
+    daemon = daemon()
+    for index, key in enumerate(keys):
+        file = project.deliver(payments(index), key)
+        assert daemon.work() == [("payments_gate", key)]
+        file.touch()
+        assert daemon.work(after=86400) == []
+    assert project.served() == served
+
+
 def latest_checks(instance, asset):
     keys = [dg.AssetCheckKey(dg.AssetKey(asset), name) for name in ("contract_loads", "nothing_blocked", "on_time")]
     records = instance.event_log_storage.get_latest_asset_check_execution_by_key(keys)
