@@ -22,6 +22,7 @@ from gate_pipeline.ledger.events import Landed
 from gate_pipeline.ledger.generations import Generation
 from gate_pipeline.ledger.landings import Landing
 from gate_pipeline.orchestration import binding, events
+from gate_pipeline.orchestration.deliveries import await_settled
 from gate_pipeline.orchestration.scope import judged, step
 from gate_pipeline.orchestration.specs import Specs
 from gate_pipeline.reports.text import report_text
@@ -45,6 +46,8 @@ class Steps:
         self, context: dg.AssetExecutionContext, data: Data, correction: bool = False
     ) -> dg.MaterializeResult[Any]:
         with step(context.op_execution_context):
+            if data is None and self.contract.source.path:
+                await_settled(context, self.gate, self.contract, partition_of(context) or "")
             try:
                 landing = self.gate.land(self.contract, partition_of(context), data, correction=correction)
             except MissingDelivery as cause:

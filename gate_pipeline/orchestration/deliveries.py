@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from time import sleep
 from time import time as clock
 from typing import Any
 
@@ -13,6 +14,7 @@ from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import datasets_read
 from gate_pipeline.errors import GateError
 from gate_pipeline.files.digests import digest
+from gate_pipeline.gate import Gate
 from gate_pipeline.ledger.store import faults
 from gate_pipeline.operations.pending import Wanted, wanted
 from gate_pipeline.orchestration import events, jobs
@@ -21,11 +23,13 @@ from gate_pipeline.settings import limit
 
 REQUEST_TAG = "gate/request"
 _PARTITION_TAG = "dagster/partition"
+_SCHEDULE_TAG = "dagster/schedule_name"
 _FIRST_RETRY, _LONGEST_RETRY = 60, 3600
 # A parent that is always busy must not starve the datasets that read it.
 _PARENT_PATIENCE = 900
 # Above this many at once, one run for all is far quicker than a run for each.
 _MOST_RUNS = 20
+_ARRIVAL_PATIENCE, _ARRIVAL_POLL = 900, 5
 
 
 def deliveries_sensor(scope: Scope, targets: list[Any], running: bool) -> dg.SensorDefinition:
@@ -46,6 +50,23 @@ def deliveries_sensor(scope: Scope, targets: list[Any], running: bool) -> dg.Sen
         return dg.SensorResult(run_requests=requests, skip_reason=reason, cursor=json.dumps(tick.remembered))
 
     return sensor
+
+
+def await_settled(context: dg.AssetExecutionContext, gate: Gate, contract: Contract, partition: str) -> None:
+    """Hold an unattended run while its files are being written: a schedule or a queue starts it at any moment."""
+    if not context.run.tags.keys() & {REQUEST_TAG, _SCHEDULE_TAG}:
+        return
+    settle = limit("GATE_SETTLE_SECONDS", 30)
+    deadline = clock() + max(_ARRIVAL_PATIENCE, 2 * settle)
+    while True:
+        with faults():
+            found = wanted(gate.store, contract, settle, clock())
+        if not any(each.partition == partition and each.kind == "settling" for each in found):
+            return
+        if clock() > deadline:
+            raise GateError("Its files are still changing, so nothing was landed. The sensor runs it once they settle.")
+        context.log.info("Waiting: its files are still arriving.")
+        sleep(_ARRIVAL_POLL)
 
 
 @dataclass

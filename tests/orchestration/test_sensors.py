@@ -129,6 +129,20 @@ def test_a_run_whose_process_died_does_not_hold_its_dataset_for_ever(project, de
     assert daemon.work(after=3 * 3600) == [("payments_gate", DAY)]
 
 
+def test_a_scheduled_run_does_not_publish_half_an_upload(project, deployment, daemon, monkeypatch):
+    project.contract()
+    daemon, scheduled = daemon(), {"dagster/schedule_name": "payments_schedule"}
+
+    def finish(_):
+        project.deliver(payments("a", "b"))
+        daemon.ahead += 60
+
+    monkeypatch.setattr(deliveries, "sleep", finish)
+    project.deliver(payments("a"))
+    assert deployment.run(tags=scheduled).success
+    assert project.served() == ["a", "b"] and len(project.events("landed")) == 1
+
+
 def test_a_new_contract_asks_for_a_reload(project, daemon):
     project.contract()
     daemon = daemon()
