@@ -18,8 +18,8 @@ from gate_pipeline.contract.partitions import partition_key, span_of
 from gate_pipeline.errors import MissingDelivery, UsageError
 from gate_pipeline.files import durable
 from gate_pipeline.files.listing import display_path
-from gate_pipeline.ledger import attempts, derived, generations, landings
-from gate_pipeline.ledger.activation import activate
+from gate_pipeline.ledger import attempts, derived, generations, landings, retyping
+from gate_pipeline.ledger.activation import Review, activate, review
 from gate_pipeline.ledger.events import Audited, Decided, Landed, Pointer, Released
 from gate_pipeline.ledger.generations import Generation
 from gate_pipeline.ledger.landings import Landing
@@ -35,6 +35,7 @@ from gate_pipeline.release.decision import (
     results_of,
     still_holds,
 )
+from gate_pipeline.release.together import all_or_none
 from gate_pipeline.serving.sync import own_table, sync
 from gate_pipeline.settings import PathLike, Settings
 
@@ -128,16 +129,17 @@ class Gate:
         if served := self._already_served(generation):
             return served
         generations.verify(generation)
-        evidence = self._stored_evidence(generation, ()) or self._audit(generation, ())
+        contract = generation.contract
+        activate(self.store, contract)  # It may have been approved since it landed.
+        group = [generation, *self._rebuilt(contract, self._outdated([generation]))]
+        evidence = self._evidence(group)
         with self.store.ledger.transaction():
-            decision = decide(
-                generation.contract, generation.event, evidence, self._state(generation), self.store.now()
-            )
-            if decision.outcome == "published":
-                decision = replace(decision, outcome="passed")
-            else:
-                self._record(decision)
-        return self.report(generation.contract, decision)
+            decisions = self._decide(group, evidence, self._states(group), 1, (), self.store.now())
+            for each in decisions:
+                if each.outcome != "published":
+                    self._record(each)
+        passed = decisions[0].outcome == "published"
+        return self.report(contract, replace(decisions[0], outcome="passed", reason=None) if passed else decisions[0])
 
     def publish(self, generation: Generation) -> Report:
         """Release the generation if current evidence allows it, auditing first when there is none."""
@@ -148,6 +150,7 @@ class Gate:
         """Release several partitions of one dataset in one commit, or none of them.
 
         `held_by` names partitions that belong with them but have no candidate. Then none is released.
+        If the contract retypes a column, the served partitions that hold it are rebuilt from raw and join them.
         """
         if not candidates:
             return []
@@ -156,6 +159,7 @@ class Gate:
             each.contract != contract for each in candidates
         ):
             raise UsageError("Generations published together must be of different partitions under one contract.")
+        activate(self.store, contract)  # It may have been approved since they landed.
         reports = {each.id: report for each in candidates if (report := self._already_served(each))}
         pending = [each for each in candidates if each.id not in reports]
         own_table(self.store, contract.dataset)
@@ -163,7 +167,7 @@ class Gate:
             generations.verify(generation)
         decisions = self._settle(pending, held_by) if pending else []
         sync(self.store, contract.dataset)
-        reports |= {each.evidence.generation: self.report(contract, each) for each in decisions}
+        reports |= {each.evidence.generation: self.report(contract, each) for each in decisions[: len(pending)]}
         return [reports[each.id] for each in candidates]
 
     def missing(self, contract: Contract, partition: str, cause: MissingDelivery) -> Report:
@@ -189,17 +193,49 @@ class Gate:
         contract, ledger = candidates[0].contract, self.store.ledger
         for conflicts in count():
             with self._locked({contract.dataset, *binding(contract)} if conflicts >= _CONFLICTS else set()):
-                evidence = []
-                for each in candidates:
-                    others = [other for other in candidates if other is not each]
-                    evidence.append(self._stored_evidence(each, others) or self._audit(each, others))
+                outdated = self._outdated(candidates)
+                group = [*candidates, *self._rebuilt(contract, outdated)]
+                evidence = self._evidence(group)
                 with ledger.lock(contract.dataset), ledger.transaction():
-                    now, states = self.store.now(), [self._state(each) for each in candidates]
-                    grounds = list(zip(candidates, evidence, states, strict=True))
-                    if all(still_holds(found, contract, state, now) for _, found, state in grounds):
-                        decisions = [decide(contract, each.event, found, state, now) for each, found, state in grounds]
-                        return self._release(candidates, states, _all_or_none(decisions, held_by))
+                    now, states = self.store.now(), self._states(group)
+                    if self._outdated(candidates) == outdated and all(
+                        still_holds(found, contract, state, now) for found, state in zip(evidence, states, strict=True)
+                    ):
+                        decisions = self._decide(group, evidence, states, len(candidates), held_by, now)
+                        return self._release(group, states, decisions)
         raise AssertionError
+
+    def _outdated(self, candidates: Sequence[Generation]) -> list[Pointer]:
+        """The served partitions that could not be read as one table with the candidates, oldest first."""
+        contract, own = candidates[0].contract, {each.event.partition for each in candidates}
+        if not contract.accumulates or self.store.ledger.active(contract.dataset) != fingerprint(contract):
+            return []
+        return [each for each in reversed(retyping.outdated(self.store, contract)) if each.partition not in own]
+
+    def _rebuilt(self, contract: Contract, outdated: Sequence[Pointer]) -> Iterator[Generation]:
+        for pointer in outdated:
+            generation = self.build(retyping.served_landing(self.store, contract, pointer))
+            generations.verify(generation)
+            yield generation
+
+    def _evidence(self, group: Sequence[Generation]) -> list[Evidence]:
+        """Of each generation, beside all the others."""
+        beside = ((each, [other for other in group if other is not each]) for each in group)
+        return [self._stored_evidence(each, others) or self._audit(each, others) for each, others in beside]
+
+    def _decide(
+        self,
+        group: Sequence[Generation],
+        evidence: Sequence[Evidence],
+        states: Sequence[State],
+        asked: int,
+        held_by: Sequence[str],
+        now: datetime,
+    ) -> list[Decision]:
+        """The first `asked` of the group were asked for, and the rest were rebuilt to go with them."""
+        grounds = zip(group, evidence, states, strict=True)
+        decisions = [decide(each.contract, each.event, found, state, now) for each, found, state in grounds]
+        return all_or_none(decisions[:asked], decisions[asked:], held_by)
 
     @contextmanager
     def _locked(self, datasets: set[str]) -> Iterator[None]:
@@ -211,10 +247,11 @@ class Gate:
     def _release(self, candidates: list[Generation], states: list[State], decisions: list[Decision]) -> list[Decision]:
         contract, ledger = candidates[0].contract, self.store.ledger
         number, now = ledger.release(contract.dataset) + 1, self.store.now()
+        passed = {each.evidence.generation: each for each in decisions if each.outcome == "published"}
         pointers = [
-            _pointer(generation, state, decision, number, now)
-            for generation, state, decision in zip(candidates, states, decisions, strict=True)
-            if decision.outcome == "published"
+            _pointer(generation, state, passed[generation.id], number, now)
+            for generation, state in zip(candidates, states, strict=True)
+            if generation.id in passed
         ]
         for decision in decisions:
             self._record(decision)
@@ -258,10 +295,17 @@ class Gate:
         evidence = attempts.intact(self.store, contract.dataset, audited)
         if evidence is None or last.outcome not in ("published", "unchanged"):
             return None
-        results = results_of(contract, evidence, attempts.waivers_used(self.store, contract.dataset, last), last.at)
+        if ledger.active(contract.dataset) != last.contract and review(self.store, contract).awaited:
+            return None  # It was active once, but going back to it is a change like any other.
+        used = attempts.waivers_used(self.store, contract.dataset, last)
+        results = results_of(contract, evidence, used, last.at, last.approval)
         return self.report(contract, Decision(evidence, "unchanged", results))
 
-    def _state(self, generation: Generation) -> State:
+    def _states(self, group: Sequence[Generation]) -> list[State]:
+        reviewed = review(self.store, group[0].contract)
+        return [self._state(each, reviewed) for each in group]
+
+    def _state(self, generation: Generation, reviewed: Review | None = None) -> State:
         contract, partition, ledger = generation.contract, generation.event.partition, self.store.ledger
         return State(
             active=ledger.active(contract.dataset),
@@ -269,6 +313,7 @@ class Gate:
             replaced=replaced_by(self.store, contract, partition),
             release=ledger.release,
             waivers=ledger.waivers(contract.dataset, partition=partition),
+            review=reviewed or review(self.store, contract),
         )
 
     def _stored_evidence(self, generation: Generation, others: Sequence[Generation]) -> Evidence | None:
@@ -283,18 +328,6 @@ class Gate:
     def _audit(self, generation: Generation, others: Sequence[Generation]) -> Evidence:
         granted = self.store.ledger.waivers(generation.contract.dataset, partition=generation.event.partition)
         return attempts.audit(self.store, generation, others, waivers.narrowed(granted, generation.id))
-
-
-def _all_or_none(decisions: list[Decision], held_by: Sequence[str]) -> list[Decision]:
-    refused = [
-        *held_by,
-        *(d.evidence.partition for d in decisions if d.outcome not in ("published", "unchanged")),
-    ]
-    reason = f"it passed, but is held back with {', '.join(refused[:5])}{', …' * (len(refused) > 5)}"
-    return [
-        replace(each, outcome="blocked", reason=reason) if refused and each.outcome == "published" else each
-        for each in decisions
-    ]
 
 
 def _pointer(generation: Generation, state: State, decision: Decision, release: int, now: datetime) -> Pointer:

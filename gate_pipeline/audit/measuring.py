@@ -71,7 +71,8 @@ def staged(
 
 
 def measure(scene: Scene) -> list[Measurement]:
-    rules = [*rules_of(scene.contract), *filter(None, [dependents.dependents_rule(scene)])]
+    rules = [rule for rule in rules_of(scene.contract) if not isinstance(rule.check, checks.SignedOff)]
+    rules += filter(None, [dependents.dependents_rule(scene)])
     with progress.task("Auditing", len(rules)) as advance:
         found = _row_findings(scene, [rule for rule in rules if isinstance(rule.check, checks.ROW_CHECKS)])
         advance(len(found))

@@ -8,7 +8,8 @@ from pydantic import Field
 
 from gate_pipeline.audit.manifest import FileRead, RowCounts
 from gate_pipeline.audit.masking import without_personal
-from gate_pipeline.audit.measurement import Coverage, Measurement
+from gate_pipeline.audit.measurement import Coverage, Finding, Measurement, skipped
+from gate_pipeline.contract import checks
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import day_through
 from gate_pipeline.contract.rules import Rule, rules_of
@@ -85,11 +86,21 @@ def file_reports(files: Iterable[FileRead]) -> tuple[FileReport, ...]:
     return tuple(FileReport(name=without_personal(file.name), rows=file.rows, detected=file.detected) for file in files)
 
 
-def judge(contract: Contract, measurements: Iterable[Measurement], now: datetime) -> list[RuleResult]:
-    """A result for every rule of the contract, whether or not it was measured."""
-    measured = {measurement.id: measurement for measurement in measurements}
-    results = [_judged(contract, rule, measured.pop(rule.id, None), now) for rule in rules_of(contract)]
+def judge(
+    contract: Contract, measurements: Iterable[Measurement], now: datetime, approval: Finding | None = None
+) -> list[RuleResult]:
+    """A result for every rule of the contract, whether or not it was measured. `approval` comes from the ledger."""
+    measured, rules = {measurement.id: measurement for measurement in measurements}, rules_of(contract)
+    approval = approval or skipped("needs the ledger, which only `gate run` has")
+    measured |= {
+        r.id: Measurement(**dict(approval), **_about(r)) for r in rules if isinstance(r.check, checks.SignedOff)
+    }
+    results = [_judged(contract, rule, measured.pop(rule.id, None), now) for rule in rules]
     return [*results, *(RuleResult(**dict(advice)) for advice in measured.values())]
+
+
+def _about(rule: Rule) -> dict[str, Any]:
+    return {name: getattr(rule, name) for name in ("id", "severity", "owner", "expected", "fingerprint")}
 
 
 def _judged(contract: Contract, rule: Rule, measurement: Measurement | None, now: datetime) -> RuleResult:
@@ -97,8 +108,7 @@ def _judged(contract: Contract, rule: Rule, measurement: Measurement | None, now
     if measurement and measurement.fingerprint == rule.fingerprint:
         fields = dict(measurement)
     else:
-        fields = {"status": "errored", "message": "the evidence has no result for this rule"}
-        fields |= {name: getattr(rule, name) for name in ("id", "severity", "owner", "expected", "fingerprint")}
+        fields = {"status": "errored", "message": "the evidence has no result for this rule", **_about(rule)}
     if rule.warn_until and now < day_through(contract, rule.warn_until):
         fields |= {"severity": "warn", "warn_until": rule.warn_until}
     failed = fields["status"] == "failed" and fields["severity"] in ("block", "waivable")

@@ -15,6 +15,7 @@ from gate_pipeline.audit.relations import QUARANTINED, ROWS, Candidate, Slice
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import Partition, span_of
 from gate_pipeline.contract.quoting import quoted
+from gate_pipeline.contract.rules import APPROVED
 from gate_pipeline.contract.sql import Sql
 from gate_pipeline.contract.types import Value
 
@@ -86,7 +87,12 @@ class Scene:
         if not self.contract.accumulates:
             return []
         served = self.store().slices(self.contract.dataset)
-        return [each for each in served if each.partition != self.candidate.partition]
+        others = [each for each in served if each.partition != self.candidate.partition]
+        wanted = dict(layout_of(self.contract))
+        # Served rows are rebuilt under a new type only once it is approved. Until then they cannot be compared.
+        if any(wanted.get(name, kind) != kind for layout in {each.layout for each in others} for name, kind in layout):
+            raise NoResult(unevaluated(APPROVED))
+        return others
 
     def render(self, statement: Sql) -> str:
         """Contract SQL, ready to run: its parameters filled in and its tables defined."""

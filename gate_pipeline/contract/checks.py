@@ -22,6 +22,11 @@ class Check:
 
 
 @dataclass(frozen=True)
+class SignedOff(Check):
+    """It is of the contract, not the data, so no audit measures it: the decision judges it from the ledger."""
+
+
+@dataclass(frozen=True)
 class Readable(Check):
     pass
 

@@ -115,6 +115,8 @@ class Member(Shape):
 class Column(Member):
     unique: Annotated[Literal[True, False, "partition"], BeforeValidator(_unique)] = False
     references: Text | None = None
+    #: Starts the notice that its removal or retyping needs.
+    deprecated: bool = False
 
 
 class Owner(Model):
@@ -180,6 +182,11 @@ class Privacy(Model):
     severity: Literal["block", "waivable", "warn", "ignore"] = "warn"
     except_: Texts = Field(default=(), alias="except")
     owner: Text | None = None
+
+
+class ChangePolicy(Model):
+    notice_days: Annotated[int, Field(ge=0, le=36_500)] = 0
+    migration_pattern: Text | None = None
 
 
 class Reference(Model):
@@ -261,6 +268,7 @@ class Contract(Model):
     volume: Volume = Field(default_factory=Volume)
     privacy: Privacy = Field(default_factory=Privacy)
     rules: tuple[Declared, ...] = ()
+    breaking_change_policy: ChangePolicy = Field(default_factory=ChangePolicy)
 
     _origin: Origin = PrivateAttr(default_factory=Origin)
 

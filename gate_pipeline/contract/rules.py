@@ -13,6 +13,7 @@ from gate_pipeline.files.digests import digest
 
 T = TypeVar("T")
 
+APPROVED = "contract.approved"
 KINDS = ("assert", "unique", "references", "metric", "violations", "distribution", "reconcile", "prose", "unsupported")
 BOUNDS = ("minimum", "maximum", "equals")
 _CONSTRAINTS = {
@@ -86,6 +87,8 @@ class _Rules:
 
     def all(self) -> Iterator[Rule]:
         contract = self.contract
+        expected = "an approval of each edit that loosens the gate, breaks consumers or blocks at once"
+        yield Rule(APPROVED, checks.SignedOff(), expected, "block", self.team)
         yield from self._structure()
         own = [rule for at, column in enumerate(contract.columns) for rule in self._column(column, at)]
         own += self._timing()

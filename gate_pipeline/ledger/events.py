@@ -7,8 +7,10 @@ from pydantic import Field
 
 from gate_pipeline.audit.evidence import ContractRecord
 from gate_pipeline.audit.manifest import Layout, Manifest
-from gate_pipeline.audit.measurement import Status
+from gate_pipeline.audit.measurement import Finding, Status
 from gate_pipeline.audit.report import Outcome
+from gate_pipeline.contract.changes import Change, summary
+from gate_pipeline.contract.model import Consumer
 from gate_pipeline.contract.rules import counted
 from gate_pipeline.contract.scalars import Model, Severity
 
@@ -39,13 +41,40 @@ class Activated(Event):
     #: When the contract's file was read, so that a run which read it earlier cannot bring back an old one.
     read_ns: int
     reads: tuple[str, ...]
+    #: The id of the approval that it needed.
+    approval: str | None = None
 
     def subject(self) -> str:
         return self.contract.fingerprint
 
     def describe(self) -> str:
         version = self.contract.version
-        return f"contract {self.contract.fingerprint}" + (f", version {version}" if version else "")
+        under = f", under approval {self.approval}" if self.approval else ""
+        return f"contract {self.contract.fingerprint}" + (f", version {version}" if version else "") + under
+
+
+class Approved(Event):
+    """The sign-off of one change: from the contract with the fingerprint `old` to that with `new`."""
+
+    id: str
+    old: str
+    new: str
+    #: What was signed, which may never be deployed.
+    contract: ContractRecord
+    changes: tuple[Change, ...]
+    consumers: tuple[Consumer, ...]
+    #: The notice that consumers were still owed.
+    notice_given_up: tuple[str, ...]
+    owner: str
+    reason: str
+
+    def subject(self) -> str:
+        return self.id
+
+    def describe(self) -> str:
+        early = ", giving up the notice" * bool(self.notice_given_up)
+        signed = f"approval {self.id} of {self.old} → {self.new} by {self.owner}{early}"
+        return f"{signed}: {self.reason} ({summary(self.changes)})"
 
 
 class RawFile(Model):
@@ -162,6 +191,8 @@ class Decided(Event):
     waivers: tuple[str, ...]
     #: The Dagster run that made it, if one did.
     run: str | None = None
+    #: The verdict of `contract.approved`, which no evidence holds.
+    approval: Finding | None = None
 
     def subject(self) -> str:
         return self.attempt

@@ -58,9 +58,15 @@ def recorded(store: Store, contract: Contract, name: str) -> Generation | None:
 
 def shaped_by(store: Store, generation: Generation) -> Contract:
     """A contract that builds this generation from its landing."""
-    ever_active = (each.contract.load() for each in store.ledger.find(generation.contract.dataset, Activated))
-    known = chain([generation.contract], ever_active)
-    return next(each for each in known if shaping_fingerprint(each) == generation.event.shaping)
+    found = _shaper(store, generation.contract, generation.event)
+    assert found
+    return found
+
+
+def _shaper(store: Store, contract: Contract, built: Built) -> Contract | None:
+    """None if it was built under another edit that never became active."""
+    ever_active = (each.contract.load() for each in store.ledger.find(contract.dataset, Activated))
+    return next((each for each in chain([contract], ever_active) if shaping_fingerprint(each) == built.shaping), None)
 
 
 def existing(store: Store, landing: Landing) -> Generation | None:
@@ -72,11 +78,14 @@ def existing(store: Store, landing: Landing) -> Generation | None:
 def require_same_share(store: Store, landing: Landing, manifest: Manifest) -> None:
     """One day of a split delivery may be rebuilt alone only if no row moves to or from another day."""
     contract, event = landing.contract, landing.event
-    earlier = store.ledger.last(contract.dataset, Built, partition=event.partition, landing=event.landing)
-    if event.origin != "split" or earlier is None:
+    if event.origin != "split":
         return
-    shaper = shaped_by(store, Generation(landing, earlier, store.generations(contract.dataset) / earlier.generation))
-    if (shaper.timezone, earlier.manifest.rows.landed) != (contract.timezone, manifest.rows.landed):
+    builds = store.ledger.find(contract.dataset, Built, partition=event.partition, landing=event.landing)
+    if not builds:
+        return
+    # If only an abandoned edit has built it, nothing shows that the days were cut in this time zone.
+    shares = ((s.timezone, each.manifest.rows.landed) for each in builds if (s := _shaper(store, contract, each)))
+    if next(shares, None) != (contract.timezone, manifest.rows.landed):
         raise UsageError(
             f"{event.partition} came from --split, and the changed contract divides those rows differently. "
             f"Split the file again: gate run {contract.name} --split --atomic --file {event.files[0].name}"

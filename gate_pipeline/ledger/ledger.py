@@ -82,6 +82,14 @@ class Ledger:
     def last(self, dataset: str, kind: type[E], **where: str | int) -> E | None:
         return next(iter(self.find(dataset, kind, 1, **where)), None)
 
+    def after_last(self, dataset: str, kind: type[E], mark: type[Event]) -> list[E]:
+        """The events of one kind that follow the last of another, newest first."""
+        own = events.c.dataset == dataset
+        last = sa.select(sa.func.coalesce(sa.func.max(events.c.number), 0)).where(own, events.c.kind == mark.kind)
+        later = events.c.number > last.correlate(None).scalar_subquery()
+        select = sa.select(events.c.body).where(own, events.c.kind == kind.kind, later)
+        return [kind.model_validate_json(row[0]) for row in self.database.read(select.order_by(events.c.number.desc()))]
+
     def last_by_partition(self, dataset: str, kind: type[E]) -> dict[str, E]:
         newest = (events.c.landing.desc(), events.c.number.desc())
         rank = sa.func.row_number().over(partition_by=events.c.partition, order_by=newest).label("place")

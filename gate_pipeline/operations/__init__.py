@@ -1,6 +1,8 @@
 """What an operator does beside the four steps. Each function takes a `Gate` and has a command of its name."""
 
 from gate_pipeline.operations.acknowledging import acknowledge
+from gate_pipeline.operations.approving import approve
+from gate_pipeline.operations.comparing import diff
 from gate_pipeline.operations.querying import query
 from gate_pipeline.operations.ranges import backfill, split
 from gate_pipeline.operations.rechecking import audit_served
@@ -11,8 +13,10 @@ from gate_pipeline.operations.waiving import revoke, waive
 
 __all__ = [
     "acknowledge",
+    "approve",
     "audit_served",
     "backfill",
+    "diff",
     "failing_rows",
     "query",
     "replay",

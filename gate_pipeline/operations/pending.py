@@ -9,10 +9,11 @@ from gate_pipeline.build import sources
 from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import span_of
-from gate_pipeline.contract.rules import inputs_of, rules_of
+from gate_pipeline.contract.rules import APPROVED, inputs_of, rules_of
 from gate_pipeline.errors import MissingDelivery, UsageError
 from gate_pipeline.files.digests import digest
 from gate_pipeline.ledger import attempts, landings
+from gate_pipeline.ledger.activation import review
 from gate_pipeline.ledger.events import Audited, Decided, Landed
 from gate_pipeline.ledger.store import Store
 from gate_pipeline.operations import selecting
@@ -102,6 +103,9 @@ def _changes(store: Store, contract: Contract, refusal: Decided) -> dict[str, ob
     if refusal.contract != fingerprint(contract):
         changes["the contract changed"] = fingerprint(contract)
     blocking = {fault.id for fault in refusal.faults if fault.blocking}
+    if APPROVED in blocking and not (found := review(store, contract)).awaited:
+        why = "the change was approved" if found.approval else "the contract needs no approval now"
+        changes[why] = found.approval and found.approval.id
     if granted := [
         waiver.id
         for waiver in ledger.waivers(dataset, partition=refusal.partition)

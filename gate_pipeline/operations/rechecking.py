@@ -4,8 +4,9 @@ from gate_pipeline import progress
 from gate_pipeline.audit.report import Report
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.gate import Gate
-from gate_pipeline.ledger import attempts, generations
-from gate_pipeline.ledger.events import Pointer, Rechecked
+from gate_pipeline.ledger import attempts, generations, retyping
+from gate_pipeline.ledger.events import Rechecked
+from gate_pipeline.ledger.generations import Generation
 from gate_pipeline.ledger.store import current_run, faults
 from gate_pipeline.operations.selecting import within
 from gate_pipeline.release import reporting, waivers
@@ -20,20 +21,23 @@ def audit_served(
     contract = gate.contract(dataset)
     served = {each.partition: each for each in gate.store.ledger.served(contract.dataset)}
     keys, reports = within(gate.store, contract, served, first, last), []
+    # Today's rules cannot read yesterday's types, so they judge what a rebuild would serve.
+    outdated = retyping.outdated(gate.store, contract) if keys else []
+    rebuilt = {each.partition: gate.build(retyping.served_landing(gate.store, contract, each)) for each in outdated}
     with progress.task(contract.name, len(keys)) as advance:
         for key in keys:
-            reports.append(_recheck(gate, contract, served[key]))
+            generation = rebuilt.get(key) or generations.recorded(gate.store, contract, served[key].generation or "")
+            assert generation
+            reports.append(_recheck(gate, generation, [each for each in rebuilt.values() if each is not generation]))
             advance(1)
     return reports
 
 
-def _recheck(gate: Gate, contract: Contract, pointer: Pointer) -> Report:
-    store = gate.store
-    generation = generations.recorded(store, contract, pointer.generation or "")
-    assert generation
+def _recheck(gate: Gate, generation: Generation, beside: list[Generation]) -> Report:
+    store, contract = gate.store, generation.contract
     generations.verify(generation)
-    granted = store.ledger.waivers(contract.dataset, partition=pointer.partition)
-    evidence = attempts.audit(store, generation, (), waivers.narrowed(granted, generation.id))
+    granted = store.ledger.waivers(contract.dataset, partition=generation.event.partition)
+    evidence = attempts.audit(store, generation, beside, waivers.narrowed(granted, generation.id))
     results = results_of(contract, evidence, granted, evidence.clock)
     decision = Decision(evidence, "passed", results)
     if any(result.blocking for result in results):

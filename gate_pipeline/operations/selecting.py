@@ -7,7 +7,8 @@ from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import WHOLE, Calendar, span_of
 from gate_pipeline.errors import MissingDelivery, UsageError
-from gate_pipeline.ledger import derived, landings
+from gate_pipeline.ledger import derived, landings, retyping
+from gate_pipeline.ledger.activation import review
 from gate_pipeline.ledger.events import Decided, Landed
 from gate_pipeline.ledger.store import Store
 from gate_pipeline.release.decision import CONTRACT_CHANGED
@@ -53,19 +54,36 @@ def offered(store: Store, contract: Contract) -> list[str]:
 
 
 def undecided(store: Store, contract: Contract) -> list[str]:
-    """The partitions whose latest landing has no final verdict: a run died, or the contract was a draft."""
+    """The partitions whose latest landing has no final verdict: a run died, or the contract has moved on."""
     decided, current = store.ledger.last_by_partition(contract.dataset, Decided), fingerprint(contract)
+    landings_now = store.ledger.last_by_partition(contract.dataset, Landed)
+    starter = _starts_rebuild(store, contract, landings_now)
     return [
         key
-        for key, landed in store.ledger.last_by_partition(contract.dataset, Landed).items()
+        for key, landed in landings_now.items()
         if (last := decided.get(key)) is None
         or last.landing < landed.landing
-        or (last.outcome == "passed" and last.contract != current)
+        or ((last.outcome == "passed" or key == starter) and last.contract != current)
         or last.reason == CONTRACT_CHANGED
         if not key or ((span := span_of(contract, key)) and Calendar(contract).holds(span))
     ]
 
 
+def _starts_rebuild(store: Store, contract: Contract, latest: dict[str, Landed]) -> str | None:
+    """After a change of type, one partition to run. Publishing it brings all the others along."""
+    outdated = retyping.outdated(store, contract)
+    if not outdated or review(store, contract).awaited:
+        return None
+    return next((each.partition for each in outdated if latest[each.partition].landing == each.landing), None)
+
+
+def no_longer_unapproved(store: Store, contract: Contract) -> list[str]:
+    """The partitions that were refused for an edit which has since been approved or undone."""
+    refused = refusals(store, contract).items()
+    keys = [key for key, last in refused if last.approval and last.approval.status == "failed"]
+    return [] if keys and review(store, contract).awaited else keys
+
+
 def with_new_files(store: Store, contract: Contract) -> list[str]:
     new = (key for key in offered(store, contract) if has_new_delivery(store, contract, key))
-    return sorted({*new, *undecided(store, contract)})
+    return sorted({*new, *undecided(store, contract), *no_longer_unapproved(store, contract)})

@@ -68,9 +68,8 @@ def report_of(gate: Gate, evidence: Evidence) -> Report:
         evidence.dataset, Rechecked, subject=subject
     )
     if decided:
-        results = results_of(
-            contract, evidence, attempts.waivers_used(gate.store, evidence.dataset, decided), decided.at
-        )
+        used = attempts.waivers_used(gate.store, evidence.dataset, decided)
+        results = results_of(contract, evidence, used, decided.at, decided.approval)
         return gate.report(contract, Decision(evidence, decided.outcome, results, decided.reason))
     results = results_of(contract, evidence, (), evidence.clock)
     outcome: Outcome = "blocked" if any(result.blocking for result in results) else "passed"

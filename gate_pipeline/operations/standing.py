@@ -4,10 +4,12 @@ from datetime import datetime
 from typing import Literal
 
 from gate_pipeline.audit.report import Serving
+from gate_pipeline.contract.changes import Difference
 from gate_pipeline.contract.model import Contract, dataset_name
 from gate_pipeline.contract.scalars import Model
 from gate_pipeline.errors import ContractError, UsageError
 from gate_pipeline.gate import Gate
+from gate_pipeline.ledger.activation import review
 from gate_pipeline.ledger.events import Decided, Fault, Pointer, Rechecked, Revoked, Waived
 from gate_pipeline.ledger.notices import Acknowledged, refusal_id
 from gate_pipeline.ledger.store import Store, faults
@@ -49,7 +51,9 @@ class DatasetStatus(Model):
     #: Why its contract does not load. The rest then follows the contract that was last active.
     contract_error: str | None = None
     contract_version: str | None = None
-    lifecycle: Literal["draft", "active"] | None = None
+    lifecycle: Literal["draft", "awaiting approval", "active"] | None = None
+    #: What the contract on disk changes in the active one, while that awaits approval.
+    unapproved: Difference | None = None
     release: int = 0
     #: False between a release and the end of its sync, or after a crash there.
     synced: bool = True
@@ -115,12 +119,14 @@ def dataset_status(store: Store, contract: Contract, error: str | None = None) -
         if last.outcome == "blocked" and key in served and served[key].generation == last.generation
         if not ((passed := _last_pass(store, dataset, served[key])) and passed.at > last.at)
     ]
+    unapproved = review(store, contract).awaited
     return DatasetStatus(
         dataset=contract.name,
         owner=contract.owner.team,
         contract_error=error,
         contract_version=contract.version,
-        lifecycle=contract.status,
+        lifecycle="awaiting approval" if unapproved else contract.status,
+        unapproved=unapproved,
         release=release,
         synced=not release or view.shows(store.serving / dataset, release),
         served_partitions=len(served),

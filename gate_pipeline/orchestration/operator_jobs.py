@@ -8,6 +8,7 @@ from pydantic import Field
 
 from gate_pipeline import operations
 from gate_pipeline.audit.report import Report
+from gate_pipeline.contract.loading import load_contract
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import partition_key
 from gate_pipeline.errors import GateError, UsageError
@@ -139,6 +140,22 @@ class RevokeConfig(Signed):
 def revoke(scope: Scope, config: RevokeConfig, context: dg.OpExecutionContext) -> None:
     """End a waiver. What was released under it stays served."""
     context.log.info(operations.revoke(scope.gate, **config.model_dump()).describe())
+
+
+class ApproveConfig(OnDataset, Signed):
+    contract: str | None = Field(default=None, description="A contract's file, to approve before it is deployed.")
+    give_up_notice: bool = Field(default=False, description="Remove or retype a column before its notice has run out.")
+
+
+@operator_job(ApproveConfig)
+def approve(scope: Scope, config: ApproveConfig, context: dg.OpExecutionContext) -> None:
+    """Sign off one exact change to the active contract. The next run makes it active."""
+    deployed = scope.contract(config.dataset)
+    contract = load_contract(config.contract) if config.contract else deployed
+    if contract.dataset != deployed.dataset:
+        raise UsageError(f"{config.contract} is the contract of {contract.name}, not of {deployed.name}.")
+    approved = operations.approve(scope.gate, contract, **config.model_dump(exclude={"dataset", "contract"}))
+    context.log.info(approved.describe() if approved else "Nothing needs approval, so nothing was recorded.")
 
 
 class AuditConfig(OnRange):

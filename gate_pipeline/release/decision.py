@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from gate_pipeline.audit.evidence import Evidence
+from gate_pipeline.audit.measurement import Finding
 from gate_pipeline.audit.report import Outcome, RuleResult, judge
 from gate_pipeline.contract import checks
 from gate_pipeline.contract.fingerprints import fingerprint, shaping_fingerprint
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.rules import rules_of
+from gate_pipeline.contract.rules import APPROVED, rules_of
+from gate_pipeline.ledger.activation import Review
 from gate_pipeline.ledger.events import Built, Pointer, Waived
-from gate_pipeline.release import waivers
+from gate_pipeline.release import approvals, waivers
 
 SERVED_BUT_FAILING = "it is served already, but would not pass its contract today"
 CONTRACT_CHANGED = "the contract has changed since this run read it"
@@ -30,6 +32,7 @@ class State:
     #: Gives a dataset's last release.
     release: Callable[[str], int]
     waivers: Sequence[Waived]
+    review: Review
 
 
 @dataclass(frozen=True)
@@ -40,17 +43,25 @@ class Decision:
     reason: str | None = None
 
     @property
+    def approval(self) -> Finding:
+        result = next(each for each in self.results if each.id == APPROVED)
+        return Finding(status=result.status, message=result.message, fix=result.fix)
+
+    @property
     def waivers(self) -> tuple[str, ...]:
         return tuple(waiver.id for result in self.results for waiver in result.waivers)
 
 
-def results_of(contract: Contract, evidence: Evidence, granted: Sequence[Waived], now: datetime) -> list[RuleResult]:
-    return [waivers.apply(each, evidence, granted, now) for each in judge(contract, evidence.measurements, now)]
+def results_of(
+    contract: Contract, evidence: Evidence, granted: Sequence[Waived], now: datetime, approval: Finding | None = None
+) -> list[RuleResult]:
+    judged = judge(contract, evidence.measurements, now, approval or approvals.NOT_JUDGED)
+    return [waivers.apply(each, evidence, granted, now) for each in judged]
 
 
 def decide(contract: Contract, built: Built, evidence: Evidence, state: State, now: datetime) -> Decision:
     """The outcome `published` means that the generation may be released now."""
-    results = results_of(contract, evidence, state.waivers, now)
+    results = results_of(contract, evidence, state.waivers, now, approvals.finding(state.review))
     blocked, pointer, replaced = any(result.blocking for result in results), state.pointer, state.replaced
 
     def decision(outcome: Outcome, reason: str | None = None) -> Decision:
@@ -58,6 +69,8 @@ def decide(contract: Contract, built: Built, evidence: Evidence, state: State, n
 
     if not belongs(evidence, contract, built):
         return decision("blocked", "this evidence is of another generation or another contract")
+    if state.review.awaited:
+        return decision("blocked")
     # Rows that another contract shaped are not the rows that this one would build.
     if state.active != evidence.contract.fingerprint or built.shaping != shaping_fingerprint(contract):
         return decision("superseded", CONTRACT_CHANGED)

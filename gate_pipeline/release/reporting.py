@@ -5,8 +5,10 @@ from datetime import datetime
 
 from gate_pipeline.audit.report import Report, Serving, causes, file_reports
 from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.rules import APPROVED
 from gate_pipeline.ledger.events import Decided, Fault, Pointer
 from gate_pipeline.release.decision import CONTRACT_CHANGED, SERVED_BUT_FAILING, Decision
+from gate_pipeline.release.together import NOT_REBUILT
 
 
 def recorded(decision: Decision, at: datetime, run: str | None, kind: type[Decided] = Decided) -> Decided:
@@ -29,6 +31,7 @@ def recorded(decision: Decision, at: datetime, run: str | None, kind: type[Decid
             if result.status not in ("passed", "skipped") and (not result.cause or result in causes(decision.results))
         ),
         waivers=decision.waivers,
+        approval=decision.approval,
     )
 
 
@@ -79,6 +82,10 @@ def next_step(contract: Contract, decision: Decision) -> str | None:
         return f"run it under the new contract with  gate run {chosen}"
     if decision.outcome != "blocked":
         return f"see the rows set aside with  gate show {chosen} --rows rows.csv" if evidence.rows.quarantined else None
+    if any(result.id == APPROVED for result in blocking):
+        return f"gate approve {contract.name} --owner YOU --reason WHY  or undo the edit, then  gate run {chosen}"
+    if (decision.reason or "").startswith(NOT_REBUILT):
+        return f"correct or waive the partitions that fail, then  {again} --atomic  or undo the edit"
     if decision.reason == SERVED_BUT_FAILING:
         return f"readers still get these rows: deliver a corrected file, then  gate run {chosen}"
     if not blocking:

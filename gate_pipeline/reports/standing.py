@@ -35,6 +35,8 @@ def _lines(status: DatasetStatus, now: datetime, most: int | None) -> Iterator[s
     yield f"{status.dataset}  ({about})" if about else status.dataset
     for line in (status.contract_error or "").splitlines():
         yield f"  BROKEN CONTRACT  {line}"
+    for change in status.unapproved.to_approve[:most] if status.unapproved else ():
+        yield f"  UNAPPROVED  {change} ({change.kind})"
     if status.newest:
         partitions = f" in {counted(status.served_partitions, 'partition')}, the newest {status.newest.partition}"
         aside = f"; {status.quarantined_rows:,} set aside" if status.quarantined_rows else ""
@@ -64,7 +66,10 @@ def _lines(status: DatasetStatus, now: datetime, most: int | None) -> Iterator[s
         else:
             ended = f"expired {when(waiver.expires)}" if waiver.state == "expired" else "was revoked"
             yield f"  {waiver.state.upper()}  {what} is served under a waiver that {ended} {signed}"
-    if status.blocked:
+    if status.unapproved:
+        first = "give the contract a new version, then  " * status.unapproved.needs_version
+        yield f"  Next: {first}gate approve {status.dataset} --owner YOU --reason WHY  or undo the edit"
+    elif status.blocked:
         partition = status.blocked[-1].partition
         yield f"  Next: gate show {status.dataset}" + (f" --partition {partition}" if partition else "")
     elif status.failing:

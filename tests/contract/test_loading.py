@@ -71,7 +71,7 @@ REFUSED = [
     ("name: u", "given twice, first on line 1"),
     ("audiences: {analysts: {columns: [n]}}", "cannot enforce 'audiences'"),
     ("retention: {quarantine_days: 90}", "cannot enforce 'retention'"),
-    ("breaking_change_policy: {notice_days: 30}", "cannot enforce 'breaking_change_policy'"),
+    ("breaking_change_policy: {notice_day: 30}", "Did you mean 'notice_days'?"),
     ("version: #1", "has no value"),
     ("version: !!python/object/apply:os.getcwd []", "as a tag"),
     ("timezone: Europe/Olso", "Did you mean 'Europe/Oslo'?"),

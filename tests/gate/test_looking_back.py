@@ -11,6 +11,7 @@ from gate_pipeline import operations
 from gate_pipeline.audit import volume
 from gate_pipeline.audit.measuring import EVALUATORS
 from gate_pipeline.contract import checks
+from tests.changes.editing import approve, approved
 from tests.gate.helpers import CUSTOMERS, outcomes, run_customers, with_columns
 from tests.project import DAY, DAY2, PAYMENTS, failed, payments
 
@@ -91,6 +92,7 @@ def test_audit_refuses_served_rows_that_a_newer_quarantine_rule_would_set_aside(
     assert (report.outcome, report.rule("note.max_length").blocking) == ("blocked", True)
     assert operations.show(project.gate, "payments", attempt=report.attempt).rule("note.max_length").blocking
     assert operations.replay(project.gate, "payments", report.attempt).same
+    approve(project)
     project.gate.run("payments", DAY)
     assert project.served() == ["a"]
 
@@ -99,7 +101,7 @@ def test_replay_needs_neither_the_source_nor_the_contract_nor_the_same_clock(pro
     project.contract(PAYMENTS, "rules: [{id: early, assert: \"$now < TIMESTAMPTZ '2024-07-01'\"}]")
     first = project.run(payments("k"))
     refused = project.run(payments("k"), DAY2)
-    project.contract(PAYMENTS.replace(", unique: true", ""), "timezone: Asia/Tokyo")
+    approved(project, PAYMENTS.replace(", unique: true", ""), "timezone: Asia/Tokyo")
     project.run(payments("other"))
     for folder in ("incoming", "contracts"):
         shutil.rmtree(project.root / folder)

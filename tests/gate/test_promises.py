@@ -18,6 +18,7 @@ from gate_pipeline.errors import GateError
 from gate_pipeline.ledger import attempts, generations, landings
 from gate_pipeline.ledger.ledger import chained
 from gate_pipeline.release.decision import decide
+from tests.changes.editing import approved
 from tests.gate.helpers import COUNTRY, candidate, ids_under_serving, outcomes, overwrite, read_everywhere, with_columns
 from tests.project import DAY, DAY2, PAYMENTS, Project, failed, payments
 
@@ -223,7 +224,7 @@ def test_promise_8_the_same_inputs_give_the_same_generation_and_no_second_releas
     events = project.events()
     again = project.run(payments("a"))
     assert (again.outcome, again.generation, project.events()) == ("unchanged", first.generation, events)
-    project.contract(PAYMENTS, "rules: [{id: small, assert: amount < 9}]")
+    approved(project, PAYMENTS, "rules: [{id: small, assert: amount < 9}]")
     judged = project.gate.run("payments", DAY)
     assert (judged.outcome, judged.generation) == ("unchanged", first.generation)
     assert len(project.events("released")) == 1
@@ -237,7 +238,7 @@ def test_promise_9_nothing_moves_backwards(project):
     assert gate.publish(slow).outcome == "superseded"
 
     lax = candidate(project, payments("big", amount="99"), DAY2)
-    project.contract(PAYMENTS, "rules: [{id: small, assert: amount < 9}]")
+    approved(project, PAYMENTS, "rules: [{id: small, assert: amount < 9}]")
     gate.run("payments", DAY)
     report = gate.publish(replace(lax, landing=gate.land(lax.contract, DAY2)))
     assert (report.outcome, project.served()) == ("superseded", ["new"])

@@ -7,6 +7,7 @@ from deltalake import DeltaTable
 
 from gate_pipeline import operations
 from gate_pipeline.errors import UsageError
+from tests.changes.editing import approved
 from tests.gate.helpers import outcomes, with_columns
 from tests.project import DAY, DAY2, DAY3, PAYMENTS, failed, payments
 
@@ -32,7 +33,7 @@ def test_a_range_recovers_from_corrected_files_and_from_retained_raw(project):
 
     shutil.rmtree(project.root / "incoming")
     project.deliver(payments("a"))
-    project.contract()
+    approved(project)
     assert backfill(project, quarantined=True) == {DAY: "published", DAY3: "published"}
     assert (backfill(project, quarantined=True), project.served()) == ({}, ["a", "b", "c"])
 
@@ -100,7 +101,7 @@ def test_history_is_split_in_the_contracts_zone_with_every_row_accounted_for(pro
     assert (row["_line"], row["id"], row["n"]) == (5, "c", "x")
     replayed = operations.replay(project.gate, "payments", reports[1].attempt)
     assert (replayed.same, replayed.same_bytes) == (True, True)
-    project.contract(HISTORY.replace(", minimum: 0.01", ""), "timezone: America/New_York")
+    approved(project, HISTORY.replace(", minimum: 0.01", ""), "timezone: America/New_York")
     assert backfill(project, quarantined=True) == {DAY3: "published"}
     assert project.served() == ["a", "b", "d"]
 
@@ -109,7 +110,7 @@ def test_a_split_day_is_not_rebuilt_in_a_zone_that_would_lose_its_rows(project):
     project.contract(HISTORY)
     content = "id,amount,at\na,1,2024-03-01T12:00:00Z\nb,1,2024-03-01T23:00:00Z\n"
     operations.split(project.gate, "payments", project.write("history.csv", content))
-    project.contract(HISTORY, "timezone: Europe/Berlin")
+    approved(project, HISTORY, "timezone: Europe/Berlin")
     with pytest.raises(UsageError, match="Split the file again"):
         project.gate.run("payments", DAY)
     assert project.served() == ["a", "b"]

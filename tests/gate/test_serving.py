@@ -14,6 +14,7 @@ from deltalake import DeltaTable
 from gate_pipeline import Gate, operations
 from gate_pipeline import gate as gate_module
 from gate_pipeline.errors import GateError, UsageError
+from tests.changes.editing import VERSION_2, approved
 from tests.gate.helpers import CUSTOMERS, outcomes, read_everywhere, run_customers, with_columns
 from tests.project import DAY, DAY2, DAY3, PAYMENTS, Project, payments
 
@@ -80,7 +81,7 @@ def test_an_unpartitioned_table_is_replaced_whole_and_may_be_empty_or_retyped(pr
     for ids in ([], ["1", "2"], [], ["3"]):
         assert run_customers(project, *ids).outcome == "published"
         assert read_everywhere(project.store, "customers") == [{"id": each} for each in ids]
-    project.contract(CUSTOMERS.replace("string", "integer"), loose, name="customers")
+    approved(project, CUSTOMERS.replace("string", "integer"), loose, VERSION_2, name="customers")
     assert project.gate.run("customers").outcome == "published"
     assert read_everywhere(project.store, "customers") == [{"id": 3}]
 
@@ -103,7 +104,7 @@ def test_serve_latest_serves_only_the_newest_snapshot(project):
     assert project.run(payments("9"), DAY2).outcome == "superseded"
     assert project.run(payments("3", "3"), "2024-03-04").serving.partition == DAY3
     assert [(row["id"], row["partition_key"]) for row in read_everywhere(project.store)] == [("1", DAY3), ("2", DAY3)]
-    project.contract(latest.replace("string", "integer"))
+    approved(project, latest.replace("string", "integer"), VERSION_2)
     project.run(payments("3", "4"), "2024-03-04")
     assert [row["id"] for row in read_everywhere(project.store)] == [3, 4]
     assert operations.backfill(project.gate, "payments") == []
@@ -117,21 +118,17 @@ def test_a_draft_is_audited_and_published_only_once_active(project):
     assert outcomes(operations.backfill(project.gate, "payments")) == ["published"]
 
 
-def test_columns_may_come_and_go_but_not_change_under_served_rows(project):
+def test_columns_may_come_and_go_but_the_grain_may_not_change(project):
     project.contract(with_columns("{name: note, type: string}"))
     project.run("id,amount,note\na,1,hi\n")
-    project.contract(with_columns("{name: n, type: integer, required: true}"))
+    approved(project, with_columns("{name: n, type: integer, required: true}"), VERSION_2)
     project.run("id,amount,n\nb,1,7\n", DAY2)
     rows = read_everywhere(project.store)
     assert (list(rows[0]), [row["n"] for row in rows]) == (["id", "amount", "n", "partition_key"], [None, 7])
-    for contract, message in (
-        (with_columns("{name: note, type: integer}"), "its type cannot change"),
-        (with_columns("{name: N, type: integer}"), "cannot be respelled N"),
-        (PAYMENTS.replace("daily", "monthly"), "cannot become monthly"),
-    ):
-        project.contract(contract)
-        with pytest.raises(UsageError, match=message):
-            operations.backfill(project.gate, "payments", DAY, DAY2)
+    with pytest.raises(UsageError, match="cannot become monthly"):
+        approved(project, PAYMENTS.replace("daily", "monthly"), "version: 3")
+    with pytest.raises(UsageError, match="cannot become monthly"):
+        operations.backfill(project.gate, "payments", DAY, DAY2)
 
 
 @pytest.mark.parametrize("folder", ["my 'store' \"é\"", "id=9", "d[1] {x}", "50% #"])

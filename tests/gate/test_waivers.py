@@ -6,6 +6,7 @@ import pytest
 
 from gate_pipeline import operations
 from gate_pipeline.errors import UsageError
+from tests.changes.editing import approved
 from tests.gate.helpers import COUNTRY, candidate, outcomes, with_columns
 from tests.project import DAY, DAY2, DAY3
 
@@ -85,7 +86,7 @@ def test_status_flags_what_is_served_under_an_ended_waiver_until_that_is_put_rig
     assert operations.revoke(project.gate, renewed.id) == operations.revoke(project.gate, renewed.id)
     assert (states(project), project.served()) == ([("revoked", True)], ["a"])
 
-    project.contract(with_columns(COUNTRY.replace("GB", "SE")))
+    approved(project, with_columns(COUNTRY.replace("GB", "SE")))
     project.gate.run("payments", DAY)
     assert (states(project), len(project.events("released"))) == ([], 1)
 

@@ -48,6 +48,7 @@ def test_each_skip_says_what_is_needed(project):
         """,
     )
     content, store = f"day,who\n{DAY},a\n", {"who.references", "volume.deviation", "volume.shrink", "own"}
+    store.add("contract.approved")
     report = project.check(content)
     skips = {rule.id: rule.message for rule in report.rules if rule.status == "skipped"}
     assert report.outcome == "passed"

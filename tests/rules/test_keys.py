@@ -1,3 +1,4 @@
+from tests.changes.editing import VERSION_2, approved
 from tests.project import DAY, DAY2, failed
 from tests.rules.cases import DAILY, failures, lines, statuses
 
@@ -79,7 +80,7 @@ def test_a_parent_that_drops_referenced_keys_is_warned_and_published(project):
     assert (report.outcome, failed(report)) == ("published", ["references.dropped"])
     assert "2 served rows of payments" in report.rule("references.dropped").message
 
-    project.contract(CUSTOMERS.replace("name: id", "name: key"), name="customers")
+    approved(project, CUSTOMERS.replace("name: id", "name: key"), VERSION_2, name="customers")
     report = customers(project, "key,shop\nA,1\n")
     assert report.outcome == "published"
     assert "There is no column 'id'" in report.rule("references.dropped").message

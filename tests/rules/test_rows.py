@@ -169,7 +169,9 @@ def test_an_unreadable_file_passes_no_rule(project):
     project.contract()
     report = project.check('id,amount\nA,1\n"B,2\n')
     assert failed(report) == ["file.readable"]
-    assert {rule.cause for rule in report.rules[1:]} == {"file.readable"}
+    assert {rule.cause for rule in report.rules if rule.id not in ("contract.approved", "file.readable")} == {
+        "file.readable"
+    }
 
 
 @pytest.mark.parametrize(

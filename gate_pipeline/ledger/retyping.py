@@ -1,0 +1,40 @@
+"""The served partitions that hold a column under another type than a contract gives it."""
+
+from gate_pipeline.audit.manifest import layout_of
+from gate_pipeline.contract.comparing import full_type
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.ledger import generations
+from gate_pipeline.ledger.events import Pointer
+from gate_pipeline.ledger.landings import Landing
+from gate_pipeline.ledger.store import Store
+
+
+def _types(contract: Contract) -> dict[str, tuple[str, str]]:
+    # The spelling counts: some readers would match an old file's column in any case, and the others would read nulls.
+    return {column.name.lower(): (column.name, full_type(column)) for column in contract.columns}
+
+
+def outdated(store: Store, contract: Contract) -> list[Pointer]:
+    """Newest first. A column that was removed is still in the old files, so bringing it back can clash too."""
+    ledger, dataset, wanted = store.ledger, contract.dataset, _types(contract)
+    released = ledger.released_contract(dataset, ledger.release(dataset))
+    if released is None or wanted.items() <= _types(released).items():
+        return []  # Every release leaves all that is served in agreement with its own contract.
+    stored = {name.lower(): (name, kind) for name, kind in layout_of(contract)}
+
+    def clashes(pointer: Pointer) -> bool:
+        declared = _types(ledger.released_contract(dataset, pointer.release) or contract)
+        return any(
+            stored[key] != (name, kind) or declared.get(key, wanted[key]) != wanted[key]
+            for name, kind in pointer.layout
+            if (key := name.lower()) in wanted
+        )
+
+    return list(filter(clashes, ledger.served(dataset)))
+
+
+def served_landing(store: Store, contract: Contract, pointer: Pointer) -> Landing:
+    """The delivery that is served, whatever has arrived for that partition since."""
+    generation = generations.recorded(store, contract, pointer.generation or "")
+    assert generation
+    return generation.landing
