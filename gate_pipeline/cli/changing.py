@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gate_pipeline.cli.alerting import alerting
 from gate_pipeline.cli.app import (
     ContractsOption,
     Dataset,
@@ -86,7 +87,8 @@ def approve(
     contract = load_contract(file) if file else gate.contract(dataset)
     if contract.dataset != dataset_name(dataset):
         raise UsageError(f"{file} is the contract of {contract.name}, not of {dataset}. Name the same dataset.")
-    approved = operations.approve(gate, contract, owner=owner, reason=reason, give_up_notice=give_up_notice)
+    with alerting(gate, dataset):
+        approved = operations.approve(gate, contract, owner=owner, reason=reason, give_up_notice=give_up_notice)
     if approved is None:
         nothing = f"{contract.name}  nothing needs approval, so nothing was recorded"
         say(json.dumps({"dataset": contract.name, "id": None, "changes": []}) if format == "json" else nothing)

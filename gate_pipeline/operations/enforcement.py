@@ -15,6 +15,7 @@ Mode = Literal["enforcing", "warn_only", "draft"]
 
 # Every contract has these, so they say nothing of how strict its author chose to be.
 _IMPLIED = (
+    checks.SignedOff,
     checks.Readable,
     checks.Suspicious,
     checks.Present,

@@ -11,7 +11,7 @@ from gate_pipeline.contract import checks
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import rules_of
 from gate_pipeline.ledger import recent
-from gate_pipeline.ledger.events import Decided, Fault, Landed, Rechecked
+from gate_pipeline.ledger.events import Approved, Decided, Fault, Landed, Rechecked
 from gate_pipeline.ledger.notices import refusal_id
 from gate_pipeline.ledger.store import Store
 from gate_pipeline.operations.routes import consumer_teams
@@ -42,7 +42,8 @@ LATE = Topic("late", pages=True, lasts=True)
 BROKEN = Topic("broken", pages=True, lasts=True)
 SET_ASIDE = Topic("set_aside", pages=False, lasts=False)
 WARNED = Topic("warned", pages=False, lasts=False)
-TOPICS = {each.name: each for each in (REFUSED, CORRECTION, DRAFT, FAILING, LATE, BROKEN, SET_ASIDE, WARNED)}
+CHANGED = Topic("changed", pages=False, lasts=False)
+TOPICS = {each.name: each for each in (REFUSED, CORRECTION, DRAFT, FAILING, LATE, BROKEN, SET_ASIDE, WARNED, CHANGED)}
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,11 @@ class Incident:
     faults: tuple[Fault, ...] = ()
     correction: bool = False
     detail: str = ""
+
+    @property
+    def news(self) -> set[str]:
+        """What a notice of it tells, and so does not repeat."""
+        return {fault.id for fault in self.faults} or {self.id}
 
 
 def open_incidents(store: Store, contract: Contract | None, status: DatasetStatus) -> list[Incident]:
@@ -136,9 +142,22 @@ def _released_with_flaws(store: Store, contract: Contract, _: DatasetStatus) -> 
                 yield Incident(name, topic, team, decided.partition, decided.at, decided, faults, correction)
 
 
+def _approved(store: Store, contract: Contract, _: DatasetStatus) -> Iterator[Incident]:
+    for approval in recent.since(store.ledger, contract.dataset, Approved, store.now() - NEWS):
+        for team in dict.fromkeys(each.team or "" for each in approval.consumers):
+            names = ", ".join(each.name for each in approval.consumers if (each.team or "") == team)
+            lines = [f"It affects {names}. Approved by {approval.owner}: {approval.reason}"]
+            lines += [f"Given up: {each}" for each in approval.notice_given_up]
+            lines += [f"{each.kind}  {each}" for each in approval.changes]
+            if migration := approval.contract.load().breaking_change_policy.migration_pattern:
+                lines.insert(1, f"To migrate: {migration}")
+            yield Incident(approval.id, CHANGED, team, "", approval.at, detail="\n".join(lines))
+
+
 _FINDERS: tuple[Callable[[Store, Contract, DatasetStatus], Iterator[Incident]], ...] = (
     _refused,
     _failing,
     _late,
     _released_with_flaws,
+    _approved,
 )

@@ -59,7 +59,7 @@ def results(status: DatasetStatus, now: datetime) -> dict[str, dg.AssetCheckResu
     if status.lifecycle:
         refusals = [*status.blocked, *status.failing]
         owners = sorted({rule.owner for refusal in refusals for rule in refusal.rules})
-        metadata: dict[str, Any] = {"blocked": len(refusals)}
+        metadata: dict[str, Any] = {"blocked": len(refusals), "lifecycle": status.lifecycle}
         if refusals:
             attempts = ", ".join(f"{each.partition or ''} {each.attempt}".strip() for each in refusals[-20:])
             metadata |= {"owners": ", ".join(owners), "attempts": attempts}

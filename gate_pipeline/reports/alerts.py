@@ -148,10 +148,10 @@ class _Round:
 
         def is_news(incident: Incident) -> bool:
             near = (each for each in sent if each.subject() == subject and each.at > incident.since - NEWS)
-            return bool({fault.id for fault in incident.faults} - {rule for each in near for rule in each.rules})
+            return bool(incident.news - {rule for each in near for rule in each.rules})
 
         if (new := list(filter(is_news, incidents))) and not delivery.is_pager(route):
-            rules = sorted({fault.id for each in new for fault in each.faults})
+            rules = sorted({name for each in new for name in each.news})
             yield _Owed(self.writer.alert(new), "", rules=tuple(rules))
 
 

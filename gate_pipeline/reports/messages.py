@@ -16,7 +16,7 @@ from gate_pipeline.gate import Gate
 from gate_pipeline.ledger import attempts
 from gate_pipeline.ledger.events import Decided
 from gate_pipeline.ledger.snapshot import replaced_by
-from gate_pipeline.operations.incidents import LATE, Incident, Topic
+from gate_pipeline.operations.incidents import CHANGED, LATE, Incident, Topic
 from gate_pipeline.operations.showing import report_of
 from gate_pipeline.release.reporting import selection, serving
 from gate_pipeline.reports import wording
@@ -32,6 +32,7 @@ _WORDS = {
     "broken": ("has a BROKEN CONTRACT", "has a working contract again"),
     "set_aside": ("published with rows set aside", ""),
     "warned": ("published with warnings", ""),
+    "changed": ("has an approved change of contract", ""),
 }
 _PARTITIONS, _RULES, _SAMPLES, _WIDTH = 20, 5, 3, 300
 # Chat services act on these even in plain text: mentions, links with a false label, and addresses that they fetch.
@@ -67,6 +68,8 @@ class Writer:
 
     def alert(self, incidents: Sequence[Incident]) -> Message:
         """One team's new incidents of one topic."""
+        if incidents[0].topic == CHANGED:
+            return self._changes(incidents)
         incidents = sorted(incidents, key=lambda each: each.partition)
         newest, topic = incidents[-1], incidents[0].topic
         label = "[correction] " * all(each.correction for each in incidents)
@@ -100,6 +103,11 @@ class Writer:
             lines.append(f"Still open: {counted(still_open, 'partition')}. See:  gate status {self.name}")
         title = wording.printable(f"RECOVERED: {self._subject(keys)} {_WORDS[topic.name][1]}")
         return Message(title, "\n".join(map(wording.printable, [title, *lines])), "success")
+
+    def _changes(self, incidents: Sequence[Incident]) -> Message:
+        told = (_inert(line) for each in reversed(incidents) for line in each.detail.splitlines()[:_PARTITIONS])
+        lines = [self._addressee(incidents[0].team or "its consumers"), *told, f"In full:  gate history {self.name}"]
+        return _message(f"{self.name} {_WORDS[CHANGED.name][0]}", lines, pages=False)
 
     def _subject(self, keys: Sequence[str]) -> str:
         return f"{self.name}: {len(keys):,} partitions" if len(keys) > 1 else wording.subject(self.name, keys[0])

@@ -5,6 +5,7 @@ import pytest
 
 from gate_pipeline import Gate, operations
 from gate_pipeline.reports.alerts import send_alerts
+from tests.changes.editing import approved
 from tests.project import DAY, DAY2, DAY3, PAYMENTS, payments
 from tests.watching.receivers import smtp
 
@@ -118,7 +119,7 @@ def test_lateness_reaches_consumers_though_nothing_ever_ran(project, hook, other
 def test_served_data_that_fails_an_audit(project, hook):
     project.contract()
     project.run(payments("a"))
-    project.contract(PAYMENTS.replace("0.01", "6"))
+    approved(project, PAYMENTS.replace("0.01", "6"))
     for _ in range(2):
         operations.audit_served(project.gate, "payments")
         send_alerts(project.gate)
