@@ -1,11 +1,10 @@
 """Finding the header among the first rows of a sheet or a delimited file."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
 from gate_pipeline.intake.arrays import strings
-from gate_pipeline.intake.flaws import Unreadable
 from gate_pipeline.intake.table import Layout, Table
 from gate_pipeline.intake.values.cells import Cells, Kind
 
@@ -28,26 +27,17 @@ class Header:
 
 
 def find_header(rows: Iterable[Row], table: Table) -> Header | None:
-    """The first of the rows that name the most declared columns."""
     seen: list[Row] = []
-    best = None
-    for row in islice(rows, SEARCHED_ROWS):
-        score = table.names.count(row.cells[: table.limits.columns + 1])
-        if score > (best.score if best else 0):
-            best = Header(row, score, tuple(seen))
-            if score == len(table.contract.columns):
-                break
-        seen.append(row)
-    return best
 
+    def cells() -> Iterator[Sequence[str]]:
+        for row in islice(rows, SEARCHED_ROWS):
+            seen.append(row)
+            yield row.cells
 
-def no_header(table: Table, advice: str) -> Unreadable:
-    names = [column.name for column in table.contract.columns]
-    listed = ", ".join(names[:5]) + ", ..." * (len(names) > 5)
-    return Unreadable(
-        f"No header was found: none of the first {SEARCHED_ROWS} rows names a declared column ({listed}). "
-        f"Add a header row, give the columns aliases, or {advice}."
-    )
+    if found := table.header_among(cells()):
+        position, score = found
+        return Header(seen[position], score, tuple(seen[:position]))
+    return None
 
 
 def adopt(header: Header, table: Table) -> Layout:

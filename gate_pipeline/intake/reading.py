@@ -1,6 +1,6 @@
 """Reading a landed file, whatever is in it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from pathlib import Path
 
@@ -27,7 +27,13 @@ _MODULES = {
 _MADE_FOR_PEOPLE = ("csv", "tsv", "xlsx")
 
 
-def read_file(path: Path, name: str, contract: Contract, advance: Advance | None = None) -> Iterator[Reading]:
+def read_file(
+    path: Path,
+    name: str,
+    contract: Contract,
+    advance: Advance | None = None,
+    table: Callable[[Contract, Findings], Table] = Table,
+) -> Iterator[Reading]:
     """One reading for each table in the file, and always at least one.
 
     `name` is what the file was delivered as. Exhaust a reading's batches before asking for the next.
@@ -44,7 +50,7 @@ def read_file(path: Path, name: str, contract: Contract, advance: Advance | None
 
     for unpacked in Unpacker(contract.source.limits).tables(Source(name, lambda: path.open("rb"), meter)):
         findings = Findings(detected=dict(unpacked.detected))
-        yield Reading(unpacked.source.name, findings, _batches(unpacked, Table(contract, findings)))
+        yield Reading(unpacked.source.name, findings, _batches(unpacked, table(contract, findings)))
     meter(untold)
 
 

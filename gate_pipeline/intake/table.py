@@ -1,6 +1,6 @@
 """What every format hands its columns to: it matches them to the contract and types them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -58,6 +58,27 @@ class Table:
         if more:
             self.findings.detected[what] = str(int(self.findings.detected.get(what, 0)) + more)
 
+    def header_among(self, rows: Iterable[Sequence[str]]) -> tuple[int, int] | None:
+        """The position of the first of the rows that name the most declared columns, and how many it names."""
+        best = None
+        for position, cells in enumerate(rows):
+            score = self.names.count(cells[: self.limits.columns + 1])
+            if score > (best[1] if best else 0):
+                best = position, score
+                if score == len(self.contract.columns):
+                    break
+        return best
+
+    def no_header(self, searched: int, advice: str) -> Unreadable:
+        return Unreadable(
+            f"No header was found: none of the first {searched} rows names a declared column ({self._listed()}). "
+            f"Add a header row, give the columns aliases, or {advice}."
+        )
+
+    def _listed(self) -> str:
+        names = self._schema.names
+        return ", ".join(names[:5]) + ", ..." * (len(names) > 5)
+
     def layout(self, header: Sequence[str], line: int | None = None) -> Layout:
         """Match a header to the contract."""
         if len(header) > self.limits.columns:
@@ -100,8 +121,12 @@ class Table:
 
     def finish(self) -> None:
         """Complete the findings."""
-        for flaws in (self.findings.broken, self.findings.suspicious):
-            flaws.sort(key=lambda flaw: (flaw.line is None, flaw.line))
+        if self._extra and not self._seen and not self.findings.broken:
+            # Were the columns all optional, this would otherwise be served as rows of nothing but nulls.
+            self.broken(
+                f"The file has none of the declared columns ({self._listed()}). Check that it is the right file "
+                "and has one record a row, or give the columns aliases."
+            )
         if self._seen is not None:
             self.findings.absent = [name for name in self._schema.names if name not in self._seen]
         self.findings.extra = [
@@ -112,10 +137,9 @@ class Table:
             if "," in style.marks:
                 self.findings.detected["decimal"] = ","
             if len(style.marks) > 1:
-                self.suspicious(
-                    f"'{name}' has decimal commas, and also values like 1.234, which were read with a "
-                    "decimal point. Set source.decimal."
-                )
+                self.broken(f"'{name}' has decimal commas, so its values like 1.234 may mean 1234. Set source.decimal.")
+        for flaws in (self.findings.broken, self.findings.suspicious):
+            flaws.sort(key=lambda flaw: (flaw.line is None, flaw.line))
 
     def _saw(self, declared: Mapping[str, object], undeclared: Mapping[str, object]) -> None:
         self._seen = (self._seen or set()) | set(declared)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from gate_pipeline.intake.flaws import Unreadable
-from gate_pipeline.intake.header import SEARCHED_ROWS, Header, Row, find_header, no_header
+from gate_pipeline.intake.header import SEARCHED_ROWS, Header, Row, find_header
 from gate_pipeline.intake.table import Table
 
 _USUAL = ",;\t|"
@@ -35,7 +35,7 @@ def find_dialect(head: str, whole: bool, table: Table) -> Dialect:
     candidates = _declared(table) or (hint[1] if hint else _USUAL)
     found = [(mark, header) for mark in candidates if (header := find_header(_rows(head, mark, skipped), table))]
     if not found:
-        raise no_header(table, "set source.delimiter")
+        raise table.no_header(SEARCHED_ROWS, "set source.delimiter")
     delimiter, header = max(found, key=lambda pair: (pair[1].score, len(pair[1].row.cells), -pair[1].row.line))
     cells = header.row.cells
     named = max(position for position, cell in enumerate(cells) if cell.strip()) + 1

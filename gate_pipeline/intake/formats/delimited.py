@@ -87,6 +87,8 @@ class _Reader:
         self._held = b""
         self._line = dialect.header.row.last_line + 1
         self._last_column = strings([])
+        #: The first blank line of a file of one column, or 0 once that has been reported.
+        self._gap: int | None = None
 
     @property
     def last_line(self) -> int:
@@ -146,6 +148,8 @@ class _Reader:
         self._line += int(rows.lines_before[-1])
         texts = pieces(rows.data, rows.bounds)
         keep = ~self._blank(rows, texts) & ~self._repeated_headers(rows, texts, lines)
+        if self._dialect.widest == 1:
+            self._mind_gaps(keep, lines)
         misquoted = np.unique(rows.row_at(rows.quotes.stray[rows.quotes.stray < len(rows.data)]))
         for line in lines[misquoted][: MOST_FLAWS + 1]:
             self._table.broken('Text follows a closing quote. Write a quote inside a quoted cell twice ("").', line)
@@ -175,6 +179,14 @@ class _Reader:
             blank[blank] = matches(only(texts, blank), rf"[\s{mark}]*{quoted}")
             self._table.count("blank_rows", int(np.count_nonzero(blank)))
         return blank
+
+    def _mind_gaps(self, keep: Flags, lines: Ints) -> None:
+        """Polars and DuckDB write a null in a file of one column as a blank line."""
+        if self._gap is None and not keep.all():
+            self._gap = int(lines[~keep][0])
+        if self._gap and (lines[keep] > self._gap).any():
+            self._table.suspicious('Blank lines were skipped, but may be rows. Write a null as "".', self._gap)
+            self._gap = 0
 
     def _repeated_headers(self, rows: Rows, texts: pa.Array, lines: Ints) -> Flags:
         """Where files were joined end to end."""

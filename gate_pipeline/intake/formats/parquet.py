@@ -30,10 +30,7 @@ def read(source: Source, table: Table) -> Iterator[TypedBatch]:
         _mind_legacy_timestamps(legacy, file, stream, table)
         widest = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=0)
         size = max(1, min(BATCH_ROWS, _BATCH_BYTES // max(widest, 8 * len(schema), 1)))
-        rows = 0
-        for batch in record_batches.batches(schema, _batches(file, size), _WHAT, table):
-            rows += len(batch.rows)
-            yield batch
+        rows = yield from record_batches.batches(schema, _batches(file, size), _WHAT, table)
         if rows != promised:
             raise Unreadable(f"The {_WHAT} promises {promised:,} rows and holds {rows:,}. Ask for it to be sent again.")
 

@@ -15,7 +15,7 @@ from gate_pipeline.errors import did_you_mean
 from gate_pipeline.intake.batches import TypedBatch
 from gate_pipeline.intake.flaws import Unreadable, over_limit
 from gate_pipeline.intake.formats.workbook import Cell, SheetRow, Workbook
-from gate_pipeline.intake.header import Header, Row, adopt, find_header, no_header
+from gate_pipeline.intake.header import SEARCHED_ROWS, Header, Row, adopt, find_header
 from gate_pipeline.intake.sources import Source
 from gate_pipeline.intake.table import Layout, Table
 from gate_pipeline.intake.values.cells import Cells, Kind
@@ -55,7 +55,7 @@ def _choose_sheet(book: Workbook, table: Table) -> tuple[str, Header]:
         if header := find_header((Row(line, line, _shown(cells)) for line, cells in book.rows(title)), table):
             headers[title] = header
     if not headers:
-        raise no_header(table, "set source.sheet")
+        raise table.no_header(SEARCHED_ROWS, "set source.sheet")
     best = max(header.score for header in headers.values())
     chosen = [title for title, header in headers.items() if header.score == best]
     chosen = [title for title in chosen if not book.hidden(title)] or chosen

@@ -35,6 +35,8 @@ from gate_pipeline.intake.values.zones import (
 )
 
 TOO_FINE = "is finer than a microsecond; set round: true to drop the finer digits"
+# Go writes `+0100 CET` and Java `+01:00[Europe/Paris]`. The offset already fixes the instant.
+_NAMED_AFTER_OFFSET = r"(:\d\d(?:\.\d+)? ?(?:[+-]\d\d:?\d\d|Z))(?: [A-Z]{3,5}|\[[\w/+-]+\])$"
 _SERIAL_OF_1970 = 25_569
 _WALL = pa.timestamp("us")
 
@@ -66,6 +68,8 @@ def careful(text: pa.Array, shape: Shape, style: Style) -> Typed:
         patterns = _patterns(shape)
     except ValueError as error:
         return all_refused(text, type_, f"cannot be read, as the column's format {error}; correct the contract")
+    if not shape.format:
+        text = pc.replace_substring_regex(text, _NAMED_AFTER_OFFSET, r"\1")
     parts = []
     pending = np.arange(len(text))
     if shape.format in layouts.COUNTS and shape.kind != "time":

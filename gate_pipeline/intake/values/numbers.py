@@ -52,8 +52,8 @@ def quick(text: pa.Array, shape: Shape, style: Style) -> pa.Array | None:
         return cast_or_none(text, pa.int64())
     if style.decimal == "," and (data == ord(".")).any():
         return None
-    if style.decimal is None and (style.point_may_group or "," in style.marks) and _may_group(text, bounds):
-        return None
+    if style.decimal is None and "." not in style.marks and _may_group(text, bounds):
+        return None  # The careful reading refuses it, or notes it in case decimal commas follow.
     longest = int(np.diff(bounds).max())
     if shape.kind == "number":
         values = cast_or_none(text, pa.float64()) if longest < 100 else None

@@ -1,3 +1,3 @@
 columns: {id: integer, n: number}
 rows: [["1", "12.5"], ["2", "1.234"]]
-suspicious: {null: source.decimal}
+broken: {null: source.decimal}
