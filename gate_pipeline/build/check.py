@@ -1,9 +1,12 @@
 """Audit files against a contract with no store: the producer's own gate."""
 
 import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
+from gate_pipeline.audit.masking import without_personal
 from gate_pipeline.audit.measuring import measure, staged
 from gate_pipeline.audit.relations import Candidate
 from gate_pipeline.audit.report import Report, causes, file_reports, judge
@@ -16,20 +19,34 @@ from gate_pipeline.errors import MissingDelivery
 from gate_pipeline.settings import PathLike
 
 
+@dataclass(frozen=True)
+class Checked:
+    """A report, with what a CI system or a supplier needs besides."""
+
+    report: Report
+    contract: Contract
+    #: Where each file that the report names lies.
+    paths: Mapping[str, Path] = field(default_factory=dict)
+
+
 def check(data: sources.Data, contract: Contract | PathLike, *, partition: str | None = None) -> Report:
     """Audit paths, or an Arrow, pandas or Polars frame, as one delivery. Nothing is stored.
 
     Rules that need the served data are reported as skipped. So are those that need the partition,
     unless it is given or the files lie at the contract's `source.path`.
     """
+    return checked(data, contract, partition).report
+
+
+def checked(data: sources.Data, contract: Contract | PathLike, partition: str | None = None) -> Checked:
     contract = contract if isinstance(contract, Contract) else load_contract(contract)
     span, now = Calendar(contract).partition(partition) if partition else None, datetime.now(UTC)
     with tempfile.TemporaryDirectory(prefix="gate-") as spare:
         folder = Path(spare).resolve()
         try:
             delivery = sources.given(contract, data, span, folder)
-        except MissingDelivery as missing:
-            return Report(dataset=contract.name, partition=partition, outcome="missing", reason=str(missing))
+        except MissingDelivery as error:
+            return missing(contract, partition, str(error))
         found = {sources.partition_of(contract, file.path) for file in delivery.files}
         if span is None and len(found) == 1 and (span := found.pop()):
             delivery = Delivery(delivery.files, delivery.control or sources.control_at_source(contract, span))
@@ -38,7 +55,7 @@ def check(data: sources.Data, contract: Contract | PathLike, *, partition: str |
         with staged(contract, Candidate(folder / "generation", manifest, key), now) as scene:
             results = judge(contract, measure(scene), now)
     blocked = bool(causes(results))
-    return Report(
+    report = Report(
         dataset=contract.name,
         partition=key,
         outcome="blocked" if blocked else "passed",
@@ -49,3 +66,8 @@ def check(data: sources.Data, contract: Contract | PathLike, *, partition: str |
         rules=tuple(results),
         next_step="correct the data, then check it again" if blocked else None,
     )
+    return Checked(report, contract, {without_personal(file.name): file.path for file in delivery.files})
+
+
+def missing(contract: Contract, partition: str | None, reason: str) -> Checked:
+    return Checked(Report(dataset=contract.name, partition=partition, outcome="missing", reason=reason), contract)

@@ -1,0 +1,102 @@
+"""Which contract each file in a folder belongs to: by `source.path`, or else by name."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from gate_pipeline.build import sources
+from gate_pipeline.build.check import Checked, checked, missing
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import Calendar, Partition
+from gate_pipeline.errors import MissingDelivery, UsageError
+from gate_pipeline.files.listing import display_path, files_in, matching
+
+
+def check_each(
+    paths: Sequence[Path], contracts: Sequence[Contract], partition: str | None = None
+) -> tuple[list[Checked], list[Path]]:
+    """Audit each delivery among the paths under its own contract. Also returns the files that have none."""
+    paths = [Path(os.path.normpath(path.absolute())) for path in paths]
+    for path in paths:
+        if not path.exists():
+            raise UsageError(f"There is no file {display_path(path)}.")
+    own = {contract.origin.file for contract in contracts}
+    files = [file for file in dict.fromkeys(file for path in paths for file in files_in(path)) if file not in own]
+    at_source = {contract.name: _at_source(contract) for contract in contracts}
+    claimed = {file for found in at_source.values() for file in found}
+    named: dict[str, dict[Path, list[Path]]] = defaultdict(lambda: defaultdict(list))
+    strays = []
+    for file in files:
+        if file in claimed:
+            continue
+        if match := _by_name(file, contracts, paths):
+            named[match[0].name][match[1]].append(file)
+        else:
+            strays.append(file)
+    results = []
+    for contract in contracts:
+        key = partition if contract.partition else None
+        wanted = Calendar(contract).partition(key) if key else None
+        spans = {span for file in files for span in at_source[contract.name].get(file, ())}
+        spans = {span for span in spans if wanted in (None, span)}
+        found = [_whole(contract, span) for span in sorted(spans, key=lambda span: span.key if span else "")]
+        found += [checked(group, contract, key) for group in named[contract.name].values()]
+        if not found and (folder := _expected_in(contract, paths)):
+            found = [missing(contract, key, f"no file in {display_path(folder)} is named for {contract.name}")]
+        results += found
+    return results, strays
+
+
+def _at_source(contract: Contract) -> dict[Path, list[Partition | None]]:
+    """The files that `source` names, each with the partitions whose delivery it is part of."""
+    found: dict[Path, list[Partition | None]] = defaultdict(list)
+    if not contract.source.path:
+        return found
+    spans = {
+        sources.partition_of(contract, path)
+        for path in matching(contract.folder, re.sub(r"(\{\w+\})+", "?*", contract.source.path))
+    }
+    for span in spans - {None} if contract.partition else spans:
+        for template in filter(None, (contract.source.path, contract.source.control, contract.source.ready)):
+            for path in matching(contract.folder, sources.filled(contract, template, span)):
+                for file in files_in(path):
+                    found[file].append(span)
+    return found
+
+
+def _whole(contract: Contract, span: Partition | None) -> Checked:
+    """One changed file is audited with the rest of its delivery, as totals and keys hold across them."""
+    key = span.key if span else None
+    try:
+        return checked([file.path for file in sources.at_source(contract, span).files], contract, key)
+    except MissingDelivery as error:
+        return missing(contract, key, str(error))
+
+
+def _by_name(file: Path, contracts: Sequence[Contract], given: Sequence[Path]) -> tuple[Contract, Path] | None:
+    """The contract that a file or its folder is named for, and what stands for the file's delivery."""
+
+    def named(text: str, exactly: bool) -> Contract | None:
+        words = re.sub(r"[\W_]+", "_", text.lower())
+        # A stage's number may come before the name, and a date after it.
+        around = "{}" if exactly else r"(\d+_)?{}(_\d.*)?"
+        fits = [each for each in contracts if re.fullmatch(around.format(each.dataset), words)]
+        return max(fits, key=lambda each: len(each.dataset), default=None)
+
+    folders = [folder for folder in file.parents if folder == file.parent or any(map(folder.is_relative_to, given))]
+    stem = named(file.name.partition(".")[0], False)
+    folder = next(filter(None, (named(each.name, True) for each in folders)), None)
+    if folder and stem in (None, folder):
+        return folder, file.parent
+    return (stem, file) if stem else None
+
+
+def _expected_in(contract: Contract, paths: Sequence[Path]) -> Path | None:
+    """A stage that wrote nothing must not pass. A dataset that is delivered elsewhere is not expected here."""
+    folders = [path for path in paths if path.is_dir()]
+    if not contract.source.path:
+        return next(iter(folders), None)
+    source = Path(os.path.normpath(contract.folder / contract.source.path))
+    return next((folder for folder in folders if source.is_relative_to(folder)), None)

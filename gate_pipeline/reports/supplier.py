@@ -1,0 +1,105 @@
+"""One HTML file for whoever sent the data: it needs no network, no script and no knowledge of the gate."""
+
+from collections.abc import Iterator, Sequence
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from gate_pipeline.audit.report import RuleResult
+from gate_pipeline.build.check import Checked
+from gate_pipeline.contract.model import Column, Contract
+from gate_pipeline.contract.rules import counted
+from gate_pipeline.reports import findings, wording
+
+_TYPES = {
+    "string": "Text",
+    "integer": "Whole number",
+    "number": "Number",
+    "boolean": "true or false",
+    "date": "Date, like 2026-10-01",
+    "timestamp": "Date and time, like 2026-10-01T09:30:00Z",
+    "timestamp_local": "Date and time, like 2026-10-01 09:30:00",
+    "time": "Time, like 09:30:00",
+}
+_TOPICS = {
+    "file": "The file",
+    "schema": "The columns",
+    "volume": "The number of rows",
+    "privacy": "Personal data",
+    "partition": "The dates",
+    "freshness": "The age of the data",
+    "quarantine": "Rows set aside",
+    "contract": "The contract",
+}
+
+
+def render(checks: Sequence[Checked]) -> str:
+    environment = Environment(
+        loader=PackageLoader("gate_pipeline.reports"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: wording.printable(value) if isinstance(value, str) else value,
+    )
+    helpers = {
+        "counted": counted,
+        "effect": _effect,
+        "topic": _topic,
+        "holds": _holds,
+        "terms": _terms,
+        "expected": _expected,
+    }
+    page = environment.get_template("supplier.html").render(
+        checks=sorted(checks, key=lambda each: each.report.ok), wording=wording, findings=findings, **helpers
+    )
+    # In ASCII, it reads the same whatever encoding a shell redirects it in.
+    return page.encode("ascii", "xmlcharrefreplace").decode()
+
+
+def _effect(result: RuleResult) -> str:
+    if result.blocking:
+        return "Could not be checked" if result.status == "errored" else "Must be fixed"
+    if result.warn_until:
+        return f"Fix by {result.warn_until}"
+    if result.status == "passed":
+        return "Within tolerance"
+    return "Rows set aside" if result.severity == "quarantine" else "Warning"
+
+
+def _topic(result: RuleResult, contract: Contract) -> str:
+    """What a rule is about, in the sender's terms."""
+    if column := contract.column(result.id.rpartition(".")[0]):
+        return f"Column {column.name}"
+    if declared := next((rule for rule in contract.rules if rule.id == result.id), None):
+        return declared.description or declared.id.replace("_", " ").capitalize()
+    return _TOPICS.get(result.id.partition(".")[0], result.id)
+
+
+def _expected(result: RuleResult, contract: Contract) -> str:
+    column = contract.column(result.id.removesuffix(".type")) if result.id.endswith(".type") else None
+    return _holds(column) if column else result.expected
+
+
+def _holds(column: Column) -> str:
+    if column.kind == "decimal":
+        return f"Number with up to {counted(column.sizes[1], 'decimal place')}"
+    words = _TYPES.get(column.kind, column.type)
+    return f"{words.partition(',')[0]}, as {column.format}" if column.format else words
+
+
+def _terms(column: Column) -> Iterator[str]:
+    if column.required:
+        yield "never empty"
+    if column.unique:
+        yield "never repeated"
+    if column.enum:
+        yield f"one of {counted(len(column.enum), 'agreed value') if column.classified else ', '.join(column.enum)}"
+    limits = {
+        "matches {}": column.pattern,
+        "at least {}": column.minimum,
+        "at most {}": column.maximum,
+        "length at least {}": column.min_length,
+        "length at most {}": column.max_length,
+        "found in {}": column.references,
+    }
+    yield from (words.format(value) for words, value in limits.items() if value is not None)
