@@ -14,6 +14,8 @@ from gate_pipeline.errors import ContractError, Problem
 from gate_pipeline.settings import limit
 
 Where = tuple[str | int, ...]
+#: Among a value's lines, this marks that a foreign contract gave it no type.
+UNTYPED = "<untyped>"
 _MAX_DEPTH = 100
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)

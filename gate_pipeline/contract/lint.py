@@ -1,18 +1,20 @@
 """What only shows beside other contracts, and what loads but is probably not meant."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 
 from gate_pipeline.contract import checks, sql
 from gate_pipeline.contract.catalog import Catalog, problem_at
-from gate_pipeline.contract.document import Where
+from gate_pipeline.contract.document import UNTYPED, Where
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rule_validation import Found, check_sql, served_shape, unknown_column
 from gate_pipeline.contract.rules import Rule, datasets_read, inputs_of, rules_of
 from gate_pipeline.contract.types import NUMERIC
 from gate_pipeline.errors import Problem, UsageError, did_you_mean
+
+_BUILT_IN = ("duckdb", "datafusion")
 
 
 @dataclass(frozen=True)
@@ -22,9 +24,13 @@ class Lint:
     rules: int
     errors: list[Problem]
     warnings: list[Problem]
+    #: Rules that cannot run, and so refuse every batch.
+    blocking: list[Problem] = field(default_factory=list)
+    #: Rules that are only words.
+    skipped: list[Problem] = field(default_factory=list)
 
 
-def lint_files(files: Sequence[Path], folder: Path, today: date) -> list[Lint]:
+def lint_files(files: Sequence[Path], folder: Path, today: date, engines: Collection[str] = _BUILT_IN) -> list[Lint]:
     """Lint the given contracts, or all in the folder. They may refer to those in it and those beside them."""
     catalog = Catalog(folder)
     named = [each for file in files for each in (Catalog(file).files() if file.is_dir() else [file])]
@@ -35,19 +41,43 @@ def lint_files(files: Sequence[Path], folder: Path, today: date) -> list[Lint]:
     if files and any(datasets_read(contract) - contracts.keys() for contract in contracts.values()):
         for place in (*sorted({file.parent for file in named}), folder):
             others = (Catalog(place).load()[0] if place.exists() else {}) | others
-    found = [lint(contract, others, today) for contract in contracts.values()]
+    found = [lint(contract, others, today, engines) for contract in contracts.values()]
     return [*found, *(Lint(name, 0, list(error.problems), []) for name, error in broken.items())]
 
 
-def lint(contract: Contract, others: Mapping[str, Contract], today: date) -> Lint:
+def lint(contract: Contract, others: Mapping[str, Contract], today: date, engines: Collection[str] = _BUILT_IN) -> Lint:
     known = {**others, contract.dataset: contract}
     errors: list[tuple[Where, str]] = list(_source(contract, known))
-    warnings: list[tuple[Where, str]] = []
+    warnings: list[tuple[Where, str]] = list(_oversights(contract))
+    blocking: list[tuple[Where, str]] = []
+    skipped: list[tuple[Where, str]] = []
     for rule in rules_of(contract):
         errors += [(rule.where, f"{rule.id}: {message}") for message in _across(contract, rule, known)]
         warnings += [(rule.where, f"{rule.id}: {message}") for message in _doubts(contract, rule, today)]
-    placed = ([problem_at(contract, *found) for found in each] for each in (errors, warnings))
+        blocking += [(rule.where, f"{rule.id}: {message}") for message in _cannot_run(rule, engines)]
+        if isinstance(rule.check, checks.Prose):
+            skipped.append((rule.where, f"{rule.id}: only words, so never tested: {rule.expected}"))
+    placed = ([problem_at(contract, *found) for found in each] for each in (errors, warnings, blocking, skipped))
     return Lint(contract.name, len(rules_of(contract)), *placed)
+
+
+def _cannot_run(rule: Rule, engines: Collection[str]) -> Iterator[str]:
+    check = rule.check
+    if isinstance(check, checks.Unsupported):
+        yield f"the gate cannot run this: {rule.expected.rstrip('.')}. Write it as SQL that it can run, or remove it."
+    elif isinstance(check, checks.Reconciled) and (absent := [name for name in check.engines if name not in engines]):
+        yield f"there is no engine {' or '.join(absent)} here. Choose from: {', '.join(engines)}."
+
+
+def _oversights(contract: Contract) -> Found:
+    if contract.schedule and not (contract.source.path or contract.source.sql):
+        message = "'schedule' has nothing to fetch. Add source.path or source.sql, unless @gated_asset delivers."
+        yield ("schedule",), message
+    for where in contract.origin.lines:
+        if where[-1:] == (UNTYPED,) and isinstance(where[1], int):
+            name = contract.columns[where[1]].name
+            what = name if len(where) == 3 else f"What {name} holds"
+            yield where, f"{what} has no type, so it is served as text. Give it one."
 
 
 def _unknown(names: frozenset[str], known: Mapping[str, Contract]) -> list[str]:

@@ -5,11 +5,13 @@ import re
 import typing
 from collections.abc import Iterator
 from pathlib import Path
+from time import time_ns
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from gate_pipeline.contract.dialects import translations
 from gate_pipeline.contract.document import Document, Where, parse_document
 from gate_pipeline.contract.model import Contract, Origin
 from gate_pipeline.contract.validation import problems_in
@@ -33,8 +35,8 @@ _OTHER_NAMES = {
     "cron": "schedule",
     "name": "id",
 }
-# Keys that a user may expect, but that nothing would enforce.
-_UNSUPPORTED = {("audiences",), ("retention",), ("breaking_change_policy",)}
+# Keys that a user may expect. While the model lacks one, nothing would enforce it.
+_UNSUPPORTED = {("audiences",), ("retention",)}
 _EXPECTED = {
     "model_type": "a map of keys",
     "dict_type": "a map of keys",
@@ -50,12 +52,57 @@ _EXPECTED = {
 
 
 def load_contract(path: PathLike) -> Contract:
-    """Read a contract. Raises `ContractError` unless every key in it is understood and enforceable."""
-    file = Path(path)
-    origin = Origin()  # Stamped before reading: a later edit must count as the newer one.
+    """Read a contract in any dialect; `FILE#name` chooses among several in one file.
+
+    Raises `ContractError` unless every key in it is understood.
+    """
+    file, chosen = split_choice(Path(path))
+    found = load_file(file, chosen)
+    if len(found) > 1:
+        message = f"This file has several datasets: {', '.join(found)}. Choose one, like {file.name}#{min(found)}."
+        raise ContractError([Problem(display_path(file), None, message)])
+    [only] = found.values()
+    if isinstance(only, ContractError):
+        raise only
+    return only
+
+
+def split_choice(path: Path) -> tuple[Path, str | None]:
+    """`FILE#name` as its two parts. A file that really has a # in its name is itself."""
+    name, _, chosen = path.name.rpartition("#")
+    return (path.with_name(name), chosen) if name.strip(".") and chosen and not path.exists() else (path, None)
+
+
+def load_file(file: Path, chosen: str | None = None) -> dict[str, Contract | ContractError]:
+    """By dataset, each contract in the file or why it does not load. Raises if not even their names are known."""
+    read_ns = time_ns()  # Stamped before reading: a later edit must count as the newer one.
     text = read_text(file)
     document = parse_document(text, display_path(file))
-    return from_document(document).read_from(Origin(file.absolute(), text, origin.read_ns, document.lines))
+
+    def load(native: Document) -> Contract:
+        return from_document(native).read_from(Origin(file.absolute(), text, read_ns, native.lines))
+
+    foreign = translations(document)
+    if foreign is None:
+        contract = load(document)
+        _choose([contract.dataset], chosen, file)
+        return {contract.dataset: contract}
+    found: dict[str, Contract | ContractError] = {}
+    for name in _choose(list(foreign), chosen, file):
+        try:
+            found[name] = load(foreign[name]())
+        except ContractError as error:
+            found[name] = error
+    return found
+
+
+def _choose(names: list[str], chosen: str | None, file: Path) -> list[str]:
+    if chosen is None:
+        return names
+    if (name := re.sub(r"[\W_]+", "_", chosen.lower())) not in names:
+        message = f"This file has no dataset '{chosen}'.{did_you_mean(chosen, names)}"
+        raise ContractError([Problem(display_path(file), None, message)])
+    return [name]
 
 
 def from_document(document: Document) -> Contract:
@@ -109,7 +156,7 @@ def _explained(errors: list[ErrorDetails]) -> list[tuple[Where, str]]:
     suggested: set[Where] = set()
     for error in sorted(errors, key=lambda error: error["type"] != "extra_forbidden"):
         where = tuple(step for step in error["loc"] if not re.fullmatch(r"<\w+>", str(step)))
-        if where in _UNSUPPORTED:
+        if where in _UNSUPPORTED and error["type"] == "extra_forbidden":
             found.append((where, f"This version cannot enforce '{where[0]}', and will not ignore it. Remove the key."))
         elif error["type"] == "extra_forbidden":
             key, keys = str(where[-1]), _keys_at(where[:-1])
