@@ -2,13 +2,14 @@
 
 import json
 from datetime import date
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from gate_pipeline.cli.app import ContractsOption, Format, FormatOption, app
-from gate_pipeline.cli.output import say
+from gate_pipeline.cli.output import note, say
 
 
 @app.command()
@@ -19,23 +20,72 @@ def lint(
 ) -> None:
     """Load contracts, check them against each other, and point out what is probably not meant.
 
+    Exits with 1 if a contract loads but has a rule that cannot run, which would block every batch.
+
     \b
     gate lint
     gate lint contracts/payments.yaml
     """
+    from gate_pipeline.audit.reconcile import ENGINES
     from gate_pipeline.contract.lint import lint_files
+    from gate_pipeline.contract.rules import counted
     from gate_pipeline.reports.wording import printable
     from gate_pipeline.settings import Settings
 
-    found = lint_files(files or [], Settings.resolve(contracts).contracts, date.today())
+    found = lint_files(files or [], Settings.resolve(contracts).contracts, date.today(), list(ENGINES))
     for each in found:
         if format == "json":
-            listed = {"errors": [vars(p) for p in each.errors], "warnings": [vars(p) for p in each.warnings]}
-            say(json.dumps({"dataset": each.dataset, "ok": not each.errors, "rules": each.rules, **listed}))
+            kinds = ("errors", "warnings", "blocking", "skipped")
+            listed = {kind: [vars(problem) for problem in getattr(each, kind)] for kind in kinds}
+            ok = not (each.errors or each.blocking)
+            say(json.dumps({"dataset": each.dataset, "ok": ok, "rules": each.rules, **listed}))
             continue
-        for kind, problems in (("error", each.errors), ("warning", each.warnings)):
+        labelled = {"error": each.errors, "blocks": each.blocking, "warning": each.warnings, "skipped": each.skipped}
+        for kind, problems in labelled.items():
             for problem in problems:
                 say(printable(str(problem).replace(": ", f": {kind}: ", 1)))
-        if not each.errors:
+        if each.blocking:
+            say(f"{each.dataset}: every batch will be blocked by {counted(len(each.blocking), 'rule')} that cannot run")
+        elif not each.errors:
             say(f"{each.dataset}: ok, {each.rules} rules")
-    raise typer.Exit(2 if any(each.errors for each in found) else 0)
+    raise typer.Exit(2 if any(each.errors for each in found) else int(any(each.blocking for each in found)))
+
+
+class Target(StrEnum):
+    native = "native"
+    odcs = "odcs"
+    dbt = "dbt"
+    jsonschema = "jsonschema"
+
+
+@app.command()
+def convert(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A contract in any dialect, or FILE#name.")],
+    to: Annotated[Target, typer.Option("--to", help="The dialect to print.")],
+) -> None:
+    """Print a contract in another dialect. What that cannot carry is listed on stderr.
+
+    \b
+    gate convert contracts/payments.yaml --to odcs > payments.odcs.yaml
+    gate convert 'models/schema.yml#orders' --to native
+    """
+    from gate_pipeline.contract.dialects.export import export
+    from gate_pipeline.contract.loading import load_contract
+    from gate_pipeline.reports.wording import printable
+
+    text, lost = export(load_contract(file), to)
+    print(text, end="", flush=True)
+    for each in lost:
+        note(printable(f"Not carried to {to}: {each}"))
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of the native contract format, for completion in an editor.
+
+    \b
+    gate schema > contract.schema.json
+    """
+    from gate_pipeline.contract.dialects.editor_schema import editor_schema
+
+    print(json.dumps(editor_schema(), indent=2), flush=True)
