@@ -141,6 +141,12 @@ def test_the_order_of_day_and_month_is_written_down(project):
     assert check(project.write("next.csv", "n,day\n1,01/02/2026\n"), contract).ok
 
 
+def test_money_that_had_to_stay_text_is_pointed_out(project):
+    contract = inferred(project, "n,amount\n1,1.50\n2,tbd\n")
+    assert contract.column("amount").type == "string"
+    assert "not every value is a number" in contract.origin.text
+
+
 def test_a_null_word_is_not_adopted_where_text_holds_it(project):
     assert inferred(project, "country,n\nUS,NA\nGB,1\n").source.null_values == ("NA",)
     namibia = inferred(project, "country,n\nUS,NA\nNA,1\n")

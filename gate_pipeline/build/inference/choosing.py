@@ -176,4 +176,8 @@ def _number(profile: Profile, options: Options) -> Entry | None:
         return Entry({"type": "number"})
     if not overlong and any(reading.type == "number" for reading in profile.readings):
         return _text(profile, "These may be numbers, but the decimal mark is unclear. Set source.decimal and a type.")
+    if hints.money and not hints.category:
+        return _text(
+            profile, "Its name suggests money, but not every value is a number. As a decimal, gate check shows which."
+        )
     return None

@@ -158,7 +158,9 @@ class Profile:
                 looks[reading.looks] = own or all(matches(some, reading.looks).all() for some in (text[:8], text))
             style = Style(_NO_CONTRACT, reading.decimal, point_may_group)
             shape = Shape(type=reading.type, format=reading.format, round=self.too_fine)
-            typed = from_kind(text, kind, shape, style) if looks[reading.looks] else None
+            # Refusing a value is slow, and most wrong readings already fail on the first few.
+            promising = looks[reading.looks] and not from_kind(text[:8], kind, shape, style).failed.any()
+            typed = from_kind(text, kind, shape, style) if promising else None
             if typed is None or typed.failed.any() or len(style.marks) > 1:
                 del self.readings[reading]
             elif shape.kind in ("integer", "decimal", "number"):
