@@ -1,6 +1,8 @@
 """Commands for writing contracts. They need no store."""
 
+import io
 import json
+import sys
 from datetime import date
 from enum import StrEnum
 from pathlib import Path
@@ -74,6 +76,8 @@ def convert(
     from gate_pipeline.reports.wording import printable
 
     text, lost = export(load_contract(file), to)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # A contract is UTF-8, whatever the locale.
     print(text, end="", flush=True)
     for each in lost:
         note(printable(f"Not carried to {to}: {each}"))

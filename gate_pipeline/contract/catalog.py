@@ -87,12 +87,12 @@ class Catalog:
 def _probable_names(file: Path) -> list[str]:
     """The datasets of a file that could not be parsed, so that they show as broken and not as gone."""
     text = file.read_bytes().decode(errors="replace") if file.is_file() else ""
-    names = re.findall(r"^name:\s*['\"]?([\w-]+)", text, re.MULTILINE)[:1]
+    names = re.findall(r"^name:\s*['\"]?([A-Za-z0-9_-]+)", text, re.MULTILINE)[:1]
     if re.search(r"^(kind: *DataContract|models:|seeds:|snapshots:|contract:)", text, re.MULTILINE):
         tables = "".join(
             re.findall(r"^(?:schema|models|seeds|snapshots|contract):.*\n((?:[ #-].*\n?|\r?\n)*)", text, re.M)
         )
-        nested = re.findall(r"^([ -]+)name: *['\"]?([\w-]+)", tables, re.MULTILINE)
+        nested = re.findall(r"^([ -]+)name: *['\"]?([A-Za-z0-9_-]+)", tables, re.MULTILINE)
         outermost = min((len(indent) for indent, _ in nested), default=0)
         names = [name.lower() for indent, name in nested if len(indent) == outermost] or names
     return [dataset_name(name) for name in names or [file.stem]]

@@ -76,6 +76,7 @@ def test_lint_knows_which_engines_there_are(project):
     [
         (FIELD_MAP.replace("min: 1", "mni: 1"), ":7: Unknown key 'mni'"),
         (FIELD_MAP.replace("min: 1", "min: a"), ":7: 'minimum'"),
+        (FIELD_MAP.replace("payments", "платежи"), ":2: This table's name has no letter"),
         (QUALITY_BLOCK + "completeness: {min: 1}\n", ":14: Unknown key 'completeness'"),
     ],
 )

@@ -49,7 +49,11 @@ def by_name(found: Iterable[tuple[str, Node, Callable[[], Document]]]) -> Transl
         def clash(name: str = name, node: Node = node) -> Document:
             node.refuse(f"Two tables in this file would be the dataset '{name}'. Give one the gate setting 'name'.")
 
-        named[dataset_name(name)] = clash if dataset_name(name) in named else translate
+        def nameless(node: Node = node) -> Document:
+            node.refuse("This table's name has no letter from a to z, which a dataset's name needs. Rename it.")
+
+        dataset = dataset_name(name) or "unnamed"
+        named[dataset] = nameless if not name else clash if dataset in named else translate
     return named
 
 

@@ -17,7 +17,7 @@ _RENAMED = {"min": "minimum", "max": "maximum", "min_length": "min_length", "max
 def datasets(document: Document) -> Translations:
     root = Node(document, (), document.data)
     name = slug(root["contract"]["name"].text())
-    return by_name([(name, root, lambda: _translate(name, root))])
+    return by_name([(name, root["contract"]["name"], lambda: _translate(name, root))])
 
 
 def _translate(name: str, root: Node) -> Document:
