@@ -35,8 +35,6 @@ _OTHER_NAMES = {
     "cron": "schedule",
     "name": "id",
 }
-# Keys that a user may expect. While the model lacks one, nothing would enforce it.
-_UNSUPPORTED = {("audiences",), ("retention",)}
 _EXPECTED = {
     "model_type": "a map of keys",
     "dict_type": "a map of keys",
@@ -156,9 +154,7 @@ def _explained(errors: list[ErrorDetails]) -> list[tuple[Where, str]]:
     suggested: set[Where] = set()
     for error in sorted(errors, key=lambda error: error["type"] != "extra_forbidden"):
         where = tuple(step for step in error["loc"] if not re.fullmatch(r"<\w+>", str(step)))
-        if where in _UNSUPPORTED and error["type"] == "extra_forbidden":
-            found.append((where, f"This version cannot enforce '{where[0]}', and will not ignore it. Remove the key."))
-        elif error["type"] == "extra_forbidden":
+        if error["type"] == "extra_forbidden":
             key, keys = str(where[-1]), _keys_at(where[:-1])
             hint = did_you_mean(_OTHER_NAMES[key] if _OTHER_NAMES.get(key) in keys else key, keys)
             suggested.update((*where[:-1], known) for known in keys if f"'{known}'" in hint)

@@ -30,7 +30,7 @@ schema:
   - {name: n, type: integer, unique: partition, references: counts, tolerance: {references: 2}}
   - {name: paid, type: timestamp, minimum: "2024-01-01 00:00:00", format: "%d/%m/%Y %H:%M"}
   - {name: wall, type: timestamp_local}
-  - {name: day, type: date, maximum: 2030-01-01}
+  - {name: day, type: date, maximum: 2030-01-01, deprecated: true}
   - {name: clock, type: time, pattern: "0.*"}
   - {name: key, type: uuid, classification: personal}
   - {name: raw, type: fixed(4), format: hex}
@@ -40,6 +40,9 @@ schema:
   - {name: tags, type: map, keys: string, values: {type: integer, minimum: 0}, max_length: 3}
   - {name: lines, type: list, min_length: 1, items: {type: struct, fields: [{name: q, type: integer, required: true}]}}
 freshness: {sla_hours: 2.5, measured_by: max(paid), available_by: "09:00"}
+breaking_change_policy: {notice_days: 30}
+retention: {quarantine_days: 45}
+audiences: {analysts: {columns: [id, amount], rows: "land <> 'GB'"}}
 volume: {min_rows: 0, max_rows: 10, max_deviation: 20%}
 rules:
   - {id: a, assert: (n > 0) AND (n < 9), where: (ok) AND (n > 1), severity: warn, description: Why.}
