@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Without cached bytecode, every process that a test starts would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo ui test test-ui test-install lint format sample constraints
+.PHONY: demo ui test test-proofs test-ui test-install lint format sample constraints
 
 demo: $(VENV)/.installed
 	$(BIN)/gate demo
@@ -13,7 +13,10 @@ ui: $(VENV)/.installed
 	$(BIN)/gate ui
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m "not ui and not install"
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m "not ui and not install and not proof"
+
+test-proofs: $(VENV)/.installed-dev
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m proof
 
 # Needs Chromium on PATH, or named by CHROMIUM.
 test-ui: $(VENV)/.installed-dev

@@ -21,11 +21,12 @@ from gate_pipeline.files.listing import display_path
 from gate_pipeline.ledger import attempts, derived, generations, landings, retyping
 from gate_pipeline.ledger.activation import Review, activate, review
 from gate_pipeline.ledger.events import Audited, Decided, Landed, Pointer, Released
-from gate_pipeline.ledger.generations import Generation
+from gate_pipeline.ledger.generations import Generation, Rollback
 from gate_pipeline.ledger.landings import Landing
 from gate_pipeline.ledger.snapshot import replaced_by
 from gate_pipeline.ledger.store import Clock, Store, current_run, faults
-from gate_pipeline.release import reporting, waivers
+from gate_pipeline.ledger.upkeep import RolledBack
+from gate_pipeline.release import pointers, reporting, waivers
 from gate_pipeline.release.decision import (
     Decision,
     State,
@@ -108,7 +109,9 @@ class Gate:
             except MissingDelivery:
                 if (latest := store.ledger.last(contract.dataset, Landed, partition=key)) is None:
                     raise
-                return Landing(contract, latest)
+                if not generations.has_raw(store, retained := Landing(contract, latest)):
+                    raise
+                return retained
             return landings.land(store, contract, key, delivery, "source", **notes)
 
     @faults()
@@ -117,6 +120,7 @@ class Gate:
         if found := generations.existing(self.store, landing):
             return found
         contract, event, started = landing.contract, landing.event, time.perf_counter()
+        generations.require_secrets(self.store, contract)
         delivery = landings.stored(self.store, landing)
         with durable.scratch(self.store.generations(contract.dataset)) as folder:
             manifest = build_landed(contract, delivery, event.partition, folder, split=event.origin == "split")
@@ -150,7 +154,7 @@ class Gate:
         """Release several partitions of one dataset in one commit, or none of them.
 
         `held_by` names partitions that belong with them but have no candidate. Then none is released.
-        If the contract retypes a column, the served partitions that hold it are rebuilt from raw and join them.
+        If the contract retypes a column or changes an audience, what is served is rebuilt from raw and joins them.
         """
         if not candidates:
             return []
@@ -169,6 +173,18 @@ class Gate:
         sync(self.store, contract.dataset)
         reports |= {each.evidence.generation: self.report(contract, each) for each in decisions[: len(pending)]}
         return [reports[each.id] for each in candidates]
+
+    @faults()
+    def withdraw(self, contract: Contract, request: Rollback) -> None:
+        """Serve nothing for a partition. With no rows to judge, the table keeps the contract of its last release."""
+        ledger, dataset = self.store.ledger, contract.dataset
+        with ledger.lock(dataset), ledger.transaction():
+            current, last = ledger.pointer(dataset, request.partition), ledger.last(dataset, Released)
+            if not (last and current and current.generation and current.release == request.seen):
+                raise UsageError(f"Nothing is served there, or it has just changed. See: gate status {contract.name}")
+            nothing = pointers.to_nothing(current, last.release + 1, self.store.now())
+            self._append_release(dataset, last.contract, [nothing], request)
+        sync(self.store, dataset)
 
     def missing(self, contract: Contract, partition: str, cause: MissingDelivery) -> Report:
         """The report for a partition that has nothing to land."""
@@ -248,29 +264,33 @@ class Gate:
         contract, ledger = candidates[0].contract, self.store.ledger
         number, now = ledger.release(contract.dataset) + 1, self.store.now()
         passed = {each.evidence.generation: each for each in decisions if each.outcome == "published"}
-        pointers = [
-            _pointer(generation, state, passed[generation.id], number, now)
-            for generation, state in zip(candidates, states, strict=True)
-            if generation.id in passed
-        ]
-        for decision in decisions:
+        moves = []
+        for generation, state in zip(candidates, states, strict=True):
+            if generation.id in passed:
+                generations.require_kept(self.store, generation)
+                moves.append(
+                    pointers.to_generation(generation.event, passed[generation.id], state.pointer, number, now)
+                )
+        request = candidates[0].rollback
+        # A rollback that is refused says nothing about the deliveries.
+        for decision in decisions if moves or not request else ():
             self._record(decision)
-        if pointers and not contract.accumulates:
-            newest = max(pointers, key=lambda each: each.partition)
-            older = {each.partition: each for each in (*ledger.served(contract.dataset), *pointers)}
-            del older[newest.partition]
-            keep = {"partition", "landing", "barred"}
-            pointers = [
-                newest,
-                *(
-                    Pointer(release=number, at=now, generation=None, **p.model_dump(include=keep))
-                    for p in older.values()
-                ),
-            ]
-        if pointers:
-            released = Released(at=now, release=number, contract=fingerprint(contract), pointers=tuple(pointers))
-            ledger.append(contract.dataset, released)
+        if moves:
+            moves = moves if contract.accumulates else pointers.one_snapshot(moves, ledger.served(contract.dataset))
+            self._append_release(contract.dataset, fingerprint(contract), moves, request)
         return decisions
+
+    def _append_release(self, dataset: str, contract: str, moves: list[Pointer], request: Rollback | None) -> None:
+        ledger, first = self.store.ledger, moves[0]
+        if request:
+            key = request.partition
+            latest, current = ledger.last(dataset, Landed, partition=key), ledger.pointer(dataset, key)
+            assert latest and current
+            moves = pointers.barring(moves, key, latest.landing)
+            asked = {"partition": key, "owner": request.owner, "reason": request.reason}
+            moved = {"release": first.release, "removed": current.generation, "restored": first.generation}
+            ledger.append(dataset, RolledBack.model_validate({"at": first.at, **asked, **moved}))
+        ledger.append(dataset, Released(at=first.at, release=first.release, contract=contract, pointers=tuple(moves)))
 
     def _record(self, decision: Decision) -> None:
         """Append the decision, unless it only repeats the last one."""
@@ -307,7 +327,10 @@ class Gate:
 
     def _state(self, generation: Generation, reviewed: Review | None = None) -> State:
         contract, partition, ledger = generation.contract, generation.event.partition, self.store.ledger
+        request = generation.rollback
+        seen = ledger.pointer(contract.dataset, request.partition) if request else None
         return State(
+            rollback_holds=bool(seen and seen.release == request.seen) if request else None,
             active=ledger.active(contract.dataset),
             pointer=ledger.pointer(contract.dataset, partition),
             replaced=replaced_by(self.store, contract, partition),
@@ -328,21 +351,3 @@ class Gate:
     def _audit(self, generation: Generation, others: Sequence[Generation]) -> Evidence:
         granted = self.store.ledger.waivers(generation.contract.dataset, partition=generation.event.partition)
         return attempts.audit(self.store, generation, others, waivers.narrowed(granted, generation.id))
-
-
-def _pointer(generation: Generation, state: State, decision: Decision, release: int, now: datetime) -> Pointer:
-    manifest = generation.event.manifest
-    return Pointer(
-        partition=generation.event.partition,
-        release=release,
-        at=now,
-        generation=generation.id,
-        landing=generation.event.landing,
-        barred=state.pointer.barred if state.pointer else 0,
-        attempt=decision.evidence.attempt,
-        waivers=decision.waivers,
-        rows=manifest.rows.accepted,
-        quarantined=manifest.rows.quarantined,
-        files=len(manifest.data_files),
-        layout=manifest.layout,
-    )

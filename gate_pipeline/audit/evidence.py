@@ -55,6 +55,8 @@ class Evidence(Model):
     together: dict[str, str]
     #: By rule, the id and condition of each narrowed waiver whose rows were counted.
     narrowed: dict[str, dict[str, str]]
+    #: Whether it was audited as the target of a rollback. Then it authorises nothing else.
+    rollback: bool = False
     versions: dict[str, str]
     clock: datetime
     #: Seconds that each step took.

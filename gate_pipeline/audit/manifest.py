@@ -18,8 +18,23 @@ def layout_of(contract: Contract) -> Layout:
 
 
 def data_file(number: int) -> str:
-    """The accepted rows: the only files that are ever served."""
+    """The accepted rows. Besides the audiences' files, only these are ever served."""
     return f"data/part-{number:05}.parquet"
+
+
+def audience_file(name: str) -> str:
+    return f"audiences/{name}.parquet"
+
+
+class AudienceFile(Model):
+    name: str
+    #: Of the audience's definition.
+    fingerprint: str
+    #: Tells which secret its hashes were made with.
+    key: str | None = None
+    rows: int = 0
+    #: Why it has no file.
+    problem: str | None = None
 
 
 class FileRead(Model):
@@ -64,6 +79,7 @@ class Manifest(Model):
     #: Why there is no control table, when the contract names a control file.
     control_problem: str | None = None
     has_control: bool = False
+    audiences: tuple[AudienceFile, ...] = ()
 
     @property
     def rows(self) -> RowCounts:

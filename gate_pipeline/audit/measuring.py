@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from gate_pipeline import progress
 from gate_pipeline.audit import (
+    audiences,
     dependents,
     distribution,
     freshness,
@@ -50,6 +51,7 @@ EVALUATORS: dict[type[checks.Check], Callable[[Scene, Rule], Finding]] = {
     checks.Unsupported: lambda _, rule: errored(
         f"the gate cannot run this: {rule.expected}", "Write it as SQL that the gate can run, or remove it."
     ),
+    checks.Confined: audiences.confined,
     checks.KeepsReferencedKeys: dependents.keeps_referenced_keys,
 }
 # Their failures stand even when part of the delivery could not be read.
@@ -64,10 +66,11 @@ def staged(
     landed_at: datetime | None = None,
     served: Served | None = None,
     narrowed: Mapping[str, Mapping[str, str]] | None = None,
+    rollback: bool = False,
 ) -> Iterator[Scene]:
     readable = [candidate.folder, *([served.root] if served else [])]
     with DuckDB(readable, contract.timezone, contract.timeout_seconds) as engine:
-        yield Scene(contract, candidate, engine, now, landed_at, served, narrowed or {})
+        yield Scene(contract, candidate, engine, now, landed_at, served, narrowed or {}, rollback)
 
 
 def measure(scene: Scene) -> list[Measurement]:

@@ -71,6 +71,8 @@ class Report(Model):
     serving: Serving | None = None
     #: The folder that holds the delivered bytes, by SHA-256.
     kept: str | None = None
+    #: By delivered name, its file in that folder.
+    raw: dict[str, str] = Field(default_factory=dict)
     next_step: str | None = None
 
     @property

@@ -60,6 +60,8 @@ class Scene:
     served: Served | None = None
     #: By rule id, the id and the condition of each waiver that is narrowed to some rows.
     narrowed: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    #: Whether the candidate is an earlier generation that someone wants back.
+    rollback: bool = False
     _defined: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:

@@ -71,6 +71,8 @@ def deviation(scene: Scene, rule: Rule) -> Finding:
 def shrink(scene: Scene, rule: Rule) -> Finding:
     check, rows = rule.check, scene.manifest.rows.accepted
     assert isinstance(check, checks.Shrink)
+    if scene.rollback:
+        return skipped("a rollback may serve fewer rows")
     replaced = scene.store().replaced(scene.candidate.partition or "")
     if replaced is None:
         return passed("it replaces nothing", rows)

@@ -15,6 +15,7 @@ from gate_pipeline import progress
 from gate_pipeline.audit.engine import DuckDB
 from gate_pipeline.audit.manifest import CONTROL_FILE, FileRead, Manifest, Part, data_file, layout_of
 from gate_pipeline.build import quarantine
+from gate_pipeline.build.audiences import with_audiences
 from gate_pipeline.build.parts import PartWriter, Rows
 from gate_pipeline.build.spooling import Spool
 from gate_pipeline.contract.model import Contract
@@ -117,13 +118,14 @@ class Builder:
                 pq.write_table(read_control(control.path), self._folder / CONTROL_FILE)
             except ControlError as error:
                 problem = f"the control file {control.name} cannot be read: {error}"
-        return Manifest(
+        manifest = Manifest(
             layout=layout_of(self._contract),
             files=tuple(self._files),
             parts=tuple(self._parts),
             control_problem=problem,
             has_control=control is not None and problem is None,
         )
+        return with_audiences(self._contract, self._folder, manifest)
 
     def _writer(self, quarantined: bool) -> PartWriter:
         if quarantined not in self._open:

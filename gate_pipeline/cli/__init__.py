@@ -11,7 +11,17 @@ from gate_pipeline.cli.app import app
 from gate_pipeline.errors import GateError
 
 #: The modules that add commands, in the order that `--help` lists them.
-_COMMANDS = ("starting", "running", "looking", "deciding", "reporting", "checking", "authoring", "changing")
+_COMMANDS = (
+    "starting",
+    "running",
+    "looking",
+    "deciding",
+    "maintaining",
+    "reporting",
+    "checking",
+    "authoring",
+    "changing",
+)
 
 for _module in _COMMANDS:
     import_module(f"{__name__}.{_module}")

@@ -59,6 +59,7 @@ def show(
     dataset: Dataset,
     partition: PartitionOption = None,
     attempt: Annotated[str | None, typer.Option("--attempt", metavar="ID", help="Default: the last one.")] = None,
+    served: Annotated[bool, typer.Option("--served", help="The attempt behind what readers get.")] = False,
     rows: Annotated[
         Path | None,
         typer.Option(
@@ -84,7 +85,7 @@ def show(
     from gate_pipeline.reports.text import report_text
 
     gate = open_gate(contracts, store, ledger)
-    report = operations.show(gate, dataset, partition, attempt=attempt)
+    report = operations.show(gate, dataset, partition, attempt=attempt, served=served)
     written = export(operations.failing_rows(gate, dataset, attempt=report.attempt), rows) if rows else None
     emit(report, format, report_text(report, everything=True))
     if written is not None:
@@ -115,6 +116,7 @@ def history(
 @app.command()
 def query(
     sql: Annotated[str, typer.Argument(metavar="SQL", help="One SELECT, in DuckDB's dialect.")],
+    as_of: Annotated[str | None, typer.Option("--as-of", metavar="TIME", help="As released then; in UTC.")] = None,
     format: Annotated[RowsFormat, typer.Option("--format", help="With json, one array of objects.")] = RowsFormat.text,
     contracts: ContractsOption = None,
     store: StoreOption = None,
@@ -128,7 +130,7 @@ def query(
     from gate_pipeline.operations.querying import streamed
     from gate_pipeline.reports import rows
 
-    batches = streamed(open_gate(contracts, store, ledger), sql)
+    batches = streamed(open_gate(contracts, store, ledger), sql, as_of)
     names = next(batches).schema.names
     if format == "json" and len(set(names)) < len(names):
         raise UsageError("Two columns of the result have the same name, and JSON would lose one. Rename it with AS.")

@@ -188,6 +188,13 @@ class NothingPersonal(Check):
 
 
 @dataclass(frozen=True)
+class Confined(Check):
+    """An audience's file holds what it may see, and nothing else."""
+
+    audience: str
+
+
+@dataclass(frozen=True)
 class Prose(Check):
     pass
 

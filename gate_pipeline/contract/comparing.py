@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import get_args
 
+from gate_pipeline.contract.audience_changes import audience_changes
 from gate_pipeline.contract.changes import Change, Difference, Kind, change
 from gate_pipeline.contract.model import Contract, Shape
 from gate_pipeline.contract.rule_changes import RuleChanges
@@ -12,7 +13,12 @@ from gate_pipeline.contract.setting_changes import setting_changes
 
 def compare(old: Contract, new: Contract, now: datetime) -> Difference:
     """`now` says which `warn_until` dates have passed."""
-    found = [*_columns(old, new), *RuleChanges(old, new, now).all(), *setting_changes(old, new)]
+    found = [
+        *_columns(old, new),
+        *RuleChanges(old, new, now).all(),
+        *setting_changes(old, new),
+        *audience_changes(old, new),
+    ]
     found.sort(key=lambda each: (get_args(Kind).index(each.kind), not each.needs_approval))
     kinds = {each.kind for each in found}
     # One who is struck from the list by the same edit is still affected by it.

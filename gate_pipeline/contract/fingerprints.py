@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from gate_pipeline.contract.audiences import audience_fingerprint
 from gate_pipeline.contract.model import Contract, Shape
 from gate_pipeline.contract.rules import rules_of
 from gate_pipeline.files.digests import digest
@@ -23,6 +24,7 @@ def shaping_fingerprint(contract: Contract) -> str:
             "reading": contract.source.model_dump(mode="json", include=_READING, exclude_defaults=True),
             "timezone": contract.timezone,
             "quarantine": {r.id: r.fingerprint for r in rules_of(contract) if r.severity == "quarantine"},
+            "audiences": {name: audience_fingerprint(contract, name) for name in contract.audiences},
         }
     )[:16]
 
@@ -34,5 +36,7 @@ def _typing(shape: Shape) -> list[Any]:
 
 def without_descriptions(data: Any) -> Any:
     if isinstance(data, dict):
-        return {key: without_descriptions(value) for key, value in data.items() if key != "description"}
+        # Under `audiences` the keys are names, and a column may well be named description.
+        kept = {key: value for key, value in data.items() if key != "description"}
+        return {key: value if key == "audiences" else without_descriptions(value) for key, value in kept.items()}
     return [without_descriptions(item) for item in data] if isinstance(data, list) else data

@@ -235,6 +235,23 @@ class Declared(Model):
     unsupported: Text | None = None
 
 
+class Audience(Model):
+    columns: Names
+    masks: dict[str, Literal["hash", "redact", "last4"]] = Field(default_factory=dict)
+    #: Classified columns that it gets unmasked.
+    allow: Texts = ()
+    rows: Text | None = None
+    #: The environment variable that holds the secret for `hash`.
+    key: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")] = "GATE_HASH_KEY"
+
+
+class Retention(Model):
+    """None keeps it for ever."""
+
+    quarantine_days: Annotated[int, Field(ge=0, le=100_000)] | None = None
+    superseded_days: Annotated[int, Field(ge=0, le=100_000)] | None = None
+
+
 @dataclass(frozen=True)
 class Origin:
     """Where and when a contract was read. Two equal contracts may have different origins."""
@@ -268,6 +285,8 @@ class Contract(Model):
     volume: Volume = Field(default_factory=Volume)
     privacy: Privacy = Field(default_factory=Privacy)
     rules: tuple[Declared, ...] = ()
+    audiences: dict[str, Audience] = Field(default_factory=dict)
+    retention: Retention = Field(default_factory=Retention)
     breaking_change_policy: ChangePolicy = Field(default_factory=ChangePolicy)
 
     _origin: Origin = PrivateAttr(default_factory=Origin)

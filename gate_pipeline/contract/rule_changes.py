@@ -54,6 +54,8 @@ class RuleChanges:
         return self._warns_through(self.new, rule) == date.min
 
     def _removed(self, rule: Rule) -> Iterator[Change]:
+        if isinstance(rule.check, checks.Confined):
+            return  # It goes with its audience.
         check = rule.check
         if isinstance(check, checks.OnColumn) and not self.new.column(check.column):
             return  # It goes with its column.
@@ -63,6 +65,8 @@ class RuleChanges:
             yield change("loosening", rule.id, f"removed (it expected {rule.expected})")
 
     def _added(self, rule: Rule) -> Iterator[Change]:
+        if isinstance(rule.check, checks.Confined):
+            return  # It comes with its audience, and no delivery can fail it.
         check, where = rule.check, rule.where
         column = self.new.columns[int(where[1])] if where[:1] == ("schema",) else None
         # Files without a new column pass all of its rules. But rows that are set aside escape every other rule.

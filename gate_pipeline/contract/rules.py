@@ -99,6 +99,11 @@ class _Rules:
             expected = f"at most {most} {'of the ' * most.endswith('%')}rows set aside"
             yield Rule("quarantine.limit", checks.QuarantineLimit(most), expected, "block", self.team)
         yield from self._volume()
+        for name in contract.audiences:
+            expected = "only its listed columns, masks and rows in the file that it is served"
+            yield Rule(
+                f"audience.{name}", checks.Confined(name), expected, "block", self.team, where=("audiences", name)
+            )
         privacy = contract.privacy
         if privacy.severity != "ignore":
             check = checks.NothingPersonal(privacy.except_)

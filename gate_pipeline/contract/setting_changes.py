@@ -1,7 +1,7 @@
 """Compare every key of two contracts that does not compile to a rule.
 
 A key that `_KEYS` does not list needs approval whenever it changes. So a new key is safe from the day that it joins the
-model, and is listed here once its harmless edits are known: a mask that is added, say, or a longer retention.
+model, and is listed here once its harmless edits are known.
 """
 
 from collections.abc import Callable, Iterator
@@ -31,21 +31,27 @@ def _classification(old: str | None, new: str | None) -> Kind:
     return "neutral" if raised else "loosening"
 
 
+def _kept_for(old: int | None, new: int | None) -> Kind:
+    return "neutral" if new is None or (old is not None and new > old) else "loosening"
+
+
 def _keys(block: type[Model], judge: Judge, names: str) -> dict[tuple[type[Model], str], Judge]:
     return {(block, name): judge for name in names.split()}
 
 
 _WEEK = get_args(Weekday)
 _FREE, _LOOSENS, _BREAKS = _always("neutral"), _always("loosening"), _always("breaking")
-#: Descriptions, and what the comparison of rules or of columns tells.
+#: Descriptions, and what the comparison of rules, columns or audiences tells.
 _SILENT = _always(None)
 #: Holds blocks, whose own keys are compared.
 _WITHIN = _always(None)
 
 _KEYS: dict[tuple[type[Model], str], Judge] = {
     **_keys(Contract, _FREE, "version status owner consumers schedule samples timeout_seconds"),
-    **_keys(Contract, _SILENT, "description extra_columns max_quarantined"),
-    **_keys(Contract, _WITHIN, "source partition schema freshness volume privacy rules breaking_change_policy"),
+    **_keys(Contract, _SILENT, "description extra_columns max_quarantined audiences"),
+    **_keys(
+        Contract, _WITHIN, "source partition schema freshness volume privacy rules breaking_change_policy retention"
+    ),
     (Contract, "name"): lambda old, new: "neutral" if dataset_name(old) == dataset_name(new) else "breaking",
     (Contract, "timezone"): _LOOSENS,
     **_keys(model.Source, _FREE, "path control limits"),
@@ -83,6 +89,7 @@ _KEYS: dict[tuple[type[Model], str], Judge] = {
     **_keys(model.Reconcile, _SILENT, "query engines"),
     (model.ChangePolicy, "notice_days"): _by(strictness.floor),
     (model.ChangePolicy, "migration_pattern"): _FREE,
+    **_keys(model.Retention, _kept_for, "quarantine_days superseded_days"),
 }
 
 

@@ -65,7 +65,7 @@ def _tree(node: Any) -> str:
     return json.dumps(bare(node), sort_keys=True)
 
 
-def _terms(condition: str | None) -> set[str]:
+def conjuncts(condition: str | None) -> set[str]:
     """The parts of a condition that AND joins."""
 
     def parts(node: sql.Node) -> Iterator[str]:
@@ -103,8 +103,8 @@ _FIELDS: dict[tuple[type[checks.Check], str], Callable[[Any, Any], Moves]] = {
     (checks.OnColumn, "column"): lambda old, new: exactly(old.lower(), new.lower()),
     (checks.Typed, "type"): lambda _, __: set(),  # Told as a change of the column.
     (checks.Window, "late_days"): ceiling,
-    (checks.Narrowed, "where"): lambda old, new: _one_way(permitted(_terms(old), _terms(new))),
-    (checks.Assert, "condition"): lambda old, new: _one_way(demanded(_terms(old), _terms(new))),
+    (checks.Narrowed, "where"): lambda old, new: _one_way(permitted(conjuncts(old), conjuncts(new))),
+    (checks.Assert, "condition"): lambda old, new: _one_way(demanded(conjuncts(old), conjuncts(new))),
     (checks.Unique, "columns"): lambda old, new: _one_way(permitted(_folded(old), _folded(new))),
     (checks.Unique, "across_partitions"): floor,
     (checks.References, "except_"): permitted,
@@ -113,7 +113,7 @@ _FIELDS: dict[tuple[type[checks.Check], str], Callable[[Any, Any], Moves]] = {
     (checks.Reconciled, "engines"): demanded,
     (checks.Distributed, "max_shift"): allowance,
     (checks.Fresh, "hours"): ceiling,
-    (checks.Fresh, "measured_by"): lambda old, new: exactly(_terms(old), _terms(new)),
+    (checks.Fresh, "measured_by"): lambda old, new: exactly(conjuncts(old), conjuncts(new)),
     (checks.RowCount, "minimum"): floor,
     (checks.RowCount, "maximum"): ceiling,
     (checks.Deviation, "most"): allowance,

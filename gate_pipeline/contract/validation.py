@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import Any
 
 from gate_pipeline.contract import layouts, sql
+from gate_pipeline.contract.audiences import audience_problems
 from gate_pipeline.contract.document import Where
 from gate_pipeline.contract.model import PARTITION_KEY, Column, Contract, Shape
 from gate_pipeline.contract.partitions import Calendar
@@ -49,6 +50,7 @@ def problems_in(contract: Contract) -> Found:
     ]
     yield from early
     if not early:  # Rules are compiled from the rest, so they would only repeat its problems.
+        yield from audience_problems(contract)
         yield from rule_problems(contract)
 
 

@@ -38,11 +38,12 @@ def audit(
     narrowed: Mapping[str, dict[str, str]],
 ) -> Evidence:
     contract, built, landed = generation.contract, generation.event, generation.landing.event
-    dataset, now, started = contract.dataset, store.now(), time.perf_counter()
+    dataset, rollback, started = contract.dataset, generation.rollback, time.perf_counter()
+    now = rollback.clock if rollback else store.now()
     snapshot = Snapshot(store, contract, [each.candidate.slice for each in together])
     for name in datasets_read(contract):
         snapshot.release(name)
-    with staged(contract, generation.candidate, now, landed.at, snapshot, narrowed) as scene:
+    with staged(contract, generation.candidate, now, landed.at, snapshot, narrowed, bool(rollback)) as scene:
         measurements = measure(scene)
     replaced = replaced_by(store, contract, built.partition, snapshot.release(dataset))
     timings = {
@@ -64,6 +65,7 @@ def audit(
         replaces=replaced.generation if replaced else None,
         together={each.event.partition: each.id for each in together},
         narrowed=dict(narrowed),
+        rollback=bool(rollback),
         versions=versions(),
         clock=now,
         timings={step: round(seconds, 3) for step, seconds in timings.items() if seconds is not None},
@@ -80,7 +82,7 @@ def _keep(store: Store, evidence: Evidence) -> None:
     samples = _SAMPLES.dump_json({each.id: each.samples for each in evidence.measurements if each.samples}, indent=1)
     report = evidence.model_dump_json(indent=1, exclude={"measurements": {"__all__": {"samples"}}})
     audited = Audited(
-        at=evidence.clock,
+        at=store.now() if evidence.rollback else evidence.clock,
         partition=evidence.partition,
         landing=evidence.landing,
         generation=evidence.generation,

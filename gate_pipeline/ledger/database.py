@@ -43,6 +43,7 @@ pointers = sa.Table(
     sa.Column("generation", sa.Text),
     sa.Column("body", sa.Text, nullable=False),
     sa.Index("gate_pointers_by_release", "dataset", "release"),
+    sa.Index("gate_pointers_by_generation", "dataset", "generation"),
 )
 
 

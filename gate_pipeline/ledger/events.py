@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from gate_pipeline.audit.evidence import ContractRecord
-from gate_pipeline.audit.manifest import Layout, Manifest
+from gate_pipeline.audit.manifest import AudienceFile, Layout, Manifest
 from gate_pipeline.audit.measurement import Finding, Status
 from gate_pipeline.audit.report import Outcome
 from gate_pipeline.contract.changes import Change, summary
@@ -225,6 +225,7 @@ class Pointer(Model):
     quarantined: int = 0
     files: int = 0
     layout: Layout = ()
+    audiences: tuple[AudienceFile, ...] = ()
 
 
 class Released(Event):

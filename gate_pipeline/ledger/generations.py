@@ -2,19 +2,35 @@
 
 import shutil
 from dataclasses import dataclass, field
+from datetime import datetime
 from itertools import chain
 from pathlib import Path
 
+from gate_pipeline.audit.audiences import hash_key, key_id
 from gate_pipeline.audit.manifest import Manifest
 from gate_pipeline.audit.relations import Candidate
+from gate_pipeline.contract.audiences import audience_fingerprint
 from gate_pipeline.contract.fingerprints import shaping_fingerprint
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.errors import GateError, UsageError
 from gate_pipeline.files import durable
 from gate_pipeline.files.digests import digest, file_digest
-from gate_pipeline.ledger.events import Activated, Built, Landed
+from gate_pipeline.ledger.events import Activated, Built, Landed, Pointer
 from gate_pipeline.ledger.landings import Landing
 from gate_pipeline.ledger.store import Store
+
+
+@dataclass(frozen=True)
+class Rollback:
+    """Someone's request to take a partition's release back."""
+
+    partition: str
+    #: The release of the pointer that they saw. If it has moved since, the request no longer means the same.
+    seen: int
+    #: The time as of which the target's clock-based rules are judged.
+    clock: datetime
+    owner: str
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -26,6 +42,8 @@ class Generation:
     folder: Path
     #: How long it took to build, or None if it was built earlier.
     seconds: float | None = field(default=None, repr=False)
+    #: Set when it is offered as the target of a rollback.
+    rollback: Rollback | None = field(default=None, repr=False)
 
     @property
     def id(self) -> str:
@@ -54,6 +72,47 @@ def recorded(store: Store, contract: Contract, name: str) -> Generation | None:
     landed = store.ledger.last(contract.dataset, Landed, partition=built.partition, landing=built.landing)
     assert landed
     return Generation(Landing(contract, landed), built, store.generations(contract.dataset) / name)
+
+
+def released(store: Store, contract: Contract, pointer: Pointer) -> Generation:
+    generation = recorded(store, contract, pointer.generation or "")
+    assert generation
+    return generation
+
+
+def has_raw(store: Store, landing: Landing) -> bool:
+    return all((store.raw(landing.contract.dataset) / file.sha256).exists() for file in landing.event.raw)
+
+
+def require_raw(store: Store, landing: Landing) -> None:
+    if not has_raw(store, landing):
+        raise UsageError(f"The files of landing {landing.number} are gone, as retention has it. Deliver them again.")
+
+
+def require_kept(store: Store, generation: Generation) -> None:
+    """Clean-up deletes under the dataset's lock, so under that lock this stays true."""
+    if not (generation.folder.is_dir() and has_raw(store, generation.landing)):
+        raise _gone(generation)
+
+
+def _gone(generation: Generation) -> GateError:
+    return GateError(
+        f"The files of generation {generation.id} are gone. If retention removed them (see gate history), "
+        f"deliver them again; if not, run: gate repair {generation.contract.name}"
+    )
+
+
+def require_secrets(store: Store, contract: Contract) -> None:
+    """Hashes made with another secret than the served ones would silently stop matching them."""
+    for name, audience in contract.audiences.items():
+        own = (name, audience_fingerprint(contract, name))
+        if key := key_id(hash_key(audience)):
+            served = (each for pointer in store.ledger.served(contract.dataset, limit=1) for each in pointer.audiences)
+            if any((each.name, each.fingerprint) == own and each.key != key for each in served):
+                raise UsageError(
+                    f"{audience.key} is not the secret that the audience {name} was hashed with so far. Restore it. "
+                    "To change the secret, name a new variable under the audience's 'key'."
+                )
 
 
 def shaped_by(store: Store, generation: Generation) -> Contract:
@@ -141,8 +200,10 @@ def damaged(folder: Path, digests: dict[str, str]) -> list[str]:
 
 
 def verify(generation: Generation) -> None:
+    if not generation.folder.is_dir():
+        raise _gone(generation)
     if changed := damaged(generation.folder, generation.event.digests):
         raise GateError(
             f"{changed[0]} of generation {generation.id} has changed since it was built, so it cannot be "
-            f"used. Delete {generation.folder} and run again to rebuild it from the raw files."
+            f"used. Rebuild it from the raw files: gate repair {generation.contract.name}"
         )

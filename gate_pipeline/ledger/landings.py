@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -63,9 +64,22 @@ def holds(landed: Landed | None, delivery: Delivery, trust_stamps: bool = False)
     ]:
         return False
     return all(
-        (trust_stamps and raw.stamp == stamp(file.path)) or raw.sha256 == file_digest(file.path)
+        _looks_like(raw, file.path) if trust_stamps else raw.sha256 == file_digest(file.path)
         for raw, file in zip(landed.raw, files, strict=True)
     )
+
+
+def _looks_like(raw: RawFile, path: Path) -> bool:
+    status = path.stat()
+    if status.st_ctime_ns > time.time_ns() - _QUIET_NS:
+        return raw.sha256 == file_digest(path)
+    return raw.stamp == stamp(path, status) or raw.sha256 == _digest_at(path, stamp(path, status))
+
+
+@lru_cache(maxsize=100_000)
+def _digest_at(path: Path, stamp: str) -> str:
+    """A sensor would otherwise read a file that was merely touched again on every tick."""
+    return file_digest(path)
 
 
 def land(store: Store, contract: Contract, partition: str, delivery: Delivery, origin: Origin, **notes: Any) -> Landing:

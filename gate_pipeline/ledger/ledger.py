@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.files.digests import digest
-from gate_pipeline.ledger import notices  # noqa: F401  # Defining an event adds it to KINDS.
+from gate_pipeline.ledger import notices, upkeep  # noqa: F401  # Defining an event adds it to KINDS.
 from gate_pipeline.ledger.database import Database, events, pointers
 from gate_pipeline.ledger.events import KINDS, Activated, Event, Pointer, Released, Revoked, Waived
 
@@ -155,16 +155,28 @@ class Ledger:
         return self.pointers(dataset, None, pointers.c.release > release)
 
     def ever_served(
-        self, dataset: str, as_of: int, through: str | None = None, limit: int | None = None
+        self,
+        dataset: str,
+        as_of: int,
+        through: str | None = None,
+        limit: int | None = None,
+        generation: str | None = None,
     ) -> list[Pointer]:
         """Every pointer to a generation up to a release: the newest partition, and its newest release, first."""
         where = [pointers.c.generation.is_not(None), pointers.c.release <= as_of]
-        return self._pointers(dataset, where if through is None else [*where, pointers.c.partition <= through], limit)
+        where += [] if through is None else [pointers.c.partition <= through]
+        where += [] if generation is None else [pointers.c.generation == generation]
+        return self._pointers(dataset, where, limit)
 
     def _pointers(self, dataset: str, where: list[sa.ColumnElement[bool]], limit: int | None) -> list[Pointer]:
         select = sa.select(pointers.c.body).where(pointers.c.dataset == dataset, *where)
         rows = self.database.read(select.order_by(pointers.c.partition.desc(), pointers.c.release.desc()).limit(limit))
         return [Pointer.model_validate_json(row[0]) for row in rows]
+
+    def pins(self, dataset: str) -> list[upkeep.Pinned]:
+        """The pins that were not lifted, oldest first."""
+        lifted = {each.id for each in self.find(dataset, upkeep.Unpinned)}
+        return [each for each in reversed(self.find(dataset, upkeep.Pinned)) if each.id not in lifted]
 
     def waivers(self, dataset: str, **where: str) -> list[Waived]:
         """The waivers that were not revoked, expired or not."""

@@ -14,13 +14,13 @@ from gate_pipeline.errors import MissingDelivery, UsageError
 from gate_pipeline.files.digests import digest
 from gate_pipeline.ledger import attempts, landings
 from gate_pipeline.ledger.activation import review
-from gate_pipeline.ledger.events import Audited, Decided, Landed
+from gate_pipeline.ledger.events import Audited, Built, Decided, Landed
 from gate_pipeline.ledger.store import Store
 from gate_pipeline.operations import selecting
 
 # A control file comes last. After this many settling times without it, the run says that it is missing.
 _CONTROL_PATIENCE = 10
-# A landing this young is probably still being audited by whoever made it.
+# Work this recent is probably still going on.
 _IN_HAND = timedelta(minutes=5)
 
 
@@ -84,8 +84,16 @@ def _unfinished(store: Store, contract: Contract) -> Iterator[Wanted]:
         judged = store.ledger.last(contract.dataset, Decided, partition=key)
         if landed and judged and judged.landing == landed.landing:
             yield Wanted(key, "unblocked", "the contract changed", fingerprint(contract))
-        elif landed and store.now() - landed.at > _IN_HAND:
+        elif landed and _abandoned(store, contract.dataset):
             yield Wanted(key, "unfinished", "its last run did not finish", str(landed.landing))
+    if pointer := selecting.left_behind(store, contract):
+        yield Wanted(pointer.partition, "unblocked", "the contract changed", fingerprint(contract))
+
+
+def _abandoned(store: Store, dataset: str) -> bool:
+    """An atomic range decides nothing until it has built and audited every partition, however long that takes."""
+    steps = (store.ledger.last(dataset, kind) for kind in (Landed, Built, Audited))
+    return all(step is None or store.now() - step.at > _IN_HAND for step in steps)
 
 
 def _unblocked(store: Store, contract: Contract) -> Iterator[Wanted]:

@@ -16,7 +16,7 @@ from gate_pipeline.errors import GateError, MissingDelivery, UsageError
 from gate_pipeline.files import durable
 from gate_pipeline.files.listing import display_path
 from gate_pipeline.gate import Gate
-from gate_pipeline.ledger import generations, landings
+from gate_pipeline.ledger import generations, landings, retyping
 from gate_pipeline.ledger.activation import activate
 from gate_pipeline.ledger.events import Landed
 from gate_pipeline.ledger.generations import Generation
@@ -113,6 +113,15 @@ def run_all(gate: Gate, contract: Contract, keys: Sequence[str], atomic: bool, c
         raise _gathered(errors)
     if candidates:
         yield from gate.publish_together(candidates, held_by=[report.partition or "" for report in missing])
+    yield from restate(gate, contract)
+
+
+def restate(gate: Gate, contract: Contract) -> Iterator[Report]:
+    """Bring what is served up to a changed audience or type, when no new delivery has passed and done so."""
+    with faults():
+        pointer = selecting.left_behind(gate.store, contract)
+    if pointer:
+        yield gate.publish(gate.build(retyping.served_landing(gate.store, contract, pointer)))
 
 
 def _gathered(errors: dict[str, GateError]) -> GateError:

@@ -9,7 +9,7 @@ from gate_pipeline.contract.partitions import WHOLE, Calendar, span_of
 from gate_pipeline.errors import MissingDelivery, UsageError
 from gate_pipeline.ledger import derived, landings, retyping
 from gate_pipeline.ledger.activation import review
-from gate_pipeline.ledger.events import Decided, Landed
+from gate_pipeline.ledger.events import Decided, Landed, Pointer
 from gate_pipeline.ledger.store import Store
 from gate_pipeline.release.decision import CONTRACT_CHANGED
 
@@ -56,25 +56,24 @@ def offered(store: Store, contract: Contract) -> list[str]:
 def undecided(store: Store, contract: Contract) -> list[str]:
     """The partitions whose latest landing has no final verdict: a run died, or the contract has moved on."""
     decided, current = store.ledger.last_by_partition(contract.dataset, Decided), fingerprint(contract)
-    landings_now = store.ledger.last_by_partition(contract.dataset, Landed)
-    starter = _starts_rebuild(store, contract, landings_now)
     return [
         key
-        for key, landed in landings_now.items()
+        for key, landed in store.ledger.last_by_partition(contract.dataset, Landed).items()
         if (last := decided.get(key)) is None
         or last.landing < landed.landing
-        or ((last.outcome == "passed" or key == starter) and last.contract != current)
+        or (last.outcome == "passed" and last.contract != current)
         or last.reason == CONTRACT_CHANGED
         if not key or ((span := span_of(contract, key)) and Calendar(contract).holds(span))
     ]
 
 
-def _starts_rebuild(store: Store, contract: Contract, latest: dict[str, Landed]) -> str | None:
-    """After a change of type, one partition to run. Publishing it brings all the others along."""
+def left_behind(store: Store, contract: Contract) -> Pointer | None:
+    """A served partition that the contract would rebuild, unless that was tried under it and refused."""
     outdated = retyping.outdated(store, contract)
-    if not outdated or review(store, contract).awaited:
+    if not outdated or contract.status == "draft" or review(store, contract).awaited:
         return None
-    return next((each.partition for each in outdated if latest[each.partition].landing == each.landing), None)
+    tried = (store.ledger.last(contract.dataset, Decided, partition=p.partition, landing=p.landing) for p in outdated)
+    return None if any(each and each.contract == fingerprint(contract) for each in tried) else outdated[0]
 
 
 def no_longer_unapproved(store: Store, contract: Contract) -> list[str]:

@@ -21,7 +21,7 @@ from gate_pipeline.ledger import attempts, generations, landings
 from gate_pipeline.ledger.events import Audited, Decided, Event, Rechecked, Released
 from gate_pipeline.ledger.generations import Generation
 from gate_pipeline.ledger.ledger import Entry
-from gate_pipeline.ledger.snapshot import Snapshot
+from gate_pipeline.ledger.snapshot import Snapshot, replaced_by
 from gate_pipeline.ledger.store import Store, faults
 from gate_pipeline.release.decision import Decision, results_of
 
@@ -57,8 +57,19 @@ def evidence_of(gate: Gate, dataset: str, partition: str | None, attempt: str | 
 
 
 @faults()
-def show(gate: Gate, dataset: str, partition: str | None = None, *, attempt: str | None = None) -> Report:
-    """An attempt's report, as it was last decided."""
+def show(
+    gate: Gate, dataset: str, partition: str | None = None, *, attempt: str | None = None, served: bool = False
+) -> Report:
+    """An attempt's report, as it was last decided. With `served`, the one on which readers get what they get."""
+    if served:
+        contract = recorded_contract(gate, dataset)
+        key = partition_key(contract, partition) if partition or contract.accumulates else ""
+        pointer = replaced_by(gate.store, contract, key)
+        if attempt or pointer is None:
+            raise UsageError(
+                "Give either an attempt or served." if attempt else "Nothing is served there. See: gate status"
+            )
+        partition, attempt = None, pointer.attempt
     return report_of(gate, evidence_of(gate, dataset, partition, attempt))
 
 
@@ -101,7 +112,9 @@ def restaged(store: Store, evidence: Evidence, candidate: Candidate) -> Abstract
     contract = generation.contract
     others = (generations.recorded(store, contract, name) for name in evidence.together.values())
     snapshot = Snapshot(store, contract, [each.candidate.slice for each in others if each], evidence.basis)
-    return staged(contract, candidate, evidence.clock, generation.landing.event.at, snapshot, evidence.narrowed)
+    return staged(
+        contract, candidate, evidence.clock, generation.landing.event.at, snapshot, evidence.narrowed, evidence.rollback
+    )
 
 
 @faults()

@@ -1,5 +1,6 @@
 """Where each dataset stands: what is served, blocked, late and waived."""
 
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Literal
 
@@ -13,6 +14,7 @@ from gate_pipeline.ledger.activation import review
 from gate_pipeline.ledger.events import Decided, Fault, Pointer, Rechecked, Revoked, Waived
 from gate_pipeline.ledger.notices import Acknowledged, refusal_id
 from gate_pipeline.ledger.store import Store, faults
+from gate_pipeline.ledger.upkeep import Pinned, RolledBack
 from gate_pipeline.operations import selecting
 from gate_pipeline.operations.lateness import Timeliness, timeliness
 from gate_pipeline.operations.routes import RouteProblem, route_problems
@@ -67,6 +69,9 @@ class DatasetStatus(Model):
     failing: tuple[Refusal, ...] = ()
     timeliness: Timeliness | None = None
     waivers: tuple[WaiverStatus, ...] = ()
+    pins: tuple[Pinned, ...] = ()
+    #: The rollbacks that no later release has replaced.
+    rollbacks: tuple[RolledBack, ...] = ()
     #: As seen from this process's environment.
     alert_problems: tuple[RouteProblem, ...] = ()
 
@@ -137,8 +142,16 @@ def dataset_status(store: Store, contract: Contract, error: str | None = None) -
         failing=tuple(map(refusal, failing)),
         timeliness=timeliness(store, contract),
         waivers=_waivers(store, dataset, served, blocked),
+        pins=tuple(ledger.pins(dataset)),
+        rollbacks=tuple(_standing_rollbacks(store, dataset)),
         alert_problems=route_problems(store, contract),
     )
+
+
+def _standing_rollbacks(store: Store, dataset: str) -> Iterator[RolledBack]:
+    for key, event in store.ledger.last_by_partition(dataset, RolledBack).items():
+        if (pointer := store.ledger.pointer(dataset, key)) and pointer.landing <= pointer.barred:
+            yield event
 
 
 def refused_since(store: Store, dataset: str, decided: Decided) -> Decided:

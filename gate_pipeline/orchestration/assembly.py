@@ -9,7 +9,7 @@ from gate_pipeline.contract.catalog import parents_first, problem_at
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.errors import ContractError
 from gate_pipeline.gate import Gate
-from gate_pipeline.orchestration import assets, jobs, standing
+from gate_pipeline.orchestration import assets, jobs, standing, upkeep_jobs
 from gate_pipeline.orchestration.broken import stand_in
 from gate_pipeline.orchestration.deliveries import deliveries_sensor
 from gate_pipeline.orchestration.operator_jobs import operator_jobs
@@ -54,9 +54,9 @@ def assemble(scope: Scope, automate: bool, raw: dg.AssetsDefinition | None = Non
     targets = [*(job for part in parts for job in part.jobs or ()), operators["backfill"]]
     sensors = [deliveries_sensor(scope, targets, automate), watch_sensor(scope, automate)]
     parts += [stand_in(name, error) for name, error in scope.broken.items()]
-    return dg.Definitions.merge(
-        dg.Definitions(), dg.Definitions(jobs=list(operators.values()), sensors=sensors), *parts
-    )
+    schedules = [upkeep_jobs.gc_schedule(operators["gc"], automate)]
+    shared = dg.Definitions(jobs=list(operators.values()), sensors=sensors, schedules=schedules)
+    return dg.Definitions.merge(dg.Definitions(), shared, *parts)
 
 
 def _dataset(

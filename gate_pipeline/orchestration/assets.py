@@ -47,7 +47,7 @@ class Steps:
     ) -> dg.MaterializeResult[Any]:
         with step(context.op_execution_context):
             if data is None and self.contract.source.path:
-                await_settled(context, self.gate, self.contract, partition_of(context) or "")
+                await_settled(context.op_execution_context, self.gate, self.contract, [partition_of(context) or ""])
             try:
                 landing = self.gate.land(self.contract, partition_of(context), data, correction=correction)
             except MissingDelivery as cause:

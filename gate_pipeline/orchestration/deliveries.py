@@ -1,7 +1,7 @@
 """The sensor that runs a partition when its files have settled, or when something could unblock it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from time import sleep
 from time import time as clock
@@ -16,6 +16,7 @@ from gate_pipeline.errors import GateError
 from gate_pipeline.files.digests import digest
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger.store import faults
+from gate_pipeline.operations import selecting
 from gate_pipeline.operations.pending import Wanted, wanted
 from gate_pipeline.orchestration import events, jobs
 from gate_pipeline.orchestration.scope import DATASET_TAG, JUDGED_TAG, Scope, under_way
@@ -52,7 +53,7 @@ def deliveries_sensor(scope: Scope, targets: list[Any], running: bool) -> dg.Sen
     return sensor
 
 
-def await_settled(context: dg.AssetExecutionContext, gate: Gate, contract: Contract, partition: str) -> None:
+def await_settled(context: dg.OpExecutionContext, gate: Gate, contract: Contract, partitions: Collection[str]) -> None:
     """Hold an unattended run while its files are being written: a schedule or a queue starts it at any moment."""
     if not context.run.tags.keys() & {REQUEST_TAG, _SCHEDULE_TAG}:
         return
@@ -61,7 +62,7 @@ def await_settled(context: dg.AssetExecutionContext, gate: Gate, contract: Contr
     while True:
         with faults():
             found = wanted(gate.store, contract, settle, clock())
-        if not any(each.partition == partition and each.kind == "settling" for each in found):
+        if not any(each.partition in partitions and each.kind == "settling" for each in found):
             return
         if clock() > deadline:
             raise GateError("Its files are still changing, so nothing was landed. The sensor runs it once they settle.")
@@ -143,7 +144,8 @@ class Tick:
         name, loaded = contract.dataset, self.scope.contracts.get(contract.dataset)
         # A dataset's job has the checks of the contract as it was loaded. The bulk job fits any contract.
         edited = loaded is None or fingerprint(loaded) != fingerprint(contract)
-        in_bulk = edited or len(due) > _MOST_RUNS or (len(due) > 1 and due[0].kind == "inputs")
+        rebuilds = selecting.left_behind(self.scope.gate.store, contract) is not None
+        in_bulk = edited or rebuilds or len(due) > _MOST_RUNS or (len(due) > 1 and due[0].kind == "inputs")
         for group in [due] if in_bulk else [[each] for each in due]:
             request = f"{name}/{group[0].partition}/{self.now:.3f}"
             for each in group:

@@ -13,6 +13,7 @@ from gate_pipeline.contract.rules import rules_of
 from gate_pipeline.files.digests import digest
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger.events import Built, Landed
+from gate_pipeline.ledger.upkeep import RolledBack
 from gate_pipeline.orchestration.binding import Target
 from gate_pipeline.reports import markup, wording
 from gate_pipeline.reports.text import report_text
@@ -71,6 +72,14 @@ def served_metadata(gate: Gate, contract: Contract, report: Report) -> Metadata:
         "rows quarantined": report.rows.quarantined,
         "dagster/uri": str(gate.store.serving / contract.dataset),
     }
+
+
+def rolled_back(dataset: str, event: RolledBack) -> dg.AssetMaterialization | dg.AssetObservation:
+    """Dagster cannot unmaterialize a partition, so a withdrawal is only observed."""
+    metadata: Metadata = {"outcome": "rolled back" if event.restored else "withdrawn", "release": event.release}
+    metadata |= {"generation": event.restored, "owner": event.owner, "reason": wording.printable(event.reason)}
+    kind = dg.AssetMaterialization if event.restored else dg.AssetObservation
+    return kind(dataset, metadata=metadata, partition=event.partition or None)
 
 
 def evaluations(

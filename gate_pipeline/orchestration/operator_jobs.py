@@ -15,6 +15,7 @@ from gate_pipeline.errors import GateError, UsageError
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations import ranges
 from gate_pipeline.operations.acknowledging import acknowledge as record_acknowledgement
+from gate_pipeline.orchestration.deliveries import await_settled
 from gate_pipeline.orchestration.mirroring import mirrored
 from gate_pipeline.orchestration.scope import DATASET_TAG, Scope, judged, step
 from gate_pipeline.reports.text import report_text, verdict_line
@@ -83,6 +84,7 @@ def backfill(scope: Scope, config: BackfillConfig, context: dg.OpExecutionContex
     """Run many partitions in one run, each with its own result. With no selection, all that have new files."""
     contract, reports = scope.contract(config.dataset), []
     context.instance.add_run_tags(context.run.run_id, {DATASET_TAG: contract.dataset})
+    await_settled(context, scope.gate, contract, config.partitions or [""])
     for report in _selected(scope.gate, contract, config):
         reports.append(report)
         yield from mirrored(scope.gate, context.instance, contract, report)

@@ -12,9 +12,10 @@ from gate_pipeline.files.digests import digest
 from gate_pipeline.ledger import attempts
 from gate_pipeline.ledger.events import Decided
 from gate_pipeline.ledger.store import faults
+from gate_pipeline.ledger.upkeep import RolledBack
 from gate_pipeline.operations.showing import report_of
 from gate_pipeline.operations.standing import DatasetStatus, dataset_status
-from gate_pipeline.orchestration import binding, standing
+from gate_pipeline.orchestration import binding, events, standing
 from gate_pipeline.orchestration.broken import asset_name
 from gate_pipeline.orchestration.mirroring import mirrored
 from gate_pipeline.orchestration.scope import Scope, under_way
@@ -119,4 +120,6 @@ def _mirror(
                 gate, instance, contract, report_of(gate, attempts.read(gate.store, name, event.attempt))
             ):
                 instance.report_runless_asset_event(each)
+        elif isinstance(event, RolledBack):
+            instance.report_runless_asset_event(events.rolled_back(name, event))
         state["event"] = entry.number

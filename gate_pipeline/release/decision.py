@@ -33,6 +33,8 @@ class State:
     release: Callable[[str], int]
     waivers: Sequence[Waived]
     review: Review
+    #: For the target of a rollback: whether the partition still points where its requester saw it point.
+    rollback_holds: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -74,12 +76,19 @@ def decide(contract: Contract, built: Built, evidence: Evidence, state: State, n
     # Rows that another contract shaped are not the rows that this one would build.
     if state.active != evidence.contract.fingerprint or built.shaping != shaping_fingerprint(contract):
         return decision("superseded", CONTRACT_CHANGED)
+    if evidence.rollback != (state.rollback_holds is not None):
+        return decision("blocked", "evidence for a rollback authorises a rollback, and nothing else")
+    if evidence.rollback:
+        if not state.rollback_holds:
+            return decision("superseded", "another release of that partition came first; look again")
+        return decision("blocked" if blocked else "passed" if contract.status == "draft" else "published")
     if pointer and pointer.generation == built.generation:
         if blocked:
             return decision("blocked", SERVED_BUT_FAILING)
         return decision("unchanged")
-    if pointer and built.landing <= pointer.barred:
-        return decision("rolled_back", f"release {pointer.release} rolled back every delivery up to this one")
+    # The delivery that a rollback chose may be rebuilt, like any that is served.
+    if pointer and built.landing <= pointer.barred and not (pointer.generation and built.landing == pointer.landing):
+        return decision("rolled_back", "a rollback has barred every delivery up to this one")
     if pointer and built.landing < pointer.landing:
         return decision("superseded", f"the later landing {pointer.landing} was released meanwhile")
     if replaced and replaced.partition > built.partition:
@@ -111,7 +120,7 @@ def still_holds(evidence: Evidence, contract: Contract, state: State, now: datet
     """Whether nothing has moved, since the audit began, that could turn a verdict."""
     aged = any(each.valid_until and evidence.clock < each.valid_until < now for each in evidence.measurements)
     return (
-        not aged
+        (evidence.rollback or not aged)
         and all(evidence.basis.get(name) == state.release(name) for name in binding(contract))
         and evidence.replaces == (state.replaced.generation if state.replaced else None)
         and evidence.narrowed == waivers.narrowed(state.waivers, evidence.generation)
@@ -132,6 +141,7 @@ def is_current(
     return (
         belongs(evidence, contract, built)
         and evidence.together == together
+        and not (evidence.rollback or state.rollback_holds is not None)
         and still_holds(evidence, contract, state, now)
         and not any(each.status == "errored" and not each.cause for each in measurements)
         and not any(each.valid_until and each.valid_until <= now for each in measurements)

@@ -3,6 +3,7 @@
 import shlex
 from datetime import datetime
 
+from gate_pipeline.audit.masking import without_personal
 from gate_pipeline.audit.report import Report, Serving, causes, file_reports
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import APPROVED
@@ -63,6 +64,7 @@ def report(contract: Contract, decision: Decision, served: Pointer | None, kept:
         rules=tuple(decision.results),
         serving=serving(served),
         kept=kept,
+        raw={without_personal(name): sha256 for name, sha256 in evidence.raw.items()},
         next_step=next_step(contract, decision),
     )
 
@@ -77,7 +79,9 @@ def next_step(contract: Contract, decision: Decision) -> str | None:
     chosen = selection(contract, evidence.partition)
     again = f"gate run {contract.name} --quarantined"
     if decision.outcome == "rolled_back":
-        return f"deliver a corrected file, or  gate rollback {chosen} --to {evidence.generation}"
+        return (
+            f"deliver a corrected file, or  gate rollback {chosen} --to {evidence.generation} --owner YOU --reason WHY"
+        )
     if decision.reason == CONTRACT_CHANGED:
         return f"run it under the new contract with  gate run {chosen}"
     if decision.outcome != "blocked":

@@ -1,4 +1,4 @@
-"""Partitions that are released together: those of an atomic range, and those rebuilt for a change of type."""
+"""Partitions that are released together: those of an atomic range, and those rebuilt to go with them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,8 +7,8 @@ from gate_pipeline.audit.report import causes
 from gate_pipeline.contract.rules import counted
 from gate_pipeline.release.decision import Decision
 
-#: How the reason begins when a change of type is what holds a partition back.
-NOT_REBUILT = "the change of type moves nothing"
+#: How the reason begins when a change of type or audience is what holds a partition back.
+NOT_REBUILT = "the change of type or audience moves nothing"
 _GOES = ("published", "unchanged")
 
 
@@ -34,7 +34,9 @@ def all_or_none(asked: Sequence[Decision], rebuilt: Sequence[Decision], held_by:
         return [replace(d, outcome="blocked", reason=reason) if d.outcome == "published" else d for d in asked]
     if not rebuilt:
         return list(asked)
-    reason = f"for the change of type, {counted(len(rebuilt), 'other partition')} rebuilt from raw moved with it"
+    reason = (
+        f"for the change of type or audience, {counted(len(rebuilt), 'other partition')} rebuilt from raw moved with it"
+    )
     return [*(replace(each, reason=reason) for each in asked), *rebuilt]
 
 

@@ -66,6 +66,8 @@ def _lines(status: DatasetStatus, now: datetime, most: int | None) -> Iterator[s
         else:
             ended = f"expired {when(waiver.expires)}" if waiver.state == "expired" else "was revoked"
             yield f"  {waiver.state.upper()}  {what} is served under a waiver that {ended} {signed}"
+    yield from (f"  ROLLED BACK  {each.partition} {each.describe()}" for each in status.rollbacks[-(most or 0) :])
+    yield from (f"  pinned   {each.describe()}" for each in status.pins)
     if status.unapproved:
         first = "give the contract a new version, then  " * status.unapproved.needs_version
         yield f"  Next: {first}gate approve {status.dataset} --owner YOU --reason WHY  or undo the edit"

@@ -46,6 +46,7 @@ def _lines(report: Report, everything: bool) -> Iterator[str]:
         yield f"  Generation {report.generation}, attempt {report.attempt}, landing {report.landing}"
     if report.kept and (everything or report.outcome == "blocked"):
         yield f"  The delivery is kept in {report.kept}"
+        yield from (f"      {sha256}  {name}" for name, sha256 in report.raw.items() if everything)
     if report.next_step:
         yield f"  Next: {report.next_step}"
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
 import pyarrow as pa
 from deltalake import CommitProperties, DeltaTable, Schema, TableFeatures, Transaction
@@ -35,9 +36,29 @@ def _explained(folder: Path) -> Iterator[None]:
     except DeltaError as error:
         cause = " ".join(str(error).split())[:300]
         raise GateError(
-            f"The served table {folder} cannot be used: {cause}. If it is damaged, move that folder away: "
-            "the next run makes it again from the ledger."
+            f"The served table {folder} cannot be used: {cause}. If it is damaged, run: gate repair"
         ) from error
+
+
+def log_problems(folder: Path) -> list[str]:
+    """Commits that are missing, torn, or not the gate's. deltalake itself would pass over a torn last one."""
+    problems: list[str] = []
+    commits = sorted((folder / LOG).glob("[0-9]" * 20 + ".json"))
+    for version, path in enumerate(commits):
+        if int(path.stem) != version:
+            return [*problems, f"commit {version} is missing from its Delta log"]
+        try:
+            actions = [json.loads(line) for line in path.read_bytes().splitlines()]
+            kinds = {kind for action in actions for kind in action}
+            about = next(action["commitInfo"] for action in actions if "commitInfo" in action)
+        except (ValueError, TypeError, StopIteration):
+            problems.append(f"commit {version} of its Delta log is torn")
+            continue
+        if "gate.release" in about and "txn" not in kinds:
+            problems.append(f"commit {version} of its Delta log is torn")
+        elif not about.keys() & {"gate.release", "gate.protocol"}:
+            problems.append(f"commit {version} ({about.get('operation', 'unnamed')}) did not come through the gate")
+    return problems
 
 
 class ServedTable:
@@ -59,6 +80,18 @@ class ServedTable:
         """The release that it serves; 0 for none."""
         with _explained(self.folder):
             return (self._table and self._table.transaction_version(APP_ID)) or 0
+
+    def files(self) -> dict[str, str]:
+        """The partition of each file that it serves, by path."""
+        if self._table is None:
+            return {}
+        with _explained(self.folder):
+            adds = pa.table(self._table.get_add_actions(flatten=True)).to_pylist()
+        return {unquote(add["path"]): add.get(f"partition.{PARTITION_KEY}") or "" for add in adds}
+
+    def holds(self, files: Mapping[str, str], schema: pa.Schema) -> bool:
+        same_columns = self._table is not None and self._table.schema() == Schema.from_arrow(schema)
+        return same_columns and self.files() == files
 
     def commit(
         self,
@@ -110,7 +143,9 @@ class ServedTable:
         """A table's first wall-clock timestamp needs a protocol feature, which is a commit of its own."""
         if '"timestamp_ntz"' not in schema.to_json() or "timestampNtz" in (table.protocol().reader_features or ()):
             return table
-        table.alter.add_feature(TableFeatures.TimestampWithoutTimezone, allow_protocol_versions_increase=True)
+        ours = CommitProperties(custom_metadata={"gate.protocol": "timestampNtz"})
+        feature = TableFeatures.TimestampWithoutTimezone
+        table.alter.add_feature(feature, allow_protocol_versions_increase=True, commit_properties=ours)
         return DeltaTable(self.folder)
 
     def _flush_log(self) -> None:

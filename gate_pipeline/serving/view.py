@@ -28,13 +28,18 @@ def view_select(slices: Sequence[Slice], layout: Layout, partitioned: bool) -> s
     return relations.table(slices, layout, (lambda _: KEY_FROM_PATH) if partitioned else None)
 
 
-def shows(table: Path, release: int) -> bool:
-    """Whether the view is there and is of that release."""
+def shows(table: Path, release: int, select: str | None = None) -> bool:
+    """Whether the view is there and is of that release; with `select`, also that it is that very query."""
     try:
         with duckdb.connect(config={**CONFINED, "threads": 1}) as connection:
             connection.execute(f"ATTACH {sql_value(str(view_file(table)))} AS served (READ_ONLY)")
-            comments = connection.execute("SELECT comment FROM duckdb_views() WHERE database_name = 'served'")
-            return comments.fetchall() == [(_label(table, release),)]
+            listed = "SELECT comment, sql FROM duckdb_views() WHERE NOT internal AND database_name = ?"
+            views = connection.execute(listed, ["served"]).fetchall()
+            if select is not None:
+                connection.execute(f"CREATE VIEW {quoted(table.name)} AS {select}")
+                if [row[1] for row in views] != [row[1] for row in connection.execute(listed, ["memory"]).fetchall()]:
+                    return False
+            return [row[0] for row in views] == [_label(table, release)]
     except duckdb.Error:
         return False
 

@@ -55,7 +55,7 @@ def test_the_asset_graph(project, deployment):
         ("total", "decimal(18,2)"),
         ("partition_key", "string"),
     ]
-    assert [each.name for each in definitions.schedules] == ["payments_schedule"]
+    assert [each.name for each in definitions.schedules] == ["gate_gc__daily", "payments_schedule"]
 
 
 def test_a_good_day_is_published_and_a_bad_one_shows_its_rows(project, deployment):

@@ -1,0 +1,46 @@
+"""Each audience's file, written with the generation from its accepted rows."""
+
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from gate_pipeline.audit import relations
+from gate_pipeline.audit.audiences import audience_rows, hash_key, key_id
+from gate_pipeline.audit.engine import DuckDB, EngineError
+from gate_pipeline.audit.manifest import AudienceFile, Manifest, audience_file
+from gate_pipeline.audit.relations import Candidate
+from gate_pipeline.contract.audiences import as_served, audience_fingerprint
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.errors import GateError, UsageError
+
+
+def with_audiences(contract: Contract, folder: Path, manifest: Manifest) -> Manifest:
+    if not contract.audiences:
+        return manifest
+    source = f"({relations.table([Candidate(folder, manifest, None).slice], manifest.layout, None)})"
+    with DuckDB([folder], contract.timezone, contract.timeout_seconds) as engine:
+        written = tuple(_write(contract, name, engine, source, folder) for name in contract.audiences)
+    return manifest.model_copy(update={"audiences": written})
+
+
+def _write(contract: Contract, name: str, engine: DuckDB, source: str, folder: Path) -> AudienceFile:
+    fingerprint, path, rows = audience_fingerprint(contract, name), folder / audience_file(name), 0
+    schema = as_served(contract, name).arrow_schema
+    path.parent.mkdir(exist_ok=True)
+    try:
+        key = hash_key(contract.audiences[name])
+        with pq.ParquetWriter(str(path), schema) as writer:
+            for batch in engine.stream(audience_rows(contract, name, source, key)):
+                if batch.num_rows:
+                    writer.write_batch(batch.cast(schema))
+                    rows += batch.num_rows
+    except UsageError as error:
+        return AudienceFile(name=name, fingerprint=fingerprint, problem=str(error))
+    except EngineError as error:
+        if error.transient:  # A generation is built once, so it must not record what may pass.
+            raise GateError(f"The audience {name} could not be built: {error.without_data()}") from None
+        path.unlink()
+        return AudienceFile(
+            name=name, fingerprint=fingerprint, problem=f"its rows could not be chosen: {error.without_data()}"
+        )
+    return AudienceFile(name=name, fingerprint=fingerprint, key=key_id(key), rows=rows)

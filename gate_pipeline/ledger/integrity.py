@@ -1,0 +1,49 @@
+"""Whether the ledger is as it was written."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import sqlalchemy as sa
+
+from gate_pipeline.ledger.database import events, pointers
+from gate_pipeline.ledger.events import Pointer, Released
+from gate_pipeline.ledger.ledger import Ledger, chained, indexed, pointer_row
+
+
+def broken_links(ledger: Ledger, dataset: str) -> Iterator[str]:
+    select = sa.select(events.c.number, events.c.kind, events.c.body, events.c.hash).where(events.c.dataset == dataset)
+    previous, expected = "", 1
+    for number, kind, body, link in ledger.database.read(select.order_by(events.c.number)):
+        if number != expected:
+            yield f"event {expected} is missing from the ledger"
+        elif link != chained(previous, dataset, number, kind, body):
+            yield f"event {number} ({kind}) was edited: it does not match its hash"
+        previous, expected = link, number + 1
+
+
+def _indexes(ledger: Ledger, dataset: str) -> tuple[dict[int, dict[str, Any]], list[Pointer]]:
+    """What the indexes should hold, going by the events' bodies, which the chain protects."""
+    history = list(ledger.history(dataset))
+    released = [each for entry in history if isinstance(entry.event, Released) for each in entry.event.pointers]
+    return {entry.number: indexed(entry.event) for entry in history}, released
+
+
+def wrong_indexes(ledger: Ledger, dataset: str) -> Iterator[str]:
+    columns, released = _indexes(ledger, dataset)
+    for row in ledger.database.read(sa.select(events).where(events.c.dataset == dataset)):
+        if any(getattr(row, name) != value for name, value in columns[row.number].items()):
+            yield f"event {row.number} is filed under other keys than it says"
+    rows = ledger.database.read(sa.select(pointers).where(pointers.c.dataset == dataset))
+    stored = {(row.partition, row.release, row.generation, Pointer.model_validate_json(row.body)) for row in rows}
+    if stored != {(each.partition, each.release, each.generation, each) for each in released}:
+        yield "the index of what is served differs from the releases"
+
+
+def rebuild_indexes(ledger: Ledger, dataset: str) -> None:
+    with ledger.transaction() as connection:
+        columns, released = _indexes(ledger, dataset)
+        for number, values in columns.items():
+            connection.execute(events.update().where(events.c.dataset == dataset, events.c.number == number), values)
+        connection.execute(pointers.delete().where(pointers.c.dataset == dataset))
+        if released:
+            connection.execute(pointers.insert(), [pointer_row(dataset, each) for each in released])

@@ -1,0 +1,109 @@
+"""Mend what `verify` finds, from the ledger and from whichever copy still has the recorded digest."""
+
+import secrets
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from gate_pipeline.build.splitting import build_landed
+from gate_pipeline.contract.scalars import Model
+from gate_pipeline.errors import GateError
+from gate_pipeline.files import durable
+from gate_pipeline.gate import Gate
+from gate_pipeline.ledger import generations, landings
+from gate_pipeline.ledger.generations import Generation
+from gate_pipeline.ledger.integrity import rebuild_indexes
+from gate_pipeline.ledger.store import Store, faults
+from gate_pipeline.ledger.upkeep import Repaired
+from gate_pipeline.operations.verifying import Damage, datasets_of, verified
+from gate_pipeline.serving import inventory, view
+from gate_pipeline.serving.delta import LOG
+from gate_pipeline.serving.sync import sync
+
+_REMEDIES = {
+    "ledger": "Restore the ledger from a backup: nothing can be rebuilt from one that was edited.",
+    "raw": "Restore it from a backup, or delete it and deliver the same file again.",
+    "generation": "It could not be rebuilt byte for byte. Restore it from a backup, or deliver the partition anew.",
+    "evidence": "Restore it from a backup: evidence is never written again.",
+    "serving": "Mend the generation that it is copied from, or use the ledger that belongs to this store.",
+}
+
+
+class Unmended(Damage):
+    remedy: str
+
+
+class Repair(Model):
+    dataset: str
+    mended: tuple[str, ...]
+    remaining: tuple[Unmended, ...]
+
+
+@faults()
+def repair(gate: Gate, dataset: str | None = None) -> list[Repair]:
+    """Rebuild damaged generations and serving. It never decides or releases anything."""
+    return [_repaired(gate.store, name) for name in datasets_of(gate, dataset)]
+
+
+def _repaired(store: Store, dataset: str) -> Repair:
+    ledger = store.ledger
+    with ledger.lock(dataset):
+        before = after = verified(store, dataset).problems
+        # With no events it is another ledger's table, and with a broken chain no one knows what was released.
+        if before and ledger.head(dataset)[0] and all(each.part != "ledger" for each in before):
+            if any(each.part == "index" for each in before):
+                rebuild_indexes(ledger, dataset)
+            for name in dict.fromkeys(each.subject for each in before if each.part == "generation"):
+                _restore(store, dataset, name)
+            _serve_again(store, dataset)
+            after = verified(store, dataset).problems
+        mended = tuple(each.message for each in before if each not in after)
+        if mended:
+            ledger.append(dataset, Repaired(at=store.now(), mended=mended))
+    remaining = tuple(Unmended(**dict(each), remedy=_REMEDIES.get(each.part, _REMEDIES["ledger"])) for each in after)
+    return Repair(dataset=dataset, mended=mended, remaining=remaining)
+
+
+def _restore(store: Store, dataset: str, name: str) -> None:
+    generation = generations.recorded(store, store.ledger.contract(dataset, store.ledger.active(dataset) or ""), name)
+    assert generation
+    digests = generation.event.digests
+    with durable.scratch(store.generations(dataset)) as spare:
+        for file, copy in _copies(store, generation, spare):
+            target = generation.folder / file
+            if copy.is_file() and generations.damaged(generation.folder, {file: digests[file]}):
+                with durable.scratch(target.parent) as temporary:
+                    if durable.copy(copy, temporary) == digests[file]:
+                        temporary.chmod(0o400)
+                        durable.commit(temporary, target)
+
+
+def _copies(store: Store, generation: Generation, spare: Path) -> Iterator[tuple[str, Path]]:
+    """Where each of its files might still be: in serving, or in a new build from the raw bytes."""
+    landed, digests = generation.landing.event, generation.event.digests
+    for table in inventory.expected(store, generation.contract.dataset):
+        for path, (source, _) in table.files.items():
+            if source.is_relative_to(generation.folder):
+                yield source.relative_to(generation.folder).as_posix(), table.table.folder / path
+    if generations.damaged(generation.folder, digests):
+        try:
+            delivery, shaper = landings.stored(store, generation.landing), generations.shaped_by(store, generation)
+            build_landed(shaper, delivery, landed.partition, spare, landed.origin == "split")
+        except GateError:
+            return  # The raw file is damaged too, which is reported by itself.
+        yield from ((file, spare / file) for file in digests)
+
+
+def _serve_again(store: Store, dataset: str) -> None:
+    for each in inventory.expected(store, dataset):
+        # A table that cannot be made whole is left as it is: readers may still be getting good rows from it.
+        if [path for path in each.files if not each.restore(path)]:
+            return
+        folder = each.table.folder
+        if each.log_differences():
+            aside = durable.make_folder(store.restricted / dataset / "replaced-logs")
+            shutil.move(folder / LOG, aside / f"{folder.name}-{secrets.token_hex(4)}")
+        if each.view_differences():
+            view.replace(folder, each.select, each.release)
+    if store.ledger.release(dataset):
+        sync(store, dataset)

@@ -1,0 +1,137 @@
+"""Check the ledger's chain, every digest, and that serving equals the ledger. It changes nothing."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ValidationError
+
+from gate_pipeline import progress
+from gate_pipeline.contract.scalars import Model
+from gate_pipeline.errors import GateError, UsageError
+from gate_pipeline.files.digests import file_digest
+from gate_pipeline.gate import Gate
+from gate_pipeline.ledger import attempts
+from gate_pipeline.ledger.events import Audited, Built, Event, Landed, Received
+from gate_pipeline.ledger.integrity import broken_links, wrong_indexes
+from gate_pipeline.ledger.store import Store, faults
+from gate_pipeline.ledger.upkeep import Removed
+from gate_pipeline.operations.showing import recorded_contract
+from gate_pipeline.serving import inventory
+
+Part = Literal["ledger", "index", "raw", "generation", "evidence", "serving"]
+
+
+class Damage(Model):
+    part: Part
+    #: The raw file's SHA-256, the generation, the attempt or the dataset that it is about.
+    subject: str
+    message: str
+
+
+class Verification(Model):
+    dataset: str
+    events: int
+    #: How many files were compared with their digests.
+    files: int
+    #: The hash of the last event. Kept elsewhere, it shows later that the ledger was not cut or rewritten.
+    head: str
+    problems: tuple[Damage, ...]
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+
+@dataclass(frozen=True)
+class _Recorded:
+    part: Part
+    subject: str
+    path: Path
+    sha256: str
+    may_be_gone: bool
+
+
+@faults()
+def verify(gate: Gate, dataset: str | None = None) -> list[Verification]:
+    return [verified(gate.store, name) for name in datasets_of(gate, dataset)]
+
+
+def datasets_of(gate: Gate, dataset: str | None) -> list[str]:
+    """The named dataset, or every one that the ledger or serving/ knows."""
+    store = gate.store
+    served = {path.parent.name.partition("__")[0] for path in store.serving.glob("*/_delta_log")}
+    names = sorted({*store.ledger.datasets(), *served})
+    if dataset:
+        return [name] if (name := dataset.replace("-", "_")) in names else [recorded_contract(gate, dataset).dataset]
+    if not names:
+        raise UsageError(f"There is no store at {store.root}. Name it with --store or GATE_STORE.")
+    return names
+
+
+def verified(store: Store, dataset: str) -> Verification:
+    ledger = store.ledger
+    # Under the lock, a release that is halfway to serving does not look like damage.
+    with ledger.lock(dataset):
+        count, head = ledger.head(dataset)
+        problems = [Damage(part="ledger", subject=dataset, message=text) for text in broken_links(ledger, dataset)]
+        try:
+            files = list(_recorded(store, dataset, [entry.event for entry in ledger.history(dataset)]))
+            problems += [Damage(part="index", subject=dataset, message=text) for text in wrong_indexes(ledger, dataset)]
+            tables = list(inventory.expected(store, dataset))
+            served = sum(len(table.files) for table in tables)
+            differences = [text for table in tables for text in table.differences()]
+            differences += [
+                f"no release allows {p.relative_to(store.root)}" for p in inventory.forbidden(store, dataset)
+            ]
+            problems += [Damage(part="serving", subject=dataset, message=text) for text in differences]
+        except (ValidationError, KeyError, AssertionError, GateError) as error:
+            if not problems:
+                raise
+            files, served = [], 0
+            message = f"nothing more can be checked against a ledger in this state ({type(error).__name__})"
+            problems.append(Damage(part="ledger", subject=dataset, message=message))
+        problems += _damaged(store, files)
+    checked = served + sum(file.path.exists() for file in files)
+    return Verification(dataset=dataset, events=count, files=checked, head=head, problems=tuple(problems))
+
+
+def _recorded(store: Store, dataset: str, events: list[Event]) -> Iterator[_Recorded]:
+    """Every restricted file that the ledger names."""
+    gone: set[str] = set()
+    raw: set[str] = set()
+    built: dict[str, Built] = {}
+    for event in events:
+        if isinstance(event, Removed):
+            gone.update(event.generations, event.raw, event.samples)
+        elif isinstance(event, Landed | Received):
+            digests = {file.sha256 for file in (*event.files, event.control) if file}
+            raw |= digests
+            gone -= digests
+        elif isinstance(event, Built):
+            built[event.generation] = event
+            gone.discard(event.generation)
+    yield from (_Recorded("raw", sha, store.raw(dataset) / sha, sha, sha in gone) for sha in sorted(raw))
+    for name, event in built.items():
+        folder = store.generations(dataset) / name
+        removed = name in gone and not folder.exists()
+        yield from (_Recorded("generation", name, folder / file, sha, removed) for file, sha in event.digests.items())
+    for event in events:
+        if isinstance(event, Audited):
+            attempt = event.attempt
+            yield _Recorded("evidence", attempt, attempts.evidence_file(store, dataset, attempt), event.evidence, False)
+            yield _Recorded(
+                "evidence", attempt, attempts.samples_file(store, dataset, attempt), event.samples, attempt in gone
+            )
+
+
+def _damaged(store: Store, files: list[_Recorded]) -> Iterator[Damage]:
+    with progress.task("Verifying", len(files)) as advance:
+        for file in files:
+            present, name = file.path.is_file(), file.path.relative_to(store.root)
+            if not present and not file.may_be_gone:
+                yield Damage(part=file.part, subject=file.subject, message=f"{name} is missing")
+            elif present and file_digest(file.path) != file.sha256:
+                yield Damage(part=file.part, subject=file.subject, message=f"{name} has changed")
+            advance(1)

@@ -1,0 +1,58 @@
+"""Rollbacks, clean-up, verification and repair as plain text."""
+
+from collections.abc import Sequence
+
+from gate_pipeline.contract.rules import counted
+from gate_pipeline.operations.collecting import Removal
+from gate_pipeline.operations.repairing import Repair
+from gate_pipeline.operations.rolling_back import RollbackResult
+from gate_pipeline.operations.verifying import Verification
+from gate_pipeline.reports.text import report_text
+from gate_pipeline.reports.wording import readers_see, subject
+
+
+def rollback_text(result: RollbackResult) -> str:
+    if result.report and not result.ok:
+        return f"{report_text(result.report)}\n  Nothing was rolled back."
+    served = readers_see(result.serving, result.partition)
+    lines = [f"{subject(result.dataset, result.partition)}  ROLLED BACK  now serving: {served}"]
+    if result.removed:
+        lines.append(f"  Generation {result.removed} has left serving. Only a new delivery is published here again.")
+    lines += [f"  ! {name} reads this dataset. Look for orphans with  gate audit {name}" for name in result.dependents]
+    return "\n".join(lines)
+
+
+def _size(count: int) -> str:
+    return next(
+        (
+            f"{count / 1000**power:,.1f} {unit}"
+            for power, unit in ((3, "GB"), (2, "MB"), (1, "kB"))
+            if count >= 1000**power
+        ),
+        f"{count} B",
+    )
+
+
+def removal_line(removal: Removal) -> str:
+    return f"{removal.kind:<13}  {_size(removal.bytes):>9}  {removal.path}"
+
+
+def removal_total(removals: Sequence[Removal], dry_run: bool) -> str:
+    if not removals:
+        return "Nothing is due for removal."
+    total = _size(sum(each.bytes for each in removals))
+    return f"{'Would remove' if dry_run else 'Removed'} {counted(len(removals), 'item')}, {total}."
+
+
+def verification_text(found: Verification) -> str:
+    checked = f"{counted(found.events, 'event')}, {counted(found.files, 'file')}"
+    if found.ok:
+        return f"{found.dataset}  PASSED  {checked}; the ledger ends in {found.head[:16]}"
+    problems = [f"  ✗ {each.part}: {each.message}" for each in found.problems]
+    return "\n".join([f"{found.dataset}  FAILING  {checked}", *problems, f"  Next: gate repair {found.dataset}"])
+
+
+def repair_text(found: Repair) -> str:
+    lines = [f"{found.dataset}  {'FAILING' if found.remaining else 'MENDED' if found.mended else 'nothing to mend'}"]
+    lines += [f"  ✓ mended: {message}" for message in found.mended]
+    return "\n".join([*lines, *(f"  ✗ {each.message}. {each.remedy}" for each in found.remaining)])

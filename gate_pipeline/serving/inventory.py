@@ -1,0 +1,110 @@
+"""What serving/ should hold according to the ledger, beside what it does hold."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from gate_pipeline.errors import GateError
+from gate_pipeline.files.digests import file_digest
+from gate_pipeline.files.durable import SCRATCH_PREFIX
+from gate_pipeline.ledger.events import Built
+from gate_pipeline.ledger.store import Store
+from gate_pipeline.serving import sync, view
+from gate_pipeline.serving.delta import LOG, ServedTable, log_problems
+from gate_pipeline.serving.tables import Table, tables_of
+
+
+@dataclass(frozen=True)
+class Expected:
+    """One table as the last release has it."""
+
+    table: Table
+    release: int
+    #: By path in the table: the original, and its audited digest.
+    files: dict[str, tuple[Path, str]]
+    partitions: dict[str, str]
+    select: str
+
+    def intact(self, path: str) -> bool:
+        served = self.table.folder / path
+        return served.is_file() and file_digest(served) == self.files[path][1]
+
+    def restore(self, path: str) -> bool:
+        """Copy a file again if it needs it. False if the original is damaged too."""
+        source, sha256 = self.files[path]
+        return self.intact(path) or (source.is_file() and sync.copy_audited(source, self.table.folder / path, sha256))
+
+    def file_differences(self) -> list[str]:
+        folder = self.table.folder
+        wrong = [path for path in self.files if not self.intact(path)]
+        return [f"{folder.name}/{path} {'has changed' if (folder / path).exists() else 'is missing'}" for path in wrong]
+
+    def log_differences(self) -> list[str]:
+        """What is wrong with the Delta log, other than being behind, which a sync puts right."""
+        name = self.table.folder.name
+        if problems := log_problems(self.table.folder):
+            return [f"{name}: {problem}" for problem in problems]
+        try:
+            delta = ServedTable(self.table.folder)
+            if delta.release > self.release:
+                return [f"{name} serves release {delta.release}, but the ledger ends at release {self.release}"]
+            if delta.release == self.release and not delta.holds(self.partitions, self.table.schema):
+                return [f"{name}: its Delta log names other files or columns than release {self.release}"]
+        except GateError:
+            return [f"{name}: its Delta log cannot be read"]
+        return []
+
+    def view_differences(self) -> list[str]:
+        folder = self.table.folder
+        if view.shows(folder, self.release, self.select):
+            return []
+        return [f"{view.view_file(folder).name} is not the view of release {self.release} at this path"]
+
+    def differences(self) -> list[str]:
+        log = self.log_differences()
+        if not log and (synced := ServedTable(self.table.folder).release) < self.release:
+            return [f"{self.table.folder.name} serves release {synced or 'none'}, not yet release {self.release}"]
+        return [*log, *self.file_differences(), *self.view_differences()]
+
+
+def _tables(store: Store, dataset: str) -> list[Table]:
+    contract = store.ledger.released_contract(dataset, store.ledger.release(dataset))
+    return tables_of(store, contract) if contract else []
+
+
+def expected(store: Store, dataset: str) -> Iterator[Expected]:
+    release, served = store.ledger.release(dataset), store.ledger.served(dataset)
+    digests = {built.generation: built.digests for built in reversed(store.ledger.find(dataset, Built))}
+    for table in _tables(store, dataset):
+        files, partitions = {}, {}
+        for pointer in served:
+            generation = pointer.generation or ""
+            for path, name in table.files(pointer).items():
+                files[path] = (store.generations(dataset) / generation / name, digests[generation][name])
+                partitions[path] = pointer.partition
+        yield Expected(table, release, files, partitions, table.select(served))
+
+
+def forbidden(store: Store, dataset: str) -> list[Path]:
+    """What lies in serving/ although no release allows it to."""
+    if not (tables := _tables(store, dataset)):
+        return [folder for folder in [store.serving / dataset] if (folder / LOG).exists()]
+    return [
+        *sync.retired(store, dataset, tables),
+        *(path for table in tables for path in sync.barred(store, dataset, table)),
+    ]
+
+
+def unserved(store: Store, dataset: str) -> tuple[list[Path], list[Path]]:
+    """Data files that neither the ledger nor the Delta log names any more; and unfinished copies."""
+    served, replaced, scratch = (
+        store.ledger.served(dataset),
+        list[Path](),
+        list(store.serving.glob(f"{SCRATCH_PREFIX}*")),
+    )
+    for table in _tables(store, dataset):
+        named = {path for pointer in served for path in table.files(pointer)} | ServedTable(table.folder).files().keys()
+        data = (path for path in table.folder.rglob("*.parquet") if LOG not in path.parts[len(table.folder.parts) :])
+        replaced += [path for path in data if path.relative_to(table.folder).as_posix() not in named]
+        scratch += table.folder.rglob(f"{SCRATCH_PREFIX}*")
+    return sorted(replaced), scratch

@@ -1,0 +1,64 @@
+"""The tables that a dataset serves: its own, and one for each audience."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from gate_pipeline.audit.manifest import audience_file, data_file, layout_of
+from gate_pipeline.audit.relations import Slice
+from gate_pipeline.contract.audiences import as_served, audience_fingerprint, table_name
+from gate_pipeline.contract.model import PARTITION_KEY, Contract
+from gate_pipeline.ledger.events import Pointer
+from gate_pipeline.ledger.store import Store
+from gate_pipeline.serving import view
+from gate_pipeline.serving.paths import served_path
+
+
+@dataclass(frozen=True)
+class Table:
+    folder: Path
+    #: Gives its columns.
+    contract: Contract
+    audience: str | None = None
+    #: Of the audience's definition. Its files lie in a folder of this name, so that looser ones are easy to remove.
+    fingerprint: str | None = None
+
+    @property
+    def schema(self) -> pa.Schema:
+        schema = self.contract.arrow_schema
+        return schema.append(pa.field(PARTITION_KEY, pa.string())) if self.contract.partition else schema
+
+    def files(self, pointer: Pointer) -> dict[str, str]:
+        """By its path in the table, each file that a pointer serves, as its generation names it."""
+        if self.audience is None:
+            return {served_path(pointer, number): data_file(number) for number in range(pointer.files)}
+        # Rows that were built for another definition of the audience are never served to it.
+        if (self.audience, self.fingerprint) not in {(each.name, each.fingerprint) for each in pointer.audiences}:
+            return {}
+        return {f"{self.fingerprint}/{served_path(pointer, 0)}": audience_file(self.audience)}
+
+    def slice(self, pointer: Pointer, generations: Path | None = None) -> Slice:
+        """The pointer's rows in this table: the served copies, or the originals in the folder of generations."""
+        files = self.files(pointer)
+        paths = [generations / str(pointer.generation) / name for name in files.values()] if generations else files
+        layout = layout_of(self.contract) if self.audience else pointer.layout
+        return Slice(pointer.partition, tuple(self.folder / path for path in paths), layout, pointer.rows)
+
+    def select(self, served: list[Pointer]) -> str:
+        slices = [self.slice(pointer) for pointer in reversed(served)]
+        return view.view_select(slices, layout_of(self.contract), self.contract.partition is not None)
+
+
+def tables_of(store: Store, contract: Contract) -> list[Table]:
+    """The dataset's own comes last: when its view shows a release, every table does."""
+    audiences = [
+        Table(
+            store.serving / table_name(contract, name),
+            as_served(contract, name),
+            name,
+            audience_fingerprint(contract, name),
+        )
+        for name in contract.audiences
+    ]
+    return [*audiences, Table(store.serving / contract.dataset, contract)]
