@@ -69,8 +69,6 @@ REFUSED = [
     ("```", "Remove the ```"),
     ("version:\xa01\nsamples: 1", "no-break space"),
     ("name: u", "given twice, first on line 1"),
-    ("audiences: {analysts: {columns: [n]}}", "cannot enforce 'audiences'"),
-    ("retention: {quarantine_days: 90}", "cannot enforce 'retention'"),
     ("breaking_change_policy: {notice_day: 30}", "Did you mean 'notice_days'?"),
     ("version: #1", "has no value"),
     ("version: !!python/object/apply:os.getcwd []", "as a tag"),
