@@ -10,6 +10,7 @@ from typing import Any, Protocol, Self
 import duckdb
 import pyarrow as pa
 
+from gate_pipeline import resources
 from gate_pipeline.contract.quoting import quoted, sql_list, sql_value
 from gate_pipeline.contract.sql import CONFINED, first_words
 from gate_pipeline.files.listing import literal_glob
@@ -49,6 +50,8 @@ class Engine(Protocol):
 
     def table(self, select: str) -> pa.Table: ...
 
+    def stream(self, select: str) -> Iterator[pa.RecordBatch]: ...
+
 
 class DuckDB:
     """A private database that can read the given folders and nothing else."""
@@ -56,7 +59,10 @@ class DuckDB:
     def __init__(self, readable: Iterable[Path], timezone: str = "UTC", seconds: float | None = None) -> None:
         self._seconds = seconds
         self._spill = tempfile.TemporaryDirectory(prefix="gate-")
-        self._connection = duckdb.connect(config={**CONFINED, "temp_directory": self._spill.name})
+        limits: dict[str, Any] = {"threads": resources.threads(), "temp_directory": self._spill.name}
+        if memory := resources.memory_bytes():
+            limits["memory_limit"] = f"{memory}B"
+        self._connection = duckdb.connect(config=CONFINED | limits)
         folders = {spelling for folder in readable for spelling in (str(folder), literal_glob(folder))}
         self._run(
             f"SET GLOBAL TimeZone = {sql_value(timezone)}; SET enable_progress_bar = false;"
@@ -96,7 +102,7 @@ class DuckDB:
         """The rows in batches of a fixed size. The first is empty, so that no rows still have columns."""
         try:
             reader: Any = self._connection.sql(select).to_arrow_reader(100_000)
-            yield pa.RecordBatch.from_pylist([], reader.schema)
+            yield pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in reader.schema], schema=reader.schema)
             yield from reader
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             raise self._explained(error) from None

@@ -2,15 +2,21 @@
 
 from dataclasses import dataclass
 
+from gate_pipeline import resources
 from gate_pipeline.audit.measurement import Finding, NoResult
 from gate_pipeline.audit.predicates import Predicate, column_of, narrowed, well_typed
 from gate_pipeline.audit.relations import QUARANTINED, ROWS
+from gate_pipeline.audit.repeats import repeated
 from gate_pipeline.audit.scene import Scene, served_table
 from gate_pipeline.contract import checks
 from gate_pipeline.contract.lint import reference_problems
 from gate_pipeline.contract.model import PARTITION_KEY
 from gate_pipeline.contract.quoting import quoted, sql_list
 from gate_pipeline.contract.types import literal
+
+#: Below this many rows, grouping the keys themselves is as quick.
+HASH_FROM_ROWS = 200_000
+_HASH_BYTES, _MOST_SUSPECTS = 1 << 30, 20_000
 
 
 @dataclass(frozen=True)
@@ -36,7 +42,8 @@ def shared_keys(scene: Scene, check: checks.Unique, name: str) -> SharedKeys:
     counted = _keyed(scene, check, f"EXISTS (SELECT 1 FROM {name} AS k WHERE {same})")
     predicate = well_typed(counted, check, scene.mistyped(False))
     own = f"SELECT {key} FROM {ROWS} AS batch WHERE NOT {QUARANTINED} AND {predicate.tested}"
-    shared = f"SELECT {listed}, CAST(NULL AS VARCHAR) AS elsewhere FROM ({own}) GROUP BY ALL HAVING count(*) > 1"
+    shared = f"SELECT {listed}, CAST(NULL AS VARCHAR) AS elsewhere FROM ({_suspects(scene, own, listed)})"
+    shared += " GROUP BY ALL HAVING count(*) > 1"
     if check.across_partitions and scene.served and (others := scene.others()):
         table = served_table(scene.contract, others)
         theirs = f"SELECT {key}, {PARTITION_KEY} AS elsewhere FROM ({table}) AS batch WHERE {counted.tested}"
@@ -46,6 +53,24 @@ def shared_keys(scene: Scene, check: checks.Unique, name: str) -> SharedKeys:
     [(keys, served)] = engine.rows(f"SELECT count(*), count(elsewhere) FROM {name}")
     served_in = f"(SELECT 'also in ' || elsewhere FROM {name} AS k WHERE {same})"
     return SharedKeys(predicate if keys else Predicate("FALSE", predicate.applies), keys, served, served_in)
+
+
+def _suspects(scene: Scene, keys: str, listed: str) -> str:
+    """Those of the keys that may repeat. Equal keys have equal hashes, so none is missed; grouping confirms them."""
+    rows, memory = scene.manifest.rows.accepted, resources.memory_bytes()
+    if rows < HASH_FROM_ROWS:
+        return keys
+    hashed, found = f"SELECT hash({listed}) AS h FROM ({keys})", []
+    # The hashes are sorted in memory, so a batch with more than fit is taken in several passes.
+    passes = -(-rows * 9 // (memory or _HASH_BYTES))
+    for share in range(passes):
+        some = f"{hashed} WHERE h % {passes} = {share}" if passes > 1 else hashed
+        repeats = repeated(scene.engine.stream(some), rows, _MOST_SUSPECTS)
+        if repeats is None:
+            return keys
+        found += repeats
+    within = f"hash({listed}) IN (SELECT unnest(CAST([{sql_list(found)}] AS UBIGINT[])))" if found else "FALSE"
+    return f"SELECT * FROM ({keys}) WHERE {within}"
 
 
 def orphaned(scene: Scene, check: checks.References) -> Predicate:

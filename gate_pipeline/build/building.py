@@ -1,6 +1,7 @@
 """Read a delivery into a generation's folder: type the rows, and set aside those that quarantine rules fail."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from gate_pipeline import progress
+from gate_pipeline import progress, resources
 from gate_pipeline.audit.engine import DuckDB
 from gate_pipeline.audit.manifest import CONTROL_FILE, FileRead, Manifest, Part, data_file, layout_of
 from gate_pipeline.build import quarantine
@@ -21,7 +22,8 @@ from gate_pipeline.build.spooling import Spool
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import Partition
 from gate_pipeline.contract.rules import rules_of
-from gate_pipeline.intake.batches import Findings, Reading
+from gate_pipeline.intake.arrays import from_numpy
+from gate_pipeline.intake.batches import Findings, Reading, TypedBatch
 from gate_pipeline.intake.control import ControlError, read_control
 from gate_pipeline.intake.reading import read_file
 
@@ -48,15 +50,30 @@ def readings(contract: Contract, delivery: Delivery) -> Iterator[Reading]:
 
 def numbered(reading: Reading) -> Iterator[Rows]:
     first = 0
-    for batch in reading.batches:
+    for batch in _read_ahead(reading.batches):
         if count := batch.rows.num_rows:
-            yield Rows(batch, pa.array(np.arange(first, first + count, dtype=np.int64)))
+            yield Rows(batch, from_numpy(np.arange(first, first + count, dtype=np.int64)))
             first += count
 
 
-def build(contract: Contract, delivery: Delivery, span: Partition | None, folder: Path) -> Manifest:
+def _read_ahead(batches: Iterator[TypedBatch]) -> Iterator[TypedBatch]:
+    """Parse the next batch on another core while this one is being written."""
+    if resources.threads() == 1:
+        yield from batches
+        return
+    with ThreadPoolExecutor(1, "gate-intake") as reader:
+        coming = reader.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = reader.submit(next, batches, None)
+            yield batch
+
+
+def build(
+    contract: Contract, delivery: Delivery, span: Partition | None, folder: Path, lasting: bool = True
+) -> Manifest:
+    """A generation that is not `lasting` is written for speed, not for size."""
     with ExitStack() as stack:
-        builder = Builder(contract, span, folder, Workshop(contract, stack))
+        builder = Builder(contract, span, folder, Workshop(contract, stack, lasting))
         for reading in readings(contract, delivery):
             for rows in numbered(reading):
                 builder.add(rows)
@@ -67,8 +84,8 @@ def build(contract: Contract, delivery: Delivery, span: Partition | None, folder
 class Workshop:
     """What all the generations that are built from one delivery share."""
 
-    def __init__(self, contract: Contract, stack: ExitStack) -> None:
-        self._contract, self._stack = contract, stack
+    def __init__(self, contract: Contract, stack: ExitStack, lasting: bool = True) -> None:
+        self._contract, self._stack, self.lasting = contract, stack, lasting
         self.rules = rules_of(contract)
         self.spool = Spool(stack)
 
@@ -131,5 +148,7 @@ class Builder:
         if quarantined not in self._open:
             file, accepted = len(self._files), sum(not part.quarantined for part in self._parts)
             data = f"quarantine/part-{file:05}.parquet" if quarantined else data_file(accepted)
-            self._open[quarantined] = PartWriter(self._folder, file, data, quarantined, self._workshop.spool)
+            self._open[quarantined] = PartWriter(
+                self._folder, file, data, quarantined, self._workshop.spool, self._workshop.lasting
+            )
         return self._open[quarantined]

@@ -51,7 +51,7 @@ def checked(data: sources.Data, contract: Contract | PathLike, partition: str | 
         if span is None and len(found) == 1 and (span := found.pop()):
             delivery = Delivery(delivery.files, delivery.control or sources.control_at_source(contract, span))
         key = span.key if span else None
-        manifest = build(contract, delivery, span, folder / "generation")
+        manifest = build(contract, delivery, span, folder / "generation", lasting=False)
         with staged(contract, Candidate(folder / "generation", manifest, key), now) as scene:
             results = judge(contract, measure(scene), now)
     blocked = bool(causes(results))

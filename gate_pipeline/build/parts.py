@@ -4,12 +4,13 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gate_pipeline.audit.manifest import Part
+from gate_pipeline.build.encoding import parquet_options
 from gate_pipeline.build.spooling import Spool, SpooledParquet
+from gate_pipeline.intake.arrays import from_numpy, ints, strings
 from gate_pipeline.intake.batches import TypedBatch
 
 # An @ or eight digits close together: anything else in an undeclared column cannot be personal.
@@ -42,17 +43,17 @@ class Rows:
 
 
 class PartWriter:
-    def __init__(self, folder: Path, file: int, data: str, quarantined: bool, spool: Spool) -> None:
+    def __init__(self, folder: Path, file: int, data: str, quarantined: bool, spool: Spool, lasting: bool) -> None:
         self._folder, self._file, self._quarantined, self._spool = folder, file, quarantined, spool
         stem = f"notes/{'quarantined' if quarantined else 'accepted'}-{file:05}"
         self._names = {"data": data} | {kind: f"{stem}.{kind}.parquet" for kind in ("places", "mistyped", "undeclared")}
         self._writers: dict[str, SpooledParquet] = {}
-        self._rows = 0
+        self._rows, self._lasting = 0, lasting
         self._mistyped: Counter[str] = Counter()
 
     def write(self, rows: Rows, notes: dict[str, pa.Array] | None = None) -> None:
         batch = rows.batch
-        self._write("data", batch.rows)
+        self._write("data", batch.rows, **({} if self._rows else parquet_options(batch.rows, self._lasting)))
         places = pa.record_batch({"number": rows.numbers, "line": batch.lines, **(notes or {})})
         counters = {"number": "DELTA_BINARY_PACKED", "line": "DELTA_BINARY_PACKED"}
         self._write("places", places, use_dictionary=False, column_encoding=counters)
@@ -79,9 +80,11 @@ class PartWriter:
     def _cells(self, kind: str, name: str, mask: pa.Array, **columns: pa.Array) -> int:
         at = pc.indices_nonzero(mask)
         if len(at):
-            positions = pa.array(at.to_numpy().astype(np.int64) + self._rows)
+            positions = from_numpy(ints(at) + self._rows)
             taken = {key: column.take(at) for key, column in columns.items()}
-            self._write(kind, pa.record_batch({"position": positions, "name": pa.repeat(name, len(at)), **taken}))
+            self._write(
+                kind, pa.record_batch({"position": positions, "name": pa.repeat(strings([name])[0], len(at)), **taken})
+            )
         return len(at)
 
     def _write(self, kind: str, batch: pa.RecordBatch, **options: object) -> None:

@@ -33,7 +33,12 @@ def find_dialect(head: str, whole: bool, table: Table) -> Dialect:
     skipped = int(bool(hint))
     head = head[hint.end() :] if hint else head
     candidates = _declared(table) or (hint[1] if hint else _USUAL)
-    found = [(mark, header) for mark in candidates if (header := find_header(_rows(head, mark, skipped), table))]
+    found = []
+    for mark in candidates:
+        if candidate := find_header(_rows(head, mark, skipped), table):
+            found.append((mark, candidate))
+            if candidate.score == len(table.contract.columns) > 1:
+                break  # No other delimiter could name every column too.
     if not found:
         raise table.no_header(SEARCHED_ROWS, "set source.delimiter")
     delimiter, header = max(found, key=lambda pair: (pair[1].score, len(pair[1].row.cells), -pair[1].row.line))

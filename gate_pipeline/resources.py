@@ -1,0 +1,24 @@
+"""How much of the machine the gate may use."""
+
+import os
+import re
+
+from gate_pipeline.errors import UsageError
+from gate_pipeline.settings import limit
+
+
+def threads() -> int:
+    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return limit("GATE_THREADS", available)
+
+
+def memory_bytes() -> int | None:
+    """What the rule engine may hold before it spills to disk; None leaves it to the engine."""
+    text = os.environ.get("GATE_MEMORY_LIMIT", "").strip()
+    if not text:
+        return None
+    size = re.fullmatch(r"(\d+(?:\.\d+)?) ?([MGT])i?B?", text, re.IGNORECASE)
+    found = int(float(size[1]) * 1024 ** (2 + "MGT".index(size[2].upper()))) if size else 0
+    if found < 128 << 20:
+        raise UsageError(f"GATE_MEMORY_LIMIT must be a size of at least 128MB, like 2GB, not '{text}'.")
+    return found

@@ -1,0 +1,71 @@
+"""The quick paths give the plain ones' answers, and the work is counted, never timed."""
+
+import pyarrow as pa
+import pytest
+
+from gate_pipeline import UsageError, check
+from gate_pipeline.audit import keys
+from gate_pipeline.audit.engine import DuckDB
+from gate_pipeline.intake import reading
+from tests.project import DAY, failed, payments
+
+KEYED = """
+    name: payments
+    owner: {team: payments-eng}
+    schema:
+      - {name: id, type: string, unique: true}
+      - {name: n, type: number, unique: true}
+    rules: [{id: pair, unique: [id, n]}]
+"""
+
+
+@pytest.mark.parametrize(
+    ("budget", "most"), [(1 << 30, 100), (1000, 100), (1 << 30, 1)], ids=["once", "passes", "many"]
+)
+def test_sorting_hashes_finds_what_grouping_keys_finds(project, monkeypatch, budget, most):
+    ids = [*map(str, range(300)), "7", "7", "8", None, None]
+    frame = pa.table({"id": ids, "n": [*map(float, range(300)), 7.0, -0.0, 1000.0, None, None]})
+    contract = project.contract(KEYED)
+    grouped = check(frame, contract).rules
+    for name, value in (("HASH_FROM_ROWS", 1), ("_HASH_BYTES", budget), ("_MOST_SUSPECTS", most)):
+        monkeypatch.setattr(keys, name, value)
+    hashed = check(frame, contract)
+    assert hashed.rules == grouped
+    assert [hashed.rule(name).failed_rows for name in ("id.unique", "n.unique", "pair")] == [5, 4, 2]
+    assert failed(check(frame.slice(0, 300), contract)) == []
+
+
+def test_row_rules_share_one_scan(project, monkeypatch):
+    statements, run = [], DuckDB._run
+    monkeypatch.setattr(DuckDB, "_run", lambda engine, sql: statements.append(sql) or run(engine, sql))
+    scans = []
+    for count in (1, 40):
+        rules = ", ".join(f"{{id: r{at}, assert: n > -{at + 1}}}" for at in range(count))
+        statements.clear()
+        assert check(
+            pa.table({"id": ["a"], "n": [1.0]}), project.contract(KEYED.replace("{id: pair, unique: [id, n]}", rules))
+        ).ok
+        scans.append(len(statements))
+    assert scans[0] == scans[1]
+
+
+def test_running_again_with_nothing_changed_parses_and_audits_nothing(project, monkeypatch):
+    project.contract()
+    project.run(payments("a"))
+    before = project.events()
+    monkeypatch.setattr(reading, "Table", None)
+    monkeypatch.setattr(DuckDB, "__init__", None)
+    assert (project.gate.run("payments", DAY).outcome, project.events()) == ("unchanged", before)
+
+
+def test_the_limits_reach_the_engine_and_change_no_byte(project, monkeypatch):
+    project.contract()
+    attempt = project.run(payments("a", "b")).attempt
+    monkeypatch.setenv("GATE_THREADS", "1")
+    monkeypatch.setenv("GATE_MEMORY_LIMIT", "0.25GB")
+    with DuckDB([]) as engine:
+        assert engine.rows("SELECT current_setting('threads'), current_setting('memory_limit')") == [(1, "256.0 MiB")]
+    assert project.cli("replay", "payments", "--attempt", attempt, "--format", "json").objects[0]["same_bytes"]
+    monkeypatch.setenv("GATE_MEMORY_LIMIT", "plenty")
+    with pytest.raises(UsageError, match="like 2GB"):
+        project.check(payments("a"))
