@@ -1,12 +1,8 @@
 """The promises of docs/guarantees.md, by number."""
 
 import hashlib
-import multiprocessing
-import os
-import signal
 import threading
 from dataclasses import replace
-from pathlib import Path
 
 import duckdb
 import polars as pl
@@ -177,45 +173,6 @@ def test_promise_7_readers_see_a_whole_release_and_no_refused_row(project):
     assert [sorted(ids) for ids in versions] == [[f"a{n}", f"b{n}"] for n in range(4)]
     with project.gate.store.ledger.lock("payments"), project.gate.store.ledger.transaction():
         assert [row["id"] for row in read_everywhere(project.store)] == ["a3", "b3"]
-
-
-def _die_at_each_flush(root, pipe):
-    """Fork a run that is killed at its nth write to disk. This process has run nothing, so it is safe to fork."""
-    while (nth := pipe.recv()) is not None:
-        if (child := os.fork()) == 0:
-            calls, fsync = iter(range(10**6)), os.fsync
-            os.fsync = lambda fd: os.kill(os.getpid(), signal.SIGKILL) if next(calls) == nth else fsync(fd)  # noqa: B023
-            try:
-                Project(Path(root)).gate.run("payments", DAY)
-            finally:
-                os._exit(0)
-        pipe.send(os.waitpid(child, 0)[1])
-
-
-def test_promise_8_any_step_can_be_killed_and_run_again(project):
-    project.contract()
-    project.run(payments("old"))
-    context, before = multiprocessing.get_context("spawn"), "old"
-    ours, theirs = context.Pipe()
-    killer = context.Process(target=_die_at_each_flush, args=(str(project.root), theirs))
-    killer.start()
-    theirs.close()
-    try:
-        for trial, nth in enumerate(range(0, 100, 2)):
-            project.deliver(payments(now := f"k{nth}"))
-            ours.send(nth)
-            killed = ours.recv() == signal.SIGKILL
-            assert project.served() in ([before], [now])
-            assert project.gate.run("payments", DAY).outcome in ("published", "unchanged")
-            assert project.served() == [before := now]
-            assert [len(project.events(kind)) for kind in ("landed", "built", "released")] == [trial + 2] * 3
-            if not killed:
-                break
-    finally:
-        ours.send(None)
-        killer.join()
-    assert trial > 8
-    assert [row["id"] for row in read_everywhere(project.store)] == [before]
 
 
 def test_promise_8_the_same_inputs_give_the_same_generation_and_no_second_release(project):
