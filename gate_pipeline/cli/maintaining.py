@@ -67,10 +67,14 @@ def pin(
     gate pin payments --owner finance --reason "the Q3 close"
     """
     from gate_pipeline import operations
+    from gate_pipeline.operations.pinning import lost_bases
 
     gate = open_gate(contracts, store, ledger)
     pinned = operations.pin(gate, dataset, partition, release=release, owner=owner, reason=reason)
     emit(pinned, format, f"{dataset}  {pinned.describe()}")
+    if lost := lost_bases(gate, dataset, pinned):
+        named = ", ".join(lost[:3]) + (", …" if len(lost) > 3 else "")
+        note(f"The rows are pinned, but gate replay may fail: their audits read {named}, which retention has removed.")
 
 
 @app.command()

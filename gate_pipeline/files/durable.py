@@ -5,7 +5,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gate_pipeline.progress import Advance
@@ -37,11 +37,17 @@ def scratch(folder: Path) -> Iterator[Path]:
     path = make_folder(folder) / f"{SCRATCH_PREFIX}{secrets.token_hex(8)}"
     try:
         yield path
+    except OSError as error:
+        # A failed write, as on a full disk, names no file by itself.
+        if error.errno and not error.filename:
+            error.filename = str(folder)
+        raise
     finally:
         if path.is_dir():
             shutil.rmtree(path, ignore_errors=True)
         else:
-            path.unlink(missing_ok=True)
+            with suppress(OSError):  # It must not hide the error that brought us here.
+                path.unlink()
 
 
 def commit(temporary: Path, target: Path) -> None:

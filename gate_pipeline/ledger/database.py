@@ -1,9 +1,10 @@
 """The ledger's tables, and its connections, transactions and locks on SQLite."""
 
 import os
+import stat
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,17 @@ from gate_pipeline.errors import GateError
 from gate_pipeline.files.durable import make_folder
 
 FORMAT = 1
+
+_RESTORE = "Restore it from a backup, then run: gate repair"
+#: By the start of SQLite's name for an error.
+_REMEDIES = {
+    "SQLITE_FULL": "Free some space, then run again.",
+    "SQLITE_IOERR": "See whether its disk is full or failing, then run again.",
+    "SQLITE_READONLY": "Make it and its folder writable, then run again.",
+    "SQLITE_CANTOPEN": "It and its folder must be writable, even to be read. Mend that, then run again.",
+    "SQLITE_CORRUPT": _RESTORE,
+    "SQLITE_NOTADB": _RESTORE,
+}
 
 metadata = sa.MetaData()
 about = sa.Table("gate_about", metadata, sa.Column("key", sa.Text, primary_key=True), sa.Column("value", sa.Text))
@@ -62,7 +74,7 @@ class Database:
             return list(connection.execute(statement, values))
         if self._engine is None and not self.path.exists():
             return []
-        with self._open().connect() as connection:
+        with self._explained(), self._open().connect() as connection:
             return connection.execute(statement, values).all()
 
     @contextmanager
@@ -71,7 +83,7 @@ class Database:
         if connection := getattr(self._local, "connection", None):
             yield connection
             return
-        with self._open().connect() as connection, _immediate(connection):
+        with self._explained(), self._open().connect() as connection, _immediate(connection):
             self._local.connection = connection
             try:
                 yield connection
@@ -84,6 +96,15 @@ class Database:
         folder = make_folder(self.path.with_name(f"{self.path.name}.locks"), 0o700)
         with self._locks.setdefault(dataset, FileLock(folder / dataset)).acquire(poll_interval=0.005):
             yield
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sa.exc.DBAPIError as error:
+            name = "_".join(getattr(error.orig, "sqlite_errorname", "").split("_")[:2])
+            remedy = _REMEDIES.get(name, "Mend that, then run again.")
+            raise GateError(f"The ledger cannot be used: {error.orig} ({self.path}). {remedy}") from error
 
     def _open(self) -> sa.Engine:
         with self._opening:
@@ -115,6 +136,9 @@ class Database:
                 f"The ledger {self.path} has format {found}, and this version of gate-pipeline reads "
                 f"format {FORMAT}. Upgrade gate-pipeline; the store was not touched."
             )
+        if self.path.stat().st_mode & stat.S_IRWXO:  # A backup is written with the umask's mode.
+            with suppress(OSError):
+                self.path.chmod(0o600)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import sqlalchemy as sa
+from pydantic import ValidationError
 
 from gate_pipeline.ledger.database import events, pointers
 from gate_pipeline.ledger.events import Pointer, Released
@@ -34,7 +35,10 @@ def wrong_indexes(ledger: Ledger, dataset: str) -> Iterator[str]:
         if any(getattr(row, name) != value for name, value in columns[row.number].items()):
             yield f"event {row.number} is filed under other keys than it says"
     rows = ledger.database.read(sa.select(pointers).where(pointers.c.dataset == dataset))
-    stored = {(row.partition, row.release, row.generation, Pointer.model_validate_json(row.body)) for row in rows}
+    try:
+        stored = {(row.partition, row.release, row.generation, Pointer.model_validate_json(row.body)) for row in rows}
+    except ValidationError:
+        stored = None
     if stored != {(each.partition, each.release, each.generation, each) for each in released}:
         yield "the index of what is served differs from the releases"
 

@@ -18,6 +18,7 @@ from gate_pipeline.files.digests import file_digest
 from gate_pipeline.files.listing import display_path
 from gate_pipeline.ledger.events import Landed, RawFile, Received
 from gate_pipeline.ledger.store import Store
+from gate_pipeline.ledger.upkeep import Removed
 
 Origin = Literal["source", "file", "split"]
 
@@ -87,10 +88,18 @@ def land(store: Store, contract: Contract, partition: str, delivery: Delivery, o
     dataset, started = contract.dataset, time.perf_counter()
     known = _compared(store, dataset, partition, origin)
     with _reading(delivery):
-        if known and all((store.raw(dataset) / raw.sha256).exists() for raw in known.raw) and holds(known, delivery):
+        if known and not _wanted_back(store, dataset, known) and holds(known, delivery):
             return Landing(contract, store.ledger.last(dataset, Landed, partition=partition) or known)
     with kept(store, dataset, delivery) as received:
         return number(store, contract, partition, received, origin, time.perf_counter() - started, **notes)
+
+
+def _wanted_back(store: Store, dataset: str, known: Landed) -> bool:
+    """Whether files of the landing are gone. A stale source must not bring back, run after run, what retention took."""
+    absent = {raw.sha256 for raw in known.raw if not (store.raw(dataset) / raw.sha256).exists()}
+    if not absent or known == store.ledger.last(dataset, Landed, partition=known.partition):
+        return bool(absent)
+    return bool(absent.difference(*(each.raw for each in store.ledger.find(dataset, Removed))))
 
 
 @contextmanager

@@ -1,13 +1,12 @@
 """Where everything lies in a store, and the ledger that says what it means."""
 
+import errno
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import datetime
 from pathlib import Path
-
-import sqlalchemy as sa
 
 from gate_pipeline.audit.manifest import data_file
 from gate_pipeline.audit.relations import Slice
@@ -32,6 +31,7 @@ class Store:
 
     def prepare(self) -> None:
         """Call before writing: raw and refused data must never lie in a folder that others can read."""
+        self.ledger.head("")  # Opening it refuses a newer format, before anything is touched.
         mode = make_folder(self.restricted, 0o700).stat().st_mode
         if mode & stat.S_IRWXO:  # Made by hand, or copied without its mode. A grant to a group alone is deliberate.
             self.restricted.chmod(0o700)
@@ -53,15 +53,20 @@ class Store:
         return Slice(pointer.partition, files, pointer.layout, pointer.rows)
 
 
+_REMEDIES = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "Free some space, then run again."),
+    errno.EROFS: "Make the store writable, then run again.",
+}
+
+
 @contextmanager
 def faults() -> Iterator[None]:
-    """Turn a failure of the disk or the ledger into an error that says so."""
+    """Turn a failure of the disk into an error that says so."""
     try:
         yield
-    except sa.exc.DBAPIError as error:
-        raise GateError(f"The ledger cannot be used: {error.orig}. Mend that, then run again.") from error
     except BrokenPipeError:
         raise
     except OSError as error:
         place = f" ({error.filename})" if error.filename else ""
-        raise GateError(f"{error.strerror or error}{place}. Mend that, then run again.") from error
+        remedy = _REMEDIES.get(error.errno or 0, "Mend that, then run again.")
+        raise GateError(f"{error.strerror or error}{place}. {remedy}") from error

@@ -1,7 +1,9 @@
 """The events of rollback, pins, clean-up and repair."""
 
+from collections.abc import Iterable
+
 from gate_pipeline.contract.rules import counted
-from gate_pipeline.ledger.events import Event
+from gate_pipeline.ledger.events import Built, Event, Landed, Received, Released
 
 
 class RolledBack(Event):
@@ -66,6 +68,31 @@ class Removed(Event):
     def describe(self) -> str:
         files = f"{counted(len(self.generations), 'generation')}, {counted(len(self.raw), 'raw file')}"
         return f"{files}, and the samples of {counted(len(self.samples), 'attempt')}"
+
+
+def raw_digests(event: Landed | Received) -> list[str]:
+    return [file.sha256 for file in (*event.files, event.control) if file]
+
+
+def removed(events: Iterable[Event]) -> set[str]:
+    """The generations, raw files and samples that clean-up has removed, and that have not come back since."""
+    gone: set[str] = set()
+    raw: dict[tuple[str, int], list[str]] = {}
+    for event in events:
+        if isinstance(event, Removed):
+            gone.update(event.generations, event.raw, event.samples)
+        elif isinstance(event, Landed | Received):
+            gone.difference_update(raw_digests(event))
+            if isinstance(event, Landed):
+                raw[event.partition, event.landing] = raw_digests(event)
+        elif isinstance(event, Built):
+            gone.discard(event.generation)
+        elif isinstance(event, Released):
+            # The same file delivered again is no new landing, but a release proves that it is back.
+            for each in event.pointers:
+                if each.generation:
+                    gone.difference_update([each.generation], raw.get((each.partition, each.landing), ()))
+    return gone
 
 
 class Repaired(Event):

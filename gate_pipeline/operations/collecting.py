@@ -2,23 +2,25 @@
 
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
 from gate_pipeline.contract.model import Retention
 from gate_pipeline.contract.scalars import Model
+from gate_pipeline.errors import GateError
 from gate_pipeline.files.durable import SCRATCH_PREFIX
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger import attempts
 from gate_pipeline.ledger.events import Audited, Built, Decided, Landed, Received, Released
+from gate_pipeline.ledger.integrity import broken_links, wrong_indexes
 from gate_pipeline.ledger.store import Store, faults
-from gate_pipeline.ledger.upkeep import Removed
+from gate_pipeline.ledger.upkeep import Removed, raw_digests, removed
 from gate_pipeline.operations.pinning import RETENTION_LOCK, Pins, tenures
 from gate_pipeline.operations.showing import recorded_contract
 from gate_pipeline.serving import inventory
-from gate_pipeline.serving.sync import sync
+from gate_pipeline.serving.sync import own_table, sync
 
 #: For a reader or an audit that began just before a release.
 READERS_GRACE = timedelta(hours=1)
@@ -37,31 +39,56 @@ class Removal(Model):
 @faults()
 def gc(gate: Gate, dataset: str | None = None, *, dry_run: bool = False) -> list[Removal]:
     """Remove what the active contract's `retention` no longer keeps. With `dry_run`, only say what that is."""
-    store, ledger, removals = gate.store, gate.store.ledger, list[Removal]()
+    store, ledger = gate.store, gate.store.ledger
     names = [recorded_contract(gate, dataset).dataset] if dataset else ledger.datasets()
     if not names:
         return []
+    removals, failures = dict[str, Removal](), list[str]()
     with ledger.lock(RETENTION_LOCK):
         pins = Pins(store)
         for name in names:
-            with ledger.lock(name):
-                if not dry_run:
-                    sync(store, name)
-                plan = _Plan(store, name, pins)
-                found = [*plan.expired(), *plan.swept()]
-                if not dry_run:
-                    _remove(store, name, found)
-                removals += found
-    return removals
+            try:
+                with faults(), ledger.lock(name):
+                    removals |= {each.path: each for each in _collect(store, name, pins, dry_run)}
+            except GateError as error:  # One damaged dataset must not suspend the retention of all the others.
+                failures.append(f"Clean-up of {name} stopped: {error}")
+    if failures:
+        raise GateError("\n".join(failures))
+    return list(removals.values())
 
 
-def _remove(store: Store, dataset: str, found: list[Removal]) -> None:
+def _collect(store: Store, dataset: str, pins: Pins, dry_run: bool) -> list[Removal]:
+    # A ledger that is edited, or older than the store, does not know what is needed.
+    if damage := next(broken_links(store.ledger, dataset), None) or next(wrong_indexes(store.ledger, dataset), None):
+        raise GateError(f"{damage}. See: gate verify {dataset}")
+    own_table(store, dataset)
+    plan = _Plan(store, dataset, pins)
+    found = [*plan.expired(), *plan.leftovers()]
+    if not dry_run:
+        _record(store, dataset, found, plan.gone)
+        _delete(store, found)
+        sync(store, dataset)  # Only now, since it may need the space that was just freed.
+    copies = list(plan.replaced_copies())
+    if not dry_run:
+        _delete(store, copies)
+    return [*found, *copies]
+
+
+def _record(store: Store, dataset: str, found: list[Removal], gone: set[str]) -> None:
     def named(kind: str) -> tuple[str, ...]:
-        return tuple(Path(each.path).name.partition(".")[0] for each in found if each.kind == kind)
+        return tuple(name for each in found if each.kind == kind and (name := _id(Path(each.path))) not in gone)
 
     event = Removed(at=store.now(), generations=named("generation"), raw=named("raw"), samples=named("samples"))
     if event.generations or event.raw or event.samples:
         store.ledger.append(dataset, event)
+
+
+def _id(path: Path) -> str:
+    """The name by which the ledger knows a restricted file."""
+    return path.name.partition(".")[0]
+
+
+def _delete(store: Store, found: list[Removal]) -> None:
     for each in found:
         path = store.root / each.path
         if path.is_dir():
@@ -82,17 +109,22 @@ class _Plan:
         self._events = [entry.event for entry in ledger.history(dataset)]
         self._history = [p for event in self._events if isinstance(event, Released) for p in event.pointers]
         self._needed = pins.needed(dataset, self._history)
+        self._waivers = ledger.waivers(dataset)
+        self.gone = removed(self._events)
 
     def expired(self) -> Iterator[Removal]:
         store, dataset, kept = self._store, self._dataset, self._kept_generations()
         built = {event.generation: event for event in self._events if isinstance(event, Built)}
         raw = self._kept_raw(built, kept)
-        yield from self._present(
-            "generation", (store.generations(dataset) / name for name in built if name not in kept)
-        )
-        yield from self._present("raw", (store.raw(dataset) / sha for sha in sorted(self._known_raw() - raw)))
-        gone = (e.attempt for e in self._events if isinstance(e, Audited) and e.generation not in kept)
-        yield from self._present("samples", (attempts.samples_file(store, dataset, attempt) for attempt in gone))
+        audits = (e.attempt for e in self._events if isinstance(e, Audited) and e.generation not in kept)
+        due = {
+            "generation": [store.generations(dataset) / name for name in built if name not in kept],
+            "raw": [store.raw(dataset) / sha for sha in sorted(self._known_raw() - raw)],
+            "samples": [attempts.samples_file(store, dataset, attempt) for attempt in audits],
+        }
+        for kind, paths in due.items():
+            # What was lost before it was due is recorded too, or verify would miss it for ever.
+            yield from self._removals(kind, (path for path in paths if _id(path) not in self.gone or path.exists()))
 
     def _kept_generations(self) -> set[str]:
         replaced: dict[str, datetime] = {}
@@ -101,7 +133,9 @@ class _Plan:
                 replaced.setdefault(pointer.generation, successor.at)
         touched = {e.generation: e.at for e in self._events if isinstance(e, Built | Audited | Decided)}
         in_flight = self._in_flight()
-        kept = set(self._needed)
+        # A waiver is given so that the next run publishes.
+        waived = {each.generation for each in self._waivers if each.expires > self._now} - replaced.keys()
+        kept = self._needed | waived
         for event in self._events:
             if isinstance(event, Built):
                 name = event.generation
@@ -120,32 +154,40 @@ class _Plan:
         """One file may belong to many landings, and stays while any of them does."""
         were_built = {(event.partition, event.landing) for event in built.values()}
         alive = {(built[name].partition, built[name].landing) for name in kept} | self._in_flight()
+        divided = {(e.at, e.files) for e in self._events if isinstance(e, Landed) and e.origin == "split"}
         found: set[str] = set()
         for event in self._events:
-            if isinstance(event, Landed | Received):
-                landing = (event.partition, event.landing) if isinstance(event, Landed) else None
-                young = not self._older(event.at, self._retention.quarantine_days)
-                if landing in alive or (young and landing not in were_built):
-                    found.update(_digests(event))
+            if isinstance(event, Landed):
+                landing = (event.partition, event.landing)
+                keep, unbuilt = landing in alive, landing not in were_built
+            elif isinstance(event, Received):
+                keep, unbuilt = self._now - event.at <= WRITERS_GRACE, (event.at, event.files) not in divided
+            else:
+                continue
+            if keep or (unbuilt and not self._older(event.at, self._retention.quarantine_days)):
+                found.update(raw_digests(event))
         return found
 
     def _known_raw(self) -> set[str]:
-        return {sha for event in self._events if isinstance(event, Landed | Received) for sha in _digests(event)}
+        return {sha for event in self._events if isinstance(event, Landed | Received) for sha in raw_digests(event)}
 
     def _older(self, since: datetime, days: int | None) -> bool:
         return days is not None and self._now - since > max(timedelta(days=days), READERS_GRACE)
 
-    def swept(self) -> Iterator[Removal]:
+    def leftovers(self) -> Iterator[Removal]:
         store, dataset = self._store, self._dataset
         known = {
             store.raw(dataset): self._known_raw(),
             store.generations(dataset): {event.generation for event in self._events if isinstance(event, Built)},
             store.evidence(dataset): {event.attempt for event in self._events if isinstance(event, Audited)},
         }
-        strays = [p for folder, names in known.items() for p in folder.glob("*") if p.name.split(".")[0] not in names]
-        replaced, scratch = inventory.unserved(store, dataset)
-        yield from self._present("leftover", (path for path in (*strays, *scratch) if self._idle(path, WRITERS_GRACE)))
-        yield from self._present("replaced copy", (path for path in replaced if self._idle(path, READERS_GRACE)))
+        strays = [path for folder, names in known.items() for path in folder.glob("*") if _id(path) not in names]
+        strays += inventory.unfinished(store, dataset)
+        return self._removals("leftover", (path for path in strays if self._idle(path, WRITERS_GRACE)))
+
+    def replaced_copies(self) -> Iterator[Removal]:
+        replaced = inventory.unserved(self._store, self._dataset)
+        return self._removals("replaced copy", (path for path in replaced if self._idle(path, READERS_GRACE)))
 
     def _idle(self, path: Path, grace: timedelta) -> bool:
         try:
@@ -154,12 +196,8 @@ class _Plan:
             return False
         return self._now - datetime.fromtimestamp(written, UTC) > grace
 
-    def _present(self, kind: str, paths: Iterator[Path]) -> Iterator[Removal]:
-        for path in filter(Path.exists, paths):
+    def _removals(self, kind: str, paths: Iterable[Path]) -> Iterator[Removal]:
+        for path in paths:
             size = sum(each.stat().st_size for each in (path, *path.rglob("*")) if each.is_file())
             found = {"dataset": self._dataset, "kind": kind, "path": str(path.relative_to(self._store.root))}
             yield Removal.model_validate({**found, "bytes": size})
-
-
-def _digests(event: Landed | Received) -> list[str]:
-    return [file.sha256 for file in (*event.files, event.control) if file]

@@ -5,20 +5,25 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 
+from gate_pipeline.audit.evidence import Evidence
 from gate_pipeline.contract import checks
+from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import partition_key
 from gate_pipeline.contract.rules import rules_of
-from gate_pipeline.errors import UsageError
+from gate_pipeline.errors import GateError, UsageError
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger import attempts, generations
 from gate_pipeline.ledger.events import Pointer
+from gate_pipeline.ledger.snapshot import Snapshot
 from gate_pipeline.ledger.store import Store, faults
-from gate_pipeline.ledger.upkeep import Pinned, Unpinned
+from gate_pipeline.ledger.upkeep import Pinned, Unpinned, removed
 from gate_pipeline.operations.showing import recorded_contract
 from gate_pipeline.operations.waiving import signed
 
 #: Held by pinning and by clean-up. A pin reaches into other datasets, so no dataset's own lock would do.
 RETENTION_LOCK = ".retention"
+#: Sorts after every partition key.
+_AFTER_ALL = "9999"
 
 
 @faults()
@@ -30,15 +35,44 @@ def pin(
     name, signature = contract.dataset, signed(owner=owner, reason=reason)
     with store.ledger.lock(RETENTION_LOCK):
         last = store.ledger.release(name)
+        if not last:
+            raise UsageError(f"{contract.name} has had no release, so there is nothing to pin.")
         if not 1 <= (number := last if release is None else release) <= last:
-            raise UsageError(f"{contract.name} has no release {number}. See: gate history {contract.name}")
+            raise UsageError(
+                f"{contract.name} has no release {number}: the last is {last}. See: gate history {contract.name}"
+            )
         only = partition_key(contract, partition) if partition else None
         event = Pinned(at=store.now(), id=f"p-{secrets.token_hex(5)}", release=number, only=only, **signature)
         if not (pointers := _pinned_by(store, name, event)):
             raise UsageError(f"Release {number} of {contract.name} serves nothing there, so there is nothing to pin.")
+        gone = removed(entry.event for entry in store.ledger.history(name))
         for pointer in pointers:
+            if pointer.generation in gone:
+                raise UsageError(
+                    f"Release {number} of {contract.name} can no longer be pinned: retention has removed its "
+                    f"generation {pointer.generation}."
+                )
             generations.require_kept(store, generations.released(store, contract, pointer))
+        list(_evidence(store, name, event))  # Without it, clean-up could not tell what the pin keeps.
         return store.ledger.append(name, event)
+
+
+@faults()
+def lost_bases(gate: Gate, dataset: str, event: Pinned) -> list[str]:
+    """The releases that the pinned audits read, and of which some rows were gone before the pin."""
+    store, name = gate.store, recorded_contract(gate, dataset).dataset
+    read: defaultdict[tuple[str, int], set[str | None]] = defaultdict(set)
+    for evidence in _evidence(store, name, event):
+        for basis in evidence.basis.items():
+            read[basis].add(evidence.replaces)  # An audit sees the candidate in its place.
+    return [
+        f"release {release} of {other}"
+        for (other, release), unread in sorted(read.items())
+        if any(
+            each.generation not in unread and not (store.generations(other) / str(each.generation)).is_dir()
+            for each in store.ledger.served(other, release)
+        )
+    ]
 
 
 @faults()
@@ -55,6 +89,21 @@ def _pinned_by(store: Store, dataset: str, event: Pinned) -> list[Pointer]:
     return [each for each in store.ledger.served(dataset, event.release) if event.only in (None, each.partition)]
 
 
+def _evidence(store: Store, dataset: str, event: Pinned) -> Iterator[Evidence]:
+    return (attempts.read(store, dataset, each.attempt) for each in _pinned_by(store, dataset, event) if each.attempt)
+
+
+def _baseline(store: Store, contract: Contract, release: int, partition: str) -> set[str]:
+    """The generations that a distribution rule compares a delivery with, where nothing serves them any more."""
+    mixes = [rule.check.baseline for rule in rules_of(contract) if isinstance(rule.check, checks.Distributed)]
+    if contract.accumulates or not mixes:
+        return set()
+    # Daily data is compared with the same weekday, so its baseline reaches further back.
+    count = max(mixes) * (14 if contract.partition and contract.partition.grain == "daily" else 1)
+    slices = Snapshot(store, contract, basis={contract.dataset: release}).earlier(partition, count)
+    return {file.relative_to(store.generations(contract.dataset)).parts[0] for each in slices for file in each.files}
+
+
 class Pins:
     """What the pins of every dataset need. Take it under RETENTION_LOCK."""
 
@@ -63,13 +112,25 @@ class Pins:
         self._generations: defaultdict[str, set[str]] = defaultdict(set)
         #: By dataset, the releases that a pinned attempt read.
         self._bases: defaultdict[str, set[int]] = defaultdict(set)
+        self._contracts: dict[str, Contract] = {}
         for dataset in store.ledger.datasets():
-            pinned = {p.attempt: p for event in store.ledger.pins(dataset) for p in _pinned_by(store, dataset, event)}
-            for attempt in filter(None, pinned):
-                evidence = attempts.read(store, dataset, attempt)
-                self._generations[dataset] |= {evidence.generation, *evidence.together.values()}
-                for name, release in (*evidence.basis.items(), *evidence.inputs.items()):
-                    self._bases[name].add(release)
+            for event in store.ledger.pins(dataset):
+                try:
+                    for evidence in _evidence(store, dataset, event):
+                        self._keep(evidence)
+                except GateError as error:
+                    raise GateError(
+                        f"Nothing was removed, since what the pin {event.id} needs is unknown. {error}"
+                    ) from error
+
+    def _keep(self, evidence: Evidence) -> None:
+        dataset, contract = evidence.dataset, self._contracts.get(evidence.contract.fingerprint)
+        if contract is None:
+            contract = self._contracts[evidence.contract.fingerprint] = evidence.contract.load()
+        self._generations[dataset] |= {evidence.generation, *evidence.together.values()}
+        self._generations[dataset] |= _baseline(self._store, contract, evidence.basis[dataset], evidence.partition)
+        for name, release in (*evidence.basis.items(), *evidence.inputs.items()):
+            self._bases[name].add(release)
 
     def needed(self, dataset: str, history: list[Pointer]) -> set[str]:
         """The generations that are served, pinned, read by a pinned attempt, or part of a baseline.
@@ -83,14 +144,13 @@ class Pins:
             first = releases[bisect_left(releases, pointer.release)]
             if pointer.generation and (successor is None or first < successor.release):
                 needed.add(pointer.generation)
-        contract = ledger.released_contract(dataset, releases[-1])
-        if contract and not contract.accumulates:
-            # A distribution is compared with the rows of earlier releases, which nothing serves any more.
-            mixes = [rule.check.baseline for rule in rules_of(contract) if isinstance(rule.check, checks.Distributed)]
-            depth = max(mixes, default=0) * (14 if contract.partition else 1) + bool(mixes)
-            for release in releases if depth else ():
-                earlier = (p.generation for p in reversed(history) if p.generation and p.release <= release)
-                needed.update(list(dict.fromkeys(earlier))[:depth])
+        if history and (active := ledger.active(dataset)):
+            contract = ledger.contract(dataset, active)
+            # The next delivery is of the snapshot that is served, of one that was rolled back, or of a later one.
+            current = next((each for each in reversed(history) if each.generation), history[-1]).partition
+            keys = {each.partition for each in history if each.partition >= current} | {current and _AFTER_ALL}
+            for key in () if contract.accumulates else keys:
+                needed |= _baseline(self._store, contract, releases[-1], key)
         return needed
 
 

@@ -18,15 +18,22 @@ from gate_pipeline.ledger.upkeep import Repaired
 from gate_pipeline.operations.verifying import Damage, datasets_of, verified
 from gate_pipeline.serving import inventory, view
 from gate_pipeline.serving.delta import LOG
-from gate_pipeline.serving.sync import sync
+from gate_pipeline.serving.sync import sync, sync_table
 
 _REMEDIES = {
     "ledger": "Restore the ledger from a backup: nothing can be rebuilt from one that was edited.",
     "raw": "Restore it from a backup, or delete it and deliver the same file again.",
-    "generation": "It could not be rebuilt byte for byte. Restore it from a backup, or deliver the partition anew.",
+    "generation": (
+        "It could not be rebuilt byte for byte, which takes its raw files, the same pyarrow, and any audience's "
+        "secret. Restore it from a backup, or deliver the partition anew."
+    ),
     "evidence": "Restore it from a backup: evidence is never written again.",
-    "serving": "Mend the generation that it is copied from, or use the ledger that belongs to this store.",
+    "serving": "Mend the generation that it is copied from. If readers must not get it meanwhile, withdraw it.",
 }
+_UNRELEASED = (
+    "This ledger has released nothing of the dataset. Use the ledger that belongs to this store; or, if this "
+    "is it, move that out of serving/ and run the dataset again."
+)
 
 
 class Unmended(Damage):
@@ -42,25 +49,30 @@ class Repair(Model):
 @faults()
 def repair(gate: Gate, dataset: str | None = None) -> list[Repair]:
     """Rebuild damaged generations and serving. It never decides or releases anything."""
-    return [_repaired(gate.store, name) for name in datasets_of(gate, dataset)]
+    names = datasets_of(gate, dataset)
+    gate.store.prepare()  # A restored folder may have lost its mode.
+    return [_repaired(gate.store, name) for name in names]
 
 
 def _repaired(store: Store, dataset: str) -> Repair:
     ledger = store.ledger
     with ledger.lock(dataset):
         before = after = verified(store, dataset).problems
+        if any(each.part == "index" for each in before):
+            rebuild_indexes(ledger, dataset)
+            after = verified(store, dataset).problems
+            before += after
         # With no events it is another ledger's table, and with a broken chain no one knows what was released.
-        if before and ledger.head(dataset)[0] and all(each.part != "ledger" for each in before):
-            if any(each.part == "index" for each in before):
-                rebuild_indexes(ledger, dataset)
-            for name in dict.fromkeys(each.subject for each in before if each.part == "generation"):
+        if after and ledger.head(dataset)[0] and all(each.part != "ledger" for each in after):
+            for name in dict.fromkeys(each.subject for each in after if each.part == "generation"):
                 _restore(store, dataset, name)
             _serve_again(store, dataset)
             after = verified(store, dataset).problems
         mended = tuple(each.message for each in before if each not in after)
         if mended:
             ledger.append(dataset, Repaired(at=store.now(), mended=mended))
-    remaining = tuple(Unmended(**dict(each), remedy=_REMEDIES.get(each.part, _REMEDIES["ledger"])) for each in after)
+    remedies = _REMEDIES if ledger.release(dataset) else _REMEDIES | {"serving": _UNRELEASED}
+    remaining = tuple(Unmended(**dict(each), remedy=remedies.get(each.part, remedies["ledger"])) for each in after)
     return Repair(dataset=dataset, mended=mended, remaining=remaining)
 
 
@@ -89,21 +101,22 @@ def _copies(store: Store, generation: Generation, spare: Path) -> Iterator[tuple
         try:
             delivery, shaper = landings.stored(store, generation.landing), generations.shaped_by(store, generation)
             build_landed(shaper, delivery, landed.partition, spare, landed.origin == "split")
-        except GateError:
-            return  # The raw file is damaged too, which is reported by itself.
+        except (GateError, AssertionError):
+            return  # The raw file is damaged too, a secret is missing, or its contract never became active.
         yield from ((file, spare / file) for file in digests)
 
 
 def _serve_again(store: Store, dataset: str) -> None:
-    for each in inventory.expected(store, dataset):
-        # A table that cannot be made whole is left as it is: readers may still be getting good rows from it.
-        if [path for path in each.files if not each.restore(path)]:
-            return
+    tables = list(inventory.expected(store, dataset))
+    # A table that cannot be made whole keeps its log: readers may still be getting good rows from it.
+    whole = [each for each in tables if all([each.restore(path) for path in each.files])]  # noqa: C419
+    for each in whole:
         folder = each.table.folder
         if each.log_differences():
             aside = durable.make_folder(store.restricted / dataset / "replaced-logs")
             shutil.move(folder / LOG, aside / f"{folder.name}-{secrets.token_hex(4)}")
+        sync_table(store, dataset, each.table, each.release)
         if each.view_differences():
             view.replace(folder, each.select, each.release)
-    if store.ledger.release(dataset):
+    if tables and whole == tables:
         sync(store, dataset)

@@ -1,22 +1,21 @@
 """Check the ledger's chain, every digest, and that serving equals the ledger. It changes nothing."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pydantic import ValidationError
-
 from gate_pipeline import progress
 from gate_pipeline.contract.scalars import Model
-from gate_pipeline.errors import GateError, UsageError
+from gate_pipeline.errors import UsageError
 from gate_pipeline.files.digests import file_digest
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger import attempts
 from gate_pipeline.ledger.events import Audited, Built, Event, Landed, Received
 from gate_pipeline.ledger.integrity import broken_links, wrong_indexes
 from gate_pipeline.ledger.store import Store, faults
-from gate_pipeline.ledger.upkeep import Removed
+from gate_pipeline.ledger.upkeep import raw_digests, removed
 from gate_pipeline.operations.showing import recorded_contract
 from gate_pipeline.serving import inventory
 
@@ -61,7 +60,7 @@ def verify(gate: Gate, dataset: str | None = None) -> list[Verification]:
 def datasets_of(gate: Gate, dataset: str | None) -> list[str]:
     """The named dataset, or every one that the ledger or serving/ knows."""
     store = gate.store
-    served = {path.parent.name.partition("__")[0] for path in store.serving.glob("*/_delta_log")}
+    served = {re.sub("__[^_].*", "", path.parent.name) for path in store.serving.glob("*/_delta_log")}
     names = sorted({*store.ledger.datasets(), *served})
     if dataset:
         return [name] if (name := dataset.replace("-", "_")) in names else [recorded_contract(gate, dataset).dataset]
@@ -75,48 +74,33 @@ def verified(store: Store, dataset: str) -> Verification:
     # Under the lock, a release that is halfway to serving does not look like damage.
     with ledger.lock(dataset):
         count, head = ledger.head(dataset)
+        # Each check trusts what the one before it has checked.
         problems = [Damage(part="ledger", subject=dataset, message=text) for text in broken_links(ledger, dataset)]
-        try:
-            files = list(_recorded(store, dataset, [entry.event for entry in ledger.history(dataset)]))
-            problems += [Damage(part="index", subject=dataset, message=text) for text in wrong_indexes(ledger, dataset)]
-            tables = list(inventory.expected(store, dataset))
-            served = sum(len(table.files) for table in tables)
-            differences = [text for table in tables for text in table.differences()]
-            differences += [
-                f"no release allows {p.relative_to(store.root)}" for p in inventory.forbidden(store, dataset)
-            ]
-            problems += [Damage(part="serving", subject=dataset, message=text) for text in differences]
-        except (ValidationError, KeyError, AssertionError, GateError) as error:
-            if not problems:
-                raise
-            files, served = [], 0
-            message = f"nothing more can be checked against a ledger in this state ({type(error).__name__})"
-            problems.append(Damage(part="ledger", subject=dataset, message=message))
+        problems = problems or [
+            Damage(part="index", subject=dataset, message=text) for text in wrong_indexes(ledger, dataset)
+        ]
+        if problems:
+            return Verification(dataset=dataset, events=count, files=0, head=head, problems=tuple(problems))
+        files = list(_recorded(store, dataset, [entry.event for entry in ledger.history(dataset)]))
+        tables = list(inventory.expected(store, dataset))
+        differences = [text for table in tables for text in table.differences()]
+        differences += [f"no release allows {p.relative_to(store.root)}" for p in inventory.forbidden(store, dataset)]
+        problems = [Damage(part="serving", subject=dataset, message=text) for text in differences]
         problems += _damaged(store, files)
-    checked = served + sum(file.path.exists() for file in files)
+        checked = sum(len(table.files) for table in tables) + sum(file.path.exists() for file in files)
     return Verification(dataset=dataset, events=count, files=checked, head=head, problems=tuple(problems))
 
 
 def _recorded(store: Store, dataset: str, events: list[Event]) -> Iterator[_Recorded]:
     """Every restricted file that the ledger names."""
-    gone: set[str] = set()
-    raw: set[str] = set()
-    built: dict[str, Built] = {}
-    for event in events:
-        if isinstance(event, Removed):
-            gone.update(event.generations, event.raw, event.samples)
-        elif isinstance(event, Landed | Received):
-            digests = {file.sha256 for file in (*event.files, event.control) if file}
-            raw |= digests
-            gone -= digests
-        elif isinstance(event, Built):
-            built[event.generation] = event
-            gone.discard(event.generation)
+    gone = removed(events)
+    raw = {sha for event in events if isinstance(event, Landed | Received) for sha in raw_digests(event)}
+    built = {event.generation: event for event in events if isinstance(event, Built)}
     yield from (_Recorded("raw", sha, store.raw(dataset) / sha, sha, sha in gone) for sha in sorted(raw))
     for name, event in built.items():
         folder = store.generations(dataset) / name
-        removed = name in gone and not folder.exists()
-        yield from (_Recorded("generation", name, folder / file, sha, removed) for file, sha in event.digests.items())
+        absent = name in gone and not folder.exists()
+        yield from (_Recorded("generation", name, folder / file, sha, absent) for file, sha in event.digests.items())
     for event in events:
         if isinstance(event, Audited):
             attempt = event.attempt

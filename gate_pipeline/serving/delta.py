@@ -44,6 +44,8 @@ def log_problems(folder: Path) -> list[str]:
     """Commits that are missing, torn, or not the gate's. deltalake itself would pass over a torn last one."""
     problems: list[str] = []
     commits = sorted((folder / LOG).glob("[0-9]" * 20 + ".json"))
+    if not commits and any((folder / LOG).glob("*checkpoint*")):
+        return ["every commit is missing from its Delta log"]
     for version, path in enumerate(commits):
         if int(path.stem) != version:
             return [*problems, f"commit {version} is missing from its Delta log"]
@@ -130,7 +132,7 @@ class ServedTable:
                 table.create_write_transaction(
                     [*adds], "overwrite", delta_schema, by, filters, commit_properties=properties
                 )
-        self._flush_log()
+        self.flush()
 
     def _add(self, file: ServedFile, partitioned: bool) -> AddAction:
         size, values = (
@@ -148,12 +150,11 @@ class ServedTable:
         table.alter.add_feature(feature, allow_protocol_versions_increase=True, commit_properties=ours)
         return DeltaTable(self.folder)
 
-    def _flush_log(self) -> None:
-        # deltalake syncs nothing, and a torn last commit silently reverts.
-        log, first = self.folder / LOG, self._table.version() + 1 if self._table else 0
-        for version in (first, first + 1):
-            for suffix in ("json", "checkpoint.parquet"):
-                if (path := log / f"{version:020}.{suffix}").exists():
-                    durable.flush(path)
+    def flush(self) -> None:
+        """Force this version, and any commit made from it, to disk: deltalake syncs nothing."""
+        log, first = self.folder / LOG, self._table.version() if self._table else 0
+        names = [f"{first + step:020}.{suffix}" for step in range(3) for suffix in ("json", "checkpoint.parquet")]
+        for path in filter(Path.exists, (log / name for name in (*names, "_last_checkpoint"))):
+            durable.flush(path)
         durable.flush(log)
         durable.flush(self.folder)

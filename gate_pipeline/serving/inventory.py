@@ -88,23 +88,29 @@ def expected(store: Store, dataset: str) -> Iterator[Expected]:
 def forbidden(store: Store, dataset: str) -> list[Path]:
     """What lies in serving/ although no release allows it to."""
     if not (tables := _tables(store, dataset)):
-        return [folder for folder in [store.serving / dataset] if (folder / LOG).exists()]
+        return [
+            path for path in (store.serving / dataset, view.view_file(store.serving / dataset)) if path.exists()
+        ] + sync.retired(store, dataset, [])
     return [
         *sync.retired(store, dataset, tables),
         *(path for table in tables for path in sync.barred(store, dataset, table)),
     ]
 
 
-def unserved(store: Store, dataset: str) -> tuple[list[Path], list[Path]]:
-    """Data files that neither the ledger nor the Delta log names any more; and unfinished copies."""
-    served, replaced, scratch = (
-        store.ledger.served(dataset),
-        list[Path](),
-        list(store.serving.glob(f"{SCRATCH_PREFIX}*")),
-    )
+def unserved(store: Store, dataset: str) -> list[Path]:
+    """Data files that neither the ledger nor the Delta log names any more."""
+    served, replaced = store.ledger.served(dataset), list[Path]()
     for table in _tables(store, dataset):
         named = {path for pointer in served for path in table.files(pointer)} | ServedTable(table.folder).files().keys()
         data = (path for path in table.folder.rglob("*.parquet") if LOG not in path.parts[len(table.folder.parts) :])
         replaced += [path for path in data if path.relative_to(table.folder).as_posix() not in named]
-        scratch += table.folder.rglob(f"{SCRATCH_PREFIX}*")
-    return sorted(replaced), scratch
+    return sorted(replaced)
+
+
+def unfinished(store: Store, dataset: str) -> list[Path]:
+    """Copies and views that are being written, or whose writer died."""
+    pattern = f"{SCRATCH_PREFIX}*"
+    return [
+        *store.serving.glob(pattern),
+        *(p for table in _tables(store, dataset) for p in table.folder.rglob(pattern)),
+    ]

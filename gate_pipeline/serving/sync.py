@@ -43,12 +43,13 @@ def sync(store: Store, dataset: str) -> None:
         for path in retired(store, dataset, tables):
             _delete(path)
         for table in tables:
-            _sync_table(store, dataset, table, release)
+            sync_table(store, dataset, table, release)
             for path in barred(store, dataset, table):
                 _delete(path)
 
 
-def _sync_table(store: Store, dataset: str, table: Table, release: int) -> None:
+def sync_table(store: Store, dataset: str, table: Table, release: int) -> None:
+    """Call under the dataset's lock."""
     ledger, delta = store.ledger, own_table(store, dataset, table.folder)
     if (synced := delta.release) < release:
         moved = ledger.moved_since(dataset, synced)
@@ -58,8 +59,11 @@ def _sync_table(store: Store, dataset: str, table: Table, release: int) -> None:
         replacing = [pointer.partition for pointer in moved] if table.contract.partition else None
         attempts = {pointer.partition: pointer.attempt for pointer in moved}
         metadata = {"gate.release": str(release), "gate.evidence": json.dumps(attempts, sort_keys=True)}
-        delta.commit(table.schema, files, replacing, release, metadata)
-    if synced < release or not view.shows(table.folder, release):
+        # A full disk must not leave the table on one release and the view on another.
+        with view.replacing(table.folder, table.select(ledger.served(dataset, release)), release):
+            delta.commit(table.schema, files, replacing, release, metadata)
+    elif not view.shows(table.folder, release):
+        delta.flush()  # The run that made the last commit may have died before it could.
         view.replace(table.folder, table.select(ledger.served(dataset, release)), release)
 
 
@@ -76,6 +80,8 @@ def _copy(store: Store, dataset: str, pointer: Pointer, table: Table) -> Iterato
     built = store.ledger.last(dataset, Built, subject=pointer.generation)
     assert built
     folder = store.generations(dataset) / pointer.generation
+    if gone := [name for name in files.values() if not (folder / name).is_file()]:
+        raise GateError(f"{folder / gone[0]} is missing, so it was not served. Run: gate repair {dataset}")
     with progress.task("Publishing", sum((folder / name).stat().st_size for name in files.values())) as advance:
         for path, name in files.items():
             if not copy_audited(folder / name, table.folder / path, built.digests[name], advance):
@@ -108,8 +114,16 @@ def barred(store: Store, dataset: str, table: Table) -> Iterator[Path]:
     if table.fingerprint and table.folder.is_dir():
         yield from (path for path in table.folder.iterdir() if path.name not in (LOG, table.fingerprint))
     for rollback in store.ledger.find(dataset, RolledBack):
-        for pointer in store.ledger.ever_served(dataset, rollback.release - 1, generation=rollback.removed or ""):
+        for pointer in _rolled_back(store, dataset, rollback):
             yield from filter(Path.exists, (table.folder / path for path in table.files(pointer)))
+
+
+def _rolled_back(store: Store, dataset: str, rollback: RolledBack) -> Iterator[Pointer]:
+    """Each earlier release of the delivery that was taken out: a rebuild serves the same rows under another id."""
+    ledger = store.ledger
+    if removed := ledger.last(dataset, Built, subject=rollback.removed or ""):
+        for built in ledger.find(dataset, Built, partition=removed.partition, landing=removed.landing):
+            yield from ledger.ever_served(dataset, rollback.release - 1, generation=built.generation)
 
 
 def _delete(path: Path) -> None:

@@ -1,6 +1,7 @@
 """A DuckDB file that holds one view over the served files, for readers without the Delta extension."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
@@ -46,6 +47,13 @@ def shows(table: Path, release: int, select: str | None = None) -> bool:
 
 def replace(table: Path, select: str, release: int) -> None:
     """Swap the file by rename: a reader sees the old view or the new one, and never waits."""
+    with replacing(table, select, release):
+        pass
+
+
+@contextmanager
+def replacing(table: Path, select: str, release: int) -> Iterator[None]:
+    """Write the new view now, and swap it in afterwards, which takes no space."""
     with durable.scratch(table.parent) as folder:
         temporary = durable.make_folder(folder) / "view.duckdb"
         try:
@@ -58,4 +66,6 @@ def replace(table: Path, select: str, release: int) -> None:
                 )
         except duckdb.Error as error:
             raise GateError(f"The view {view_file(table)} cannot be written: {first_words(error)}") from error
+        durable.flush(temporary)
+        yield
         durable.commit(temporary, view_file(table))
