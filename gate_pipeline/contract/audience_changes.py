@@ -14,7 +14,8 @@ def audience_changes(old: Contract, new: Contract) -> Iterator[Change]:
             yield change("breaking", subject, "audience removed")
         elif was is None:
             unmasked = f", with {', '.join(now.allow)} unmasked" if now.allow else ""
-            yield change("loosening" if now.allow else "additive", subject, f"audience added{unmasked}")
+            # Grants go by the table's name, and may outlive an earlier audience of that name.
+            yield change("loosening", subject, f"audience added{unmasked}")
         else:
             yield from _edited(subject, was, now)
 
@@ -32,7 +33,7 @@ def _edited(subject: str, was: Audience, now: Audience) -> Iterator[Change]:
             yield change("tightening" if hides_more else "loosening", subject, message, at_once=False)
         if column in was.columns and column in now.allow and column not in (*was.allow, *was.masks):
             yield change("loosening", subject, f"{column} allowed unmasked")
-    if was.rows != now.rows:
+    if strictness.conjuncts(was.rows) != strictness.conjuncts(now.rows):
         message = f"rows: {was.rows or 'all'} → {now.rows or 'all'}"
         yield change("tightening" if _narrows(was.rows, now.rows) else "loosening", subject, message, at_once=False)
     if was.key != now.key:

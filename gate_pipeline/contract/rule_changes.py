@@ -109,7 +109,8 @@ class RuleChanges:
         """`privacy.undeclared` passes over a column that is classified or has an enum."""
         for column in self.new.columns:
             was, enum = self.old.column(column.name), rules.get(f"{column.name}.enum")
-            if (column.classified or (enum and not self._bites(enum))) and not (was and (was.classified or was.enum)):
+            leaks = enum and (enum.tolerance or not self._bites(enum))
+            if (column.classified or leaks) and not (was and (was.classified or was.enum)):
                 yield change("loosening", "privacy.undeclared", f"no longer looks in {column.name}")
 
 
