@@ -268,6 +268,7 @@ class Gate:
         for generation, state in zip(candidates, states, strict=True):
             if generation.id in passed:
                 generations.require_kept(self.store, generation)
+                generations.require_served_secrets(self.store, generation)
                 moves.append(
                     pointers.to_generation(generation.event, passed[generation.id], state.pointer, number, now)
                 )
@@ -284,9 +285,13 @@ class Gate:
         ledger, first = self.store.ledger, moves[0]
         if request:
             key = request.partition
-            latest, current = ledger.last(dataset, Landed, partition=key), ledger.pointer(dataset, key)
-            assert latest and current
-            moves = pointers.barring(moves, key, latest.landing)
+            current = ledger.pointer(dataset, key)
+            assert current
+            # Any snapshot that the rollback passes over would take the table back if it were run again.
+            oldest = key if ledger.contract(dataset, contract).accumulates else first.partition * bool(first.generation)
+            landed = ledger.last_by_partition(dataset, Landed)
+            barred = {each: last.landing for each, last in landed.items() if oldest <= each <= key}
+            moves = pointers.barring(moves, ledger.pointers(dataset), barred)
             asked = {"partition": key, "owner": request.owner, "reason": request.reason}
             moved = {"release": first.release, "removed": current.generation, "restored": first.generation}
             ledger.append(dataset, RolledBack.model_validate({"at": first.at, **asked, **moved}))
@@ -329,11 +334,13 @@ class Gate:
         contract, partition, ledger = generation.contract, generation.event.partition, self.store.ledger
         request = generation.rollback
         seen = ledger.pointer(contract.dataset, request.partition) if request else None
+        replaced = replaced_by(self.store, contract, partition)
+        overtaken = request and replaced and replaced.partition > request.partition
         return State(
-            rollback_holds=bool(seen and seen.release == request.seen) if request else None,
+            rollback_holds=bool(seen and seen.release == request.seen and not overtaken) if request else None,
             active=ledger.active(contract.dataset),
             pointer=ledger.pointer(contract.dataset, partition),
-            replaced=replaced_by(self.store, contract, partition),
+            replaced=replaced,
             release=ledger.release,
             waivers=ledger.waivers(contract.dataset, partition=partition),
             review=reviewed or review(self.store, contract),

@@ -77,6 +77,7 @@ def show(
 
     \b
     gate show payments --partition 2026-10-03
+    gate show payments --partition 2026-10-03 --served
     gate show payments --partition 2026-10-03 --rows failing.xlsx
     """
     from gate_pipeline import operations
@@ -126,6 +127,7 @@ def query(
 
     \b
     gate query "SELECT partition_key, sum(amount) FROM payments GROUP BY 1 ORDER BY 1"
+    gate query "SELECT count(*) FROM payments" --as-of 2026-10-05T09:00
     """
     from gate_pipeline.operations.querying import streamed
     from gate_pipeline.reports import rows

@@ -1,6 +1,7 @@
 """Keep what was built from a landing, immutable and named for what it was built from."""
 
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import chain
@@ -9,7 +10,6 @@ from pathlib import Path
 from gate_pipeline.audit.audiences import hash_key, key_id
 from gate_pipeline.audit.manifest import Manifest
 from gate_pipeline.audit.relations import Candidate
-from gate_pipeline.contract.audiences import audience_fingerprint
 from gate_pipeline.contract.fingerprints import shaping_fingerprint
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.errors import GateError, UsageError
@@ -103,16 +103,39 @@ def _gone(generation: Generation) -> GateError:
 
 
 def require_secrets(store: Store, contract: Contract) -> None:
+    _require_keys(store, contract, {name: key_id(hash_key(each)) for name, each in contract.audiences.items()})
+
+
+def require_served_secrets(store: Store, generation: Generation) -> None:
+    """It may have been built before the rows that are served now were."""
+    _require_keys(store, generation.contract, {each.name: each.key for each in generation.event.manifest.audiences})
+
+
+def _require_keys(store: Store, contract: Contract, keys: Mapping[str, str | None]) -> None:
     """Hashes made with another secret than the served ones would silently stop matching them."""
-    for name, audience in contract.audiences.items():
-        own = (name, audience_fingerprint(contract, name))
-        if key := key_id(hash_key(audience)):
-            served = (each for pointer in store.ledger.served(contract.dataset, limit=1) for each in pointer.audiences)
-            if any((each.name, each.fingerprint) == own and each.key != key for each in served):
-                raise UsageError(
-                    f"{audience.key} is not the secret that the audience {name} was hashed with so far. Restore it. "
-                    "To change the secret, name a new variable under the audience's 'key'."
-                )
+    for pointer in store.ledger.served(contract.dataset, limit=1) if any(keys.values()) else ():
+        released = store.ledger.released_contract(contract.dataset, pointer.release)
+        assert released
+        for each in pointer.audiences:
+            if each.key and keys.get(each.name) not in (None, each.key):
+                variable = contract.audiences[each.name].key
+                if released.audiences[each.name].key == variable:
+                    raise UsageError(
+                        f"{variable} is not the secret that the audience {each.name} was hashed with so far. "
+                        "Restore it. To change the secret, name a new variable under the audience's 'key'."
+                    )
+
+
+def _hashed_in_vain(store: Store, contract: Contract, built: Built) -> bool:
+    """Whether it was never served and has another secret than today's, so that it never could be."""
+    try:
+        same = all(
+            each.key in (None, key_id(hash_key(contract.audiences[each.name]))) for each in built.manifest.audiences
+        )
+    except UsageError:
+        return False
+    dataset, ledger = contract.dataset, store.ledger
+    return not (same or ledger.ever_served(dataset, ledger.release(dataset), generation=built.generation))
 
 
 def shaped_by(store: Store, generation: Generation) -> Contract:
@@ -131,7 +154,9 @@ def _shaper(store: Store, contract: Contract, built: Built) -> Contract | None:
 def existing(store: Store, landing: Landing) -> Generation | None:
     name, dataset = identity(landing), landing.contract.dataset
     built, folder = store.ledger.last(dataset, Built, subject=name), store.generations(dataset) / name
-    return Generation(landing, built, folder) if built and folder.is_dir() else None
+    if built is None or not folder.is_dir() or _hashed_in_vain(store, landing.contract, built):
+        return None
+    return Generation(landing, built, folder)
 
 
 def require_same_share(store: Store, landing: Landing, manifest: Manifest) -> None:

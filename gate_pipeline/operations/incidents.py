@@ -119,10 +119,11 @@ def _failing(store: Store, contract: Contract, status: DatasetStatus) -> Iterato
 
 def _late(store: Store, contract: Contract, status: DatasetStatus) -> Iterator[Incident]:
     teams = dict.fromkeys([contract.owner.team, *consumer_teams(contract)])
-    refused = {each.partition for each in status.blocked}
+    causes = {each.partition or None: "its release was rolled back" for each in status.rollbacks}
+    causes |= {each.partition: "its delivery was refused" for each in status.blocked}
     for breach in status.timeliness.breaches if status.timeliness else ():
         name = f"late {breach.partition or breach.due.isoformat()}"
-        detail = "its delivery was refused" if breach.partition in refused else "no delivery has been published"
+        detail = causes.get(breach.partition, "no delivery has been published")
         yield from (Incident(name, LATE, team, breach.partition or "", breach.due, detail=detail) for team in teams)
 
 

@@ -28,7 +28,7 @@ def streamed(gate: Gate, sql: str, as_of: str | date | datetime | None = None) -
     _require_select(sql)
     serving = gate.store.serving
     with faults():
-        past = dict(tables_as_of(gate.store, instant(as_of), sql)) if as_of else {}
+        past = dict(tables_as_of(gate.store, instant(as_of), sql)) if as_of is not None else {}
     views = {} if as_of else {path.stem: path for path in sorted(serving.glob("*.duckdb"))}
     with DuckDB([gate.store.restricted if as_of else serving]) as engine:
         try:

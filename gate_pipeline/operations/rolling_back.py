@@ -5,18 +5,17 @@ from datetime import datetime
 
 from gate_pipeline.audit.report import Report, Serving
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import partition_key
 from gate_pipeline.contract.scalars import Model
 from gate_pipeline.errors import UsageError
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger import attempts, generations
 from gate_pipeline.ledger.activation import review
-from gate_pipeline.ledger.events import Activated, Audited, Built, Pointer
+from gate_pipeline.ledger.events import Activated, Audited, Built, Decided, Pointer
 from gate_pipeline.ledger.generations import Generation, Rollback
 from gate_pipeline.ledger.snapshot import replaced_by
 from gate_pipeline.ledger.store import Store, faults
 from gate_pipeline.ledger.upkeep import RolledBack
-from gate_pipeline.operations.showing import recorded_contract
+from gate_pipeline.operations.showing import recorded_contract, recorded_key
 from gate_pipeline.operations.waiving import signed
 from gate_pipeline.release.reporting import selection, serving
 from gate_pipeline.serving.sync import sync
@@ -34,6 +33,8 @@ class RollbackResult(Model):
     dependents: tuple[str, ...]
     #: The target's audit. None for a withdrawal, or when the same request had been carried out already.
     report: Report | None
+    #: Whether this same request had been carried out already, so that nothing moved now.
+    repeated: bool = False
 
 
 @faults()
@@ -54,14 +55,17 @@ def rollback(
     if to and withdraw:
         raise UsageError("Give either a generation to go back to, or withdraw.")
     contract, store, signature = _todays_contract(gate, dataset), gate.store, signed(owner=owner, reason=reason)
-    key, name = partition_key(contract, partition), contract.dataset
+    key, name = recorded_key(gate, contract, partition), contract.dataset
     current = store.ledger.pointer(name, key)
     if current is None:
         raise UsageError(f"Nothing was ever served there. See: gate history {selection(contract, key)}")
+    if (served := replaced_by(store, contract, key)) and served.partition > key:
+        raise UsageError(f"The snapshot that is served is {served.partition}. Name that as the partition.")
     intent, report = Rollback(key, current.release, store.now(), **signature), None
-    done = store.ledger.last(name, RolledBack, subject=str(current.release))
+    done = store.ledger.last(name, RolledBack, partition=key) if current.landing <= current.barred else None
     # A command that was killed is simply given again, and must not go back a second step.
-    if done and (done.owner, done.reason) == (intent.owner, intent.reason) and _same_goal(done, to, withdraw):
+    repeated = done is not None and _same_request(store, contract, done, intent, to, withdraw)
+    if repeated:
         sync(store, name)
     elif withdraw:
         gate.withdraw(contract, intent)
@@ -80,25 +84,39 @@ def rollback(
         serving=serving(replaced_by(store, contract, key)),
         dependents=tuple(_dependents(store, name)) if ok else (),
         report=report if ok or report is None else report.model_copy(update={"next_step": _instead(contract, key)}),
+        repeated=repeated,
     )
 
 
 def _instead(contract: Contract, key: str) -> str:
-    return f"name another generation with --to, or serve nothing:  gate rollback {selection(contract, key)} --withdraw"
+    return f"name another generation with --to, or serve nothing:  {_withdrawal(contract, key)}"
 
 
-def _same_goal(done: RolledBack, to: str | None, withdraw: bool) -> bool:
-    return done.restored is None if withdraw else done.restored is not None and to in (None, done.restored)
+def _withdrawal(contract: Contract, key: str) -> str:
+    return f"gate rollback {selection(contract, key)} --withdraw --owner YOU --reason WHY"
+
+
+def _same_request(
+    store: Store, contract: Contract, done: RolledBack, intent: Rollback, to: str | None, withdraw: bool
+) -> bool:
+    def delivery(generation: str | None) -> tuple[str, int] | None:
+        """Not the generation itself, since a target may be rebuilt."""
+        built = store.ledger.last(contract.dataset, Built, subject=generation or "")
+        return (built.partition, built.landing) if built else None
+
+    if (done.owner, done.reason) != (intent.owner, intent.reason) or withdraw != (done.restored is None):
+        return False
+    return to is None or delivery(to) == delivery(done.restored)
 
 
 def _todays_contract(gate: Gate, dataset: str) -> Contract:
-    """The one on disk, unless it is broken or not approved: a bad release must not have to wait for that."""
+    """The one on disk, unless it is broken, a draft or not approved: a bad release must not wait for that."""
     active = recorded_contract(gate, dataset)
     try:
         on_disk = gate.contract(dataset)
     except UsageError:
         return active
-    return active if review(gate.store, on_disk).awaited else on_disk
+    return active if on_disk.status == "draft" or review(gate.store, on_disk).awaited else on_disk
 
 
 def _named(store: Store, contract: Contract, key: str, name: str) -> Generation:
@@ -107,9 +125,22 @@ def _named(store: Store, contract: Contract, key: str, name: str) -> Generation:
     if target is None or target.event.partition > key or (contract.accumulates and target.event.partition != key):
         raise UsageError(f"There is no generation {name} there. See: gate history {selection(contract, key)}")
     served = replaced_by(store, contract, key)
-    if served and served.generation == name:
-        raise UsageError(f"Generation {name} is the one that is served.")
+    built = target.event
+    if served and (served.partition, served.landing) == (built.partition, built.landing):
+        raise UsageError(f"Generation {name} is of landing {built.landing}, which is the one that is served.")
+    if _refused_for_shrinking(store, contract, built):
+        raise UsageError(
+            f"Generation {name} was never served, since volume.shrink refused it. A rollback does not lift that. "
+            f"See: gate show {selection(contract, built.partition)}"
+        )
     return target
+
+
+def _refused_for_shrinking(store: Store, contract: Contract, built: Built) -> bool:
+    """A rollback skips that rule, and so would be a way round it."""
+    verdicts = store.ledger.find(contract.dataset, Decided, partition=built.partition, landing=built.landing)
+    refused = any(fault.blocking and fault.id == "volume.shrink" for each in verdicts for fault in each.faults)
+    return refused and not any(each.outcome == "published" for each in verdicts)
 
 
 def _previous(store: Store, contract: Contract, current: Pointer) -> Generation:
@@ -123,15 +154,14 @@ def _previous(store: Store, contract: Contract, current: Pointer) -> Generation:
         place = (pointer.partition, pointer.landing)
         if place < (key, current.landing) and place not in rejected and (place[0] == key or not contract.accumulates):
             return generations.released(store, contract, pointer)
-    raise UsageError(
-        f"Nothing was served there before. To serve nothing: gate rollback {selection(contract, key)} --withdraw"
-    )
+    raise UsageError(f"There is no earlier delivery to go back to. To serve nothing: {_withdrawal(contract, key)}")
 
 
 def _own_clock(store: Store, target: Generation) -> datetime:
     """When it was first judged: yesterday's data is not stale for having been fresh yesterday."""
     dataset, built = target.contract.dataset, target.event
-    served = store.ledger.ever_served(dataset, store.ledger.release(dataset), generation=target.id)
+    pointers = store.ledger.ever_served(dataset, store.ledger.release(dataset), through=built.partition)
+    served = [each for each in pointers if (each.partition, each.landing) == (built.partition, built.landing)]
     if served and served[-1].attempt:
         return attempts.read(store, dataset, served[-1].attempt).clock
     audits = store.ledger.find(dataset, Audited, partition=built.partition, landing=built.landing)

@@ -6,6 +6,7 @@ from gate_pipeline.build import sources
 from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import WHOLE, Calendar, span_of
+from gate_pipeline.contract.rules import APPROVED
 from gate_pipeline.errors import MissingDelivery, UsageError
 from gate_pipeline.ledger import derived, landings, retyping
 from gate_pipeline.ledger.activation import review
@@ -69,11 +70,17 @@ def undecided(store: Store, contract: Contract) -> list[str]:
 
 def left_behind(store: Store, contract: Contract) -> Pointer | None:
     """A served partition that the contract would rebuild, unless that was tried under it and refused."""
+    ledger, dataset = store.ledger, contract.dataset
     outdated = retyping.outdated(store, contract)
+    released = ledger.released_contract(dataset, ledger.release(dataset))
+    if not outdated and released and released.audiences.keys() - contract.audiences.keys():
+        outdated = ledger.served(dataset, limit=1)  # Any release takes a removed audience's table away.
     if not outdated or contract.status == "draft" or review(store, contract).awaited:
         return None
-    tried = (store.ledger.last(contract.dataset, Decided, partition=p.partition, landing=p.landing) for p in outdated)
-    return None if any(each and each.contract == fingerprint(contract) for each in tried) else outdated[0]
+    tried = (ledger.last(dataset, Decided, partition=each.partition, landing=each.landing) for each in outdated)
+    # One that only awaited the approval, or was held back with another, has not failed.
+    faults = (fault for each in tried if each and each.contract == fingerprint(contract) for fault in each.faults)
+    return None if any(fault.blocking and fault.id != APPROVED for fault in faults) else outdated[0]
 
 
 def no_longer_unapproved(store: Store, contract: Contract) -> list[str]:

@@ -36,11 +36,18 @@ def recorded_contract(gate: Gate, name: str) -> Contract:
     raise UsageError(f"Nothing of '{name}' has been run in the store {gate.store.root}.{hint}")
 
 
+def recorded_key(gate: Gate, contract: Contract, partition: str | None) -> str:
+    """What was released stays within reach when `partition.start` or `end` has moved past it."""
+    if partition and gate.store.ledger.pointer(contract.dataset, partition):
+        return partition
+    return partition_key(contract, partition)
+
+
 def evidence_of(gate: Gate, dataset: str, partition: str | None, attempt: str | None) -> Evidence:
     """The named attempt (a unique start of its id will do), else the partition's last, else the dataset's."""
     contract, ledger = recorded_contract(gate, dataset), gate.store.ledger
     name = contract.dataset
-    where = {"partition": partition_key(contract, partition)} if partition or not contract.partition else {}
+    where = {"partition": recorded_key(gate, contract, partition)} if partition or not contract.partition else {}
     if attempt:
         exact = ledger.find(name, Audited, None, subject=attempt, **where)
         found = exact or [
@@ -63,12 +70,12 @@ def show(
     """An attempt's report, as it was last decided. With `served`, the one on which readers get what they get."""
     if served:
         contract = recorded_contract(gate, dataset)
-        key = partition_key(contract, partition) if partition or contract.accumulates else ""
+        key = recorded_key(gate, contract, partition) if partition or contract.accumulates else ""
         pointer = replaced_by(gate.store, contract, key)
-        if attempt or pointer is None:
-            raise UsageError(
-                "Give either an attempt or served." if attempt else "Nothing is served there. See: gate status"
-            )
+        if attempt:
+            raise UsageError("Give either --attempt or --served.")
+        if pointer is None or key not in ("", pointer.partition):
+            raise UsageError(f"Nothing is served there. See: gate status {contract.name}")
         partition, attempt = None, pointer.attempt
     return report_of(gate, evidence_of(gate, dataset, partition, attempt))
 
@@ -90,7 +97,7 @@ def report_of(gate: Gate, evidence: Evidence) -> Report:
 @faults()
 def history_of(gate: Gate, dataset: str, partition: str | None) -> list[Entry]:
     contract = recorded_contract(gate, dataset)
-    key = partition and partition_key(contract, partition)
+    key = partition and recorded_key(gate, contract, partition)
 
     def concerns(event: Event) -> bool:
         if isinstance(event, Released):

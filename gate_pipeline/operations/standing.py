@@ -10,6 +10,7 @@ from gate_pipeline.contract.model import Contract, dataset_name
 from gate_pipeline.contract.scalars import Model
 from gate_pipeline.errors import ContractError, UsageError
 from gate_pipeline.gate import Gate
+from gate_pipeline.ledger import retyping
 from gate_pipeline.ledger.activation import review
 from gate_pipeline.ledger.events import Decided, Fault, Pointer, Rechecked, Revoked, Waived
 from gate_pipeline.ledger.notices import Acknowledged, refusal_id
@@ -72,6 +73,8 @@ class DatasetStatus(Model):
     pins: tuple[Pinned, ...] = ()
     #: The rollbacks that no later release has replaced.
     rollbacks: tuple[RolledBack, ...] = ()
+    #: How many served partitions still have a type or an audience that the contract has since changed.
+    outdated: int = 0
     #: As seen from this process's environment.
     alert_problems: tuple[RouteProblem, ...] = ()
 
@@ -143,14 +146,17 @@ def dataset_status(store: Store, contract: Contract, error: str | None = None) -
         timeliness=timeliness(store, contract),
         waivers=_waivers(store, dataset, served, blocked),
         pins=tuple(ledger.pins(dataset)),
-        rollbacks=tuple(_standing_rollbacks(store, dataset)),
+        rollbacks=tuple(
+            _standing_rollbacks(store, dataset, newest.partition if newest and not contract.accumulates else "")
+        ),
+        outdated=0 if unapproved else len(retyping.outdated(store, contract)),
         alert_problems=route_problems(store, contract),
     )
 
 
-def _standing_rollbacks(store: Store, dataset: str) -> Iterator[RolledBack]:
+def _standing_rollbacks(store: Store, dataset: str, snapshot: str) -> Iterator[RolledBack]:
     for key, event in store.ledger.last_by_partition(dataset, RolledBack).items():
-        if (pointer := store.ledger.pointer(dataset, key)) and pointer.landing <= pointer.barred:
+        if key >= snapshot and (pointer := store.ledger.pointer(dataset, key)) and pointer.landing <= pointer.barred:
             yield event
 
 

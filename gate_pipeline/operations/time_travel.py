@@ -1,5 +1,6 @@
 """The served tables as they were at a past time, read from the generations that the ledger names."""
 
+import re
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, time
 
@@ -26,7 +27,8 @@ def instant(when: str | date | datetime) -> datetime:
 def tables_as_of(store: Store, moment: datetime, sql: str) -> Iterator[tuple[str, str]]:
     """The name and query of each table that was served then and that the SQL may name."""
     ledger = store.ledger
-    for dataset in (name for name in ledger.datasets() if name in sql.lower()):
+    named = {word.rsplit("__", 1)[0] for word in re.findall(r"\w+", sql.lower())}  # An audience's table too.
+    for dataset in named.intersection(ledger.datasets()):
         released = next((each for each in ledger.find(dataset, Released) if each.at <= moment), None)
         if released is None:
             continue

@@ -8,12 +8,12 @@ import dagster as dg
 
 from gate_pipeline.audit.masking import without_personal
 from gate_pipeline.audit.report import Report, RuleResult, causes
+from gate_pipeline.contract.audiences import table_name
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import rules_of
 from gate_pipeline.files.digests import digest
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger.events import Built, Landed
-from gate_pipeline.ledger.upkeep import RolledBack
 from gate_pipeline.orchestration.binding import Target
 from gate_pipeline.reports import markup, wording
 from gate_pipeline.reports.text import report_text
@@ -60,26 +60,32 @@ def built_metadata(built: Built) -> Metadata:
 
 def served_metadata(gate: Gate, contract: Contract, report: Report) -> Metadata:
     assert report.serving
-    rows = report.serving.rows
-    total = sum(each.rows for each in gate.store.ledger.served(contract.dataset))
     return {
         "outcome": report.outcome,
         "release": report.serving.release,
         "generation": report.generation,
         "attempt": report.attempt,
-        "dagster/row_count": total,
-        **({"dagster/partition_row_count": rows} if contract.partition else {}),
         "rows quarantined": report.rows.quarantined,
-        "dagster/uri": str(gate.store.serving / contract.dataset),
+        **table_metadata(gate, contract, report.serving.rows),
     }
 
 
-def rolled_back(dataset: str, event: RolledBack) -> dg.AssetMaterialization | dg.AssetObservation:
-    """Dagster cannot unmaterialize a partition, so a withdrawal is only observed."""
-    metadata: Metadata = {"outcome": "rolled back" if event.restored else "withdrawn", "release": event.release}
-    metadata |= {"generation": event.restored, "owner": event.owner, "reason": wording.printable(event.reason)}
-    kind = dg.AssetMaterialization if event.restored else dg.AssetObservation
-    return kind(dataset, metadata=metadata, partition=event.partition or None)
+def table_metadata(gate: Gate, contract: Contract, partition_rows: int) -> Metadata:
+    served = gate.store.ledger.served(contract.dataset)
+    audiences = [
+        {
+            "audience": name,
+            "rows": sum(each.rows for pointer in served for each in pointer.audiences if each.name == name),
+            "table": gate.store.serving / table_name(contract, name),
+        }
+        for name in contract.audiences
+    ]
+    return {
+        "dagster/row_count": sum(each.rows for each in served),
+        **({"dagster/partition_row_count": partition_rows} if contract.partition else {}),
+        "dagster/uri": str(gate.store.serving / contract.dataset),
+        **({"audience tables": _table(audiences)} if audiences else {}),
+    }
 
 
 def evaluations(

@@ -8,7 +8,9 @@ from gate_pipeline.audit.report import Report
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger import generations
+from gate_pipeline.ledger.upkeep import RolledBack
 from gate_pipeline.orchestration import binding, events
+from gate_pipeline.reports.wording import printable
 
 Event = dg.AssetMaterialization | dg.AssetCheckEvaluation | dg.AssetObservation
 
@@ -31,6 +33,23 @@ def mirrored(gate: Gate, instance: dg.DagsterInstance, contract: Contract, repor
     if report.outcome in ("published", "unchanged") and report.serving and report.serving.generation == generation.id:
         metadata = events.served_metadata(gate, contract, report)
         yield dg.AssetMaterialization(contract.dataset, metadata=metadata, partition=partition)
+
+
+def rolled_back(gate: Gate, instance: dg.DagsterInstance, contract: Contract, event: RolledBack) -> Iterator[Event]:
+    """Unless it is shown already. Dagster cannot unmaterialize a partition, so one that is emptied is only observed."""
+    dataset, ledger = contract.dataset, gate.store.ledger
+    metadata: events.Metadata = {"outcome": "rolled back" if event.restored else "withdrawn", "release": event.release}
+    metadata |= {"generation": event.restored, "owner": event.owner, "reason": printable(event.reason)}
+    seen = instance.fetch_observations(dg.AssetKey(dataset), limit=100).records
+    releases = (each.asset_observation.metadata.get("release") for each in seen if each.asset_observation)
+    if dg.MetadataValue.int(event.release) in releases:
+        return
+    # The target may be an earlier snapshot, or have been replaced since.
+    for pointer in ledger.served(dataset):
+        if (pointer.release, pointer.generation) == (event.release, event.restored):
+            table = {"attempt": pointer.attempt, **events.table_metadata(gate, contract, pointer.rows)}
+            yield dg.AssetMaterialization(dataset, metadata=metadata | table, partition=pointer.partition or None)
+    yield dg.AssetObservation(dataset, metadata=metadata, partition=event.partition or None)
 
 
 def _shows_served(instance: dg.DagsterInstance, contract: Contract, report: Report) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import dagster as dg
 
+from gate_pipeline.contract.audiences import table_name
 from gate_pipeline.contract.model import PARTITION_KEY, Column, Contract
 from gate_pipeline.contract.rules import Rule, datasets_read, inputs_of, rules_of
 from gate_pipeline.orchestration.events import BLOCKING, SUMMARY, candidate_key, check_names, raw_key
@@ -76,6 +77,7 @@ def _served_metadata(contract: Contract) -> dict[str, object]:
         "contract version": contract.version,
         "on call": contract.owner.oncall,
         "consumers": ", ".join(consumer.name for consumer in contract.consumers),
+        "audiences": ", ".join(table_name(contract, name) for name in contract.audiences),
     }
     return {
         "dagster/column_schema": _column_schema(contract, served=True),

@@ -7,6 +7,9 @@ import dagster as dg
 from pydantic import Field
 
 from gate_pipeline import operations
+from gate_pipeline.ledger.upkeep import RolledBack
+from gate_pipeline.operations.showing import recorded_contract
+from gate_pipeline.orchestration.mirroring import rolled_back
 from gate_pipeline.orchestration.operator_jobs import OnDataset, Signed, operator_job
 from gate_pipeline.orchestration.scope import Scope
 from gate_pipeline.reports import upkeep
@@ -19,12 +22,15 @@ class RollbackConfig(OnDataset, Signed):
 
 
 @operator_job(RollbackConfig)
-def rollback(scope: Scope, config: RollbackConfig, context: dg.OpExecutionContext) -> None:
+def rollback(scope: Scope, config: RollbackConfig, context: dg.OpExecutionContext) -> Iterator[Any]:
     """Serve an earlier generation, if it passes today's contract, or none. Only a new delivery undoes it."""
     result = operations.rollback(scope.gate, **config.model_dump())
     if not result.ok:
         raise dg.Failure(upkeep.rollback_text(result), allow_retries=False)
     (context.log.warning if result.dependents else context.log.info)(upkeep.rollback_text(result))
+    contract = recorded_contract(scope.gate, config.dataset)
+    if event := scope.gate.store.ledger.last(contract.dataset, RolledBack, partition=result.partition or ""):
+        yield from rolled_back(scope.gate, context.instance, contract, event)
 
 
 class OnStore(dg.Config):

@@ -15,9 +15,9 @@ from gate_pipeline.ledger.store import faults
 from gate_pipeline.ledger.upkeep import RolledBack
 from gate_pipeline.operations.showing import report_of
 from gate_pipeline.operations.standing import DatasetStatus, dataset_status
-from gate_pipeline.orchestration import binding, events, standing
+from gate_pipeline.orchestration import binding, standing
 from gate_pipeline.orchestration.broken import asset_name
-from gate_pipeline.orchestration.mirroring import mirrored
+from gate_pipeline.orchestration.mirroring import mirrored, rolled_back
 from gate_pipeline.orchestration.scope import Scope, under_way
 from gate_pipeline.reports.alerts import send_alerts
 from gate_pipeline.serving.sync import sync
@@ -121,5 +121,6 @@ def _mirror(
             ):
                 instance.report_runless_asset_event(each)
         elif isinstance(event, RolledBack):
-            instance.report_runless_asset_event(events.rolled_back(name, event))
+            for each in rolled_back(gate, instance, contract, event):
+                instance.report_runless_asset_event(each)
         state["event"] = entry.number

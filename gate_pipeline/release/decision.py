@@ -81,17 +81,16 @@ def decide(contract: Contract, built: Built, evidence: Evidence, state: State, n
     if evidence.rollback:
         if not state.rollback_holds:
             return decision("superseded", "another release of that partition came first; look again")
-        return decision("blocked" if blocked else "passed" if contract.status == "draft" else "published")
-    if pointer and pointer.generation == built.generation:
+    elif pointer and pointer.generation == built.generation:
         if blocked:
             return decision("blocked", SERVED_BUT_FAILING)
         return decision("unchanged")
     # The delivery that a rollback chose may be rebuilt, like any that is served.
-    if pointer and built.landing <= pointer.barred and not (pointer.generation and built.landing == pointer.landing):
+    elif pointer and built.landing <= pointer.barred and not (pointer.generation and built.landing == pointer.landing):
         return decision("rolled_back", "a rollback has barred every delivery up to this one")
-    if pointer and built.landing < pointer.landing:
+    elif pointer and built.landing < pointer.landing:
         return decision("superseded", f"the later landing {pointer.landing} was released meanwhile")
-    if replaced and replaced.partition > built.partition:
+    elif replaced and replaced.partition > built.partition:
         return decision("superseded", f"the newer snapshot {replaced.partition} is served")
     if blocked:
         return decision("blocked")

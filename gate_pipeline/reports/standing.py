@@ -46,6 +46,9 @@ def _lines(status: DatasetStatus, now: datetime, most: int | None) -> Iterator[s
         yield "  serving  nothing"
     if not status.synced:
         yield f"  BEHIND   release {status.release} is not in serving/ yet. Finish it with  gate run {status.dataset}"
+    if status.outdated:
+        waiting = f"an earlier type or audience is still served for {counted(status.outdated, 'partition')}"
+        yield f"  OUTDATED  {waiting}. Rebuild with  gate run {status.dataset}"
     for label, refusals in (("BLOCKED", status.blocked), ("FAILING", status.failing)):
         yield from (f"  {label}  {_refusal(refusal, now)}" for refusal in refusals[-(most or 0) :])
         if most and len(refusals) > most:
@@ -66,7 +69,9 @@ def _lines(status: DatasetStatus, now: datetime, most: int | None) -> Iterator[s
         else:
             ended = f"expired {when(waiver.expires)}" if waiver.state == "expired" else "was revoked"
             yield f"  {waiver.state.upper()}  {what} is served under a waiver that {ended} {signed}"
-    yield from (f"  ROLLED BACK  {each.partition} {each.describe()}" for each in status.rollbacks[-(most or 0) :])
+    for rollback in status.rollbacks[-(most or 0) :]:
+        what = f"{rollback.partition} {rollback.describe()}".strip()
+        yield f"  {'ROLLED BACK' if rollback.restored else 'WITHDRAWN'}  {what}"
     yield from (f"  pinned   {each.describe()}" for each in status.pins)
     if status.unapproved:
         first = "give the contract a new version, then  " * status.unapproved.needs_version

@@ -15,10 +15,16 @@ def rollback_text(result: RollbackResult) -> str:
     if result.report and not result.ok:
         return f"{report_text(result.report)}\n  Nothing was rolled back."
     served = readers_see(result.serving, result.partition)
-    lines = [f"{subject(result.dataset, result.partition)}  ROLLED BACK  now serving: {served}"]
+    verdict = "UNCHANGED" if result.repeated else "ROLLED BACK" if result.report else "WITHDRAWN"
+    lines = [f"{subject(result.dataset, result.partition)}  {verdict}  now serving: {served}"]
+    if result.repeated:
+        lines.append("  This was done already, with that owner and reason. To go back further, give another reason.")
     if result.removed:
         lines.append(f"  Generation {result.removed} has left serving. Only a new delivery is published here again.")
-    lines += [f"  ! {name} reads this dataset. Look for orphans with  gate audit {name}" for name in result.dependents]
+    lines += [
+        f"  ! {name} reads this dataset. Look for orphans with  gate audit {name}  or, if it is derived, run it again"
+        for name in result.dependents
+    ]
     return "\n".join(lines)
 
 
