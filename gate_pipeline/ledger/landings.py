@@ -200,8 +200,11 @@ def stored(store: Store, landing: Landing) -> Delivery:
     for file in event.raw if landing.seconds is None else ():
         path = folder / file.sha256
         if not path.exists() or file_digest(path) != file.sha256:
-            state, remedy = ("has changed", f"Delete {path} and deliver") if path.exists() else ("is gone", "Deliver")
-            raise GateError(f"The stored copy of {file.name} (landing {event.landing}) {state}. {remedy} it again.")
+            copy = f"The stored copy of {file.name} (landing {event.landing})"
+            if path.exists():
+                raise GateError(f"{copy} has changed. Delete {path} and deliver it again.")
+            expired = any(file.sha256 in each.raw for each in store.ledger.find(landing.contract.dataset, Removed))
+            raise GateError(f"{copy} is gone{': retention removed it' * expired}. Deliver it again.")
     return delivery_of(store, landing.contract.dataset, event)
 
 
