@@ -97,10 +97,10 @@ def _recorded(store: Store, dataset: str, events: list[Event]) -> Iterator[_Reco
     raw = {sha for event in events if isinstance(event, Landed | Received) for sha in raw_digests(event)}
     built = {event.generation: event for event in events if isinstance(event, Built)}
     yield from (_Recorded("raw", sha, store.raw(dataset) / sha, sha, sha in gone) for sha in sorted(raw))
-    for name, event in built.items():
+    for name, build in built.items():
         folder = store.generations(dataset) / name
         absent = name in gone and not folder.exists()
-        yield from (_Recorded("generation", name, folder / file, sha, absent) for file, sha in event.digests.items())
+        yield from (_Recorded("generation", name, folder / file, sha, absent) for file, sha in build.digests.items())
     for event in events:
         if isinstance(event, Audited):
             attempt = event.attempt

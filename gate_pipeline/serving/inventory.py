@@ -63,7 +63,8 @@ class Expected:
     def differences(self) -> list[str]:
         log = self.log_differences()
         if not log and (synced := ServedTable(self.table.folder).release) < self.release:
-            return [f"{self.table.folder.name} serves release {synced or 'none'}, not yet release {self.release}"]
+            served = f"release {synced}" if synced else "nothing"
+            return [f"{self.table.folder.name} serves {served}, not yet release {self.release}"]
         return [*log, *self.file_differences(), *self.view_differences()]
 
 
