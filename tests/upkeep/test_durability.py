@@ -70,6 +70,7 @@ def test_each_file_is_on_disk_before_anything_names_it(served, monkeypatch):
     assert served.gate.store.ledger.database.read(sa.text("PRAGMA synchronous"))[0][0] == 2
 
 
+@pytest.mark.proof
 def test_a_full_disk_at_any_step_leaves_readers_the_old_release(served):
     ids = sorted(random.Random(number).randbytes(1000).hex() for number in range(1500))
     served.deliver(payments(*ids))
@@ -102,6 +103,7 @@ def test_with_no_room_for_the_view_the_table_does_not_move_either(served):
     assert delta_ids(served) == ["old"]
 
 
+@pytest.mark.proof
 def test_a_read_only_store_is_a_fault_and_can_still_be_queried(served):
     served.deliver(payments("new"))
     before, paths = contents(served.store / "serving"), [served.store, *served.store.rglob("*")]

@@ -125,6 +125,7 @@ def test_a_pin_keeps_its_rows_and_its_basis_in_another_dataset(project):
     assert pinned.generation not in kept(project) and len(kept(project, "customers")) == 1
 
 
+@pytest.mark.proof
 @pytest.mark.parametrize("snapshots", [False, True])
 def test_a_distribution_keeps_its_baseline_and_a_pinned_one_outlives_the_rule(project, snapshots):
     contract = CUSTOMERS + "    partition: {grain: monthly, start: 2024-01-01, serve: latest}" * snapshots
@@ -189,6 +190,7 @@ def test_damage_stops_the_clean_up_of_its_own_dataset_and_a_loss_ends_with_reten
     assert operations.verify(project.gate, "payments")[0].ok
 
 
+@pytest.mark.proof
 def test_the_jobs_collect_and_verify(project):
     project.contract(PAYMENTS, RETENTION)
     project.run(payments("a"))

@@ -42,6 +42,7 @@ def mends(project, finding, ids=("a", "b")):
     assert project.served() == delta_ids(project) == delta_ids(project, "payments__analysts") == list(ids)
 
 
+@pytest.mark.proof
 def test_damage_to_serving_is_found_and_mended(served):
     table = served.store / "serving/payments"
     copies, commits = "serving/payments/*=*/release-*.parquet", "serving/payments/_delta_log/*.json"
@@ -111,6 +112,7 @@ def test_generations_and_indexes_are_mended_and_the_rest_is_named(served):
     assert contents(served.store / "serving") == before
 
 
+@pytest.mark.proof
 def test_a_backup_is_restored_in_another_place_and_over_a_newer_store(served, tmp_path):
     elsewhere = Project(tmp_path / "elsewhere")
     elsewhere.contract(PAYMENTS, AUDIENCE)
