@@ -3,6 +3,7 @@
 from typing import Any
 
 from gate_pipeline.contract.audiences import audience_fingerprint
+from gate_pipeline.contract.memo import per_contract
 from gate_pipeline.contract.model import Contract, Shape
 from gate_pipeline.contract.rules import rules_of
 from gate_pipeline.files.digests import digest
@@ -11,11 +12,13 @@ _READING = {"null_values", "format", "encoding", "delimiter", "decimal", "sheet"
 _TYPING = {"name", "aliases", "type", "format", "round", "coerce"}
 
 
+@per_contract
 def fingerprint(contract: Contract) -> str:
     """Comments, layout and descriptions do not change it."""
     return digest(without_descriptions(contract.document()))[:16]
 
 
+@per_contract
 def shaping_fingerprint(contract: Contract) -> str:
     """A change that keeps this needs no rebuild: it only judges the same rows differently."""
     return digest(

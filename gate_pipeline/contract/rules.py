@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from datetime import date
+from functools import cached_property
 from typing import TypeVar
 
 from gate_pipeline.contract import checks
 from gate_pipeline.contract.document import Where
+from gate_pipeline.contract.memo import per_contract
 from gate_pipeline.contract.model import Column, Contract, Declared, Judged, Shape, dataset_name
 from gate_pipeline.contract.scalars import Severity
 from gate_pipeline.files.digests import digest
@@ -45,14 +47,19 @@ class Rule:
     #: Where the contract states it.
     where: Where = ()
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         """Changes whenever the rule would judge differently."""
         return digest([type(self.check).__name__, asdict(self.check), self.severity, self.tolerance])[:16]
 
 
 def rules_of(contract: Contract) -> list[Rule]:
-    return list(_Rules(contract).all())
+    return list(_compiled(contract))
+
+
+@per_contract
+def _compiled(contract: Contract) -> tuple[Rule, ...]:
+    return tuple(_Rules(contract).all())
 
 
 def datasets_read(contract: Contract) -> set[str]:
