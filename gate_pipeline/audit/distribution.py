@@ -29,6 +29,9 @@ def distributed(scene: Scene, rule: Rule) -> Finding:
     assert column
     stored = next(entry for entry in layout_of(scene.contract) if entry[0] == column.name)
     earlier = [each for each in baseline(scene, check.baseline) if each.rows and stored in each.layout]
+    if not scene.contract.accumulates:
+        # Releases that are no longer served may have been removed before the contract had this rule.
+        earlier = [each for each in earlier if all(file.exists() for file in each.files)]
     if not earlier:
         return skipped("there is no baseline yet")
     if not scene.manifest.rows.accepted:

@@ -59,6 +59,8 @@ class Evidence(Model):
     rollback: bool = False
     versions: dict[str, str]
     clock: datetime
+    #: Whether that is the clock of an earlier attempt, as for a rollback or a rebuild of what is served.
+    past_clock: bool = False
     #: Seconds that each step took.
     timings: dict[str, float]
     rows: RowCounts

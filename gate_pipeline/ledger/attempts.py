@@ -4,6 +4,7 @@ import hashlib
 import secrets
 import time
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -39,7 +40,8 @@ def audit(
 ) -> Evidence:
     contract, built, landed = generation.contract, generation.event, generation.landing.event
     dataset, rollback, started = contract.dataset, generation.rollback, time.perf_counter()
-    now = rollback.clock if rollback else store.now()
+    past = rollback.clock if rollback else _served_as_of(store, generation)
+    now = past or store.now()
     snapshot = Snapshot(store, contract, [each.candidate.slice for each in together])
     for name in datasets_read(contract):
         snapshot.release(name)
@@ -66,6 +68,7 @@ def audit(
         together={each.event.partition: each.id for each in together},
         narrowed=dict(narrowed),
         rollback=bool(rollback),
+        past_clock=past is not None,
         versions=versions(),
         clock=now,
         timings={step: round(seconds, 3) for step, seconds in timings.items() if seconds is not None},
@@ -77,12 +80,22 @@ def audit(
     return evidence
 
 
+def _served_as_of(store: Store, generation: Generation) -> datetime | None:
+    """For a rebuild of the delivery that is served, when that was judged: a new mask must not wait for fresher data."""
+    dataset, built = generation.contract.dataset, generation.event
+    pointer = store.ledger.pointer(dataset, built.partition)
+    if not (pointer and pointer.attempt and pointer.landing == built.landing and pointer.generation != generation.id):
+        return None
+    served = intact(store, dataset, store.ledger.last(dataset, Audited, subject=pointer.attempt))
+    return served.clock if served else None
+
+
 def _keep(store: Store, evidence: Evidence) -> None:
     dataset, attempt = evidence.dataset, evidence.attempt
     samples = _SAMPLES.dump_json({each.id: each.samples for each in evidence.measurements if each.samples}, indent=1)
     report = evidence.model_dump_json(indent=1, exclude={"measurements": {"__all__": {"samples"}}})
     audited = Audited(
-        at=store.now() if evidence.rollback else evidence.clock,
+        at=store.now() if evidence.past_clock else evidence.clock,
         partition=evidence.partition,
         landing=evidence.landing,
         generation=evidence.generation,

@@ -7,6 +7,7 @@ import dagster as dg
 from pydantic import Field
 
 from gate_pipeline import operations
+from gate_pipeline.errors import GateError
 from gate_pipeline.ledger.upkeep import RolledBack
 from gate_pipeline.operations.showing import recorded_contract
 from gate_pipeline.orchestration.mirroring import rolled_back
@@ -51,12 +52,17 @@ def _datasets(scope: Scope, config: OnStore) -> Iterator[str]:
 @operator_job(GcConfig)
 def gc(scope: Scope, config: GcConfig, context: dg.OpExecutionContext) -> None:
     """Apply retention, and sweep what crashes left. Nothing served, in flight or pinned is ever removed."""
-    removals = [
-        each for name in _datasets(scope, config) for each in operations.gc(scope.gate, name, dry_run=config.dry_run)
-    ]
-    context.log.info(
-        "\n".join([upkeep.removal_total(removals, config.dry_run), *map(upkeep.removal_line, removals[:1000])])
-    )
+    errors = []
+    for name in _datasets(scope, config):
+        try:
+            removals = operations.gc(scope.gate, name, dry_run=config.dry_run)
+        except GateError as error:
+            errors.append(f"{name}: {error}")  # One damaged dataset must not fill the disk for all.
+        else:
+            total = f"{name}: {upkeep.removal_total(removals, config.dry_run)}"
+            context.log.info("\n".join([total, *map(upkeep.removal_line, removals[:1000])]))
+    if errors:
+        raise dg.Failure("\n".join(errors), allow_retries=False)
 
 
 @operator_job(OnStore)

@@ -119,7 +119,7 @@ def still_holds(evidence: Evidence, contract: Contract, state: State, now: datet
     """Whether nothing has moved, since the audit began, that could turn a verdict."""
     aged = any(each.valid_until and evidence.clock < each.valid_until < now for each in evidence.measurements)
     return (
-        (evidence.rollback or not aged)
+        (evidence.past_clock or not aged)
         and all(evidence.basis.get(name) == state.release(name) for name in binding(contract))
         and evidence.replaces == (state.replaced.generation if state.replaced else None)
         and evidence.narrowed == waivers.narrowed(state.waivers, evidence.generation)

@@ -86,7 +86,8 @@ def _copy(store: Store, dataset: str, pointer: Pointer, table: Table) -> Iterato
         for path, name in files.items():
             if not copy_audited(folder / name, table.folder / path, built.digests[name], advance):
                 raise GateError(
-                    f"{folder / name} is not as it was audited, so it was not served. Run: gate repair {dataset}"
+                    f"{folder / name} has changed since it was audited, so it was not served. "
+                    f"Run: gate repair {dataset}"
                 )
             yield ServedFile(path, pointer.partition, pq.read_metadata(table.folder / path).num_rows)
 
