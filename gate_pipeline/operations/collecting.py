@@ -131,16 +131,18 @@ class _Plan:
         for pointer, successor in tenures(self._history):
             if pointer.generation and successor:
                 replaced.setdefault(pointer.generation, successor.at)
-        touched = {e.generation: e.at for e in self._events if isinstance(e, Built | Audited | Decided)}
+        last = {e.generation: e for e in self._events if isinstance(e, Built | Audited | Decided)}
         in_flight = self._in_flight()
         # A waiver is given so that the next run publishes.
         waived = {each.generation for each in self._waivers if each.expires > self._now} - replaced.keys()
-        kept = self._needed | waived
+        # A run that has built or audited one may yet decide on it, even if a later delivery has landed.
+        awaited = {n for n, e in last.items() if not isinstance(e, Decided) and self._now - e.at <= WRITERS_GRACE}
+        kept = self._needed | waived | awaited
         for event in self._events:
             if isinstance(event, Built):
                 name = event.generation
                 days = self._retention.superseded_days if name in replaced else self._retention.quarantine_days
-                since = max(touched[name], replaced.get(name, event.at))
+                since = max(last[name].at, replaced.get(name, event.at))
                 if (event.partition, event.landing) in in_flight or not self._older(since, days):
                     kept.add(name)
         return kept
@@ -159,7 +161,8 @@ class _Plan:
         for event in self._events:
             if isinstance(event, Landed):
                 landing = (event.partition, event.landing)
-                keep, unbuilt = landing in alive, landing not in were_built
+                unbuilt = landing not in were_built
+                keep = landing in alive or (unbuilt and self._now - event.at <= WRITERS_GRACE)
             elif isinstance(event, Received):
                 keep, unbuilt = self._now - event.at <= WRITERS_GRACE, (event.at, event.files) not in divided
             else:

@@ -10,13 +10,12 @@ from contextlib import closing
 import duckdb
 import polars as pl
 
-# Candidates get a day: on a clock that shortens the hour of grace, gc would take one from a run that awaits the lock.
 CONTRACT = """
     name: payments
     owner: {team: payments-eng}
     source: {path: "../incoming/payments/{partition}/*"}
     partition: {grain: daily, start: 2024-03-01}
-    retention: {superseded_days: 0, quarantine_days: 1}
+    retention: {superseded_days: 0, quarantine_days: 0}
     audiences:
       analysts: {columns: [id, card], masks: {card: redact}, rows: amount > 10}
     schema:

@@ -207,3 +207,14 @@ def test_the_jobs_collect_and_verify(project):
         assert succeeds("gate_verify")
         overwrite(next(project.gate.store.raw("payments").iterdir()))
         assert not succeeds("gate_verify")
+
+
+def test_a_slow_runs_candidate_stays_although_a_later_delivery_has_landed(project):
+    project.contract(PAYMENTS, "retention: {superseded_days: 0, quarantine_days: 0}")
+    gate = project.gate
+    built = gate.build(gate.land("payments", DAY, project.write("slow.csv", payments("slow"))))
+    landed = gate.land("payments", DAY, project.write("slower.csv", payments("slower")))
+    assert project.run(payments("bad", "bad")).outcome == "blocked"
+    project.wait(hours=2)
+    assert sorted(each.kind for each in operations.gc(gate)) == ["generation", "raw", "samples"]
+    assert [gate.publish(each).outcome for each in (built, gate.build(landed))] == ["published", "published"]
