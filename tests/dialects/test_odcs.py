@@ -201,3 +201,10 @@ def test_a_search_pattern_keeps_its_meaning(parts):
     for value in ("", "a", "ab", "ba", "xab", "a$", "|", "abb"):
         assert bool(re.fullmatch(whole(pattern), value)) == bool(re.search(pattern, value))
     assert whole(anchored(pattern)) == pattern
+
+
+@pytest.mark.parametrize("layout", ["yyyy-mm-dd", "yyyy-mm-dd HH:MM:ss", "yyyy-MM-dd HH:mm:SS", "yyyy-DD"])
+def test_a_date_pattern_that_would_misread_values_is_refused(project, layout):
+    path = odcs(project, f"name: v, logicalType: timestamp, logicalTypeOptions: {{format: '{layout}'}}")
+    with pytest.raises(ContractError, match=r"payments.yaml:9: .* would misread values"):
+        load_contract(path)

@@ -73,4 +73,22 @@ def date_format(node: Node) -> str | None:
             parts.append(token)
         else:
             node.refuse(f"The gate cannot read '{token}' in the format '{text}'. Write it as strptime, like %d/%m/%Y.")
+    _refuse_slips(node, [part for part in parts if part in {*_JDK.values(), "%f"}])
     return "".join(parts)
+
+
+def _refuse_slips(node: Node, fields: list[str]) -> None:
+    """A letter in the wrong case still parses, and would serve March as January, or seconds as a fraction."""
+    before = dict(zip(fields, ["", *fields], strict=False))
+    slips = {
+        "'mm' is the minute, and 'MM' the month": (
+            before.get("%M", "%H") not in ("%H", "%I") and not {"%Y", "%y", "%d"}.isdisjoint(fields)
+        ),
+        "'SS' is a fraction, and 'ss' the second": before.get("%f", "%S") != "%S",
+        "it has a day but no month; 'DDD' is the day of the year": (
+            "%d" in fields and {"%m", "%b", "%B"}.isdisjoint(fields)
+        ),
+    }
+    for why, slipped in slips.items():
+        if slipped:
+            node.refuse(f"The format '{node.value}' would misread values: {why}. Write it like yyyy-MM-dd HH:mm:ss.")
