@@ -128,3 +128,36 @@ exposures: [{name: board, depends_on: ["ref('payments')"], owner: {name: finance
 def test_errors_name_the_line(project, column, message):
     with pytest.raises(ContractError, match=f"schema.yml:6: .*{message}"):
         load_contract(model(project, column))
+
+
+@pytest.mark.parametrize(
+    ("column", "table"), [("config: {tests: [not_null]}", ""), ("data_type: text", "config: {constraints: []}")]
+)
+def test_a_test_indented_under_config_is_not_dropped(project, column, table):
+    with pytest.raises(ContractError, match="has no effect under 'config'"):
+        load_contract(model(project, column, table))
+
+
+@pytest.mark.parametrize(
+    ("mark", "personal"),
+    [
+        ("meta: {pii: yes}", True),
+        ("meta: {pii: email}", True),
+        ("tags: [PII]", True),
+        ("config: {tags: pii}", True),
+        ("meta: {pii: no}, tags: [daily]", False),
+    ],
+)
+def test_the_usual_marks_of_personal_data(project, mark, personal):
+    assert load_contract(model(project, mark)).columns[1].classified == personal
+
+
+def test_a_loosened_test_waits_for_approval_under_a_version_from_meta(project):
+    run = ("run", "payments", "--file", project.write("d.csv", "k,v\n1,1\n"))
+    model(project, "data_type: integer, tests: [not_null]")
+    assert project.cli(*run).code == 0
+    project.write("d.csv", "k,v\n1,\n")
+    model(project, "data_type: integer, tests: [{not_null: {severity: warn}}]", "meta: {gate: {version: 2}}")
+    assert "contract.approved" in project.cli(*run).out
+    assert project.cli("approve", "payments", "--owner", "ann", "--reason", "optional now").code == 0
+    assert project.cli(*run).code == 0

@@ -21,6 +21,8 @@ _SOURCE = (
     "name description meta config tags tables database schema loader quoting overrides freshness loaded_at_field "
     "loaded_at_query"
 )
+#: `config` is open to any adapter's keys, so one of these indented under it would go unnoticed.
+_NEVER_CONFIG = ("tests", "data_tests", "constraints", "columns", "data_type")
 _PERIODS = {"minute": "1", "hour": "60", "day": "1440"}
 
 
@@ -37,6 +39,13 @@ def datasets(document: Document) -> Translations:
 def _configured(node: Node, key: str) -> Node:
     """dbt has moved most keys under `config`, and reads both places."""
     return node["config"][key] if key in dict(node["config"].items()) else node[key]
+
+
+def _only(node: Node, constraints: str, optional: str) -> None:
+    node.only(constraints, optional)
+    for key, each in node["config"].items():
+        if key in _NEVER_CONFIG:
+            each.refuse(f"'{key}' has no effect under 'config'. Move it out, beside 'name'.")
 
 
 def _meta(node: Node, key: str) -> Node:
@@ -57,7 +66,7 @@ def _translate(root: Node, scopes: list[Node], named: dict[str, str]) -> Documen
     )
     node = scopes[0]
     for scope, keys in zip(scopes, (_TABLE, _SOURCE), strict=False):
-        scope.only("", keys)
+        _only(scope, "", keys)
     if node["versions"]:
         node["versions"].refuse("A dataset has one schema, but this model has 'versions'. Give each its own entry.")
     if not node["columns"].entries():
@@ -93,7 +102,7 @@ def _person(node: Node) -> str | None:
 
 
 def _column(node: Node, table: Node) -> Block:
-    node.only("data_type", f"{_SHARED} constraints quote policy_tags granularity dimension entity")
+    _only(node, "data_type", f"{_SHARED} constraints quote policy_tags granularity dimension entity")
     name = node["name"].text()
     stated = _meta(node, "gate")["type"] or node["data_type"] or table["config"]["column_types"][name]
     column = required_shape(stated) if stated else untyped(node)
@@ -102,10 +111,20 @@ def _column(node: Node, table: Node) -> Block:
     column.line = node.line
     column.put("name", name, node["name"])
     column.copy_text("description", node["description"])
-    marked = any(str(_meta(node, key).value).lower() == "true" for key in ("pii", "contains_pii"))
-    if (marked or node["policy_tags"].listed()) and not _meta(node, "gate")["classification"]:
+    if _is_personal(node) and not _meta(node, "gate")["classification"]:
         column["classification"] = "personal"
     return column
+
+
+def _is_personal(column: Node) -> bool:
+    """dbt has no key for it, and a mark that is missed puts values in alerts. So any mark but a denial counts."""
+    marks = (_meta(column, key) for key in ("pii", "contains_pii"))
+    tags = (tag.lower() for each in (column, column["config"]) for tag in each["tags"].texts())
+    return (
+        any(mark and mark.words().lower() not in ("false", "no", "off", "none", "0", "") for mark in marks)
+        or "pii" in tags
+        or bool(_configured(column, "policy_tags").listed())
+    )
 
 
 def _inherited(scopes: list[Node], key: str) -> Node:
