@@ -41,6 +41,9 @@ def check_each(
         wanted = Calendar(contract).partition(key) if key else None
         spans = {span for file in files for span in at_source[contract.name].get(file, ())}
         spans = {span for span in spans if wanted in (None, span)}
+        for path in paths:  # A file that was asked for by name must never pass unchecked.
+            if path in at_source[contract.name] and spans.isdisjoint(at_source[contract.name][path]):
+                raise UsageError(f"{display_path(path)} is not in partition {key}. Leave out the file, or --partition.")
         found = [_whole(contract, span) for span in sorted(spans, key=lambda span: span.key if span else "")]
         found += [checked(group, contract, key) for group in named[contract.name].values()]
         if not found and (folder := _expected_in(contract, paths)):

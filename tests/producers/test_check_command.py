@@ -143,3 +143,11 @@ def test_check_loads_only_what_it_needs(project):
     )
     command = [sys.executable, "-c", script, "check", data, "--contract", contract, "-q"]
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()[-1] == "set()"
+
+
+def test_a_named_file_of_another_partition_does_not_pass_unchecked(project):
+    project.contract()
+    good, bad = project.deliver(payments("a")), project.deliver(payments("b", "b"), DAY2)
+    ran = project.cli("check", good, bad, "--partition", DAY)
+    assert ran.code == 2 and f"{DAY2}/payments.csv is not in partition {DAY}" in ran.err
+    assert project.cli("check", "incoming", "--partition", DAY).code == 0
