@@ -42,15 +42,28 @@ _INERT = {"@": "＠", "<": "‹", "(": " (", ":": "[:]"}
 
 def run_link(decided: Decided) -> str | None:
     base, run = os.environ.get("GATE_DAGSTER_URL", "").strip().rstrip("/"), decided.run
+    base = re.sub(r"(?<=://)[^/]*@", "", base, count=1)  # A proxy's login is not for everyone who reads an alert.
     return f"{base}/runs/{quote(run, safe='')}" if run and base.startswith(("http://", "https://")) else None
 
 
-def report_for(gate: Gate, dataset: str, decided: Decided) -> Report | None:
-    """None if the evidence is damaged. The ledger alone still knows the rules and the counts."""
+def report_for(gate: Gate, contract: Contract, decided: Decided) -> Report | None:
+    """The report as today's contract lets it be shared.
+
+    None if the evidence is damaged. The ledger alone still knows the rules and the counts.
+    """
     try:
-        return report_of(gate, attempts.read(gate.store, dataset, decided.attempt))
+        evidence = attempts.read(gate.store, contract.dataset, decided.attempt)
+        report, then = report_of(gate, evidence), evidence.contract.load()
     except (GateError, OSError):
         return None
+    # Samples were masked as the contract then stood. A query's may hold a column under any name, so all of them go.
+    most = contract.samples if _classified(contract) <= _classified(then) else 0
+    rules = tuple(each.model_copy(update={"samples": each.samples[:most]}) for each in report.rules)
+    return report.model_copy(update={"rules": rules})
+
+
+def _classified(contract: Contract) -> set[str]:
+    return {column.name for column in contract.columns if column.classified}
 
 
 def _inert(text: str) -> str:
@@ -145,7 +158,7 @@ class Writer:
     def _evidence(self, incident: Incident, decided: Decided) -> Iterator[str]:
         assert self.contract
         dataset = self.contract.dataset
-        report = report_for(self.gate, dataset, decided)
+        report = report_for(self.gate, self.contract, decided)
         results = {result.id: result for result in report.rules} if report else {}
         if decided.reason:
             yield f"{decided.reason[0].upper()}{decided.reason[1:]}."

@@ -14,7 +14,7 @@ from gate_pipeline.gate import Gate
 from gate_pipeline.ledger.events import Decided, Rechecked
 from gate_pipeline.ledger.store import faults
 from gate_pipeline.operations.figures import EXPIRING, DatasetFigures, Figures
-from gate_pipeline.operations.standing import Refusal
+from gate_pipeline.operations.standing import Refusal, known_contracts
 from gate_pipeline.reports import wording
 from gate_pipeline.reports.messages import report_for, run_link
 from gate_pipeline.reports.standing import late
@@ -107,11 +107,13 @@ def _section(gate: Gate, found: DatasetFigures, number: int) -> _Section:
 
 
 def _evidence(gate: Gate, dataset: str, attempts: list[str]) -> Iterator[_Evidence]:
-    ledger = gate.store.ledger
+    if not attempts:
+        return
+    ledger, [contract] = gate.store.ledger, known_contracts(gate, dataset)[0].values()
     for place, attempt in enumerate(attempts):
         decided = ledger.last(dataset, Decided, subject=attempt) or ledger.last(dataset, Rechecked, subject=attempt)
         assert decided
-        yield _Evidence(decided, report_for(gate, dataset, decided) if place < _SAMPLED else None, run_link(decided))
+        yield _Evidence(decided, report_for(gate, contract, decided) if place < _SAMPLED else None, run_link(decided))
 
 
 def _by_producer(figures: Figures) -> list[dict[str, object]]:

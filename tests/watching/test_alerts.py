@@ -224,8 +224,21 @@ def test_with_no_routes_nothing_is_written(project):
     assert (send_alerts(project.gate), project.store.exists()) == ([], False)
 
 
-def test_an_alert_links_to_its_dagster_run(project, hook, monkeypatch):
-    monkeypatch.setenv("GATE_DAGSTER_URL", "http://127.0.0.1:3000/")
+@pytest.mark.parametrize(("mark", "setting"), [(", classification: personal", ""), ("", "samples: 0")])
+def test_values_are_kept_back_once_the_contract_asks_for_it(project, hook, mark, setting):
+    noted = PAYMENTS + "      - {name: note, type: string, max_length: 3MARK}\n"
+    project.contract(noted.replace("MARK", ""))
+    project.run("id,amount,note\na,1.00,Solveig\n")
+    assert "Solveig" in project.cli("report", "--format", "html").out
+    project.contract(noted.replace("MARK", mark), setting)
+    send_alerts(project.gate)
+    for text in (hook.messages[0], project.cli("report", "--format", "html").out):
+        assert "note.max_length" in text and "Solveig" not in text
+
+
+@pytest.mark.parametrize("login", ["", "ann:p@ss@"])
+def test_an_alert_links_to_its_dagster_run(project, hook, monkeypatch, login):
+    monkeypatch.setenv("GATE_DAGSTER_URL", f"http://{login}127.0.0.1:3000/")
     project.contract()
     project.run(BAD)
     project.gate.store.ledger.append("payments", project.events("decided")[-1].model_copy(update={"run": "r-1"}))
