@@ -117,6 +117,12 @@ def test_dbt_keeps_what_it_can_and_names_the_rest(project):
     assert wide.arrow_schema == load_contract("native.yaml").arrow_schema
 
 
+def test_a_personal_column_stays_personal_in_dbt(project):
+    text = "name: people\nowner: {team: hr}\nschema: [{name: surname, type: string, classification: personal}]\n"
+    path, ran = converted(project, text, "dbt")
+    assert (load_contract(path).columns[0].classification, ran.err) == ("personal", "")
+
+
 def test_json_schema_judges_a_row_and_names_the_rest(project):
     _, ran = converted(project, SMALL, "jsonschema")
     rows = [{"id": "P1", "n": None}, {"id": "xP1"}, {"id": None}, {"id": "P1", "n": 3}]

@@ -43,6 +43,9 @@ def _column(column: Column, rest: Data, contract: Contract, rules: dict[str, Rul
         found["quote"] = True
     if "description" in rest:
         found["description"] = rest.pop("description")
+    if column.classification == "personal":
+        found["config"] = {"meta": {"pii": True}}
+        del rest["classification"]
     tests: dict[str, tuple[str, Data]] = {}
     if rest.pop("required", False):
         tests["required"] = ("not_null", {})
