@@ -98,3 +98,9 @@ def test_a_native_contract_imports_no_dialect(project):
         "print([name for name in sys.modules if '.dialects.' in name])"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "[]\n"
+
+
+def test_a_field_map_enforces_a_named_format(project):
+    project.contract(FIELD_MAP.replace('pattern: "[a-z]+"', "format: ipv4"))
+    assert failed(project.check("code,cents,note\nT-1,1,10.0.0.1\nT-2,1,\n")) == []
+    assert failed(project.check("code,cents,note\nT-1,1,10.0.0\n")) == ["note_format"]

@@ -68,7 +68,7 @@ def _field(draft: Draft, name: str, node: Node) -> None:
     else:
         column.copy_text("pattern", pattern)
     if (layout := node["format"]) and place.kind not in {*TEMPORAL, "time"}:
-        draft.rule(f"{name}_format", layout, {"prose": f"{name} has the format {layout.text()}"})
+        place.formatted(layout)
     elif layout and (strptime := date_format(layout)):
         column.put("format", strptime, layout)
     column.overlay(node["gate"])

@@ -6,6 +6,14 @@ from gate_pipeline.contract import sql
 from gate_pipeline.contract.dialects.nodes import Node
 
 _TOKEN = re.compile(r"\\Q.*?(?:\\E|\Z)|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]])*\]|.", re.DOTALL)
+_OCTET = r"(25[0-5]|2[0-4]\d|1?\d?\d)"
+STRING_FORMATS = {
+    "uuid": r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}",
+    "email": r"[^@\s]+@[^@\s]+",
+    "ipv4": rf"{_OCTET}(\.{_OCTET}){{3}}",
+    "uri": r"[A-Za-z][A-Za-z0-9+.-]*:\S*",
+    "hostname": r"(?i)[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*\.?",
+}
 _JDK = {
     directive_letters: directive
     for directive, letters in {

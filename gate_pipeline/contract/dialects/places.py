@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from gate_pipeline.contract import sql
 from gate_pipeline.contract.dialects.draft import Draft
 from gate_pipeline.contract.dialects.nodes import Block, Node
-from gate_pipeline.contract.dialects.patterns import whole
+from gate_pipeline.contract.dialects.patterns import STRING_FORMATS, whole
 from gate_pipeline.contract.quoting import quoted, sql_value
 from gate_pipeline.contract.types import canonical_type, literal
 
@@ -91,3 +91,10 @@ class Place:
             self.draft.rule(f"{self.title}_pattern", node, {"unsupported": why})
         else:
             self.shape.put("pattern", pattern, node)
+
+    def formatted(self, node: Node) -> None:
+        """A format by name, like `email`. One that the gate does not know is only words."""
+        if pattern := STRING_FORMATS.get(node.text().lower()):
+            self.require("format", node, f"regexp_full_match({self.as_text}, {sql_value(pattern)})")
+        else:
+            self.draft.rule(f"{self.title}_format", node, {"prose": f"{self.title} has the format {node.value}"})

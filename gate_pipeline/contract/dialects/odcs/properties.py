@@ -30,14 +30,6 @@ _LOGICAL = {
     "vector": ("list", "", "dimensions elementType normalized distanceMetric embeddingModel embeddingModelVersion"),
 }
 _LENGTHS = {"minLength": "min_length", "maxLength": "max_length", "minItems": "min_length", "maxItems": "max_length"}
-_OCTET = r"(25[0-5]|2[0-4]\d|1?\d?\d)"
-_STRING_FORMATS = {
-    "uuid": r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}",
-    "email": r"[^@\s]+@[^@\s]+",
-    "ipv4": rf"{_OCTET}(\.{_OCTET}){{3}}",
-    "uri": r"[A-Za-z][A-Za-z0-9+.-]*:\S*",
-    "hostname": r"(?i)[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*\.?",
-}
 _WIDTHS = {f"{sign}{bits}": f"{sign}{bits}" for sign in "iu" for bits in (8, 16, 32, 64, 128)}
 _NUMBER_FORMATS = _WIDTHS | {"f32": "f", "f64": "f"}
 
@@ -242,7 +234,5 @@ def _format(place: Place, node: Node) -> None:
             bits = min(int(width[1:]), 64)
             low, high = (0, 2**bits - 1) if width[0] == "u" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
             place.require("format", node, f"{place.value} BETWEEN {low} AND {high}")
-    elif pattern := _STRING_FORMATS.get(node.text().lower()):
-        place.require("format", node, f"regexp_full_match({place.as_text}, {sql_value(pattern)})")
     else:
-        place.draft.rule(f"{place.title}_format", node, {"prose": f"{place.title} has the format {node.value}"})
+        place.formatted(node)
