@@ -31,7 +31,9 @@ def _indexes(ledger: Ledger, dataset: str) -> tuple[dict[int, dict[str, Any]], l
 
 def wrong_indexes(ledger: Ledger, dataset: str) -> Iterator[str]:
     columns, released = _indexes(ledger, dataset)
-    for row in ledger.database.read(sa.select(events).where(events.c.dataset == dataset)):
+    # An audit appends without the dataset's lock, so there may be more events by now.
+    read = sa.select(events).where(events.c.dataset == dataset, events.c.number <= max(columns, default=0))
+    for row in ledger.database.read(read):
         if any(getattr(row, name) != value for name, value in columns[row.number].items()):
             yield f"event {row.number} is filed under other keys than it says"
     rows = ledger.database.read(sa.select(pointers).where(pointers.c.dataset == dataset))
