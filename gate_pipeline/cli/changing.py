@@ -48,12 +48,13 @@ def diff(
     gate diff monday.csv tuesday.csv
     """
     from gate_pipeline import operations
+    from gate_pipeline.reports.wording import printable
 
     found = operations.diff(old, new)
     verdict = "NEEDS APPROVAL" if found.needs_approval else "needs no approval" if found.changes else "no change"
     lines = [f"{found.dataset}  {verdict}", *_lines(found.changes, found.consumers, marked=True)]
     lines += ["  It breaks consumers, so it also needs a new version."] * found.needs_version
-    emit(found, format, "\n".join(lines))
+    emit(found, format, "\n".join(map(printable, lines)))
     raise typer.Exit(1 if found.needs_approval else 0)
 
 

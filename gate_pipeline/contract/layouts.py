@@ -55,6 +55,9 @@ _DIRECTIVES = {
 }
 
 
+_PART_OF = {"day": ("month", "name"), "minute": ("hour",), "second": ("minute",), "fraction": ("second",)}
+
+
 def from_format(format_: str, kind: str) -> str:
     """A strptime format as a pattern, or a ValueError that says why it cannot be one.
 
@@ -80,4 +83,8 @@ def from_format(format_: str, kind: str) -> str:
         raise ValueError("has %I without %p")
     if not set(parts) & ({"hour"} if kind == "time" else {"year", "short_year"}):
         raise ValueError("has no hour" if kind == "time" else "has no year")
+    # A slip of case, as in %Y-%M-%d, would otherwise read a month as minutes and serve January.
+    for part, needs in _PART_OF.items():
+        if part in parts and not set(needs) & set(parts):
+            raise ValueError(f"has a {part} but no {needs[0]}")
     return pattern

@@ -77,7 +77,17 @@ def show(
         if pointer is None or key not in ("", pointer.partition):
             raise UsageError(f"Nothing is served there. See: gate status {contract.name}")
         partition, attempt = None, pointer.attempt
-    return report_of(gate, evidence_of(gate, dataset, partition, attempt))
+    evidence = evidence_of(gate, dataset, partition, attempt)
+    then = evidence.contract.load()
+    return as_shared(report_of(gate, evidence), then, recorded_contract(gate, dataset))
+
+
+def as_shared(report: Report, then: Contract, today: Contract) -> Report:
+    """Samples were masked as the contract then stood. A query's may hold a column under any name, so all of them go."""
+    before, now = ({column.name for column in each.columns if column.classified} for each in (then, today))
+    most = today.samples if now <= before else 0
+    rules = tuple(each.model_copy(update={"samples": each.samples[:most]}) for each in report.rules)
+    return report.model_copy(update={"rules": rules})
 
 
 def report_of(gate: Gate, evidence: Evidence) -> Report:

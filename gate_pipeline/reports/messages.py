@@ -17,7 +17,7 @@ from gate_pipeline.ledger import attempts
 from gate_pipeline.ledger.events import Decided
 from gate_pipeline.ledger.snapshot import replaced_by
 from gate_pipeline.operations.incidents import CHANGED, LATE, Incident, Topic
-from gate_pipeline.operations.showing import report_of
+from gate_pipeline.operations.showing import as_shared, report_of
 from gate_pipeline.release.reporting import selection, serving
 from gate_pipeline.reports import wording
 from gate_pipeline.reports.delivery import Message
@@ -53,17 +53,9 @@ def report_for(gate: Gate, contract: Contract, decided: Decided) -> Report | Non
     """
     try:
         evidence = attempts.read(gate.store, contract.dataset, decided.attempt)
-        report, then = report_of(gate, evidence), evidence.contract.load()
+        return as_shared(report_of(gate, evidence), evidence.contract.load(), contract)
     except (GateError, OSError):
         return None
-    # Samples were masked as the contract then stood. A query's may hold a column under any name, so all of them go.
-    most = contract.samples if _classified(contract) <= _classified(then) else 0
-    rules = tuple(each.model_copy(update={"samples": each.samples[:most]}) for each in report.rules)
-    return report.model_copy(update={"rules": rules})
-
-
-def _classified(contract: Contract) -> set[str]:
-    return {column.name for column in contract.columns if column.classified}
 
 
 def _inert(text: str) -> str:

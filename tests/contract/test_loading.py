@@ -53,6 +53,8 @@ REFUSED = [
     (column("type: time, minimum: '09:00+02:00'"), "not a value of type time"),
     (column("type: integer, minimum: 2, maximum: 1"), "no value could pass"),
     (column("type: date, format: DD/MM/YYYY"), "strptime"),
+    (column("type: timestamp, format: '%Y-%M-%d'"), "has a day but no month"),
+    (column("type: timestamp, format: '%Y-%m-%d %M:%S'"), "has a minute but no hour"),
     (column("type: list"), "needs 'items'"),
     (column("type: list, items: string, unique: true"), "cannot be a key"),
     (column("type: string, severity: warn"), "always block or quarantine"),

@@ -30,3 +30,13 @@ def test_a_new_distribution_rule_passes_over_releases_that_retention_removed(pro
     project.contract(PEOPLE, retention, "rules: [{id: mix, distribution: {column: id, max_shift: 10%}}]")
     report = project.run("id\nb\nb\n", None)
     assert (report.outcome, report.rule("mix").status) == ("published", "failed")
+
+
+def test_old_samples_are_withheld_once_their_column_is_classified(project):
+    project.contract(PEOPLE.replace("string", "string, max_length: 1"))
+    attempt = project.run("id\nQuux\n", None).attempt
+    assert "Quux" in project.cli("show", "payments", "--attempt", attempt).out
+    project.contract(PEOPLE.replace("string", "string, max_length: 1, classification: personal"))
+    project.gate.run("payments")
+    shown = project.cli("show", "payments", "--attempt", attempt).out
+    assert "id.max_length" in shown and "Quux" not in shown
