@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Without cached bytecode, every process that a test starts would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo ui test test-proofs test-ui test-install lint format sample constraints
+.PHONY: demo ui test test-proofs test-ui test-install bench lint format sample constraints
 
 demo: $(VENV)/.installed
 	$(BIN)/gate demo
@@ -25,6 +25,9 @@ test-ui: $(VENV)/.installed-dev
 # Builds a wheel, and installs it and the last commit into clean environments.
 test-install: $(VENV)/.installed-dev
 	$(BIN)/pytest -q -m install
+
+bench: $(VENV)/.installed
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -1,0 +1,28 @@
+import argparse
+from pathlib import Path
+
+from benchmarks import history, rivals
+
+PARTS = ("large", "small", "faults", "days")
+
+parser = argparse.ArgumentParser(prog="make bench ARGS=", description="Prints each table as Markdown.")
+parser.add_argument("parts", nargs="*", metavar="PART", help=f"Any of {', '.join(PARTS)}. Default: all.")
+parser.add_argument("--rows", type=int, default=10_000_000, help="Of the large file. The small one has a tenth.")
+parser.add_argument("--days", type=int, default=365)
+parser.add_argument("--rounds", type=int, default=3)
+parser.add_argument("--work", type=Path, default=Path("data/bench"), help="For the files and the peers: about 6 GB.")
+given = parser.parse_args()
+parts, work = given.parts or PARTS, given.work.resolve()
+if unknown := set(parts) - set(PARTS):
+    parser.error(f"there is no part {min(unknown)}")
+
+if {"large", "small"} & set(parts):
+    rivals.verify_counts(work)
+if "large" in parts:
+    rivals.clean(work, given.rows, given.rounds)
+if "small" in parts:
+    rivals.clean(work, given.rows // 10, given.rounds)
+if "faults" in parts:
+    rivals.faults(work, given.rows, given.rounds)
+if "days" in parts:
+    history.days(work, given.days, given.rounds)

@@ -1,0 +1,33 @@
+"""pandera on Polars. The frame is collected first, since on a lazy one it checks only the schema."""
+
+import sys
+from decimal import Decimal
+
+import pandera.polars as pandera
+import polars as pl
+from agreed import ENUMS, LEAST, MOST, OPTIONAL, PATTERNS, in_polars, polars_types, tell
+
+checks = {
+    "amount": [pandera.Check.in_range(Decimal(LEAST), Decimal(MOST))],
+    **{name: [pandera.Check.str_matches(pattern)] for name, pattern in PATTERNS.items()},
+    **{name: [pandera.Check.isin(values)] for name, values in ENUMS.items()},
+}
+across = {
+    "settled": pl.col("settled_at").is_not_null() | pl.col("status").ne("settled"),
+    "in_order": (pl.col("created_at") <= pl.col("settled_at")).fill_null(True),
+    "not_empty": pl.len() > 0,
+}
+schema = pandera.DataFrameSchema(
+    {
+        name: pandera.Column(kind, checks.get(name), nullable=name in OPTIONAL, unique=name == "payment_id")
+        for name, kind in polars_types().items()
+    },
+    checks=[
+        pandera.Check(lambda data, rule=rule: data.lazyframe.select(rule), name=name) for name, rule in across.items()
+    ],
+)
+try:
+    schema.validate(in_polars(sys.argv[1]).collect(), lazy=True)
+    tell([])
+except pandera.errors.SchemaErrors as error:
+    tell(error.failure_cases.group_by("column", "check").len()["len"])

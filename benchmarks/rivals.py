@@ -1,0 +1,92 @@
+"""One large delivery: the gate beside its peers, on clean files and on faulty ones."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from benchmarks import workload
+from benchmarks.measuring import Command, expect, gate, interleaved, once, table
+
+HERE = Path(__file__).parent
+CONTRACT = HERE / "payments.yaml"
+PEERS = {"soda": "soda-duckdb==4.28.*", "dataframely": "dataframely==3.1.*", "pandera": "pandera[polars]==0.37.*"}
+FLOOR = "duckdb"
+
+
+def peer(work: Path, name: str, file: Path, faulty: bool = False) -> Command:
+    python = Path(sys.executable) if name == FLOOR else work / name / "bin/python"
+    if not python.exists():
+        subprocess.run([sys.executable, "-m", "venv", work / name], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", PEERS[name]], check=True)
+    # Soda and the query count the surplus rows of a key; the others count every row that shares it.
+    twice = 1 if name in ("soda", FLOOR) else 2
+    counts = sorted(count * (twice if rule.endswith("unique") else 1) for rule, count in workload.FAULTS.items())
+    script = HERE / f"peers/with_{name}.py"
+    return Command([python, script, file], lambda out: expect(json.loads(out.splitlines()[-1]), counts * faulty))
+
+
+def checking(file: Path, rows: int, lines: dict[str, list[int]] | None = None) -> Command:
+    """`lines` are those of each rule's failing rows."""
+
+    def verify(out: str) -> None:
+        report = json.loads(out)
+        failed = {rule["id"]: rule for rule in report["rules"] if rule["status"] in ("failed", "errored")}
+        expect((report["rows"]["landed"], set(failed)), (rows, set(lines or ())))
+        for name, wanted in (lines or {}).items():
+            shown = {sample["line"] for sample in failed[name]["samples"]}
+            expect(
+                (failed[name]["failed_rows"], len(shown), shown - set(wanted)),
+                (len(wanted), min(len(wanted), 10), set()),
+            )
+
+    return Command(gate("check", file, "--contract", CONTRACT, "--format", "json"), verify)
+
+
+def publishing(work: Path, file: Path, rows: int) -> Command:
+    def verify(out: str) -> None:
+        expect((json.loads(out)["outcome"], json.loads(out)["serving"]["rows"]), ("published", rows))
+
+    places = ("--contracts", CONTRACT, "--store", work / "store")
+    return Command(gate("run", "payments", "--file", file, *places, "--format", "json"), verify, work / "store")
+
+
+def _planted_lines(rows: int, ending: str) -> dict[str, list[int]]:
+    first = 2 if ending == "csv" else 1
+    lines = {rule: [row + first for row in found] for rule, found in workload.planted(rows).items()}
+    lines["payment_id.unique"] += [line - workload.TWIN for line in lines["payment_id.unique"]]
+    return lines
+
+
+def verify_counts(work: Path) -> None:
+    """Every tool must find the planted faults, or it is not doing the same work. This also warms them up."""
+    for ending, file in workload.files(work, 20_000, faulty=True).items():
+        for name in (*PEERS, FLOOR):
+            once(peer(work, name, file, faulty=True))
+        once(checking(file, 20_000, _planted_lines(20_000, ending)))
+
+
+def clean(work: Path, rows: int, rounds: int) -> None:
+    costs = {}
+    for ending, file in workload.files(work, rows).items():
+        ours = {"gate check": checking(file, rows), "gate run": publishing(work, file, rows)}
+        costs[ending] = interleaved(ours | {name: peer(work, name, file) for name in (*PEERS, FLOOR)}, rounds)
+    found: list[list[object]] = [[name, *(each[name] for each in costs.values())] for name in costs["csv"]]
+    for ours_name, against in (("gate check", PEERS), ("gate check", [FLOOR]), ("gate run", PEERS)):
+        ratios = (each[ours_name].seconds / min(each[name].seconds for name in against) for each in costs.values())
+        label = f"{ours_name} ÷ {'the fastest peer' if against is PEERS else 'the query'}"
+        found.append([label, *(f"{ratio:.2f}" for ratio in ratios)])
+    table([f"{rows:,} rows", *costs], found)
+
+
+def faults(work: Path, rows: int, rounds: int) -> None:
+    unparsable, line = workload.with_unparsable(work, rows)
+    commands = {f"clean {ending}": checking(file, rows) for ending, file in workload.files(work, rows).items()}
+    for ending, file in workload.files(work, rows, faulty=True).items():
+        commands[f"planted faults in {ending}"] = checking(file, rows, _planted_lines(rows, ending))
+    commands["one unparsable value in csv"] = checking(unparsable, rows, {"amount.type": [line]})
+    costs = interleaved(commands, rounds)
+    found = [
+        [name, cost, f"{cost.seconds / costs[f'clean {name.split()[-1]}'].seconds:.2f}"] for name, cost in costs.items()
+    ]
+    table([f"gate check, {rows:,} rows", "cost", "÷ clean"], found)
