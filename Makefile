@@ -13,7 +13,7 @@ ui: $(VENV)/.installed
 	$(BIN)/gate ui
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m "not ui and not install and not proof"
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m "not ui and not install and not proof and not services"
 
 test-proofs: $(VENV)/.installed-dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m proof

@@ -11,6 +11,14 @@ class GateError(Exception):
     exit_code = 3
 
 
+class Unavailable(GateError):
+    """S3 or PostgreSQL did not answer, or refused. It says nothing about what they hold."""
+
+
+class Interrupted(Unavailable):
+    """The connection to the ledger broke, and the work under way had to be given up. It can be done again."""
+
+
 class UsageError(GateError):
     """The request makes no sense as given."""
 

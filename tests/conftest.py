@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.project import Project
+from tests.services import ledger_url, postgres, s3, seaweed  # noqa: F401  # Fixtures.
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

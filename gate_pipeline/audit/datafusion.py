@@ -12,6 +12,7 @@ from gate_pipeline.audit.engine import EngineError, out_of_time
 from gate_pipeline.audit.relations import Candidate
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.quoting import quoted, sql_value
+from gate_pipeline.files.copies import local
 
 
 def run(contract: Contract, candidate: Candidate, select: str) -> pa.Table:
@@ -36,8 +37,9 @@ def _run(contract: Contract, candidate: Candidate, select: str) -> pa.Table:
 
     session = QueryBuilder()
     with tempfile.TemporaryDirectory(prefix="gate-") as spare:
-        folder = candidate.folder / "data"
-        if not candidate.slice.files:
+        if candidate.slice.files:
+            folder = local(candidate.folder / "data")
+        else:
             folder = Path(spare)
             pq.write_table(contract.arrow_schema.empty_table(), folder / "empty.parquet")
         columns = _columns(contract, dict(candidate.manifest.layout))

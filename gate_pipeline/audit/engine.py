@@ -3,7 +3,6 @@
 import re
 import tempfile
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from types import TracebackType
 from typing import Any, Protocol, Self
 
@@ -13,7 +12,9 @@ import pyarrow as pa
 from gate_pipeline import resources
 from gate_pipeline.contract.quoting import quoted, sql_list, sql_value
 from gate_pipeline.contract.sql import CONFINED, first_words
+from gate_pipeline.files import copies
 from gate_pipeline.files.listing import literal_glob
+from gate_pipeline.files.places import Place
 
 
 class EngineError(Exception):
@@ -56,14 +57,16 @@ class Engine(Protocol):
 class DuckDB:
     """A private database that can read the given folders and nothing else."""
 
-    def __init__(self, readable: Iterable[Path], timezone: str = "UTC", seconds: float | None = None) -> None:
+    def __init__(self, readable: Iterable[Place], timezone: str = "UTC", seconds: float | None = None) -> None:
         self._seconds = seconds
         self._spill = tempfile.TemporaryDirectory(prefix="gate-")
         limits: dict[str, Any] = {"threads": resources.threads(), "temp_directory": self._spill.name}
         if memory := resources.memory_bytes():
             limits["memory_limit"] = f"{memory}B"
         self._connection = duckdb.connect(config=CONFINED | limits)
-        folders = {spelling for folder in readable for spelling in (str(folder), literal_glob(folder))}
+        folders = {
+            spelling for folder in map(copies.mirror, readable) for spelling in (str(folder), literal_glob(folder))
+        }
         self._run(
             f"SET GLOBAL TimeZone = {sql_value(timezone)}; SET enable_progress_bar = false;"
             f"SET max_execution_time = {max(1, round(seconds * 1000)) if seconds else 0};"
@@ -72,6 +75,8 @@ class DuckDB:
         )
 
     def __enter__(self) -> Self:
+        self._copies = copies.reading()
+        self._copies.__enter__()
         return self
 
     def __exit__(
@@ -79,6 +84,7 @@ class DuckDB:
     ) -> None:
         self._connection.close()
         self._spill.cleanup()
+        self._copies.__exit__(kind, error, trace)
 
     def define(self, name: str, select: str) -> None:
         self._run(f"CREATE OR REPLACE VIEW {quoted(name)} AS {select}")

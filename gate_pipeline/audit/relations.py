@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from gate_pipeline.audit.manifest import Layout, Manifest, Part
 from gate_pipeline.contract.model import PARTITION_KEY
 from gate_pipeline.contract.quoting import quoted, sql_list, sql_value
+from gate_pipeline.files.copies import local
 from gate_pipeline.files.listing import literal_glob
+from gate_pipeline.files.places import Place
 
 #: Every landed row, with the hidden columns below. Contract SQL cannot name it.
 ROWS = "__gate_rows"
@@ -20,14 +21,14 @@ class Slice:
     """The rows of one generation, as they are or would be served."""
 
     partition: str
-    files: tuple[Path, ...]
+    files: tuple[Place, ...]
     layout: Layout
     rows: int
 
 
 @dataclass(frozen=True)
 class Candidate:
-    folder: Path
+    folder: Place
     manifest: Manifest
     #: None when a partitioned dataset's files are checked without saying which partition they are.
     partition: str | None
@@ -38,12 +39,14 @@ class Candidate:
         return Slice(self.partition or "", files, self.manifest.layout, self.manifest.rows.accepted)
 
 
-def parquet(files: Iterable[Path], options: str = "") -> str:
+def parquet(files: Iterable[Place], options: str = "") -> str:
+    """For DuckDB, which reads only local files: those in S3 are fetched here."""
+    listed = sql_list(literal_glob(local(file)) for file in files)
     # A folder named a=9 would otherwise overwrite column a.
-    return f"read_parquet([{sql_list(map(literal_glob, files))}], hive_partitioning = false{options})"
+    return f"read_parquet([{listed}], hive_partitioning = false{options})"
 
 
-def scan(files: Sequence[Path], stored: Layout, wanted: Layout, extra: str = "") -> str:
+def scan(files: Sequence[Place], stored: Layout, wanted: Layout, extra: str = "") -> str:
     """The files' rows with the wanted columns, null where the files lack one.
 
     Columns are renamed by position, so that none can hide DuckDB's `filename` or `file_row_number`.
@@ -59,7 +62,7 @@ def key_by_file(keys: Sequence[str]) -> str:
 
 def table(slices: Iterable[Slice], wanted: Layout, key: Callable[[Sequence[str]], str] | None = key_by_file) -> str:
     """The slices as one table. `key` gives `partition_key` from each file's partition; None leaves it out."""
-    groups: defaultdict[Layout, dict[Path, str]] = defaultdict(dict)
+    groups: defaultdict[Layout, dict[Place, str]] = defaultdict(dict)
     for each in slices:
         groups[each.layout].update(dict.fromkeys(each.files, each.partition))
     scans = [

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from pathlib import Path
 from typing import Protocol
 
 from gate_pipeline.audit import relations
@@ -18,13 +17,14 @@ from gate_pipeline.contract.quoting import quoted
 from gate_pipeline.contract.rules import APPROVED
 from gate_pipeline.contract.sql import Sql
 from gate_pipeline.contract.types import Value
+from gate_pipeline.files.places import Place
 
 
 class Served(Protocol):
     """The served data as of one moment, overlaid with the candidates that would be released together."""
 
     #: The folder that holds every file it may return.
-    root: Path
+    root: Place
 
     def contract(self, dataset: str) -> Contract | None:
         """The contract of the dataset's release, or None if it has had none."""

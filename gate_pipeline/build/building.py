@@ -22,6 +22,8 @@ from gate_pipeline.build.spooling import Spool
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import Partition
 from gate_pipeline.contract.rules import rules_of
+from gate_pipeline.files.copies import fetched
+from gate_pipeline.files.places import Place
 from gate_pipeline.intake.arrays import from_numpy
 from gate_pipeline.intake.batches import Findings, Reading, TypedBatch
 from gate_pipeline.intake.control import ControlError, read_control
@@ -33,7 +35,7 @@ class Input:
     """A file of a delivery: its name as delivered, and where its bytes are."""
 
     name: str
-    path: Path
+    path: Place
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,9 @@ class Delivery:
 def readings(contract: Contract, delivery: Delivery) -> Iterator[Reading]:
     with progress.task("Reading", sum(file.path.stat().st_size for file in delivery.files)) as advance:
         for file in delivery.files:
-            yield from read_file(file.path, file.name, contract, advance)
+            # From a copy, so that a broken connection is never taken for a broken file.
+            with fetched(file.path) as path:
+                yield from read_file(path, file.name, contract, advance)
 
 
 def numbered(reading: Reading) -> Iterator[Rows]:
@@ -132,7 +136,8 @@ class Builder:
         problem = None
         if control:
             try:
-                pq.write_table(read_control(control.path), self._folder / CONTROL_FILE)
+                with fetched(control.path) as path:
+                    pq.write_table(read_control(path), self._folder / CONTROL_FILE)
             except ControlError as error:
                 problem = f"the control file {control.name} cannot be read: {error}"
         manifest = Manifest(

@@ -16,6 +16,7 @@ from gate_pipeline.contract.loading import load_contract
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import Calendar
 from gate_pipeline.errors import MissingDelivery
+from gate_pipeline.files.places import Place
 from gate_pipeline.settings import PathLike
 
 
@@ -26,7 +27,7 @@ class Checked:
     report: Report
     contract: Contract
     #: Where each file that the report names lies.
-    paths: Mapping[str, Path] = field(default_factory=dict)
+    paths: Mapping[str, Place] = field(default_factory=dict)
 
 
 def check(data: sources.Data, contract: Contract | PathLike, *, partition: str | None = None) -> Report:

@@ -1,32 +1,29 @@
 """Which contract each file in a folder belongs to: by `source.path`, or else by name."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 from gate_pipeline.build import sources
 from gate_pipeline.build.check import Checked, checked, missing
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import Calendar, Partition
 from gate_pipeline.errors import MissingDelivery, UsageError
-from gate_pipeline.files.listing import display_path, files_in, matching
+from gate_pipeline.files.listing import display_path, files_in, joined, matching
+from gate_pipeline.files.places import Place, within
+from gate_pipeline.settings import PathLike
 
 
 def check_each(
-    paths: Sequence[Path], contracts: Sequence[Contract], partition: str | None = None
-) -> tuple[list[Checked], list[Path]]:
+    given: Sequence[PathLike], contracts: Sequence[Contract], partition: str | None = None
+) -> tuple[list[Checked], list[Place]]:
     """Audit each delivery among the paths under its own contract. Also returns the files that have none."""
-    paths = [Path(os.path.normpath(path.absolute())) for path in paths]
-    for path in paths:
-        if not path.exists():
-            raise UsageError(f"There is no file {display_path(path)}.")
+    paths = sources.existing(given)
     own = {contract.origin.file for contract in contracts}
     files = [file for file in dict.fromkeys(file for path in paths for file in files_in(path)) if file not in own]
     at_source = {contract.name: _at_source(contract) for contract in contracts}
     claimed = {file for found in at_source.values() for file in found}
-    named: dict[str, dict[Path, list[Path]]] = defaultdict(lambda: defaultdict(list))
+    named: dict[str, dict[Place, list[Place]]] = defaultdict(lambda: defaultdict(list))
     strays = []
     for file in files:
         if file in claimed:
@@ -52,9 +49,9 @@ def check_each(
     return results, strays
 
 
-def _at_source(contract: Contract) -> dict[Path, list[Partition | None]]:
+def _at_source(contract: Contract) -> dict[Place, list[Partition | None]]:
     """The files that `source` names, each with the partitions whose delivery it is part of."""
-    found: dict[Path, list[Partition | None]] = defaultdict(list)
+    found: dict[Place, list[Partition | None]] = defaultdict(list)
     if not contract.source.path:
         return found
     spans = {
@@ -78,7 +75,7 @@ def _whole(contract: Contract, span: Partition | None) -> Checked:
         return missing(contract, key, str(error))
 
 
-def _by_name(file: Path, contracts: Sequence[Contract], given: Sequence[Path]) -> tuple[Contract, Path] | None:
+def _by_name(file: Place, contracts: Sequence[Contract], given: Sequence[Place]) -> tuple[Contract, Place] | None:
     """The contract that a file or its folder is named for, and what stands for the file's delivery."""
 
     def named(text: str, exactly: bool) -> Contract | None:
@@ -88,7 +85,9 @@ def _by_name(file: Path, contracts: Sequence[Contract], given: Sequence[Path]) -
         fits = [each for each in contracts if re.fullmatch(around.format(each.dataset), words)]
         return max(fits, key=lambda each: len(each.dataset), default=None)
 
-    folders = [folder for folder in file.parents if folder == file.parent or any(map(folder.is_relative_to, given))]
+    folders = [
+        folder for folder in file.parents if folder == file.parent or any(within(folder, each) for each in given)
+    ]
     stem = named(file.name.partition(".")[0], False)
     folder = next(filter(None, (named(each.name, True) for each in folders)), None)
     if folder and stem in (None, folder):
@@ -96,10 +95,10 @@ def _by_name(file: Path, contracts: Sequence[Contract], given: Sequence[Path]) -
     return (stem, file) if stem else None
 
 
-def _expected_in(contract: Contract, paths: Sequence[Path]) -> Path | None:
+def _expected_in(contract: Contract, paths: Sequence[Place]) -> Place | None:
     """A stage that wrote nothing must not pass. A dataset that is delivered elsewhere is not expected here."""
     folders = [path for path in paths if path.is_dir()]
     if not contract.source.path:
         return next(iter(folders), None)
-    source = Path(os.path.normpath(contract.folder / contract.source.path))
-    return next((folder for folder in folders if source.is_relative_to(folder)), None)
+    source = joined(contract.folder, contract.source.path)
+    return next((folder for folder in folders if within(source, folder)), None)

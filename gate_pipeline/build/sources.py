@@ -1,6 +1,7 @@
 """Finding a delivery: at the contract's source, among given paths, or in a frame."""
 
 import os
+import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
@@ -14,10 +15,12 @@ from gate_pipeline.build.building import Delivery, Input
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import Calendar, Partition
 from gate_pipeline.errors import MissingDelivery, UsageError
-from gate_pipeline.files.listing import display_path, files_in, is_unfinished, matching
+from gate_pipeline.files.listing import display_path, files_in, in_order, is_unfinished, joined, matching
+from gate_pipeline.files.places import Place, place, relative, within
+from gate_pipeline.files.s3 import S3Path
 from gate_pipeline.settings import PathLike
 
-#: One path, several, or anything with the Arrow stream interface, such as a pandas or Polars frame.
+#: One path or s3:// location, several, or anything with the Arrow stream interface, such as a pandas or Polars frame.
 Data = PathLike | Sequence[PathLike] | Any
 
 _DIGITS = {"year": r"\d{4}", "month": r"\d\d", "day": r"\d\d", "hour": r"\d\d"}
@@ -32,8 +35,8 @@ def filled(contract: Contract, template: str, span: Partition | None) -> str:
     return re.sub(r"\{(\w+)\}", lambda match: local.strftime(values[match[1]]), template)
 
 
-def searched(contract: Contract, template: str, span: Partition | None) -> Path:
-    return Path(os.path.normpath(contract.folder / filled(contract, template, span)))
+def searched(contract: Contract, template: str, span: Partition | None) -> Place:
+    return joined(contract.folder, filled(contract, template, span))
 
 
 def at_source(contract: Contract, span: Partition | None) -> Delivery:
@@ -64,7 +67,7 @@ def at_source(contract: Contract, span: Partition | None) -> Delivery:
 
 def _beside(path: str, marker: str) -> str:
     """A marker given as a bare name lies in the folder of the files."""
-    return marker if "/" in marker else str(Path(path).parent / marker)
+    return marker if "/" in marker else posixpath.join(posixpath.dirname(path.rstrip("/")), marker)
 
 
 def control_at_source(contract: Contract, span: Partition | None) -> Input | None:
@@ -80,12 +83,9 @@ def given(contract: Contract, data: Data, span: Partition | None, spare: Path) -
     if hasattr(data, "__arrow_c_stream__"):
         return Delivery([_frame(data, spare)], control_at_source(contract, span))
     listed: list[Any] = list(data) if isinstance(data, list | tuple | set | Iterator) else [data]
-    if not all(isinstance(each, str | os.PathLike) for each in listed):
+    if not all(isinstance(each, str | os.PathLike | S3Path) for each in listed):
         raise UsageError(f"Give file paths, or an Arrow, pandas or Polars frame, not a {type(data).__name__}.")
-    paths = [Path(os.path.normpath(Path(each).absolute())) for each in listed]
-    for path in paths:
-        if not path.exists():
-            raise UsageError(f"There is no file {display_path(path)}.")
+    paths = existing(listed)
     files = list(dict.fromkeys(file for path in paths for file in files_in(path)))
     controls = [file for file in files if _is_control(contract, file)]
     files = [file for file in files if file not in controls]
@@ -97,14 +97,22 @@ def given(contract: Contract, data: Data, span: Partition | None, spare: Path) -
     return Delivery(_named(files), control)
 
 
-def _is_control(contract: Contract, file: Path) -> bool:
+def existing(named: Iterable[PathLike | S3Path]) -> list[Place]:
+    paths = list(map(place, named))
+    for path in paths:
+        if not path.exists():
+            raise UsageError(f"There is no file {display_path(path)}.")
+    return paths
+
+
+def _is_control(contract: Contract, file: Place) -> bool:
     """Going by its name, and by its folders too where the data files are named alike."""
     if not contract.source.control:
         return False
     control, data = Path(contract.source.control).parts, Path(contract.source.path or contract.source.control).parts
     alike = "{" in control[-1] and fnmatchcase(control[-1], data[-1])
     depth = next((n for n in range(2, len(control) + 1) if alike and control[-n:-1] != data[-n:-1]), 1)
-    return bool(re.fullmatch(_expression("/".join(control[-depth:])), "/".join(file.parts[-depth:])))
+    return bool(re.fullmatch(_expression("/".join(control[-depth:])), "/".join(Path(str(file)).parts[-depth:])))
 
 
 def _frame(frame: Any, spare: Path) -> Input:
@@ -125,14 +133,16 @@ def _frame(frame: Any, spare: Path) -> Input:
     return Input(path.name, path)
 
 
-def _named(files: Iterable[Path]) -> list[Input]:
+def _named(files: Iterable[Place]) -> list[Input]:
     """Each file named from the folder that they share, so that a moved delivery is the same delivery."""
-    ordered = sorted(files)
+    ordered = sorted(files, key=in_order)
     for file in ordered:
         if not file.is_file():
             raise UsageError(f"{display_path(file)} is not a regular file. Save the data to a file first.")
-    shared = os.path.commonpath([file.parent for file in ordered])
-    return [Input(os.fsencode(file.relative_to(shared)).decode(errors="backslashreplace"), file) for file in ordered]
+    shared = next((each for each in ordered[0].parents if all(within(file, each) for file in ordered)), None)
+    if shared is None:
+        raise UsageError("The files of one delivery must all lie on local disk, or all in one bucket.")
+    return [Input(os.fsencode(relative(file, shared)).decode(errors="backslashreplace"), file) for file in ordered]
 
 
 def partitions_at_source(contract: Contract, now: datetime) -> list[Partition]:
@@ -159,12 +169,12 @@ def _expression(template: str) -> str:
     return "".join(map(translate, re.split(r"(\{\w+\}|\*\*/?|[*?])", template)))
 
 
-def partition_of(contract: Contract, path: Path) -> Partition | None:
+def partition_of(contract: Contract, path: Place) -> Partition | None:
     """The partition whose `source.path` names this file or folder, if there is one."""
     if not (contract.partition and contract.source.path):
         return None
-    pattern = _expression(os.path.normpath(contract.folder / contract.source.path))
-    match = re.fullmatch(f"{pattern}(?:/.*)?", os.path.normpath(path.absolute()))
+    pattern = _expression(str(joined(contract.folder, contract.source.path)))
+    match = re.fullmatch(f"{pattern}(?:/.*)?", str(place(path)))
     if match is None:
         return None
     parts = match.groupdict()

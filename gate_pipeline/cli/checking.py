@@ -36,7 +36,7 @@ _PRINTED_SCHEMA_BYTES = 1 << 20
 
 @app.command()
 def check(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Files or folders.")],
+    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Files or folders, local or s3://.")],
     contract: Annotated[
         str | None,
         typer.Option(
@@ -69,7 +69,8 @@ def check(
             raise UsageError(f"--report cannot tell a format from '{path.name}'. End it in {', '.join(_BY_SUFFIX)}.")
     checks = _one(files, contract, contracts, partition) if contract else _each(files, contracts, partition)
     for path in report or ():
-        if any(path.resolve() == file.resolve() for each in checks for file in (*files, *each.paths.values())):
+        read = (file for each in checks for file in (*files, *each.paths.values()))
+        if _real(path) in map(_real, read):
             raise UsageError(f"--report would overwrite {path}, which is being checked. Choose another name.")
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(_rendered(checks, _BY_SUFFIX[path.suffix.lower()]) + "\n", "utf-8")
@@ -80,7 +81,11 @@ def check(
     raise typer.Exit(0 if passed == len(checks) else 1)
 
 
-def _one(files: list[Path], contract: str, contracts: str | None, partition: str | None) -> "list[Checked]":
+def _real(path: object) -> Path:
+    return Path(str(path)).resolve()
+
+
+def _one(files: list[str], contract: str, contracts: str | None, partition: str | None) -> "list[Checked]":
     from gate_pipeline.build.check import checked
     from gate_pipeline.contract.catalog import Catalog
     from gate_pipeline.settings import Settings
@@ -93,7 +98,7 @@ def _is_name(text: str) -> bool:
     return not Path(text).is_file() and text.replace("-", "_").isidentifier()
 
 
-def _each(files: list[Path], contracts: str | None, partition: str | None) -> "list[Checked]":
+def _each(files: list[str], contracts: str | None, partition: str | None) -> "list[Checked]":
     from gate_pipeline.build.pairing import check_each
     from gate_pipeline.contract.catalog import Catalog, parents_first
     from gate_pipeline.files.listing import display_path
@@ -108,7 +113,7 @@ def _each(files: list[Path], contracts: str | None, partition: str | None) -> "l
         raise ContractError([problem for error in broken.values() for problem in error.problems])
     checks, strays = check_each(files, parents_first(loaded), partition)
     # A file that was asked for by name must never pass unchecked.
-    asked = [path for path in files if path.resolve() in map(Path.resolve, strays)]
+    asked = [path for path in files if _real(path) in map(_real, strays)]
     if asked or not checks:
         raise UsageError(
             f"No contract in {display_path(folder)} is for {(asked or files)[0]}. Name the file or its folder "

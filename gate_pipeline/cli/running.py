@@ -1,6 +1,5 @@
 """Commands that audit data."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -33,8 +32,10 @@ def run(
         bool, typer.Option("--quarantined", help="The partitions whose latest batch was refused.")
     ] = False,
     files: Annotated[
-        list[Path] | None,
-        typer.Option("--file", metavar="F", help="Deliver this file or folder, not the source's. Repeatable."),
+        list[str] | None,
+        typer.Option(
+            "--file", metavar="F", help="A file or folder, local or s3://, in place of the source's. Repeatable."
+        ),
     ] = None,
     split: Annotated[
         bool, typer.Option("--split", help="Divide the --file among partitions by partition.column.")

@@ -190,8 +190,11 @@ def _source(contract: Contract) -> Found:
 
 
 def _template(contract: Contract, key: str, template: str) -> Iterator[str]:
-    if "://" in template:
-        yield f"'{key}' must be a local path, not a {template.split('://')[0]}:// URL."
+    if template.startswith("s3://"):
+        if not re.match(r"s3://[\w.-]+(/|$)", template, re.ASCII):
+            yield f"Write '{key}' as s3://bucket/path, with no credentials, and no wildcard in the bucket's name."
+    elif "://" in template:
+        yield f"'{key}' must be a local path or an s3:// location, not a {template.split('://')[0]}:// URL."
     used = set(re.findall(r"\{([^{}/]*)\}", template))
     for name in sorted(used - set(PLACEHOLDERS)):
         yield f"There is no placeholder {{{name}}}.{did_you_mean(name, PLACEHOLDERS)}"

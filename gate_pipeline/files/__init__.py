@@ -1,1 +1,1 @@
-"""Local files: durable writes, digests and listing."""
+"""Files on local disk and in S3: durable writes, digests and listing."""

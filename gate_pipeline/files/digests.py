@@ -2,10 +2,11 @@
 
 import hashlib
 import json
-from pathlib import Path
+
+from gate_pipeline.files.places import Place
 
 
-def file_digest(path: Path) -> str:
+def file_digest(path: Place) -> str:
     with path.open("rb") as reader:
         return hashlib.file_digest(reader, "sha256").hexdigest()
 

@@ -8,14 +8,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from gate_pipeline.errors import GateError
+from gate_pipeline.files import s3_writing
+from gate_pipeline.files.copies import private_folder
+from gate_pipeline.files.digests import file_digest
+from gate_pipeline.files.fencing import require_locks
+from gate_pipeline.files.places import P, Place
+from gate_pipeline.files.s3 import S3Path
 from gate_pipeline.progress import Advance
 
 _CHUNK = 4 << 20
 SCRATCH_PREFIX = ".tmp-"
 
 
-def flush(path: Path) -> None:
-    """Force a file, or a folder's list of names, to disk."""
+def flush(path: Place) -> None:
+    """Force a file, or a folder's list of names, to disk. S3 has done so before it replies."""
+    if isinstance(path, S3Path):
+        return
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -23,8 +32,8 @@ def flush(path: Path) -> None:
         os.close(descriptor)
 
 
-def make_folder(path: Path, mode: int = 0o777) -> Path:
-    if not path.is_dir():
+def make_folder(path: P, mode: int = 0o777) -> P:
+    if isinstance(path, Path) and not path.is_dir():
         make_folder(path.parent)
         path.mkdir(mode, exist_ok=True)
         flush(path.parent)
@@ -32,8 +41,10 @@ def make_folder(path: Path, mode: int = 0o777) -> Path:
 
 
 @contextmanager
-def scratch(folder: Path) -> Iterator[Path]:
-    """An unused hidden name in `folder`. Whatever still has that name afterwards is deleted."""
+def scratch(folder: Place) -> Iterator[Path]:
+    """An unused hidden name in `folder`, or for S3 on local disk. Whatever has that name afterwards is deleted."""
+    if isinstance(folder, S3Path):
+        folder = private_folder()
     path = make_folder(folder) / f"{SCRATCH_PREFIX}{secrets.token_hex(8)}"
     try:
         yield path
@@ -50,25 +61,44 @@ def scratch(folder: Path) -> Iterator[Path]:
                 path.unlink()
 
 
+@contextmanager
+def shared_scratch(folder: Place) -> Iterator[Place]:
+    """`scratch` that lies in `folder` even in S3, so that other hosts can write there too."""
+    if isinstance(folder, Path):
+        with scratch(folder) as path:
+            yield path
+        return
+    prefix = folder / f"{SCRATCH_PREFIX}{secrets.token_hex(8)}"
+    try:
+        yield prefix
+    finally:
+        with suppress(GateError, OSError):  # Clean-up sweeps what is left.
+            remove(prefix)
+
+
 def commit(temporary: Path, target: Path) -> None:
     """Give a finished file or folder its real name."""
     if temporary.is_dir():
         for path in temporary.rglob("*"):
             flush(path)
     flush(temporary)
+    require_locks()
     temporary.replace(target)
     flush(target.parent)
 
 
-def write(target: Path, content: bytes) -> str:
+def write(target: Place, content: bytes) -> str:
     """Write `content` and return its SHA-256."""
-    with scratch(target.parent) as temporary:
-        temporary.write_bytes(content)
-        commit(temporary, target)
+    if isinstance(target, S3Path):
+        s3_writing.put(target, content)
+    else:
+        with scratch(target.parent) as temporary:
+            temporary.write_bytes(content)
+            commit(temporary, target)
     return hashlib.sha256(content).hexdigest()
 
 
-def copy(source: Path, target: Path, advance: Advance | None = None) -> str:
+def copy(source: Place, target: Path, advance: Advance | None = None) -> str:
     """Copy a file and return the SHA-256 of the very bytes that were written."""
     sha = hashlib.sha256()
     with source.open("rb") as reader, target.open("wb") as writer:
@@ -78,3 +108,46 @@ def copy(source: Path, target: Path, advance: Advance | None = None) -> str:
             if advance:
                 advance(len(chunk))
     return sha.hexdigest()
+
+
+def copy_exact(
+    source: Place, target: Place, sha256: str, advance: Advance | None = None, mode: int | None = None
+) -> bool:
+    """Give `target` the source's bytes, if they have that digest. Within S3 the server copies them."""
+    if isinstance(target, Path):
+        # A copy, not a link: a write to it must not reach the original. It is made in the target's
+        # folder, to inherit that folder's group and ACL, and named once it has the digest.
+        with scratch(target.parent) as temporary:
+            if intact := copy(source, temporary, advance) == sha256:
+                if mode is not None:
+                    temporary.chmod(mode)
+                commit(temporary, target)
+        return intact
+    if isinstance(source, Path):
+        intact = s3_writing.upload(source, target, sha256)
+    else:
+        source = source.pinned()
+        intact = file_digest(source) == sha256 and s3_writing.copy(source, target, sha256)
+    if advance:
+        advance(source.stat().st_size)
+    return intact
+
+
+def upload(source: Place, target: Place) -> str:
+    """Give `target` the bytes of a file that nobody is changing, and return their SHA-256."""
+    if not copy_exact(source, target, sha256 := file_digest(source)):
+        raise GateError(f"{source} changed while it was being stored. Run again.")
+    return sha256
+
+
+def remove(path: Place) -> None:
+    """Delete a file or a folder, if it is there. In S3 a folder goes one object at a time."""
+    if isinstance(path, S3Path):
+        for file in [path] if path.is_file() else list(path.files()):
+            file.unlink(missing_ok=True)
+        return
+    require_locks()
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

@@ -3,7 +3,12 @@
 import glob
 import os
 import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import overload
+
+from gate_pipeline.files.places import Place, relative
+from gate_pipeline.files.s3 import SCHEME, S3Path
 
 # What editors, browsers and upload tools leave beside a file that is not ready.
 _UNFINISHED = re.compile(
@@ -18,21 +23,69 @@ def is_unfinished(name: str) -> bool:
     return bool(_UNFINISHED.search(name))
 
 
-def matching(folder: Path, pattern: str) -> list[Path]:
+def joined(folder: Place, path: str) -> Place:
+    """A path or a pattern that is given relative to `folder`, or in full."""
+    if path.startswith(SCHEME):
+        return S3Path.parse(path)
+    return Path(os.path.normpath(folder / path)) if isinstance(folder, Path) else folder / path
+
+
+def matching(folder: Place, pattern: str) -> list[Place]:
     """What `pattern` names below `folder`. Only `*`, `**` and `?` are special: `d[1].csv` is a name."""
+    if pattern.startswith(SCHEME):
+        whole = S3Path.parse(pattern)
+        folder, pattern = S3Path(whole.bucket), whole.key
+    if isinstance(folder, S3Path):
+        return [*sorted(set(_matching_keys(folder, pattern.split("/") if pattern else ["*"])), key=in_order)]
     found = glob.glob(pattern.replace("[", "[[]"), root_dir=folder, recursive=True)  # noqa: PTH207
-    return sorted({Path(os.path.normpath(folder / path)) for path in found})
+    return [*sorted({Path(os.path.normpath(folder / path)) for path in found})]
 
 
-def files_in(path: Path) -> list[Path]:
+def _matching_keys(folder: S3Path, names: list[str]) -> Iterator[S3Path]:
+    """A folder at a time, so that what the pattern rules out is never listed. As on disk, wildcards pass over dots."""
+    name, *rest = names
+    start, *wild = re.split(r"([*?])", name)
+    if rest and not wild:
+        yield from _matching_keys(folder / name, rest)
+        return
+    if name == "**" and rest:
+        yield from _matching_keys(folder, rest)
+    expression = "".join({"*": ".*", "?": "."}.get(token) or re.escape(token) for token in (start, *wild))
+    for child in folder.children(start):
+        if re.fullmatch(expression, child.name, re.DOTALL) and (start or not child.name.startswith(".")):
+            if not rest:
+                yield child
+            elif child.is_dir():
+                yield from _matching_keys(child, names if name == "**" else rest)
+
+
+def in_order(path: Place) -> tuple[str, ...]:
+    """A sort key that puts the files of a delivery in one order, wherever they lie."""
+    return path.parts
+
+
+def files_below(folder: Place) -> list[Place]:
+    """Every file at any depth, in order. None if there is no such folder."""
+    found = folder.files() if isinstance(folder, S3Path) else (p for p in folder.rglob("*") if not p.is_dir())
+    return sorted(found, key=in_order)
+
+
+def entries(folder: Place, start: str = "") -> list[Place]:
+    """The files and folders directly in a folder whose names start so, hidden or not."""
+    if isinstance(folder, S3Path):
+        return [*folder.children(start)]
+    return [*folder.glob(f"{glob.escape(start)}*")]
+
+
+@overload
+def files_in(path: Path) -> list[Path]: ...
+@overload
+def files_in(path: Place) -> list[Place]: ...
+def files_in(path: Place) -> Sequence[Place]:
     """The file itself, or the finished files anywhere below a folder."""
     if not path.is_dir():
         return [path]
-    return [
-        found
-        for found in sorted(path.rglob("*"))
-        if not found.is_dir() and not any(map(is_unfinished, found.relative_to(path).parts))
-    ]
+    return [found for found in files_below(path) if not any(map(is_unfinished, relative(found, path).split("/")))]
 
 
 def literal_glob(path: Path) -> str:
@@ -40,7 +93,7 @@ def literal_glob(path: Path) -> str:
     return glob.escape(str(path))
 
 
-def display_path(path: Path) -> str:
+def display_path(path: Place) -> str:
     """A path as short as the working directory allows."""
     here = Path.cwd()
-    return str(path.relative_to(here) if path.is_relative_to(here) else path)
+    return str(path.relative_to(here) if isinstance(path, Path) and path.is_relative_to(here) else path)

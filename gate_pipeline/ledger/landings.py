@@ -1,6 +1,5 @@
 """Keep a delivery's bytes unchanged, by SHA-256, before anything parses them."""
 
-import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -16,6 +15,8 @@ from gate_pipeline.errors import GateError, MissingDelivery
 from gate_pipeline.files import durable
 from gate_pipeline.files.digests import file_digest
 from gate_pipeline.files.listing import display_path
+from gate_pipeline.files.places import Place, Status
+from gate_pipeline.files.s3 import S3Stat
 from gate_pipeline.ledger.events import Landed, RawFile, Received
 from gate_pipeline.ledger.store import Store
 from gate_pipeline.ledger.upkeep import Removed
@@ -48,8 +49,10 @@ def inputs(delivery: Delivery) -> list[Input]:
     return [*delivery.files, *filter(None, [delivery.control])]
 
 
-def stamp(path: Path, status: os.stat_result | None = None) -> str:
+def stamp(path: Place, status: Status | None = None) -> str:
     status = status or path.stat()
+    if isinstance(status, S3Stat):
+        return f"{status.st_size}:{status.st_mtime}:{status.etag}"
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
 
 
@@ -70,15 +73,20 @@ def holds(landed: Landed | None, delivery: Delivery, trust_stamps: bool = False)
     )
 
 
-def _looks_like(raw: RawFile, path: Path) -> bool:
+def _telling(status: Status) -> bool:
+    """Whether any later write would change its stamp."""
+    return isinstance(status, S3Stat) or status.st_ctime_ns < time.time_ns() - _QUIET_NS
+
+
+def _looks_like(raw: RawFile, path: Place) -> bool:
     status = path.stat()
-    if status.st_ctime_ns > time.time_ns() - _QUIET_NS:
+    if not _telling(status):
         return raw.sha256 == file_digest(path)
     return raw.stamp == stamp(path, status) or raw.sha256 == _digest_at(path, stamp(path, status))
 
 
 @lru_cache(maxsize=100_000)
-def _digest_at(path: Path, stamp: str) -> str:
+def _digest_at(path: Place, stamp: str) -> str:
     """A sensor would otherwise read a file that was merely touched again on every tick."""
     return file_digest(path)
 
@@ -173,11 +181,11 @@ def _identity(files: Sequence[RawFile]) -> list[tuple[str, str]]:
 
 def _copy(files: list[Input], copies: list[Path]) -> tuple[RawFile, ...]:
     before = [file.path.stat() for file in files]
-    quiet = time.time_ns() - _QUIET_NS
+    telling = list(map(_telling, before))
     with progress.task("Landing", sum(status.st_size for status in before)) as advance:
         digests = [durable.copy(file.path, copy, advance) for file, copy in zip(files, copies, strict=True)]
     raw = []
-    for file, copy, status, sha256 in zip(files, copies, before, digests, strict=True):
+    for file, copy, status, sha256, tells in zip(files, copies, before, digests, telling, strict=True):
         seen = stamp(file.path, status)
         if stamp(file.path) != seen or copy.stat().st_size != status.st_size:
             raise MissingDelivery(f"{display_path(file.path)} changed while it was being copied, so it is not complete")
@@ -188,7 +196,7 @@ def _copy(files: list[Input], copies: list[Path]) -> tuple[RawFile, ...]:
                 name=file.name,
                 sha256=sha256,
                 bytes=status.st_size,
-                stamp=seen if status.st_ctime_ns < quiet else None,
+                stamp=seen if tells else None,
             )
         )
     return tuple(raw)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gate_pipeline.audit.report import RuleResult
 from gate_pipeline.build.check import Checked
+from gate_pipeline.files.places import relative, within
 from gate_pipeline.reports import findings, wording
 
 
@@ -37,7 +38,7 @@ def _place(result: RuleResult, checked: Checked) -> dict[str, str]:
     if path is None:
         return {}
     root = Path(os.environ.get("GITHUB_WORKSPACE") or Path.cwd())
-    place = {"file": (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()}
+    place = {"file": relative(path, root) if within(path, root) else str(path)}
     detected = next((file.detected for file in checked.report.files if file.name == name), {})
     has_lines = detected.get("format") in ("csv", "tsv", "json", "jsonl") and "compression" not in detected
     return place | {"line": str(sample.line)} if sample and sample.line and has_lines else place

@@ -1,0 +1,92 @@
+"""What only S3 has: pages, parts, versions and local copies."""
+
+import hashlib
+import os
+import pickle
+import random
+
+import pytest
+
+from gate_pipeline.errors import GateError, Unavailable
+from gate_pipeline.files import copies, durable, s3_writing
+from gate_pipeline.files import s3 as objects
+from gate_pipeline.files.digests import file_digest
+from gate_pipeline.files.listing import files_below, files_in, matching
+from gate_pipeline.files.places import place, relative, sealed
+from gate_pipeline.files.s3_client import Changed
+from tests.services import SECRET
+
+pytestmark = pytest.mark.services
+
+
+def sha(content):
+    return hashlib.sha256(content).hexdigest()
+
+
+def test_a_location_is_sent_to_another_host_without_credentials(s3):
+    durable.write(file := place(f"{s3}/a b/ü+%20.csv"), b"0123456789")
+    sent = pickle.dumps(file.pinned())
+    assert SECRET.encode() not in sent
+    with pickle.loads(sent).open("rb") as reader:
+        reader.seek(-3, os.SEEK_END)
+        assert (reader.read(), reader.seek(2), reader.read(2), reader.tell()) == (b"789", 2, b"23", 4)
+    assert files_below(place(s3)) == [file]
+
+
+def test_patterns_name_the_same_files_as_on_disk_across_pages(s3, tmp_path, monkeypatch):
+    monkeypatch.setattr(objects, "PAGE_KEYS", 2)
+    names = ["a.csv", "d[1].csv", ".hidden.csv", "x/a.csv", "x/b.tmp", "x-y/a.csv", "x/deep/er/c.csv", ".git/a.csv"]
+    for root in (place(s3), tmp_path):
+        for name in [*names, *(f"many/{number}.csv" for number in range(7))]:
+            durable.write(root / name, b"1")
+    for pattern in ("*.csv", "*", "**/*.csv", "x/**", "*/a.csv", "d[1].csv", "x", "?/*/*/c.csv", "many/*", "no/*"):
+        remote, near = (
+            sorted({relative(file, root) for path in matching(root, pattern) for file in files_in(path)})
+            for root in (place(s3), tmp_path)
+        )
+        assert remote == near, pattern
+        assert remote or pattern == "no/*"
+    durable.remove(place(s3) / "many")
+    assert (len(files_below(place(s3))), (place(s3) / "many").exists()) == (len(names), False)
+
+
+def test_large_files_are_uploaded_and_copied_in_parts(s3, tmp_path, monkeypatch):
+    monkeypatch.setattr(s3_writing, "UPLOAD_PART_BYTES", 5 << 20)
+    monkeypatch.setattr(s3_writing, "COPY_PART_BYTES", 6 << 20)
+    (source := tmp_path / "large").write_bytes(content := random.Random(1).randbytes(11 << 20))
+    first, second = place(s3) / "first", place(s3) / "second"
+    assert not durable.copy_exact(source, first, sha(b"other")) and not first.exists()
+    assert durable.copy_exact(source, first, sha(content)) and durable.copy_exact(first, second, sha(content))
+    assert [each.stat().etag.strip('"')[-2:] for each in (first, second)] == ["-3", "-2"]
+    assert file_digest(second) == sha(content)
+
+
+def test_an_object_replaced_after_it_was_hashed_is_neither_read_nor_copied(s3):
+    source, target = place(s3) / "source", place(s3) / "target"
+    digest, pinned = durable.write(source, b"audited"), source.pinned()
+    durable.write(source, b"swapped")
+    with pytest.raises(Changed):
+        file_digest(pinned)
+    assert not s3_writing.copy(pinned, target, digest) and not durable.copy_exact(source, target, digest)
+    assert not target.exists()
+
+
+def test_local_copies_are_checked_private_and_bounded(s3, monkeypatch):
+    monkeypatch.setenv("GATE_CACHE_MB", "1")
+    folder = place(s3) / "generation"
+    folder = sealed(folder, {name: durable.write(folder / name, name.encode() * 700_000) for name in "ab"})
+    with copies.reading():
+        first, second = copies.local(folder / "a"), copies.local(folder / "b")
+        assert first.read_bytes() == b"a" * 700_000
+    assert (first.exists(), second.exists(), copies.private_folder().stat().st_mode & 0o77) == (False, True, 0)
+    durable.write(folder / "a", b"edited")
+    with pytest.raises(GateError, match="has changed since it was stored"), copies.reading():
+        copies.local(folder)
+
+
+def test_refusals_name_the_cause(s3, monkeypatch):
+    with pytest.raises(Unavailable, match="There is no bucket nowhere"):
+        files_below(place("s3://nowhere/x"))
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    with pytest.raises(Unavailable, match=r"SignatureDoesNotMatch.*credentials"):
+        files_below(place(s3))
