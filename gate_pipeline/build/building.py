@@ -1,7 +1,6 @@
 """Read a delivery into a generation's folder: type the rows, and set aside those that quarantine rules fail."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from gate_pipeline import progress, resources
+from gate_pipeline import progress
 from gate_pipeline.audit.engine import DuckDB
 from gate_pipeline.audit.manifest import CONTROL_FILE, FileRead, Manifest, Part, data_file, layout_of
 from gate_pipeline.build import quarantine
@@ -24,8 +23,9 @@ from gate_pipeline.contract.partitions import Partition
 from gate_pipeline.contract.rules import rules_of
 from gate_pipeline.files.copies import fetched
 from gate_pipeline.files.places import Place
+from gate_pipeline.intake.ahead import ahead
 from gate_pipeline.intake.arrays import from_numpy
-from gate_pipeline.intake.batches import Findings, Reading, TypedBatch
+from gate_pipeline.intake.batches import Findings, Reading
 from gate_pipeline.intake.control import ControlError, read_control
 from gate_pipeline.intake.reading import read_file
 
@@ -54,22 +54,10 @@ def readings(contract: Contract, delivery: Delivery) -> Iterator[Reading]:
 
 def numbered(reading: Reading) -> Iterator[Rows]:
     first = 0
-    for batch in _read_ahead(reading.batches):
+    for batch in ahead(reading.batches):
         if count := batch.rows.num_rows:
             yield Rows(batch, from_numpy(np.arange(first, first + count, dtype=np.int64)))
             first += count
-
-
-def _read_ahead(batches: Iterator[TypedBatch]) -> Iterator[TypedBatch]:
-    """Parse the next batch on another core while this one is being written."""
-    if resources.threads() == 1:
-        yield from batches
-        return
-    with ThreadPoolExecutor(1, "gate-intake") as reader:
-        coming = reader.submit(next, batches, None)
-        while (batch := coming.result()) is not None:
-            coming = reader.submit(next, batches, None)
-            yield batch
 
 
 def build(

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from gate_pipeline.intake.ahead import mapped
 from gate_pipeline.intake.arrays import (
     Bytes,
     Flags,
@@ -48,14 +50,9 @@ def read(source: Source, table: Table) -> Iterator[TypedBatch]:
                 raise Unreadable(stopped.message, len(line_ends(head)) + 1) from None
             raise
         reader = _Reader(dialect, table)
-        try:
-            yield from reader.feed(reader.after_header(head))
-            if stopped:
-                raise stopped
-            for block in blocks:
-                yield from reader.feed(block)
-        except Undecodable as error:
-            raise Unreadable(error.message, reader.last_line) from None
+        with closing(mapped(reader.split, reader.blocks(head, stopped, blocks))) as split:
+            for block in split:
+                yield from reader.batches(block)
         yield from reader.finish()
 
 
@@ -67,6 +64,14 @@ def _head(blocks: Iterator[bytes]) -> tuple[bytes, Undecodable | None]:
     except Undecodable as error:
         return head, error
     return head, None
+
+
+@dataclass(frozen=True)
+class _Block:
+    rows: Rows
+    lines: Ints
+    #: The fields of all the rows, unless some row is not of full width.
+    columns: list[pa.Array] | None = None
 
 
 class _Reader:
@@ -90,11 +95,22 @@ class _Reader:
         #: The first blank line of a file of one column, or 0 once that has been reported.
         self._gap: int | None = None
 
-    @property
-    def last_line(self) -> int:
-        return self._line + len(line_ends(self._held))
+    def blocks(self, head: bytes, stopped: Undecodable | None, rest: Iterator[bytes]) -> Iterator[_Block]:
+        """The whole rows of the text."""
+        try:
+            yield from self._feed(self._after_header(head))
+            if stopped:
+                raise stopped
+            for block in rest:
+                yield from self._feed(block)
+        except Undecodable as error:
+            raise Unreadable(error.message, self._line + len(line_ends(self._held))) from None
 
-    def after_header(self, head: bytes) -> bytes:
+    def split(self, block: _Block) -> _Block:
+        """The slowest step. It touches no state, so it runs beside the others."""
+        return replace(block, columns=self._split(pieces(block.rows.data, block.rows.bounds)))
+
+    def _after_header(self, head: bytes) -> bytes:
         row = self._dialect.header.row
         bounds = [0, *line_ends(head[: HEAD_BYTES + 1])[: row.last_line].tolist(), len(head)]
         if len(bounds) == row.last_line + 1 and len(head) > HEAD_BYTES:
@@ -107,12 +123,13 @@ class _Reader:
             self._header = self._header.replace(self._mark + b" ", self._mark)
         return head[bounds[row.last_line] :]
 
-    def feed(self, block: bytes) -> Iterator[TypedBatch]:
+    def _feed(self, block: bytes) -> Iterator[_Block]:
         block = self._swapped(block, self._held)
         # A CR at the end may be half of a CRLF.
         rows = find_rows(block[:-1] if block.endswith(b"\r") else block, self._delimiter, self._dialect.spaced)
         self._held = block[rows.bounds[-1] :]
-        yield from self._batches(rows)
+        if len(rows):
+            yield self._numbered(rows)
         if len(self._held) > row_bytes(self._table.limits):
             what = "A row" if rows.quotes.unclosed is None else "A quote is never closed, or its cell"
             raise over_limit(f"{what} has more bytes", self._table.limits, "field_bytes", self._line)
@@ -126,7 +143,7 @@ class _Reader:
             line = self._line + int(np.searchsorted(rows.line_ends, rows.quotes.unclosed, "right"))
             raise Unreadable("A quote opens here and is never closed: it is stray, or the file is cut short.", line)
         earlier, line = self._last_column, self._line
-        yield from self._batches(rows)
+        yield from self.batches(self.split(self._numbered(rows)))
         unended = not rest.endswith((b"\r", b'"')) and self._last_column is not earlier
         if unended and _appears_cut(self._last_column[-1].as_py(), earlier):
             message = "The last line has no line end and looks cut short. Check that the file is whole."
@@ -139,13 +156,15 @@ class _Reader:
             raise Unreadable("The text holds a unit separator (0x1F). Set source.delimiter to an ASCII character.")
         return (held + block).replace(self._mark, bytes([_STAND_IN]))
 
-    def _batches(self, rows: Rows) -> Iterator[TypedBatch]:
-        if not len(rows):
-            return
+    def _numbered(self, rows: Rows) -> _Block:
         if self._dialect.spaced:
             rows = rows.unspaced(self._delimiter)
         lines = self._line + rows.lines_before[:-1]
         self._line += int(rows.lines_before[-1])
+        return _Block(rows, lines)
+
+    def batches(self, block: _Block) -> Iterator[TypedBatch]:
+        rows, lines = block.rows, block.lines
         texts = pieces(rows.data, rows.bounds)
         keep = ~self._blank(rows, texts) & ~self._repeated_headers(rows, texts, lines)
         if self._dialect.widest == 1:
@@ -154,7 +173,7 @@ class _Reader:
         for line in lines[misquoted][: MOST_FLAWS + 1]:
             self._table.broken('Text follows a closing quote. Write a quote inside a quoted cell twice ("").', line)
         keep[misquoted] = False
-        columns = self._split(only(texts, keep))
+        columns = block.columns if keep.all() else self._split(only(texts, keep))
         if columns is None:
             widths = rows.widths(self._delimiter)
             keep &= self._regular(widths, keep, lines)
