@@ -92,7 +92,7 @@ class DuckDB:
     def keep(self, name: str, select: str) -> None:
         self._run(f"CREATE OR REPLACE TABLE {quoted(name)} AS {select}")
 
-    def attach(self, name: str, rows: pa.RecordBatch) -> None:
+    def attach(self, name: str, rows: pa.RecordBatch | pa.Table) -> None:
         self._connection.register(name, rows)
 
     def rows(self, select: str) -> list[tuple[Any, ...]]:

@@ -73,8 +73,8 @@ def staged(
         yield Scene(contract, candidate, engine, now, landed_at, served, narrowed or {}, rollback)
 
 
-def measure(scene: Scene) -> list[Measurement]:
-    rules = [rule for rule in rules_of(scene.contract) if not isinstance(rule.check, checks.SignedOff)]
+def measure(scene: Scene, chosen: Callable[[Rule], bool] = lambda _: True) -> list[Measurement]:
+    rules = [rule for rule in rules_of(scene.contract) if chosen(rule) and not isinstance(rule.check, checks.SignedOff)]
     rules += filter(None, [dependents.dependents_rule(scene)])
     with progress.task("Auditing", len(rules)) as advance:
         found = _row_findings(scene, [rule for rule in rules if isinstance(rule.check, checks.ROW_CHECKS)])

@@ -46,7 +46,8 @@ class Predicate:
         result = result if result in ("TRUE", "FALSE") else f"(({result}) IS TRUE)"
         # CASE, unlike AND, promises an order: a `where` can keep a cast from rows that it would fail on.
         for condition in reversed(self.applies if result != "FALSE" else ()):
-            result = f"CASE WHEN {condition} THEN {result} ELSE FALSE END"
+            guarded = f"CASE WHEN {condition} THEN {result} ELSE FALSE END"
+            result = f"(({condition}) IS TRUE)" if result == "TRUE" else guarded
         return result
 
 

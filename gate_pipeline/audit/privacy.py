@@ -1,5 +1,9 @@
 """Personal data in columns that nobody classified, or that nobody declared."""
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from gate_pipeline.audit import relations
 from gate_pipeline.audit.masking import CARD, EMAIL, IBAN, MASK, PHONE
 from gate_pipeline.audit.measurement import Finding, passed
@@ -8,14 +12,16 @@ from gate_pipeline.audit.relations import PART, ROW, ROWS
 from gate_pipeline.audit.samples import row_samples
 from gate_pipeline.audit.scene import Scene
 from gate_pipeline.contract import checks
-from gate_pipeline.contract.model import Column
+from gate_pipeline.contract.model import Column, Contract
 from gate_pipeline.contract.quoting import sql_value
 from gate_pipeline.contract.rules import Rule, counted
 from gate_pipeline.contract.types import NESTED
+from gate_pipeline.intake.arrays import contents
 
 #: The values found, kept for the export of failing rows.
 FOUND = "__gate_personal"
-_ANY = sql_value("|".join(f"(?:{pattern})" for pattern in (EMAIL, CARD, IBAN, PHONE)))
+_PATTERN = "|".join(f"(?:{pattern})" for pattern in (EMAIL, CARD, IBAN, PHONE))
+_ANY = sql_value(_PATTERN)
 # A UUID, or the digits after a decimal point, now and then holds what passes for a card number.
 _HARMLESS = r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d\.\d{15,}"
 _LUHN = """list_sum(list_transform(
@@ -31,11 +37,10 @@ def nothing_personal(scene: Scene, rule: Rule) -> Finding:
     check = rule.check
     assert isinstance(check, checks.NothingPersonal)
     exempt = {name.lower() for name in check.except_}
-    columns = [column for column in scene.contract.columns if _may_hold(column) and column.name.lower() not in exempt]
     suspects = [
         f"SELECT {PART}, {ROW}, {sql_value(column.name)} AS name, CAST({column_of(column.name)} AS VARCHAR) AS text"
         f" FROM {ROWS} AS batch WHERE {_suspect(column)}"
-        for column in _with_suspects(scene, columns)
+        for column in _with_suspects(scene, _searched(scene.contract, check))
     ]
     if undeclared := relations.cells(scene.candidate, lambda part: part.undeclared):
         others = "".join(f" AND lower(name) <> {sql_value(name)}" for name in sorted(exempt))
@@ -60,9 +65,29 @@ def nothing_personal(scene: Scene, rule: Rule) -> Finding:
     )
 
 
-def _may_hold(column: Column) -> bool:
-    textual = column.kind in {"string", "object", "integer", *NESTED}
-    return textual and not column.classified and not column.enum
+def doubts(contract: Contract, check: checks.NothingPersonal, rows: pa.RecordBatch) -> list[str]:
+    """Conditions of which one is true for each of these rows that may hold something personal."""
+    return [_suspect(column) for column in _searched(contract, check) if not _plainly_harmless(rows[column.name])]
+
+
+def _searched(contract: Contract, check: checks.NothingPersonal) -> list[Column]:
+    exempt, textual = {name.lower() for name in check.except_}, {"string", "object", "integer", *NESTED}
+    return [
+        column
+        for column in contract.columns
+        if column.kind in textual and not (column.classified or column.enum or column.name.lower() in exempt)
+    ]
+
+
+def _plainly_harmless(values: pa.Array) -> bool:
+    """Whether the cheap tests of `_suspect` would settle every value, or the pattern finds none of a few."""
+    if not pa.types.is_string(values.type):
+        return False
+    data, bounds = contents(values)
+    longest = np.diff(bounds).max(initial=0)
+    if longest < 15 and (longest < 11 or data.min() > ord(".")) and not (data == ord("@")).any():
+        return True
+    return len(pc.unique(values[:1000])) < 250 and not pc.match_substring_regex(pc.unique(values), _PATTERN).true_count
 
 
 def _suspect(column: Column) -> str:

@@ -1,8 +1,8 @@
 """Parquet files as SQL relations: a candidate with its provenance, and tables made of served slices."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from gate_pipeline.audit.manifest import Layout, Manifest, Part
 from gate_pipeline.contract.model import PARTITION_KEY
@@ -32,6 +32,8 @@ class Candidate:
     manifest: Manifest
     #: None when a partitioned dataset's files are checked without saying which partition they are.
     partition: str | None
+    #: By rule id, how many rows passed it under `check` and were left out of the files.
+    cleared: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def slice(self) -> Slice:

@@ -17,4 +17,4 @@ def repeated(batches: Iterable[pa.RecordBatch], count: int, most: int) -> list[i
     hashes = hashes[:filled]
     hashes.sort()
     again = hashes[1:] == hashes[:-1]
-    return None if np.count_nonzero(again) > most else np.unique(hashes[1:][again]).tolist()
+    return None if np.count_nonzero(again) > most else sorted(set(hashes[1:][again].tolist()))

@@ -1,7 +1,7 @@
 """Rules that pass or fail each row. They share one scan of the candidate."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gate_pipeline.audit import keys, relations
 from gate_pipeline.audit.manifest import layout_of
@@ -88,7 +88,9 @@ def count(scene: Scene, tests: Sequence[RowTest]) -> list[Counts]:
     [totals] = scene.engine.rows(f"SELECT {sums} FROM (SELECT {flags} FROM {ROWS} AS batch)")
     found = dict(zip(conditions, totals, strict=True))
     # count_if over no rows is null.
-    return [Counts(*(found.get(each) or 0 for each in group)) for group in wanted]
+    counts = (Counts(*(found.get(each) or 0 for each in group)) for group in wanted)
+    cleared = (scene.candidate.cleared.get(test.rule.id, 0) for test in tests)
+    return [replace(each, tested=each.tested + more) for each, more in zip(counts, cleared, strict=True)]
 
 
 def finding(scene: Scene, test: RowTest, counts: Counts) -> Finding:

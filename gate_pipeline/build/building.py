@@ -60,12 +60,9 @@ def numbered(reading: Reading) -> Iterator[Rows]:
             first += count
 
 
-def build(
-    contract: Contract, delivery: Delivery, span: Partition | None, folder: Path, lasting: bool = True
-) -> Manifest:
-    """A generation that is not `lasting` is written for speed, not for size."""
+def build(contract: Contract, delivery: Delivery, span: Partition | None, folder: Path) -> Manifest:
     with ExitStack() as stack:
-        builder = Builder(contract, span, folder, Workshop(contract, stack, lasting))
+        builder = Builder(contract, span, folder, Workshop(contract, stack))
         for reading in readings(contract, delivery):
             for rows in numbered(reading):
                 builder.add(rows)
@@ -74,7 +71,7 @@ def build(
 
 
 class Workshop:
-    """What all the generations that are built from one delivery share."""
+    """What the generations of one delivery share. Those that are not `lasting` are written for speed, not size."""
 
     def __init__(self, contract: Contract, stack: ExitStack, lasting: bool = True) -> None:
         self._contract, self._stack, self.lasting = contract, stack, lasting
@@ -94,7 +91,7 @@ class Builder:
         self._contract, self._span, self._folder, self._workshop = contract, span, folder, workshop
         self._rules = [rule for rule in workshop.rules if quarantine.applicable(rule, span)]
         self._files: list[FileRead] = []
-        self._parts: list[Part] = []
+        self.parts: list[Part] = []
         self._open: dict[bool, PartWriter] = {}
         self._read = 0
         folder.mkdir(parents=True, exist_ok=True)
@@ -116,7 +113,7 @@ class Builder:
             self._writer(quarantined=False).write(rows)
 
     def end_file(self, name: str, findings: Findings) -> None:
-        self._parts += [self._open[quarantined].close() for quarantined in sorted(self._open)]
+        self.parts += [self._open[quarantined].close() for quarantined in sorted(self._open)]
         self._files.append(FileRead(name=name, rows=self._read, **vars(findings)))
         self._open, self._read = {}, 0
 
@@ -131,7 +128,7 @@ class Builder:
         manifest = Manifest(
             layout=layout_of(self._contract),
             files=tuple(self._files),
-            parts=tuple(self._parts),
+            parts=tuple(self.parts),
             control_problem=problem,
             has_control=control is not None and problem is None,
         )
@@ -139,7 +136,7 @@ class Builder:
 
     def _writer(self, quarantined: bool) -> PartWriter:
         if quarantined not in self._open:
-            file, accepted = len(self._files), sum(not part.quarantined for part in self._parts)
+            file, accepted = len(self._files), sum(not part.quarantined for part in self.parts)
             data = f"quarantine/part-{file:05}.parquet" if quarantined else data_file(accepted)
             self._open[quarantined] = PartWriter(
                 self._folder, file, data, quarantined, self._workshop.spool, self._workshop.lasting

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from gate_pipeline.audit.masking import without_personal
 from gate_pipeline.audit.measuring import measure, staged
-from gate_pipeline.audit.relations import Candidate
 from gate_pipeline.audit.report import Report, causes, file_reports, judge
 from gate_pipeline.build import sources
-from gate_pipeline.build.building import Delivery, build
+from gate_pipeline.build.building import Delivery
+from gate_pipeline.build.sifting import sift
 from gate_pipeline.contract.loading import load_contract
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import Calendar
@@ -51,14 +51,16 @@ def checked(data: sources.Data, contract: Contract | PathLike, partition: str | 
         found = {sources.partition_of(contract, file.path) for file in delivery.files}
         if span is None and len(found) == 1 and (span := found.pop()):
             delivery = Delivery(delivery.files, delivery.control or sources.control_at_source(contract, span))
-        key = span.key if span else None
-        manifest = build(contract, delivery, span, folder / "generation", lasting=False)
-        with staged(contract, Candidate(folder / "generation", manifest, key), now) as scene:
-            results = judge(contract, measure(scene), now)
+        sifted = sift(contract, delivery, span, now, folder)
+        with staged(contract, sifted.suspects, now) as scene:
+            measured = measure(scene, lambda rule: rule.id in sifted.suspects.cleared)
+        with staged(contract, sifted.whole, now) as scene:
+            measured += measure(scene, lambda rule: rule.id not in sifted.suspects.cleared)
+    results, manifest = judge(contract, measured, now), sifted.whole.manifest
     blocked = bool(causes(results))
     report = Report(
         dataset=contract.name,
-        partition=key,
+        partition=sifted.whole.partition,
         outcome="blocked" if blocked else "passed",
         audited_at=now,
         contract_version=contract.version,

@@ -13,8 +13,10 @@ from gate_pipeline.build.spooling import Spool, SpooledParquet
 from gate_pipeline.intake.arrays import from_numpy, ints, strings
 from gate_pipeline.intake.batches import TypedBatch
 
-# An @ or eight digits close together: anything else in an undeclared column cannot be personal.
-_MAY_BE_PERSONAL = r"@|(\d\D{0,2}){8}"
+
+def may_be_personal(undeclared: pa.Array) -> pa.Array:
+    """An @, or eight digits close together: nothing else can be."""
+    return pc.match_substring_regex(undeclared.cast(pa.string()), r"@|(\d\D{0,2}){8}")
 
 
 @dataclass(frozen=True)
@@ -64,8 +66,7 @@ class PartWriter:
                 self._mistyped[name] += count
         if batch.undeclared is not None:
             for name, text in zip(batch.undeclared.schema.names, batch.undeclared.columns, strict=True):
-                text = text.cast(pa.string())
-                self._cells("undeclared", name, pc.match_substring_regex(text, _MAY_BE_PERSONAL), text=text)
+                self._cells("undeclared", name, may_be_personal(text), text=text.cast(pa.string()))
         self._rows += len(rows)
 
     def close(self) -> Part:

@@ -3,6 +3,8 @@
 Commands import what they need when they run, so that `gate check` and `--help` start quickly.
 """
 
+import atexit
+import gc
 import os
 import sys
 from importlib import import_module
@@ -28,7 +30,7 @@ for _module in _COMMANDS:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    given = sys.argv[1:] if arguments is None else arguments
+    given = _own_process() if arguments is None else arguments
     debug = "--debug" in given
     try:
         app([each for each in given if each != "--debug"], prog_name="gate")
@@ -43,6 +45,14 @@ def main(arguments: list[str] | None = None) -> None:
         if isinstance(error, OSError):
             _fail(f"{error.strerror or error}{f' ({error.filename})' if error.filename else ''}.", 3)
         _fail(f"The gate failed unexpectedly ({type(error).__name__}). Add --debug to see where and why.", 3)
+
+
+def _own_process() -> list[str]:
+    """The arguments, after settings that save a fifth of the start-up but are not ours to make in another's process."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start threads that spin, and are never used.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    return sys.argv[1:]
 
 
 def _fail(message: str, code: int) -> None:

@@ -8,7 +8,8 @@ from typing import TypeVar
 
 from gate_pipeline import resources
 
-A, R = TypeVar("A"), TypeVar("R")
+A = TypeVar("A")
+R = TypeVar("R")
 
 # Each item in flight is some megabytes, and the steps around these cannot feed more workers.
 _MOST_WORKERS = 3

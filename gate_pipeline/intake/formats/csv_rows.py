@@ -63,8 +63,9 @@ class Rows:
     def __len__(self) -> int:
         return len(self.bounds) - 1
 
-    def row_at(self, positions: Ints) -> Ints:
-        return np.searchsorted(self.bounds, positions, "right") - 1
+    def rows_at(self, positions: Ints) -> Ints:
+        """The rows that hold any of these ascending positions."""
+        return np.flatnonzero(np.diff(np.searchsorted(positions, self.bounds))) if len(positions) else positions
 
     def widths(self, delimiter: int) -> Ints:
         """How many fields each row has."""

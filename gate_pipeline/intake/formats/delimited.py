@@ -169,7 +169,7 @@ class _Reader:
         keep = ~self._blank(rows, texts) & ~self._repeated_headers(rows, texts, lines)
         if self._dialect.widest == 1:
             self._mind_gaps(keep, lines)
-        misquoted = np.unique(rows.row_at(rows.quotes.stray[rows.quotes.stray < len(rows.data)]))
+        misquoted = rows.rows_at(rows.quotes.stray)
         for line in lines[misquoted][: MOST_FLAWS + 1]:
             self._table.broken('Text follows a closing quote. Write a quote inside a quoted cell twice ("").', line)
         keep[misquoted] = False

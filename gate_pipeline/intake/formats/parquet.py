@@ -6,6 +6,7 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from gate_pipeline import resources
 from gate_pipeline.intake.arrays import ints
 from gate_pipeline.intake.batches import TypedBatch
 from gate_pipeline.intake.flaws import Unreadable, over_limit, parsing
@@ -47,7 +48,7 @@ def _opened(stream: IO[bytes], legacy_unit: str) -> pq.ParquetFile:
 
 def _batches(file: pq.ParquetFile, size: int, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
     """A generator, so that a failure to start is caught where the batches are read."""
-    yield from file.iter_batches(size, columns=columns, use_threads=True)
+    yield from file.iter_batches(size, columns=columns, use_threads=resources.threads() > 1)
 
 
 def _mind_legacy_timestamps(paths: list[str], file: pq.ParquetFile, stream: IO[bytes], table: Table) -> None:
