@@ -1,13 +1,29 @@
 """What workspace.yaml loads: the contracts and the store that the environment names."""
 
 import os
+from functools import cache
 
 import dagster as dg
 
-from gate_pipeline.orchestration import build_definitions
+from gate_pipeline.gate import Gate
+from gate_pipeline.orchestration.assembly import definitions_of
+from gate_pipeline.orchestration.repository import repository_of
 
-defs = dg.Definitions.merge(
-    build_definitions(automate=os.environ.get("GATE_AUTOMATE", "true").lower() not in ("false", "0", "no", "off")),
-    # Also for the Materialize button, which runs no named job.
-    dg.Definitions(executor=dg.in_process_executor),
-)
+
+@cache
+def _built(dataset: str | None) -> dg.Definitions:
+    automate = os.environ.get("GATE_AUTOMATE", "true").lower() not in ("false", "0", "no", "off")
+    # The executor is also for the Materialize button, which runs no named job.
+    return dg.Definitions.merge(
+        definitions_of(Gate(), "gate", automate, dataset), dg.Definitions(executor=dg.in_process_executor)
+    )
+
+
+repository = repository_of(_built)
+
+
+def __getattr__(name: str) -> dg.Definitions:
+    """`defs` is the same, whole, to merge with definitions of one's own. Dagster itself finds `repository`."""
+    if name != "defs":
+        raise AttributeError(name)
+    return _built(None)

@@ -32,7 +32,7 @@ class Catalog:
     def get(self, name: str) -> Contract:
         """The dataset's contract as it is on disk now. Only files that mention the name are parsed."""
         dataset = dataset_name(name)
-        mention = re.compile(rf"\b{re.escape(dataset).replace('_', '[-_. ]+')}\b".encode(), re.IGNORECASE)
+        mention = re.compile(rf"\b{re.escape(dataset).replace('_', '[-_. ]+')}(?![-.]?\w)".encode(), re.IGNORECASE)
         likely = [
             file
             for file in self.files()

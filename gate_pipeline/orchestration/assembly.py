@@ -1,13 +1,15 @@
 """Contracts to Dagster definitions."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 import dagster as dg
 
 from gate_pipeline.contract.catalog import parents_first, problem_at
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.errors import ContractError
+from gate_pipeline.contract.rules import datasets_read
+from gate_pipeline.errors import ContractError, UsageError
 from gate_pipeline.gate import Gate
 from gate_pipeline.orchestration import assets, jobs, standing, upkeep_jobs
 from gate_pipeline.orchestration.broken import stand_in
@@ -32,10 +34,24 @@ def build_definitions(
     `prefix` starts the names of the sensors and operator jobs; two sets in one code location need different
     ones. With `automate=False` the schedules and sensors wait to be started in the UI.
     """
-    gate = Gate(contracts, store, ledger)
-    loaded, broken = gate.catalog.load()
+    return definitions_of(Gate(contracts, store, ledger), prefix, automate)
+
+
+def definitions_of(gate: Gate, prefix: str, automate: bool, dataset: str | None = None) -> dg.Definitions:
+    """Of every contract, or of one dataset and those that it reads."""
+    loaded, broken = (_with_parents(gate, dataset), {}) if dataset else gate.catalog.load()
     with quietly():
         return assemble(Scope(gate, {each.dataset: each for each in parents_first(loaded)}, broken, prefix), automate)
+
+
+def _with_parents(gate: Gate, dataset: str) -> dict[str, Contract]:
+    found, pending = {dataset: gate.contract(dataset)}, [dataset]
+    while pending:
+        for name in datasets_read(found[pending.pop()]) - found.keys():
+            with suppress(UsageError):  # As in the whole, one that does not load is not linked.
+                found[name] = gate.contract(name)
+                pending.append(name)
+    return found
 
 
 def assemble(scope: Scope, automate: bool, raw: dg.AssetsDefinition | None = None) -> dg.Definitions:
