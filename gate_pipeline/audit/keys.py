@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 from gate_pipeline import resources
+from gate_pipeline.audit.engine import DuckDB
 from gate_pipeline.audit.measurement import Finding, NoResult
 from gate_pipeline.audit.predicates import Predicate, column_of, narrowed, well_typed
 from gate_pipeline.audit.relations import QUARANTINED, ROWS
 from gate_pipeline.audit.repeats import repeated
 from gate_pipeline.audit.scene import Scene, served_table
+from gate_pipeline.audit.served_keys import may_clash
 from gate_pipeline.contract import checks
 from gate_pipeline.contract.lint import reference_problems
 from gate_pipeline.contract.model import PARTITION_KEY
@@ -41,10 +43,15 @@ def shared_keys(scene: Scene, check: checks.Unique, name: str) -> SharedKeys:
     same = " AND ".join(f"k.k{at} = {column_of(column)}" for at, column in enumerate(check.columns))
     counted = _keyed(scene, check, f"EXISTS (SELECT 1 FROM {name} AS k WHERE {same})")
     predicate = well_typed(counted, check, scene.mistyped(False))
-    own = f"SELECT {key} FROM {ROWS} AS batch WHERE NOT {QUARANTINED} AND {predicate.tested}"
+    own_rows = f"FROM {ROWS} AS batch WHERE NOT {QUARANTINED} AND {predicate.tested}"
+    own = f"SELECT {key} {own_rows}"
     shared = f"SELECT {listed}, CAST(NULL AS VARCHAR) AS elsewhere FROM ({_suspects(scene, own, listed)})"
     shared += " GROUP BY ALL HAVING count(*) > 1"
-    if check.across_partitions and scene.served and (others := scene.others()):
+    others = scene.others() if check.across_partitions and scene.served else []
+    # A condition that reads a table may mean other rows tomorrow.
+    if others and isinstance(engine, DuckDB) and not any(each.tables for each in check.statements()):
+        others = may_clash(scene, others, ", ".join(map(column_of, check.columns)), counted.tested, own_rows)
+    if others:
         table = served_table(scene.contract, others)
         theirs = f"SELECT {key}, {PARTITION_KEY} AS elsewhere FROM ({table}) AS batch WHERE {counted.tested}"
         clashing = f"SELECT * FROM ({theirs}) SEMI JOIN ({own}) USING ({listed})"

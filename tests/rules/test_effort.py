@@ -4,10 +4,11 @@ import pyarrow as pa
 import pytest
 
 from gate_pipeline import UsageError, check
-from gate_pipeline.audit import keys
+from gate_pipeline.audit import keys, relations
 from gate_pipeline.audit.engine import DuckDB
 from gate_pipeline.intake import reading
-from tests.project import DAY, failed, payments
+from gate_pipeline.operations import backfill
+from tests.project import DAY, DAY2, DAY3, failed, payments
 
 KEYED = """
     name: payments
@@ -69,3 +70,27 @@ def test_the_limits_reach_the_engine_and_change_no_byte(project, monkeypatch):
     monkeypatch.setenv("GATE_MEMORY_LIMIT", "plenty")
     with pytest.raises(UsageError, match="like 2GB"):
         project.check(payments("a"))
+
+
+def test_a_range_reads_the_keys_of_each_served_day_once(project, monkeypatch):
+    project.contract()
+    days = [f"2024-03-{day:02}" for day in range(1, 8)]
+    for day in days:
+        project.deliver(payments(f"{day}-a", "shared" if day in (days[1], days[6]) else f"{day}-b"), day)
+    read, scan = [], relations.scan
+    monkeypatch.setattr(relations, "scan", lambda files, *rest: read.extend(files) or scan(files, *rest))
+    reports = backfill(project.gate, "payments", days[0], days[-1])
+    assert [each.outcome for each in reports] == ["published"] * 6 + ["blocked"]
+    assert reports[-1].rule("id.unique").samples[0].note == f"also in {days[1]}"
+    # As a candidate, for its hashes, and only then where a hash is shared.
+    times = [sum(each.generation in file.parts for file in read) for each in reports]
+    assert times == [2, 3, 2, 2, 2, 2, 1]
+
+
+def test_the_kept_keys_follow_what_is_served(project):
+    project.contract()
+    project.run(payments("a", "b"))
+    assert project.run(payments("c"), DAY2).ok
+    assert project.run(payments("d", "b")).ok
+    assert failed(project.run(payments("d"), DAY3)) == ["id.unique"]
+    assert project.run(payments("a"), DAY3).ok
