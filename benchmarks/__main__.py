@@ -3,14 +3,14 @@ from pathlib import Path
 
 from benchmarks import history, rivals
 
-PARTS = ("large", "small", "faults", "days")
+PARTS = ("large", "small", "faults", "days", "years", "huge")
 
 parser = argparse.ArgumentParser(prog="make bench ARGS=", description="Prints each table as Markdown.")
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"Any of {', '.join(PARTS)}. Default: all.")
 parser.add_argument("--rows", type=int, default=10_000_000, help="Of the large file. The small one has a tenth.")
 parser.add_argument("--days", type=int, default=365)
 parser.add_argument("--rounds", type=int, default=3)
-parser.add_argument("--work", type=Path, default=Path("data/bench"), help="For the files and the peers: about 6 GB.")
+parser.add_argument("--work", type=Path, default=Path("data/bench"), help="For files: 6 GB, or 40 with huge.")
 given = parser.parse_args()
 parts, work = given.parts or PARTS, given.work.resolve()
 if unknown := set(parts) - set(PARTS):
@@ -26,3 +26,7 @@ if "faults" in parts:
     rivals.faults(work, given.rows, given.rounds)
 if "days" in parts:
     history.days(work, given.days, given.rounds)
+if "years" in parts:
+    history.years(work, 10 * given.days, given.rounds)
+if "huge" in parts:
+    rivals.huge(work, given.rows)

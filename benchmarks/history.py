@@ -5,6 +5,7 @@ import shutil
 import sys
 from datetime import date, timedelta
 from pathlib import Path
+from statistics import median
 
 from benchmarks import workload
 from benchmarks.measuring import Command, expect, gate, interleaved, once, table
@@ -12,12 +13,14 @@ from benchmarks.rivals import CONTRACT
 
 _FIRST, _ROWS = date(2015, 1, 1), 1000
 _DAILY = f'source: {{path: "../incoming/{{partition}}/*.csv"}}\npartition: {{grain: daily, start: {_FIRST}}}\n'
+# As Dagster's run worker does it: load the code location, and ask it for the one job.
 _DAGSTER_RUN = """
 import sys, dagster
-from gate_pipeline.definitions import defs
+from dagster._core.definitions.reconstruct import ReconstructableRepository
+location = ReconstructableRepository.for_module("gate_pipeline.definitions", "repository")
 with dagster.instance_for_test() as instance:
-    job = defs.resolve_job_def("payments_gate")
-    print(job.execute_in_process(instance=instance, partition_key=sys.argv[1]).success)
+    job = location.get_reconstructable_job("payments_gate")
+    print(dagster.execute_job(job, instance, tags={"dagster/partition": sys.argv[1]}).success)
 """
 
 
@@ -53,11 +56,13 @@ def _in_dagster(settings: dict[str, str]) -> Command:
     return Command(arguments, lambda out: expect(out, "True\n"), Path(settings["GATE_STORE"]), settings)
 
 
+def _status(settings: dict[str, str]) -> Command:
+    return Command(gate("status"), lambda out: expect("serving" in out, True), environment=settings)
+
+
 def days(work: Path, count: int, rounds: int) -> None:
-    settings = _project(work / "days", count + 1)
+    settings = _project(work / "days", count)
     whole, again = once(_running(settings, 0, count)), once(_running(settings, 0, count, "unchanged"))
-    one_more = once(_running(settings, count, 1))
-    status = once(Command(gate("status"), lambda out: expect("serving" in out, True), environment=settings))
     projects = {str(contracts): _project(work / f"among-{contracts}", 1, contracts) for contracts in (1, 200)}
     runs = interleaved({name: _in_dagster(each) for name, each in projects.items()}, rounds)
     table(
@@ -65,8 +70,6 @@ def days(work: Path, count: int, rounds: int) -> None:
         [
             [f"gate run over {count:,} days", whole, ""],
             ["the same again, with nothing changed", again, ""],
-            ["one more day", one_more, ""],
-            ["gate status", status, ""],
             [
                 "one day's Dagster run",
                 runs["1"],
@@ -75,3 +78,28 @@ def days(work: Path, count: int, rounds: int) -> None:
             ["the same among 200 contracts", runs["200"], f"{runs['200'].seconds / runs['1'].seconds:.2f} × alone"],
         ],
     )
+
+
+def years(work: Path, count: int, rounds: int) -> None:
+    """One more day, and `gate status`, as the served table grows."""
+    projects = {served: _project(work / f"served-{served}", served + 2 * rounds) for served in (10, count)}
+    contracts = [Path(settings["GATE_CONTRACTS"]) / "payments.yaml" for settings in projects.values()]
+    keyed = contracts[0].read_text()
+    for path, (served, settings) in zip(contracts, projects.items(), strict=True):
+        path.write_text(keyed.replace("unique: true", "unique: partition"))
+        once(_running(settings, 0, served))
+
+    def one_more(after: int) -> list[float]:
+        turns = range(after, after + rounds)
+        costs = [[once(_running(each, served + at, 1)).seconds for served, each in projects.items()] for at in turns]
+        return [median(seconds) for seconds in zip(*costs, strict=True)]
+
+    found = {"one more day": one_more(0)}
+    statuses = interleaved({str(served): _status(each) for served, each in projects.items()}, rounds)
+    found["gate status"] = [cost.seconds for cost in statuses.values()]
+    for path, settings in zip(contracts, projects.values(), strict=True):
+        path.write_text(keyed)
+        once(Command(gate("approve", "payments", "--owner", "bench", "--reason", "key"), len, environment=settings))
+    found["one more day, with a table-wide key"] = one_more(rounds)
+    rows = [[name, f"{few:.1f} s", f"{many:.1f} s", f"{many / few:.2f}"] for name, (few, many) in found.items()]
+    table(["Days served", "10", f"{count:,}", "ratio"], rows)

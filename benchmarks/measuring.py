@@ -23,7 +23,7 @@ _QUIET = {
 class Command:
     arguments: Sequence[object]
     #: Raises unless the output is the right answer: a wrong one is not worth timing.
-    verify: Callable[[str], None]
+    verify: Callable[[str], object]
     #: Deleted before each turn.
     fresh: Path | None = None
     environment: Mapping[str, str] = field(default_factory=dict)

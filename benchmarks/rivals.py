@@ -1,8 +1,10 @@
 """One large delivery: the gate beside its peers, on clean files and on faulty ones."""
 
 import json
+import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks import workload
@@ -90,3 +92,18 @@ def faults(work: Path, rows: int, rounds: int) -> None:
         [name, cost, f"{cost.seconds / costs[f'clean {name.split()[-1]}'].seconds:.2f}"] for name, cost in costs.items()
     ]
     table([f"gate check, {rows:,} rows", "cost", "÷ clean"], found)
+
+
+def huge(work: Path, rows: int) -> None:
+    """Ten times the rows, under a memory limit. One round: each takes minutes."""
+    found = []
+    for ending in ("csv", "parquet"):
+        for name in ("check", "run"):
+            costs = []
+            for count in (rows, 10 * rows):
+                file = workload.files(work, count)[ending]
+                command = checking(file, count) if name == "check" else publishing(work, file, count)
+                costs.append(once(replace(command, environment={"GATE_MEMORY_LIMIT": "1GB"})))
+            found.append([f"gate {name}, {ending}", *costs, f"{costs[1].seconds / costs[0].seconds:.1f}"])
+    shutil.rmtree(work / "store")
+    table(["GATE_MEMORY_LIMIT=1GB", f"{rows:,} rows", f"{10 * rows:,} rows", "ratio"], found)

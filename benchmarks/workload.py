@@ -1,5 +1,6 @@
 """One day of payments, as CSV and as Parquet: every value is a function of its row's number."""
 
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import duckdb
@@ -99,13 +100,18 @@ def files(work: Path, rows: int, faulty: bool = False) -> dict[str, Path]:
     found = {ending: folder / f"payments.{ending}" for ending in ("csv", "parquet")}
     if not (folder / "done").exists():
         folder.mkdir(parents=True, exist_ok=True)
-        with connect() as connection:
-            source = select(rows, planted(rows) if faulty else None)
-            connection.execute(f"COPY ({source}) TO $path (FORMAT parquet)", {"path": str(found["parquet"])})
-            connection.read_parquet(str(found["parquet"])).create_view("written")
-            write_csv(connection, "FROM written", found["csv"])
+        # Apart, since a process starts with its parent's peak memory as its own.
+        with ProcessPoolExecutor(1) as apart:
+            apart.submit(_write, select(rows, planted(rows) if faulty else None), found).result()
         (folder / "done").touch()
     return found
+
+
+def _write(source: str, paths: dict[str, Path]) -> None:
+    with connect() as connection:
+        connection.execute(f"COPY ({source}) TO $path (FORMAT parquet)", {"path": str(paths["parquet"])})
+        connection.read_parquet(str(paths["parquet"])).create_view("written")
+        write_csv(connection, "FROM written", paths["csv"])
 
 
 def with_unparsable(work: Path, rows: int) -> tuple[Path, int]:
