@@ -1,13 +1,12 @@
 """Personal data in columns that nobody classified, or that nobody declared."""
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from gate_pipeline.audit import relations
 from gate_pipeline.audit.masking import CARD, EMAIL, IBAN, MASK, PHONE
 from gate_pipeline.audit.measurement import Finding, passed
 from gate_pipeline.audit.predicates import column_of
+from gate_pipeline.audit.proofs import PERSONAL, plainly_harmless
 from gate_pipeline.audit.relations import PART, ROW, ROWS
 from gate_pipeline.audit.samples import row_samples
 from gate_pipeline.audit.scene import Scene
@@ -16,12 +15,10 @@ from gate_pipeline.contract.model import Column, Contract
 from gate_pipeline.contract.quoting import sql_value
 from gate_pipeline.contract.rules import Rule, counted
 from gate_pipeline.contract.types import NESTED
-from gate_pipeline.intake.arrays import contents
 
 #: The values found, kept for the export of failing rows.
 FOUND = "__gate_personal"
-_PATTERN = "|".join(f"(?:{pattern})" for pattern in (EMAIL, CARD, IBAN, PHONE))
-_ANY = sql_value(_PATTERN)
+_ANY = sql_value(PERSONAL)
 # A UUID, or the digits after a decimal point, now and then holds what passes for a card number.
 _HARMLESS = r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d\.\d{15,}"
 _LUHN = """list_sum(list_transform(
@@ -67,7 +64,7 @@ def nothing_personal(scene: Scene, rule: Rule) -> Finding:
 
 def doubts(contract: Contract, check: checks.NothingPersonal, rows: pa.RecordBatch) -> list[str]:
     """Conditions of which one is true for each of these rows that may hold something personal."""
-    return [_suspect(column) for column in _searched(contract, check) if not _plainly_harmless(rows[column.name])]
+    return [_suspect(column) for column in _searched(contract, check) if not plainly_harmless(rows[column.name])]
 
 
 def _searched(contract: Contract, check: checks.NothingPersonal) -> list[Column]:
@@ -77,17 +74,6 @@ def _searched(contract: Contract, check: checks.NothingPersonal) -> list[Column]
         for column in contract.columns
         if column.kind in textual and not (column.classified or column.enum or column.name.lower() in exempt)
     ]
-
-
-def _plainly_harmless(values: pa.Array) -> bool:
-    """Whether the cheap tests of `_suspect` would settle every value, or the pattern finds none of a few."""
-    if not pa.types.is_string(values.type):
-        return False
-    data, bounds = contents(values)
-    longest = np.diff(bounds).max(initial=0)
-    if longest < 15 and (longest < 11 or data.min() > ord(".")) and not (data == ord("@")).any():
-        return True
-    return len(pc.unique(values[:1000])) < 250 and not pc.match_substring_regex(pc.unique(values), _PATTERN).true_count
 
 
 def _suspect(column: Column) -> str:
@@ -104,7 +90,7 @@ def _suspect(column: Column) -> str:
 
 
 def _with_suspects(scene: Scene, columns: list[Column]) -> list[Column]:
-    if not columns:
+    if not (columns := [column for column in columns if column.name not in scene.skimmed.harmless]):
         return []
     flags = ", ".join(f"bool_or({_suspect(column)})" for column in columns)
     [found] = scene.engine.rows(f"SELECT {flags} FROM {ROWS} AS batch")

@@ -60,6 +60,8 @@ def prepare(scene: Scene, rule: Rule, number: int) -> RowTest:
         raise NoResult(skipped(NEEDS_PARTITION))
     else:
         predicate = row_predicate(check, scene.contract, scene.span, scene.render, scene.mistyped(True))
+    if scene.skimmed.proves(check):
+        predicate = replace(predicate, broken="FALSE")
     for statement in check.statements():
         scene.require_whole_for(statement)
     if lacking := [at for name, parts in scene.missing().items() if name.lower() in check.names() for at in parts]:

@@ -7,9 +7,10 @@ from functools import cached_property
 from typing import Protocol
 
 from gate_pipeline.audit import relations
-from gate_pipeline.audit.engine import Engine
+from gate_pipeline.audit.engine import DuckDB, Engine
 from gate_pipeline.audit.manifest import CONTROL_FILE, Manifest, layout_of
 from gate_pipeline.audit.measurement import NoResult, errored, skipped, unevaluated
+from gate_pipeline.audit.proofs import Skimmed, skim
 from gate_pipeline.audit.relations import QUARANTINED, ROWS, Candidate, Slice
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import Partition, span_of
@@ -74,6 +75,11 @@ class Scene:
     @cached_property
     def span(self) -> Partition | None:
         return span_of(self.contract, self.candidate.partition)
+
+    @cached_property
+    def skimmed(self) -> Skimmed:
+        """On another engine, the rows must not pass through this process."""
+        return skim(self.contract, self.candidate) if isinstance(self.engine, DuckDB) else Skimmed()
 
     @property
     def empty_and_allowed(self) -> bool:
