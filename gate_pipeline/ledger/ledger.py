@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.files.digests import digest
-from gate_pipeline.ledger import notices, upkeep  # noqa: F401  # Defining an event adds it to KINDS.
+from gate_pipeline.ledger import notices, queries, upkeep  # noqa: F401  # Defining an event adds it to KINDS.
 from gate_pipeline.ledger.database import Database, events, pointers
 from gate_pipeline.ledger.events import KINDS, Activated, Event, Pointer, Released, Revoked, Waived
 
@@ -56,8 +57,7 @@ class Ledger:
 
     def head(self, dataset: str) -> tuple[int, str]:
         """The number and hash of the dataset's last event."""
-        select = sa.select(events.c.number, events.c.hash).where(events.c.dataset == dataset)
-        rows = self.database.read(select.order_by(events.c.number.desc()).limit(1))
+        rows = self.database.read(queries.HEAD, dataset=dataset)
         return (rows[0][0], rows[0][1]) if rows else (0, "")
 
     def datasets(self) -> list[str]:
@@ -72,11 +72,7 @@ class Ledger:
 
     def find(self, dataset: str, kind: type[E], limit: int | None = None, **where: str | int) -> list[E]:
         """Events of one kind, newest first. `where` takes partition, landing and subject."""
-        select = sa.select(events.c.body).where(events.c.dataset == dataset, events.c.kind == kind.kind)
-        select = select.where(*(events.c[column] == value for column, value in where.items()))
-        # Within a partition, a later landing is newer news, whichever was written first.
-        order = [events.c.landing.desc()] if "partition" in where and "subject" not in where else []
-        rows = self.database.read(select.order_by(*order, events.c.number.desc()).limit(limit))
+        rows = self.database.read(queries.of_kind(tuple(where), limit), dataset=dataset, kind=kind.kind, **where)
         return [kind.model_validate_json(row[0]) for row in rows]
 
     def last(self, dataset: str, kind: type[E], **where: str | int) -> E | None:
@@ -120,39 +116,28 @@ class Ledger:
         return int(self._last_subject(dataset, Released) or 0)
 
     def _last_subject(self, dataset: str, kind: type[Event]) -> str | None:
-        select = sa.select(events.c.subject).where(events.c.dataset == dataset, events.c.kind == kind.kind)
-        return next((row[0] for row in self.database.read(select.order_by(events.c.number.desc()).limit(1))), None)
+        return next((row[0] for row in self.database.read(queries.LAST_SUBJECT, dataset=dataset, kind=kind.kind)), None)
 
     def released_contract(self, dataset: str, release: int) -> Contract | None:
         """The contract that shapes the served table as of that release."""
         released = self.last(dataset, Released, subject=str(release))
         return self.contract(dataset, released.contract) if released else None
 
-    def pointers(
-        self, dataset: str, as_of: int | None = None, *where: sa.ColumnElement[bool], limit: int | None = None
-    ) -> list[Pointer]:
-        """What each partition pointed to after a release (by default the last), newest partition first."""
-        later = pointers.alias("later")
-        replaced = sa.exists().where(
-            later.c.dataset == pointers.c.dataset,
-            later.c.partition == pointers.c.partition,
-            later.c.release > pointers.c.release,
-        )
-        if as_of is not None:
-            replaced, where = replaced.where(later.c.release <= as_of), (*where, pointers.c.release <= as_of)
-        return self._pointers(dataset, [~replaced, *where], limit)
+    def pointers(self, dataset: str) -> list[Pointer]:
+        """What each partition points to, newest partition first."""
+        return self._pointers(dataset, current=True)
 
     def pointer(self, dataset: str, partition: str, as_of: int | None = None) -> Pointer | None:
-        return next(iter(self.pointers(dataset, as_of, pointers.c.partition == partition)), None)
+        return next(iter(self._pointers(dataset, current=True, as_of=as_of, partition=partition)), None)
 
     def served(
         self, dataset: str, as_of: int | None = None, before: str | None = None, limit: int | None = None
     ) -> list[Pointer]:
-        where = [pointers.c.generation.is_not(None), *([pointers.c.partition < before] if before else [])]
-        return self.pointers(dataset, as_of, *where, limit=limit)
+        """The pointers to generations after a release (by default the last), newest partition first."""
+        return self._pointers(dataset, limit, current=True, serving=True, as_of=as_of, before=before or None)
 
     def moved_since(self, dataset: str, release: int) -> list[Pointer]:
-        return self.pointers(dataset, None, pointers.c.release > release)
+        return self._pointers(dataset, current=True, since=release)
 
     def ever_served(
         self,
@@ -163,15 +148,19 @@ class Ledger:
         generation: str | None = None,
     ) -> list[Pointer]:
         """Every pointer to a generation up to a release: the newest partition, and its newest release, first."""
-        where = [pointers.c.generation.is_not(None), pointers.c.release <= as_of]
-        where += [] if through is None else [pointers.c.partition <= through]
-        where += [] if generation is None else [pointers.c.generation == generation]
-        return self._pointers(dataset, where, limit)
+        return self._pointers(dataset, limit, serving=True, as_of=as_of, through=through, generation=generation)
 
-    def _pointers(self, dataset: str, where: list[sa.ColumnElement[bool]], limit: int | None) -> list[Pointer]:
-        select = sa.select(pointers.c.body).where(pointers.c.dataset == dataset, *where)
-        rows = self.database.read(select.order_by(pointers.c.partition.desc(), pointers.c.release.desc()).limit(limit))
-        return [Pointer.model_validate_json(row[0]) for row in rows]
+    def _pointers(
+        self,
+        dataset: str,
+        limit: int | None = None,
+        current: bool = False,
+        serving: bool = False,
+        **where: str | int | None,
+    ) -> list[Pointer]:
+        given = {name: value for name, value in where.items() if value is not None}
+        rows = self.database.read(queries.pointing(tuple(given), limit, current, serving), dataset=dataset, **given)
+        return [_pointer(row[0]) for row in rows]
 
     def pins(self, dataset: str) -> list[upkeep.Pinned]:
         """The pins that were not lifted, oldest first."""
@@ -183,6 +172,12 @@ class Ledger:
         waived = self.find(dataset, Waived, None, **where)
         revoked = {event.id for event in self.find(dataset, Revoked, None, **where)} if waived else set()
         return [waiver for waiver in waived if waiver.id not in revoked]
+
+
+@lru_cache(maxsize=16_384)
+def _pointer(body: str) -> Pointer:
+    """Each day of a range asks for all that is served."""
+    return Pointer.model_validate_json(body)
 
 
 def pointer_row(dataset: str, pointer: Pointer) -> dict[str, Any]:

@@ -1,0 +1,49 @@
+"""The statements that every run asks many times. Composing one takes longer than answering it, so each is kept."""
+
+from functools import lru_cache
+
+import sqlalchemy as sa
+
+from gate_pipeline.ledger.database import events, pointers
+
+_OWN = events.c.dataset == sa.bindparam("dataset")
+_OF_KIND = events.c.kind == sa.bindparam("kind")
+
+HEAD = sa.select(events.c.number, events.c.hash).where(_OWN).order_by(events.c.number.desc()).limit(1)
+LAST_SUBJECT = sa.select(events.c.subject).where(_OWN, _OF_KIND).order_by(events.c.number.desc()).limit(1)
+
+_POINTERS_WHERE = {
+    "partition": pointers.c.partition == sa.bindparam("partition"),
+    "before": pointers.c.partition < sa.bindparam("before"),
+    "through": pointers.c.partition <= sa.bindparam("through"),
+    "since": pointers.c.release > sa.bindparam("since"),
+    "as_of": pointers.c.release <= sa.bindparam("as_of"),
+    "generation": pointers.c.generation == sa.bindparam("generation"),
+}
+
+
+@lru_cache(maxsize=256)
+def of_kind(where: tuple[str, ...], limit: int | None) -> sa.Executable:
+    select = sa.select(events.c.body).where(_OWN, _OF_KIND, *(events.c[name] == sa.bindparam(name) for name in where))
+    # Within a partition, a later landing is newer news, whichever was written first.
+    order = [events.c.landing.desc()] if "partition" in where and "subject" not in where else []
+    return select.order_by(*order, events.c.number.desc()).limit(limit)
+
+
+@lru_cache(maxsize=256)
+def pointing(where: tuple[str, ...], limit: int | None, current: bool, serving: bool) -> sa.Executable:
+    """`current` leaves out pointers that a later release replaced, and `serving` those to nothing."""
+    select = sa.select(pointers.c.body).where(pointers.c.dataset == sa.bindparam("dataset"))
+    select = select.where(*(_POINTERS_WHERE[name] for name in where))
+    if serving:
+        select = select.where(pointers.c.generation.is_not(None))
+    if current:
+        later = pointers.alias("later")
+        replaced = sa.exists().where(
+            later.c.dataset == pointers.c.dataset,
+            later.c.partition == pointers.c.partition,
+            later.c.release > pointers.c.release,
+            *([later.c.release <= sa.bindparam("as_of")] if "as_of" in where else []),
+        )
+        select = select.where(~replaced)
+    return select.order_by(pointers.c.partition.desc(), pointers.c.release.desc()).limit(limit)
