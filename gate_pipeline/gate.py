@@ -1,5 +1,6 @@
 """Land, build, audit, publish. The CLI, the Python API and Dagster all reach serving through these four."""
 
+import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -24,7 +25,7 @@ from gate_pipeline.ledger.events import Audited, Decided, Landed, Pointer, Relea
 from gate_pipeline.ledger.generations import Generation, Rollback
 from gate_pipeline.ledger.landings import Landing
 from gate_pipeline.ledger.snapshot import replaced_by
-from gate_pipeline.ledger.store import Clock, Store, current_run, faults
+from gate_pipeline.ledger.store import Clock, Store, current_run, faults, resumed
 from gate_pipeline.ledger.upkeep import RolledBack
 from gate_pipeline.release import pointers, reporting, waivers
 from gate_pipeline.release.decision import (
@@ -94,8 +95,14 @@ class Gate:
 
         When the source has nothing, that is the landing retained from before. With none, raises `MissingDelivery`.
         """
-        contract, store = self.contract(dataset), self.store
-        key = partition_key(contract, partition, store.now())
+        contract = self.contract(dataset)
+        key = partition_key(contract, partition, self.store.now())
+        # A frame or an iterator may give its rows only once, and would then land as empty.
+        repeatable = data is None or isinstance(data, str | os.PathLike | list | tuple)
+        return (resumed(self._land) if repeatable else self._land)(contract, key, data, correction)
+
+    def _land(self, contract: Contract, key: str, data: sources.Data, correction: bool) -> Landing:
+        store = self.store
         span, notes = span_of(contract, key), {"correction": correction}
         activate(store, contract)
         # One run at a time looks and lands, or what a slow one saw earlier could get the later number.
@@ -115,6 +122,7 @@ class Gate:
             return landings.land(store, contract, key, delivery, "source", **notes)
 
     @faults()
+    @resumed
     def build(self, landing: Landing) -> Generation:
         """Type the landed rows and set aside those that quarantine rules fail. Built once, then found again."""
         if found := generations.existing(self.store, landing):
@@ -128,11 +136,12 @@ class Gate:
             return generations.keep(self.store, landing, folder, manifest, time.perf_counter() - started)
 
     @faults()
+    @resumed
     def audit(self, generation: Generation) -> Report:
         """Measure every rule and say what `publish` would decide now. A refusal is recorded; nothing moves."""
         if served := self._already_served(generation):
             return served
-        generations.verify(generation)
+        generations.verify(self.store, generation)
         contract = generation.contract
         activate(self.store, contract)  # It may have been approved since it landed.
         group = [generation, *self._rebuilt(contract, self._outdated([generation]))]
@@ -163,15 +172,9 @@ class Gate:
             each.contract != contract for each in candidates
         ):
             raise UsageError("Generations published together must be of different partitions under one contract.")
-        activate(self.store, contract)  # It may have been approved since they landed.
-        reports = {each.id: report for each in candidates if (report := self._already_served(each))}
-        pending = [each for each in candidates if each.id not in reports]
-        own_table(self.store, contract.dataset)
-        for generation in pending:
-            generations.verify(generation)
-        decisions = self._settle(pending, held_by) if pending else []
+        reports, decisions = self._released(candidates, held_by)
         sync(self.store, contract.dataset)
-        reports |= {each.evidence.generation: self.report(contract, each) for each in decisions[: len(pending)]}
+        reports |= {each.evidence.generation: self.report(contract, each) for each in decisions}
         return [reports[each.id] for each in candidates]
 
     @faults()
@@ -204,6 +207,20 @@ class Gate:
         served = replaced_by(self.store, contract, decision.evidence.partition)
         return reporting.report(contract, decision, served, display_path(self.store.raw(contract.dataset)))
 
+    @resumed
+    def _released(
+        self, candidates: Sequence[Generation], held_by: Sequence[str]
+    ) -> tuple[dict[str, Report], list[Decision]]:
+        """The reports of those that are served already, and the decisions on the others."""
+        contract = candidates[0].contract
+        activate(self.store, contract)  # It may have been approved since they landed.
+        reports = {each.id: report for each in candidates if (report := self._already_served(each))}
+        pending = [each for each in candidates if each.id not in reports]
+        own_table(self.store, contract.dataset)
+        for generation in pending:
+            generations.verify(self.store, generation)
+        return reports, self._settle(pending, held_by)[: len(pending)] if pending else []
+
     def _settle(self, candidates: list[Generation], held_by: Sequence[str]) -> list[Decision]:
         """Decide and release in one transaction, auditing again for as long as the evidence goes stale."""
         contract, ledger = candidates[0].contract, self.store.ledger
@@ -212,13 +229,17 @@ class Gate:
                 outdated = self._outdated(candidates)
                 group = [*candidates, *self._rebuilt(contract, outdated)]
                 evidence = self._evidence(group)
-                with ledger.lock(contract.dataset), ledger.transaction():
-                    now, states = self.store.now(), self._states(group)
-                    if self._outdated(candidates) == outdated and all(
-                        still_holds(found, contract, state, now) for found, state in zip(evidence, states, strict=True)
-                    ):
-                        decisions = self._decide(group, evidence, states, len(candidates), held_by, now)
-                        return self._release(group, states, decisions)
+                with ledger.lock(contract.dataset):
+                    # Before the transaction, which holds up every dataset and so must not wait for S3.
+                    gone = {each.id for each in group if not generations.is_kept(self.store, each)}
+                    with ledger.transaction():
+                        now, states = self.store.now(), self._states(group)
+                        grounds = zip(evidence, states, strict=True)
+                        if self._outdated(candidates) == outdated and all(
+                            still_holds(found, contract, state, now) for found, state in grounds
+                        ):
+                            decisions = self._decide(group, evidence, states, len(candidates), held_by, now)
+                            return self._release(group, states, decisions, gone)
         raise AssertionError
 
     def _outdated(self, candidates: Sequence[Generation]) -> list[Pointer]:
@@ -231,7 +252,7 @@ class Gate:
     def _rebuilt(self, contract: Contract, outdated: Sequence[Pointer]) -> Iterator[Generation]:
         for pointer in outdated:
             generation = self.build(retyping.served_landing(self.store, contract, pointer))
-            generations.verify(generation)
+            generations.verify(self.store, generation)
             yield generation
 
     def _evidence(self, group: Sequence[Generation]) -> list[Evidence]:
@@ -260,14 +281,17 @@ class Gate:
                 stack.enter_context(self.store.ledger.lock(dataset))
             yield
 
-    def _release(self, candidates: list[Generation], states: list[State], decisions: list[Decision]) -> list[Decision]:
+    def _release(
+        self, candidates: list[Generation], states: list[State], decisions: list[Decision], gone: set[str]
+    ) -> list[Decision]:
         contract, ledger = candidates[0].contract, self.store.ledger
         number, now = ledger.release(contract.dataset) + 1, self.store.now()
         passed = {each.evidence.generation: each for each in decisions if each.outcome == "published"}
         moves = []
         for generation, state in zip(candidates, states, strict=True):
             if generation.id in passed:
-                generations.require_kept(self.store, generation)
+                if generation.id in gone:
+                    raise generations.gone(generation)
                 generations.require_served_secrets(self.store, generation)
                 moves.append(
                     pointers.to_generation(generation.event, passed[generation.id], state.pointer, number, now)

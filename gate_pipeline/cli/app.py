@@ -51,11 +51,12 @@ ContractsOption = Annotated[
     typer.Option("--contracts", metavar="DIR", help="The contracts. Default: GATE_CONTRACTS, or contracts."),
 ]
 StoreOption = Annotated[
-    str | None, typer.Option("--store", metavar="DIR", help="The store. Default: GATE_STORE, or data/store.")
+    str | None,
+    typer.Option("--store", metavar="DIR", help="A folder, or s3://. Default: GATE_STORE, or data/store."),
 ]
 LedgerOption = Annotated[
     str | None,
-    typer.Option("--ledger", metavar="FILE", help="The ledger. Default: GATE_LEDGER, or SQLite in the store."),
+    typer.Option("--ledger", metavar="FILE", help="A file, or postgresql://. Default: GATE_LEDGER, or in the store."),
 ]
 FormatOption = Annotated[Format, typer.Option("--format", help="With json, one object a line.")]
 PartitionOption = Annotated[

@@ -203,9 +203,9 @@ def _from_served(gate: "Gate", dataset: str, name: str | None, owner: str | None
     from gate_pipeline.build.inference.starter import from_batches
     from gate_pipeline.contract.model import dataset_name
     from gate_pipeline.contract.quoting import quoted
-    from gate_pipeline.operations.querying import streamed
+    from gate_pipeline.operations.querying import served_names, streamed
 
-    if not (gate.store.serving / f"{dataset_name(dataset)}.duckdb").exists():
+    if dataset_name(dataset) not in served_names(gate.store):
         raise UsageError(f"There is no file {dataset}, and no dataset of that name is served.")
     known = gate.contract(dataset)
     columns = ", ".join(quoted(column.name) for column in known.columns)

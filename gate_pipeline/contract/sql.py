@@ -104,6 +104,11 @@ def expression(text: str) -> Sql:
     return _inspect(text, node, len("SELECT "))
 
 
+def tables_read(text: str) -> set[str]:
+    """The tables that any one query names, whether or not a contract may hold it."""
+    return set(_tables(_parse(text), frozenset()))
+
+
 def result_types(select: str, relations: Mapping[str, str]) -> list[str]:
     """Bind a query against empty relations, so that a wrong name or type shows before any data does."""
     views = ", ".join(f'"{name}" AS ({definition})' for name, definition in relations.items())

@@ -11,6 +11,14 @@ def file_digest(path: Place) -> str:
         return hashlib.file_digest(reader, "sha256").hexdigest()
 
 
+def found_digest(path: Place) -> str | None:
+    """None if there is no such file."""
+    try:
+        return file_digest(path)
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+        return None
+
+
 def canonical(value: object) -> str:
     """The one JSON spelling of a value."""
     return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False)

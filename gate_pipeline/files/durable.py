@@ -133,6 +133,15 @@ def copy_exact(
     return intact
 
 
+def keep_by_digest(source: Place, folder: S3Path) -> str | None:
+    """Store a file under its SHA-256, and return that. None if it changed meanwhile."""
+    if isinstance(source, Path):
+        sha256 = file_digest(source)
+        return sha256 if s3_writing.upload(source, folder / sha256, sha256) else None
+    sha256 = file_digest(source := source if source.seen else source.pinned())
+    return sha256 if s3_writing.copy(source, folder / sha256, sha256) else None
+
+
 def upload(source: Place, target: Place) -> str:
     """Give `target` the bytes of a file that nobody is changing, and return their SHA-256."""
     if not copy_exact(source, target, sha256 := file_digest(source)):

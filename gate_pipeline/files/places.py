@@ -40,6 +40,11 @@ def within(path: Place, folder: Place) -> bool:
     return isinstance(folder, Path) and path.is_relative_to(folder)
 
 
+def afresh(path: Place) -> Place:
+    """The same place, forgetting what a listing saw there."""
+    return replace(path, seen=None) if isinstance(path, S3Path) else path
+
+
 def sealed(path: Place, digests: Mapping[str, str]) -> Place:
     """The same place, knowing what a local copy of each file below it must be. A file's own name is ""."""
     return replace(path, digests=digests) if isinstance(path, S3Path) else path

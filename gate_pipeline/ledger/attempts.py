@@ -5,7 +5,6 @@ import secrets
 import time
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from pathlib import Path
 
 from pydantic import TypeAdapter
 
@@ -15,6 +14,7 @@ from gate_pipeline.audit.measuring import measure, staged
 from gate_pipeline.contract.rules import datasets_read
 from gate_pipeline.errors import GateError
 from gate_pipeline.files import durable
+from gate_pipeline.files.places import Place
 from gate_pipeline.ledger.events import Audited, Decided, Waived
 from gate_pipeline.ledger.generations import Generation
 from gate_pipeline.ledger.snapshot import Snapshot, replaced_by
@@ -23,11 +23,11 @@ from gate_pipeline.ledger.store import Store
 _SAMPLES = TypeAdapter(dict[str, tuple[Sample, ...]])
 
 
-def evidence_file(store: Store, dataset: str, attempt: str) -> Path:
+def evidence_file(store: Store, dataset: str, attempt: str) -> Place:
     return store.evidence(dataset) / f"{attempt}.json"
 
 
-def samples_file(store: Store, dataset: str, attempt: str) -> Path:
+def samples_file(store: Store, dataset: str, attempt: str) -> Place:
     """Samples hold values, so they are a file of their own that retention can remove."""
     return store.evidence(dataset) / f"{attempt}.samples.json"
 
@@ -106,9 +106,12 @@ def _keep(store: Store, evidence: Evidence) -> None:
     store.ledger.append(dataset, audited)
 
 
-def _intact(path: Path, sha256: str) -> bytes | None:
-    content = path.read_bytes() if path.is_file() else None
-    return content if content is not None and hashlib.sha256(content).hexdigest() == sha256 else None
+def _intact(path: Place, sha256: str) -> bytes | None:
+    try:
+        content = path.read_bytes()
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+        return None
+    return content if hashlib.sha256(content).hexdigest() == sha256 else None
 
 
 def intact(store: Store, dataset: str, audited: Audited | None) -> Evidence | None:

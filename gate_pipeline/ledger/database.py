@@ -1,44 +1,45 @@
-"""The ledger's tables, and its connections, transactions and locks on SQLite."""
+"""The ledger's tables, and what it needs of the database that holds them."""
 
-import os
-import stat
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import sqlalchemy as sa
-from filelock import FileLock
 
 from gate_pipeline.errors import GateError
-from gate_pipeline.files.durable import make_folder
 
 FORMAT = 1
 
-_RESTORE = "Restore it from a backup, then run: gate repair"
-#: By the start of SQLite's name for an error.
-_REMEDIES = {
-    "SQLITE_FULL": "Free some space, then run again.",
-    "SQLITE_IOERR": "See whether its disk is full or failing, then run again.",
-    "SQLITE_READONLY": "Make it and its folder writable, then run again.",
-    "SQLITE_CANTOPEN": "It and its folder must be writable, even to be read. Mend that, then run again.",
-    "SQLITE_CORRUPT": _RESTORE,
-    "SQLITE_NOTADB": _RESTORE,
-}
+
+class _PostgresKey(sa.TypeDecorator[str]):
+    """Text as SQLite has it: sorted by its bytes, whatever the database's language, and able to hold a NUL."""
+
+    impl = sa.Text(collation="C")
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
+        return value and value.replace("\1", "\1\2").replace("\0", "\1\1")
+
+    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> str | None:
+        return value and value.replace("\1\1", "\0").replace("\1\2", "\1")
+
+
+_KEY = sa.Text().with_variant(_PostgresKey(), "postgresql")
 
 metadata = sa.MetaData()
 about = sa.Table("gate_about", metadata, sa.Column("key", sa.Text, primary_key=True), sa.Column("value", sa.Text))
 events = sa.Table(
     "gate_events",
     metadata,
-    sa.Column("dataset", sa.Text, primary_key=True),
+    sa.Column("dataset", _KEY, primary_key=True),
     sa.Column("number", sa.BigInteger, primary_key=True, autoincrement=False),
-    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("kind", _KEY, nullable=False),
     # These three repeat what the body says, to be indexed.
-    sa.Column("partition", sa.Text),
+    sa.Column("partition", _KEY),
     sa.Column("landing", sa.Integer, nullable=False),
-    sa.Column("subject", sa.Text),
+    sa.Column("subject", _KEY),
     sa.Column("body", sa.Text, nullable=False),
     sa.Column("hash", sa.Text, nullable=False),
     sa.Index("gate_events_by_partition", "dataset", "kind", "partition", "landing", "number"),
@@ -49,104 +50,52 @@ events = sa.Table(
 pointers = sa.Table(
     "gate_pointers",
     metadata,
-    sa.Column("dataset", sa.Text, primary_key=True),
-    sa.Column("partition", sa.Text, primary_key=True),
+    sa.Column("dataset", _KEY, primary_key=True),
+    sa.Column("partition", _KEY, primary_key=True),
     sa.Column("release", sa.BigInteger, primary_key=True, autoincrement=False),
-    sa.Column("generation", sa.Text),
+    sa.Column("generation", _KEY),
     sa.Column("body", sa.Text, nullable=False),
     sa.Index("gate_pointers_by_release", "dataset", "release"),
     sa.Index("gate_pointers_by_generation", "dataset", "generation"),
 )
 
 
-class Database:
+def require_format(found: str | None, ledger: object) -> None:
+    if found != str(FORMAT):
+        raise GateError(
+            f"The ledger {ledger} has format {found}, and this version of gate-pipeline reads "
+            f"format {FORMAT}. Upgrade gate-pipeline; the store was not touched."
+        )
+
+
+class Database(ABC):
     """Nothing is created until the first write, so looking at a store that is not there leaves none."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._engine: sa.Engine | None = None
-        self._opening = threading.Lock()
-        self._local = threading.local()
-        self._locks: dict[str, FileLock] = {}
+    def __init__(self, admit: Callable[[], None]) -> None:
+        """`admit` is called before the first use, and raises if this is not the store's ledger."""
+        self._admit, self._admitted, self._checking = admit, False, threading.local()
 
-    def read(self, statement: sa.Executable, **values: Any) -> Sequence[Any]:
-        if connection := getattr(self._local, "connection", None):
-            return list(connection.execute(statement, values))
-        if self._engine is None and not self.path.exists():
-            return []
-        with self._explained(), self._open().connect() as connection:
-            return connection.execute(statement, values).all()
+    @abstractmethod
+    def read(self, statement: sa.Executable, **values: Any) -> Sequence[Any]: ...
 
-    @contextmanager
-    def transaction(self) -> Iterator[sa.Connection]:
+    @abstractmethod
+    def transaction(self) -> AbstractContextManager[sa.Connection]:
         """Excludes every other writer, so that what is read in it still holds when it commits."""
-        if connection := getattr(self._local, "connection", None):
-            yield connection
-            return
-        with self._explained(), self._open().connect() as connection, _immediate(connection):
-            self._local.connection = connection
-            try:
-                yield connection
-            finally:
-                self._local.connection = None
+
+    @abstractmethod
+    def lock(self, dataset: str) -> AbstractContextManager[None]:
+        """The dataset's lock: re-entrant, and freed if the process dies. Take it before a transaction, not in one."""
+
+    def require_admitted(self) -> None:
+        if not (self._admitted or getattr(self._checking, "suspended", False)):
+            with self.unchecked():
+                self._admit()
+            self._admitted = True
 
     @contextmanager
-    def lock(self, dataset: str) -> Iterator[None]:
-        """The dataset's lock: re-entrant, and freed by the system if the process dies."""
-        folder = make_folder(self.path.with_name(f"{self.path.name}.locks"), 0o700)
-        with self._locks.setdefault(dataset, FileLock(folder / dataset)).acquire(poll_interval=0.005):
-            yield
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def unchecked(self) -> Iterator[None]:
+        self._checking.suspended = True
         try:
             yield
-        except sa.exc.DBAPIError as error:
-            name = "_".join(getattr(error.orig, "sqlite_errorname", "").split("_")[:2])
-            remedy = _REMEDIES.get(name, "Mend that, then run again.")
-            raise GateError(f"The ledger cannot be used: {error.orig} ({self.path}). {remedy}") from error
-
-    def _open(self) -> sa.Engine:
-        with self._opening:
-            if self._engine is None:
-                make_folder(self.path.parent)
-                url = sa.URL.create("sqlite", database=str(self.path))
-                engine = sa.create_engine(url, isolation_level="AUTOCOMMIT", connect_args={"timeout": 120})
-                sa.event.listen(engine, "connect", lambda raw, _: raw.execute("PRAGMA synchronous = FULL"))
-                self._prepare(engine)
-                self._engine = engine
-            return self._engine
-
-    def _prepare(self, engine: sa.Engine) -> None:
-        if not self.path.exists():
-            # Closing a descriptor drops the process's SQLite locks, so an existing file is never opened here.
-            with self.lock(".ledger"):
-                if not self.path.exists():
-                    os.close(os.open(self.path, os.O_CREAT | os.O_WRONLY, 0o600))
-        with engine.connect() as connection:
-            if not sa.inspect(connection).has_table(about.name):
-                with self.lock(".ledger"):
-                    connection.exec_driver_sql("PRAGMA journal_mode = WAL")
-                    with _immediate(connection):
-                        metadata.create_all(connection)
-                        connection.execute(about.insert().prefix_with("OR IGNORE"), {"key": "format", "value": FORMAT})
-            found = connection.scalar(sa.select(about.c.value).where(about.c.key == "format"))
-        if found != str(FORMAT):
-            raise GateError(
-                f"The ledger {self.path} has format {found}, and this version of gate-pipeline reads "
-                f"format {FORMAT}. Upgrade gate-pipeline; the store was not touched."
-            )
-        if self.path.stat().st_mode & stat.S_IRWXO:  # A backup is written with the umask's mode.
-            with suppress(OSError):
-                self.path.chmod(0o600)
-
-
-@contextmanager
-def _immediate(connection: sa.Connection) -> Iterator[None]:
-    connection.exec_driver_sql("BEGIN IMMEDIATE")
-    try:
-        yield
-        connection.exec_driver_sql("COMMIT")
-    finally:
-        # After some errors SQLite has rolled back already, which the driver's own call allows for.
-        connection.connection.driver_connection.rollback()  # type: ignore[union-attr]
+        finally:
+            self._checking.suspended = False

@@ -1,6 +1,5 @@
 """Keep what was built from a landing, immutable and named for what it was built from."""
 
-import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -14,9 +13,12 @@ from gate_pipeline.contract.fingerprints import shaping_fingerprint
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.errors import GateError, UsageError
 from gate_pipeline.files import durable
-from gate_pipeline.files.digests import digest, file_digest
+from gate_pipeline.files.digests import digest, file_digest, found_digest
+from gate_pipeline.files.listing import files_below
+from gate_pipeline.files.places import Place, relative, sealed
 from gate_pipeline.ledger.events import Activated, Built, Landed, Pointer
 from gate_pipeline.ledger.landings import Landing
+from gate_pipeline.ledger.spreading import spread
 from gate_pipeline.ledger.store import Store
 
 
@@ -39,7 +41,7 @@ class Generation:
 
     landing: Landing
     event: Built = field(repr=False)
-    folder: Path
+    folder: Place
     #: How long it took to build, or None if it was built earlier.
     seconds: float | None = field(default=None, repr=False)
     #: Set when it is offered as the target of a rollback.
@@ -55,7 +57,7 @@ class Generation:
 
     @property
     def candidate(self) -> Candidate:
-        return Candidate(self.folder, self.event.manifest, self.event.partition)
+        return Candidate(sealed(self.folder, self.event.digests), self.event.manifest, self.event.partition)
 
 
 def identity(landing: Landing) -> str:
@@ -81,7 +83,7 @@ def released(store: Store, contract: Contract, pointer: Pointer) -> Generation:
 
 
 def has_raw(store: Store, landing: Landing) -> bool:
-    return all((store.raw(landing.contract.dataset) / file.sha256).exists() for file in landing.event.raw)
+    return all((store.raw(landing.contract.dataset) / file.sha256).is_file() for file in landing.event.raw)
 
 
 def require_raw(store: Store, landing: Landing) -> None:
@@ -89,13 +91,24 @@ def require_raw(store: Store, landing: Landing) -> None:
         raise UsageError(f"The files of landing {landing.number} are gone, as retention has it. Deliver them again.")
 
 
-def require_kept(store: Store, generation: Generation) -> None:
+def is_kept(store: Store, generation: Generation) -> bool:
     """Clean-up deletes under the dataset's lock, so under that lock this stays true."""
-    if not (generation.folder.is_dir() and has_raw(store, generation.landing)):
-        raise _gone(generation)
+    return _is_there(generation.folder, generation.event) and has_raw(store, generation.landing)
 
 
-def _gone(generation: Generation) -> GateError:
+def require_kept(store: Store, generation: Generation) -> None:
+    if not is_kept(store, generation):
+        raise gone(generation)
+
+
+def _is_there(folder: Place, built: Built) -> bool:
+    """On disk it comes and goes by one rename. In S3 a run that was killed may have left a part of it."""
+    if isinstance(folder, Path):
+        return folder.is_dir()
+    return built.digests.keys() <= {relative(file, folder) for file in files_below(folder)}
+
+
+def gone(generation: Generation) -> GateError:
     return GateError(
         f"The files of generation {generation.id} are gone. If retention removed them (see gate history), "
         f"deliver them again; if not, run: gate repair {generation.contract.name}"
@@ -154,7 +167,7 @@ def _shaper(store: Store, contract: Contract, built: Built) -> Contract | None:
 def existing(store: Store, landing: Landing) -> Generation | None:
     name, dataset = identity(landing), landing.contract.dataset
     built, folder = store.ledger.last(dataset, Built, subject=name), store.generations(dataset) / name
-    if built is None or not folder.is_dir() or _hashed_in_vain(store, landing.contract, built):
+    if built is None or not _is_there(folder, built) or _hashed_in_vain(store, landing.contract, built):
         return None
     return Generation(landing, built, folder)
 
@@ -176,15 +189,14 @@ def require_same_share(store: Store, landing: Landing, manifest: Manifest) -> No
         )
 
 
-def keep(store: Store, landing: Landing, temporary: Path, manifest: Manifest, seconds: float) -> Generation:
+def keep(store: Store, landing: Landing, temporary: Place, manifest: Manifest, seconds: float) -> Generation:
     """Make a finished folder the landing's generation, unless another run got there first."""
     name, dataset = identity(landing), landing.contract.dataset
-    digests = seal(temporary)
+    digests = seal(store, landing.contract, temporary)
     with store.ledger.lock(dataset):
         if found := existing(store, landing):
             return found
         folder = store.generations(dataset) / name
-        shutil.rmtree(folder, ignore_errors=True)  # Left by a run that died before it could tell the ledger.
         built = Built(
             at=store.now(),
             partition=landing.event.partition,
@@ -197,17 +209,41 @@ def keep(store: Store, landing: Landing, temporary: Path, manifest: Manifest, se
         earlier = store.ledger.last(dataset, Built, subject=name)
         if earlier and earlier.digests != digests:
             _refuse_if_served(store, dataset, earlier)
-        durable.commit(temporary, folder)
+        _move(store, landing.contract, temporary, folder, digests)
         store.ledger.append(dataset, built)
     return Generation(landing, built, folder, seconds)
 
 
-def seal(folder: Path) -> dict[str, str]:
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
-    for path in files:
-        path.chmod(0o400)
-        durable.flush(path)
-    return {path.relative_to(folder).as_posix(): file_digest(path) for path in files}
+def seal(store: Store, contract: Contract, folder: Place) -> dict[str, str]:
+    files = files_below(folder)
+    digests = spread(store, contract, _seal_one, files, [folder])
+    return {relative(file, folder): sha256 for file, sha256 in zip(files, digests, strict=True)}
+
+
+def _seal_one(file: Place) -> str:
+    if isinstance(file, Path):
+        file.chmod(0o400)
+        durable.flush(file)
+    return file_digest(file)
+
+
+def _move(store: Store, contract: Contract, temporary: Place, folder: Place, digests: dict[str, str]) -> None:
+    """What is there already was left by a run that died before it could tell the ledger."""
+    if isinstance(folder, Path):
+        assert isinstance(temporary, Path)
+        durable.remove(folder)
+        durable.commit(temporary, folder)
+        return
+    for file in files_below(folder):
+        if relative(file, folder) not in digests:
+            durable.remove(file)
+    jobs = [(temporary / name, folder / name, sha256) for name, sha256 in digests.items()]
+    if not all(spread(store, contract, _move_one, jobs, [temporary])):
+        raise GateError(f"A file in {temporary} changed while it was being stored. Run again.")
+
+
+def _move_one(job: tuple[Place, Place, str]) -> bool:
+    return durable.copy_exact(*job)
 
 
 def _refuse_if_served(store: Store, dataset: str, earlier: Built) -> None:
@@ -219,15 +255,17 @@ def _refuse_if_served(store: Store, dataset: str, earlier: Built) -> None:
         )
 
 
-def damaged(folder: Path, digests: dict[str, str]) -> list[str]:
+def damaged(store: Store, generation: Generation) -> list[str]:
     """The files that are missing or no longer have their digest."""
-    return [name for name, sha in digests.items() if not (folder / name).is_file() or file_digest(folder / name) != sha]
+    digests = generation.event.digests
+    found = spread(store, generation.contract, found_digest, [generation.folder / name for name in digests])
+    return [name for name, sha256 in zip(digests, found, strict=True) if sha256 != digests[name]]
 
 
-def verify(generation: Generation) -> None:
-    if not generation.folder.is_dir():
-        raise _gone(generation)
-    if changed := damaged(generation.folder, generation.event.digests):
+def verify(store: Store, generation: Generation) -> None:
+    if not _is_there(generation.folder, generation.event):
+        raise gone(generation)
+    if changed := damaged(store, generation):
         raise GateError(
             f"{changed[0]} of generation {generation.id} has changed since it was built, so it cannot be "
             f"used. Rebuild it from the raw files: gate repair {generation.contract.name}"

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,11 +13,13 @@ from gate_pipeline.build.building import Delivery, Input
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.errors import GateError, MissingDelivery
 from gate_pipeline.files import durable
-from gate_pipeline.files.digests import file_digest
+from gate_pipeline.files.digests import file_digest, found_digest
 from gate_pipeline.files.listing import display_path
-from gate_pipeline.files.places import Place, Status
-from gate_pipeline.files.s3 import S3Stat
+from gate_pipeline.files.places import Place, Status, afresh, sealed
+from gate_pipeline.files.s3 import S3Path, S3Stat
+from gate_pipeline.files.s3_client import Changed
 from gate_pipeline.ledger.events import Landed, RawFile, Received
+from gate_pipeline.ledger.spreading import Meter, spread
 from gate_pipeline.ledger.store import Store
 from gate_pipeline.ledger.upkeep import Removed
 
@@ -60,17 +62,22 @@ def last_from_source(store: Store, dataset: str, partition: str) -> Landed | Non
     return next((e for e in store.ledger.find(dataset, Landed, partition=partition) if e.origin == "source"), None)
 
 
-def holds(landed: Landed | None, delivery: Delivery, trust_stamps: bool = False) -> bool:
+def holds(
+    store: Store, contract: Contract, landed: Landed | None, delivery: Delivery, trust_stamps: bool = False
+) -> bool:
     """Whether the delivery is that landing, byte for byte. A stamp saves reading a file nobody touched."""
     files = inputs(delivery)
     if landed is None or [(raw.name, raw.bytes) for raw in landed.raw] != [
         (f.name, f.path.stat().st_size) for f in files
     ]:
         return False
-    return all(
-        _looks_like(raw, file.path) if trust_stamps else raw.sha256 == file_digest(file.path)
-        for raw, file in zip(landed.raw, files, strict=True)
-    )
+    pairs = [(raw, file.path) for raw, file in zip(landed.raw, files, strict=True)]
+    if trust_stamps:
+        return all(_looks_like(*each) for each in pairs)
+    # An ETag changes with the bytes, which a local file's times need not.
+    unsure = [(raw, path) for raw, path in pairs if isinstance(path, Path) or raw.stamp != stamp(path)]
+    paths = [path for _, path in unsure]
+    return spread(store, contract, found_digest, paths, paths) == [raw.sha256 for raw, _ in unsure]
 
 
 def _telling(status: Status) -> bool:
@@ -96,15 +103,15 @@ def land(store: Store, contract: Contract, partition: str, delivery: Delivery, o
     dataset, started = contract.dataset, time.perf_counter()
     known = _compared(store, dataset, partition, origin)
     with _reading(delivery):
-        if known and not _wanted_back(store, dataset, known) and holds(known, delivery):
+        if known and not _wanted_back(store, dataset, known) and holds(store, contract, known, delivery):
             return Landing(contract, store.ledger.last(dataset, Landed, partition=partition) or known)
-    with kept(store, dataset, delivery) as received:
+    with kept(store, contract, delivery) as received:
         return number(store, contract, partition, received, origin, time.perf_counter() - started, **notes)
 
 
 def _wanted_back(store: Store, dataset: str, known: Landed) -> bool:
     """Whether files of the landing are gone. A stale source must not bring back, run after run, what retention took."""
-    absent = {raw.sha256 for raw in known.raw if not (store.raw(dataset) / raw.sha256).exists()}
+    absent = {raw.sha256 for raw in known.raw if not (store.raw(dataset) / raw.sha256).is_file()}
     if not absent or known == store.ledger.last(dataset, Landed, partition=known.partition):
         return bool(absent)
     return bool(absent.difference(*(each.raw for each in store.ledger.find(dataset, Removed))))
@@ -117,22 +124,31 @@ def _reading(delivery: Delivery) -> Iterator[None]:
         yield
     except FileNotFoundError:
         for file in inputs(delivery):
-            if not file.path.exists():
+            if not afresh(file.path).exists():
                 raise MissingDelivery(f"{display_path(file.path)} vanished while it was being copied") from None
         raise
 
 
 @contextmanager
-def kept(store: Store, dataset: str, delivery: Delivery) -> Iterator[Received]:
+def kept(store: Store, contract: Contract, delivery: Delivery) -> Iterator[Received]:
     """Store the bytes, and hold the dataset's lock until the caller has told the ledger of them."""
     store.prepare()
+    folder, files = store.raw(contract.dataset), inputs(delivery)
     with ExitStack() as stack:
-        copies = [stack.enter_context(durable.scratch(store.raw(dataset))) for _ in inputs(delivery)]
+        # S3 has no rename and needs none: an object appears whole, under the digest of its bytes.
+        targets = [
+            folder if isinstance(folder, S3Path) else stack.enter_context(durable.scratch(folder)) for _ in files
+        ]
         with _reading(delivery):
-            raw = _copy(inputs(delivery), copies)
-        with store.ledger.lock(dataset):
-            for copy, file in zip(copies, raw, strict=True):
-                durable.commit(copy, store.raw(dataset) / file.sha256)
+            raw = _copy(store, contract, files, targets)
+        with store.ledger.lock(contract.dataset):
+            for file, target, each in zip(files, targets, raw, strict=True):
+                if isinstance(target, Path):
+                    durable.commit(target, target.with_name(each.sha256))
+                elif not (target / each.sha256).is_file():  # Clean-up took it for an expired file with these bytes.
+                    with _reading(delivery):
+                        if not durable.copy_exact(file.path, target / each.sha256, each.sha256):
+                            raise _changed(file)
             yield Received(
                 at=store.now(),
                 files=raw[: len(delivery.files)],
@@ -179,44 +195,61 @@ def _identity(files: Sequence[RawFile]) -> list[tuple[str, str]]:
     return [(file.name, file.sha256) for file in files]
 
 
-def _copy(files: list[Input], copies: list[Path]) -> tuple[RawFile, ...]:
-    before = [file.path.stat() for file in files]
-    telling = list(map(_telling, before))
-    with progress.task("Landing", sum(status.st_size for status in before)) as advance:
-        digests = [durable.copy(file.path, copy, advance) for file, copy in zip(files, copies, strict=True)]
+def _changed(file: Input) -> MissingDelivery:
+    return MissingDelivery(f"{display_path(file.path)} changed while it was being copied, so it is not complete")
+
+
+def _copy(store: Store, contract: Contract, files: list[Input], targets: Sequence[Place]) -> tuple[RawFile, ...]:
+    paths = [file.path for file in files]
+    before = [path.stat() for path in paths]
+    telling, sizes = list(map(_telling, before)), [status.st_size for status in before]
+    with progress.task("Landing", sum(sizes)) as advance:
+        jobs = list(zip(paths, targets, sizes, strict=True))
+        digests = spread(store, contract, partial(_copy_one, Meter(advance)), jobs, paths)
     raw = []
-    for file, copy, status, sha256, tells in zip(files, copies, before, digests, telling, strict=True):
+    for file, status, sha256, tells in zip(files, before, digests, telling, strict=True):
         seen = stamp(file.path, status)
-        if stamp(file.path) != seen or copy.stat().st_size != status.st_size:
-            raise MissingDelivery(f"{display_path(file.path)} changed while it was being copied, so it is not complete")
-        copy.chmod(0o400)
-        durable.flush(copy)
-        raw.append(
-            RawFile(
-                name=file.name,
-                sha256=sha256,
-                bytes=status.st_size,
-                stamp=seen if tells else None,
-            )
-        )
+        if stamp(afresh(file.path)) != seen or sha256 is None:
+            raise _changed(file)
+        raw.append(RawFile(name=file.name, sha256=sha256, bytes=status.st_size, stamp=seen if tells else None))
     return tuple(raw)
+
+
+def _copy_one(advance: Meter, job: tuple[Place, Place, int]) -> str | None:
+    """The digest of the copy, or None if the source did not stay as it was."""
+    source, target, size = job
+    try:
+        if isinstance(target, S3Path):
+            found = durable.keep_by_digest(source, target)
+            advance(size)
+            return found
+        sha256 = durable.copy(source, target, advance)
+    except FileNotFoundError as error:
+        if isinstance(error, Changed) or not afresh(source).exists():
+            return None
+        raise
+    target.chmod(0o400)
+    durable.flush(target)
+    return sha256 if target.stat().st_size == size else None
 
 
 def stored(store: Store, landing: Landing) -> Delivery:
     """The landing's files in the restricted store, checked against their digests."""
     folder, event = store.raw(landing.contract.dataset), landing.event
-    for file in event.raw if landing.seconds is None else ():
-        path = folder / file.sha256
-        if not path.exists() or file_digest(path) != file.sha256:
+    unsure = event.raw if landing.seconds is None else ()
+    digests = spread(store, landing.contract, found_digest, [folder / file.sha256 for file in unsure])
+    for file, found in zip(unsure, digests, strict=True):
+        if found != file.sha256:
             copy = f"The stored copy of {file.name} (landing {event.landing})"
-            if path.exists():
-                raise GateError(f"{copy} has changed. Delete {path} and deliver it again.")
+            if found:
+                raise GateError(f"{copy} has changed. Delete {folder / file.sha256} and deliver it again.")
             expired = any(file.sha256 in each.raw for each in store.ledger.find(landing.contract.dataset, Removed))
             raise GateError(f"{copy} is gone{': retention removed it' * expired}. Deliver it again.")
     return delivery_of(store, landing.contract.dataset, event)
 
 
 def delivery_of(store: Store, dataset: str, event: Landed | Received) -> Delivery:
-    folder = store.raw(dataset)
-    control = Input(event.control.name, folder / event.control.sha256) if event.control else None
-    return Delivery([Input(file.name, folder / file.sha256) for file in event.files], control)
+    def input_of(file: RawFile) -> Input:
+        return Input(file.name, sealed(store.raw(dataset) / file.sha256, {"": file.sha256}))
+
+    return Delivery(list(map(input_of, event.files)), input_of(event.control) if event.control else None)

@@ -29,7 +29,7 @@ def from_partition(ledger: Ledger, dataset: str, kind: type[E], first: str) -> l
 def partitions(ledger: Ledger, dataset: str, kind: type[E]) -> list[str]:
     """The partitions that have an event of that kind, from the index alone."""
     select = sa.select(events.c.partition).where(events.c.dataset == dataset, events.c.kind == kind.kind)
-    return [row[0] for row in ledger.database.read(select.distinct())]
+    return [row[0] for row in ledger.database.read(select.distinct().order_by(events.c.partition))]
 
 
 def last_by_subject(ledger: Ledger, dataset: str, kind: type[E]) -> list[E]:

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 
 from gate_pipeline.audit.relations import Slice
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.files.places import Place
 from gate_pipeline.ledger.events import Activated, Pointer
 from gate_pipeline.ledger.store import Store
 
@@ -27,7 +26,7 @@ class Snapshot:
     ) -> None:
         self._store, self._own, self._together = store, own, {each.partition: each for each in together}
         self._replaying = basis is not None
-        self.root: Place = store.restricted
+        self.root = store.restricted
         #: The release of each dataset that was read.
         self.basis = dict(basis or {})
         self.release(own.dataset)

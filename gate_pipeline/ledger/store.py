@@ -3,21 +3,31 @@
 import errno
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import datetime
+from functools import wraps
 from pathlib import Path
+from typing import ParamSpec, TypeVar
 
 from gate_pipeline.audit.manifest import data_file
 from gate_pipeline.audit.relations import Slice
-from gate_pipeline.errors import GateError
+from gate_pipeline.errors import GateError, Interrupted
 from gate_pipeline.files.durable import make_folder
+from gate_pipeline.files.places import Place, sealed
+from gate_pipeline.files.s3 import S3Path
+from gate_pipeline.ledger.belonging import Belonging, require_sqlite_fits
 from gate_pipeline.ledger.database import Database
-from gate_pipeline.ledger.events import Pointer
+from gate_pipeline.ledger.events import Built, Pointer
 from gate_pipeline.ledger.ledger import Ledger
-from gate_pipeline.settings import Settings
+from gate_pipeline.ledger.sqlite import Sqlite
+from gate_pipeline.settings import LedgerUrl, Settings
 
 Clock = Callable[[], datetime]
+Given = ParamSpec("Given")
+T = TypeVar("T")
+
+_RESUMPTIONS = 3
 
 #: The id of the Dagster run on whose behalf the gate is working.
 current_run: ContextVar[str | None] = ContextVar("current_run", default=None)
@@ -25,30 +35,61 @@ current_run: ContextVar[str | None] = ContextVar("current_run", default=None)
 
 class Store:
     def __init__(self, settings: Settings, clock: Clock) -> None:
-        self.root, self.now = settings.store, clock
-        self.restricted, self.serving = self.root / "restricted", self.root / "serving"
-        self.ledger = Ledger(Database(settings.ledger))
+        self.root: Place = settings.store if isinstance(settings.store, Path) else S3Path.parse(settings.store)
+        self.restricted, self.serving, self.now = self.root / "restricted", self.root / "serving", clock
+        self._belonging: Belonging | None = None
+        self._digests: dict[tuple[str, str, int], dict[str, str]] = {}
+        self.ledger = Ledger(self._database(settings.ledger))
+
+    def _database(self, ledger: Path | LedgerUrl) -> Database:
+        if isinstance(ledger, Path):
+            return Sqlite(ledger, faults()(lambda: require_sqlite_fits(self.root, ledger)))
+        from gate_pipeline.ledger.postgres import Postgres
+
+        database = Postgres(ledger, faults()(lambda: belonging.require()))
+        belonging: Belonging = Belonging(self.root, ledger, database)
+        self._belonging = belonging
+        return database
 
     def prepare(self) -> None:
         """Call before writing: raw and refused data must never lie in a folder that others can read."""
         self.ledger.head("")  # Opening it refuses a newer format, before anything is touched.
+        if self._belonging:
+            self._belonging.bind()
+        if isinstance(self.restricted, S3Path):
+            return
         mode = make_folder(self.restricted, 0o700).stat().st_mode
         if mode & stat.S_IRWXO:  # Made by hand, or copied without its mode. A grant to a group alone is deliberate.
             self.restricted.chmod(0o700)
 
-    def raw(self, dataset: str) -> Path:
+    def follow_move(self) -> None:
+        """Tell a ledger that did not move with the store where that is now."""
+        if self._belonging:
+            self._belonging.follow()
+
+    def raw(self, dataset: str) -> Place:
         return self.restricted / dataset / "raw"
 
-    def generations(self, dataset: str) -> Path:
+    def generations(self, dataset: str) -> Place:
         return self.restricted / dataset / "generations"
 
-    def evidence(self, dataset: str) -> Path:
+    def evidence(self, dataset: str) -> Place:
         return self.restricted / dataset / "evidence"
 
-    def slice(self, dataset: str, pointer: Pointer) -> Slice:
-        """A released generation, read from the restricted store: serving is only a copy of it."""
+    def released(self, dataset: str, pointer: Pointer) -> Place:
+        """A released generation's folder in the restricted store: serving is only a copy of it."""
         assert pointer.generation
-        folder = self.generations(dataset) / pointer.generation
+        folder, key = self.generations(dataset) / pointer.generation, (dataset, pointer.generation, pointer.release)
+        if isinstance(folder, Path):
+            return folder
+        if key not in self._digests:
+            built = self.ledger.last(dataset, Built, subject=pointer.generation)
+            assert built
+            self._digests[key] = built.digests
+        return sealed(folder, self._digests[key])
+
+    def slice(self, dataset: str, pointer: Pointer) -> Slice:
+        folder = self.released(dataset, pointer)
         files = tuple(folder / data_file(number) for number in range(pointer.files))
         return Slice(pointer.partition, files, pointer.layout, pointer.rows)
 
@@ -70,3 +111,16 @@ def faults() -> Iterator[None]:
         place = f" ({error.filename})" if error.filename else ""
         remedy = _REMEDIES.get(error.errno or 0, "Mend that, then run again.")
         raise GateError(f"{error.strerror or error}{place}. {remedy}") from error
+
+
+def resumed(step: Callable[Given, T]) -> Callable[Given, T]:
+    """Start a step again when a broken connection has cost it a transaction or a lock."""
+
+    @wraps(step)
+    def patient(*arguments: Given.args, **named: Given.kwargs) -> T:
+        for _ in range(_RESUMPTIONS):
+            with suppress(Interrupted):
+                return step(*arguments, **named)
+        return step(*arguments, **named)
+
+    return patient

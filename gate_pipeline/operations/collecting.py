@@ -1,7 +1,6 @@
 """Clean-up: apply `retention`, and sweep what crashes left behind."""
 
 import secrets
-import shutil
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -10,7 +9,12 @@ from typing import Literal
 from gate_pipeline.contract.model import Retention
 from gate_pipeline.contract.scalars import Model
 from gate_pipeline.errors import GateError
+from gate_pipeline.files import durable
 from gate_pipeline.files.durable import SCRATCH_PREFIX
+from gate_pipeline.files.fencing import require_locks
+from gate_pipeline.files.listing import entries, files_below
+from gate_pipeline.files.places import Place, Status, relative
+from gate_pipeline.files.s3 import S3Path
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger import attempts
 from gate_pipeline.ledger.events import Audited, Built, Decided, Landed, Received, Released
@@ -83,7 +87,7 @@ def _record(store: Store, dataset: str, found: list[Removal], gone: set[str]) ->
         store.ledger.append(dataset, event)
 
 
-def _id(path: Path) -> str:
+def _id(path: Place) -> str:
     """The name by which the ledger knows a restricted file."""
     return path.name.partition(".")[0]
 
@@ -91,11 +95,18 @@ def _id(path: Path) -> str:
 def _delete(store: Store, found: list[Removal]) -> None:
     for each in found:
         path = store.root / each.path
-        if path.is_dir():
+        if isinstance(path, Path) and path.is_dir():
+            require_locks()
             # Renamed first, so that a generation is whole or gone.
-            shutil.rmtree(path.rename(path.with_name(f"{SCRATCH_PREFIX}{secrets.token_hex(8)}")))
-        else:
-            path.unlink(missing_ok=True)
+            path = path.rename(path.with_name(f"{SCRATCH_PREFIX}{secrets.token_hex(8)}"))
+        durable.remove(path)
+
+
+def _statuses(path: Place) -> list[Status]:
+    """Of a file, or of a folder and all that is in it."""
+    if isinstance(path, S3Path):
+        return [each.stat() for each in ([path] if path.is_file() else path.files())]
+    return [each.lstat() for each in (path, *path.rglob("*"))]
 
 
 class _Plan:
@@ -122,9 +133,11 @@ class _Plan:
             "raw": [store.raw(dataset) / sha for sha in sorted(self._known_raw() - raw)],
             "samples": [attempts.samples_file(store, dataset, attempt) for attempt in audits],
         }
+        there = {path for folder in (store.generations, store.raw, store.evidence) for path in entries(folder(dataset))}
         for kind, paths in due.items():
             # What was lost before it was due is recorded too, or verify would miss it for ever.
-            yield from self._removals(kind, (path for path in paths if _id(path) not in self.gone or path.exists()))
+            found = (path for path in paths if _id(path) not in self.gone or (path in there and path.exists()))
+            yield from self._removals(kind, found)
 
     def _kept_generations(self) -> set[str]:
         replaced: dict[str, datetime] = {}
@@ -184,23 +197,23 @@ class _Plan:
             store.generations(dataset): {event.generation for event in self._events if isinstance(event, Built)},
             store.evidence(dataset): {event.attempt for event in self._events if isinstance(event, Audited)},
         }
-        strays = [path for folder, names in known.items() for path in folder.glob("*") if _id(path) not in names]
+        strays = [path for folder, names in known.items() for path in entries(folder) if _id(path) not in names]
         strays += inventory.unfinished(store, dataset)
         return self._removals("leftover", (path for path in strays if self._idle(path, WRITERS_GRACE)))
 
     def replaced_copies(self) -> Iterator[Removal]:
-        replaced = inventory.unserved(self._store, self._dataset)
+        replaced = inventory.unserved(self._store, self._dataset, self._now - READERS_GRACE)
         return self._removals("replaced copy", (path for path in replaced if self._idle(path, READERS_GRACE)))
 
-    def _idle(self, path: Path, grace: timedelta) -> bool:
+    def _idle(self, path: Place, grace: timedelta) -> bool:
         try:
-            written = max(each.lstat().st_mtime for each in (path, *path.rglob("*")))
+            written = max((each.st_mtime for each in _statuses(path)), default=self._now.timestamp())
         except FileNotFoundError:  # Its writer is alive, and has just finished with it.
             return False
         return self._now - datetime.fromtimestamp(written, UTC) > grace
 
-    def _removals(self, kind: str, paths: Iterable[Path]) -> Iterator[Removal]:
+    def _removals(self, kind: str, paths: Iterable[Place]) -> Iterator[Removal]:
         for path in paths:
-            size = sum(each.stat().st_size for each in (path, *path.rglob("*")) if each.is_file())
-            found = {"dataset": self._dataset, "kind": kind, "path": str(path.relative_to(self._store.root))}
+            size = sum(each.stat().st_size for each in ([path] if path.is_file() else files_below(path)))
+            found = {"dataset": self._dataset, "kind": kind, "path": relative(path, self._store.root)}
             yield Removal.model_validate({**found, "bytes": size})

@@ -11,6 +11,7 @@ from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import partition_key
 from gate_pipeline.contract.rules import rules_of
 from gate_pipeline.errors import GateError, UsageError
+from gate_pipeline.files.places import relative
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger import attempts, generations
 from gate_pipeline.ledger.events import Pointer
@@ -101,7 +102,7 @@ def _baseline(store: Store, contract: Contract, release: int, partition: str) ->
     # Daily data is compared with the same weekday, so its baseline reaches further back.
     count = max(mixes) * (14 if contract.partition and contract.partition.grain == "daily" else 1)
     slices = Snapshot(store, contract, basis={contract.dataset: release}).earlier(partition, count)
-    return {file.relative_to(store.generations(contract.dataset)).parts[0] for each in slices for file in each.files}
+    return {relative(file, store.generations(contract.dataset)).split("/")[0] for each in slices for file in each.files}
 
 
 class Pins:

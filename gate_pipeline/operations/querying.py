@@ -1,18 +1,23 @@
 """Query the served tables as a consumer would: from serving/ alone, without the ledger."""
 
+import re
 from collections.abc import Iterator
 from datetime import date, datetime
+from pathlib import Path
 
 import duckdb
 import pyarrow as pa
 
 from gate_pipeline.audit.engine import DuckDB, EngineError
 from gate_pipeline.contract.quoting import quoted, sql_value
-from gate_pipeline.contract.sql import first_words
-from gate_pipeline.errors import UsageError
+from gate_pipeline.contract.sql import SqlError, first_words, tables_read
+from gate_pipeline.errors import Unavailable, UsageError
+from gate_pipeline.files.listing import entries
+from gate_pipeline.files.s3 import S3Path
 from gate_pipeline.gate import Gate
-from gate_pipeline.ledger.store import faults
+from gate_pipeline.ledger.store import Store, faults
 from gate_pipeline.operations.time_travel import instant, tables_as_of
+from gate_pipeline.serving.delta import LOG, ServedTable
 
 
 def query(gate: Gate, sql: str, *, as_of: str | date | datetime | None = None) -> pa.Table:
@@ -26,26 +31,55 @@ def query(gate: Gate, sql: str, *, as_of: str | date | datetime | None = None) -
 def streamed(gate: Gate, sql: str, as_of: str | date | datetime | None = None) -> Iterator[pa.RecordBatch]:
     """`query` in batches. The first is empty."""
     _require_select(sql)
-    serving = gate.store.serving
-    with faults():
-        past = dict(tables_as_of(gate.store, instant(as_of), sql)) if as_of is not None else {}
-    views = {} if as_of else {path.stem: path for path in sorted(serving.glob("*.duckdb"))}
-    with DuckDB([gate.store.restricted if as_of else serving]) as engine:
+    store, serving = gate.store, gate.store.serving
+    with DuckDB([store.restricted if as_of else serving]) as engine:
         try:
-            for name, select in past.items():
-                engine.define(name, select)
-            for name, path in views.items():
-                if name in sql.lower() or not any(known in sql.lower() for known in views):
-                    engine.rows(f"ATTACH {sql_value(str(path))} AS {quoted(f'__gate_{name}')} (READ_ONLY)")
-                    engine.define(name, f"SELECT * FROM {quoted(f'__gate_{name}')}.{quoted(name)}")
+            with faults():
+                if as_of is not None:
+                    for name, select in tables_as_of(store, instant(as_of), sql):
+                        engine.define(name, select)
+                elif isinstance(serving, Path):
+                    _attach_views(engine, serving, sql)
+                else:
+                    _attach_tables(engine, serving, sql)
             yield from engine.stream(sql)
         except EngineError as error:
             message = str(error)
+            if "AWS Error" in message:
+                raise Unavailable(f"The served files could not be read: {message}. Run the query again.") from None
             if "Table with name" in message and as_of:
                 message = f"{message.partition('!')[0]}, or had no release yet as of {as_of}."
             elif "Table with name" in message:
-                message = f"{message.partition('!')[0]}. Served: {', '.join(views) or f'nothing yet in {serving}'}."
+                served = ", ".join(served_names(store)) or f"nothing yet in {serving}"
+                message = f"{message.partition('!')[0]}. Served: {served}."
             raise UsageError(message) from None
+
+
+def served_names(store: Store) -> list[str]:
+    if isinstance(store.serving, Path):
+        return sorted(path.stem for path in store.serving.glob("*.duckdb"))
+    return sorted(table.name for table in entries(store.serving) if (table / LOG).is_dir())
+
+
+def _attach_views(engine: DuckDB, serving: Path, sql: str) -> None:
+    views = {path.stem: path for path in sorted(serving.glob("*.duckdb"))}
+    for name, path in views.items():
+        if name in sql.lower() or not any(known in sql.lower() for known in views):
+            engine.rows(f"ATTACH {sql_value(str(path))} AS {quoted(f'__gate_{name}')} (READ_ONLY)")
+            engine.define(name, f"SELECT * FROM {quoted(f'__gate_{name}')}.{quoted(name)}")
+
+
+def _attach_tables(engine: DuckDB, serving: S3Path, sql: str) -> None:
+    """Only those that the query reads, and with no listing of the rest: its author may be granted just one."""
+    try:
+        names = tables_read(sql)
+    except SqlError:
+        names = set(re.findall(r"\w+", sql.lower()))
+    if re.search(r"^\s*show\b|\binformation_schema\b|\bduckdb_(tables|views|columns)\b", sql, re.IGNORECASE):
+        names = {table.name for table in entries(serving)}
+    for name in sorted(names):
+        if re.fullmatch(r"\w+", name) and (rows := ServedTable(serving / name).dataset()) is not None:
+            engine.attach(name, rows)
 
 
 def _require_select(sql: str) -> None:

@@ -171,7 +171,7 @@ def _divided(
     with ExitStack() as stack:
         started = time.perf_counter()
         delivery = sources.given(contract, data, None, stack.enter_context(durable.scratch(store.raw(name))))
-        with landings.kept(store, name, delivery) as received:
+        with landings.kept(store, contract, delivery) as received:
             store.ledger.append(name, received)
         landed, folders = time.perf_counter(), dict[str, Path]()
 

@@ -35,7 +35,7 @@ def audit_served(
 
 def _recheck(gate: Gate, generation: Generation, beside: list[Generation]) -> Report:
     store, contract = gate.store, generation.contract
-    generations.verify(generation)
+    generations.verify(store, generation)
     granted = store.ledger.waivers(contract.dataset, partition=generation.event.partition)
     evidence = attempts.audit(store, generation, beside, waivers.narrowed(granted, generation.id))
     results = results_of(contract, evidence, granted, evidence.clock)

@@ -7,8 +7,12 @@ from pathlib import Path
 
 from gate_pipeline.build.splitting import build_landed
 from gate_pipeline.contract.scalars import Model
-from gate_pipeline.errors import GateError
+from gate_pipeline.errors import GateError, Unavailable
 from gate_pipeline.files import durable
+from gate_pipeline.files.digests import found_digest
+from gate_pipeline.files.fencing import require_locks
+from gate_pipeline.files.listing import files_below
+from gate_pipeline.files.places import Place, relative, within
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger import generations, landings
 from gate_pipeline.ledger.generations import Generation
@@ -49,6 +53,7 @@ class Repair(Model):
 @faults()
 def repair(gate: Gate, dataset: str | None = None) -> list[Repair]:
     """Rebuild damaged generations and serving. It never decides or releases anything."""
+    gate.store.follow_move()
     names = datasets_of(gate, dataset)
     gate.store.prepare()  # A restored folder may have lost its mode.
     return [_repaired(gate.store, name) for name in names]
@@ -83,24 +88,23 @@ def _restore(store: Store, dataset: str, name: str) -> None:
     with durable.scratch(store.generations(dataset)) as spare:
         for file, copy in _copies(store, generation, spare):
             target = generation.folder / file
-            if copy.is_file() and generations.damaged(generation.folder, {file: digests[file]}):
-                with durable.scratch(target.parent) as temporary:
-                    if durable.copy(copy, temporary) == digests[file]:
-                        temporary.chmod(0o400)
-                        durable.commit(temporary, target)
+            if copy.is_file() and found_digest(target) != digests[file]:
+                durable.copy_exact(copy, target, digests[file], mode=0o400)
 
 
-def _copies(store: Store, generation: Generation, spare: Path) -> Iterator[tuple[str, Path]]:
+def _copies(store: Store, generation: Generation, spare: Path) -> Iterator[tuple[str, Place]]:
     """Where each of its files might still be: in serving, or in a new build from the raw bytes."""
     landed, digests = generation.landing.event, generation.event.digests
     for table in inventory.expected(store, generation.contract.dataset):
         for path, (source, _) in table.files.items():
-            if source.is_relative_to(generation.folder):
-                yield source.relative_to(generation.folder).as_posix(), table.table.folder / path
-    if generations.damaged(generation.folder, digests):
+            if within(source, generation.folder):
+                yield relative(source, generation.folder), table.table.folder / path
+    if generations.damaged(store, generation):
         try:
             delivery, shaper = landings.stored(store, generation.landing), generations.shaped_by(store, generation)
             build_landed(shaper, delivery, landed.partition, spare, landed.origin == "split")
+        except Unavailable:
+            raise
         except (GateError, AssertionError):
             return  # The raw file is damaged too, a secret is missing, or its contract never became active.
         yield from ((file, spare / file) for file in digests)
@@ -114,9 +118,22 @@ def _serve_again(store: Store, dataset: str) -> None:
         folder = each.table.folder
         if each.log_differences():
             aside = durable.make_folder(store.restricted / dataset / "replaced-logs")
-            shutil.move(folder / LOG, aside / f"{folder.name}-{secrets.token_hex(4)}")
+            _set_aside(folder / LOG, aside / f"{folder.name}-{secrets.token_hex(4)}")
         sync_table(store, dataset, each.table, each.release)
         if each.view_differences():
             view.replace(folder, each.select, each.release)
     if tables and whole == tables:
         sync(store, dataset)
+
+
+def _set_aside(log: Place, aside: Place) -> None:
+    if isinstance(log, Path):
+        require_locks()
+        shutil.move(log, str(aside))
+        return
+    files = files_below(log)
+    for file in files:
+        durable.upload(file, aside / relative(file, log))
+    # Checkpoints first, then from the oldest commit: what remains may fail a reader, but is never an older release.
+    for file in sorted(files, key=lambda each: "checkpoint" not in each.name):
+        durable.remove(file)

@@ -38,7 +38,8 @@ def has_new_delivery(store: Store, contract: Contract, key: str) -> bool:
     if contract.source.sql:
         return not derived.is_current(store, contract, known)
     try:
-        return not landings.holds(known, sources.at_source(contract, span_of(contract, key)), trust_stamps=True)
+        delivery = sources.at_source(contract, span_of(contract, key))
+        return not landings.holds(store, contract, known, delivery, trust_stamps=True)
     except MissingDelivery:
         return False
     except (UsageError, OSError):

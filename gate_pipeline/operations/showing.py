@@ -141,7 +141,7 @@ def failing_rows(
     """Every row that failed a rule or was set aside, as the producer wrote it and with nothing masked."""
     evidence = evidence_of(gate, dataset, partition, attempt)
     generation = generation_of(gate.store, evidence)
-    generations.verify(generation)
+    generations.verify(gate.store, generation)
     failed = {each.id for each in evidence.measurements if each.failed_rows}
     with restaged(gate.store, evidence, generation.candidate) as scene:
         index, violations = failing.failing_rows(scene, failed), failing.violating_rows(scene, failed)

@@ -40,5 +40,5 @@ def tables_as_of(store: Store, moment: datetime, sql: str) -> Iterator[tuple[str
                 f"release {released.release}. To keep a release, use gate pin."
             )
         for each in tables_of(store, contract):
-            slices = [each.slice(pointer, folder) for pointer in reversed(served)]
+            slices = [each.slice(pointer, store.released(dataset, pointer)) for pointer in reversed(served)]
             yield each.folder.name, table(slices, layout_of(each.contract), key_by_file if contract.partition else None)

@@ -9,7 +9,9 @@ from typing import Literal
 from gate_pipeline import progress
 from gate_pipeline.contract.scalars import Model
 from gate_pipeline.errors import UsageError
-from gate_pipeline.files.digests import file_digest
+from gate_pipeline.files.digests import found_digest
+from gate_pipeline.files.listing import entries
+from gate_pipeline.files.places import Place, relative
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger import attempts
 from gate_pipeline.ledger.events import Audited, Built, Event, Landed, Received
@@ -18,6 +20,7 @@ from gate_pipeline.ledger.store import Store, faults
 from gate_pipeline.ledger.upkeep import raw_digests, removed
 from gate_pipeline.operations.showing import recorded_contract
 from gate_pipeline.serving import inventory
+from gate_pipeline.serving.delta import LOG
 
 Part = Literal["ledger", "index", "raw", "generation", "evidence", "serving"]
 
@@ -47,7 +50,7 @@ class Verification(Model):
 class _Recorded:
     part: Part
     subject: str
-    path: Path
+    path: Place
     sha256: str
     may_be_gone: bool
 
@@ -60,8 +63,9 @@ def verify(gate: Gate, dataset: str | None = None) -> list[Verification]:
 def datasets_of(gate: Gate, dataset: str | None) -> list[str]:
     """The named dataset, or every one that the ledger or serving/ knows."""
     store = gate.store
-    served = {re.sub("__[^_].*", "", path.parent.name) for path in store.serving.glob("*/_delta_log")}
-    names = sorted({*store.ledger.datasets(), *served})
+    known = store.ledger.datasets()
+    tables = {table: re.sub("__[^_].*", "", table.name) for table in entries(store.serving)}
+    names = sorted({*known, *(name for table, name in tables.items() if name not in known and (table / LOG).is_dir())})
     if dataset:
         return [name] if (name := dataset.replace("-", "_")) in names else [recorded_contract(gate, dataset).dataset]
     if not names:
@@ -84,10 +88,10 @@ def verified(store: Store, dataset: str) -> Verification:
         files = list(_recorded(store, dataset, [entry.event for entry in ledger.history(dataset)]))
         tables = list(inventory.expected(store, dataset))
         differences = [text for table in tables for text in table.differences()]
-        differences += [f"no release allows {p.relative_to(store.root)}" for p in inventory.forbidden(store, dataset)]
+        differences += [f"no release allows {relative(p, store.root)}" for p in inventory.forbidden(store, dataset)]
         problems = [Damage(part="serving", subject=dataset, message=text) for text in differences]
         problems += _damaged(store, files)
-        checked = sum(len(table.files) for table in tables) + sum(file.path.exists() for file in files)
+        checked = sum(len(table.files) for table in tables) + sum(file.path.is_file() for file in files)
     return Verification(dataset=dataset, events=count, files=checked, head=head, problems=tuple(problems))
 
 
@@ -99,7 +103,8 @@ def _recorded(store: Store, dataset: str, events: list[Event]) -> Iterator[_Reco
     yield from (_Recorded("raw", sha, store.raw(dataset) / sha, sha, sha in gone) for sha in sorted(raw))
     for name, build in built.items():
         folder = store.generations(dataset) / name
-        absent = name in gone and not folder.exists()
+        # In S3, a clean-up that was killed may have left a part of it.
+        absent = name in gone and not (isinstance(folder, Path) and folder.exists())
         yield from (_Recorded("generation", name, folder / file, sha, absent) for file, sha in build.digests.items())
     for event in events:
         if isinstance(event, Audited):
@@ -113,9 +118,9 @@ def _recorded(store: Store, dataset: str, events: list[Event]) -> Iterator[_Reco
 def _damaged(store: Store, files: list[_Recorded]) -> Iterator[Damage]:
     with progress.task("Verifying", len(files)) as advance:
         for file in files:
-            present, name = file.path.is_file(), file.path.relative_to(store.root)
-            if not present and not file.may_be_gone:
+            found, name = found_digest(file.path), relative(file.path, store.root)
+            if not found and not file.may_be_gone:
                 yield Damage(part=file.part, subject=file.subject, message=f"{name} is missing")
-            elif present and file_digest(file.path) != file.sha256:
+            elif found and found != file.sha256:
                 yield Damage(part=file.part, subject=file.subject, message=f"{name} has changed")
             advance(1)

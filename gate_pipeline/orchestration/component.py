@@ -13,8 +13,8 @@ class PublishGateComponent(dg.Component, dg.Model, dg.Resolvable):
     """Puts each contract's dataset behind a publish gate: its assets, checks, job, schedule and sensors."""
 
     contracts: str = Field(description="A folder of contracts, or one file, relative to the project's root.")
-    store: str | None = Field(default=None, description="Relative to the root. Default: GATE_STORE, or data/store.")
-    ledger: str | None = Field(default=None, description="Default: GATE_LEDGER, or SQLite in the store.")
+    store: str | None = Field(default=None, description="Below the root, or s3://. Default: GATE_STORE, or data/store.")
+    ledger: str | None = Field(default=None, repr=False, description="Default: GATE_LEDGER, or SQLite in the store.")
     prefix: str | None = Field(default=None, description="Starts its sensors' and jobs' names. Default: its folder's.")
     automate: bool = Field(default=True, description="Whether its schedules and sensors start by themselves.")
 
@@ -24,5 +24,5 @@ class PublishGateComponent(dg.Component, dg.Model, dg.Resolvable):
         # Several instances may share one defs.yaml, and their names must not clash.
         index = context.component_path.instance_key
         prefix = self.prefix or re.sub(r"\W", "_", folder.name, flags=re.ASCII) + (f"_{index}" if index else "")
-        ledger = root / self.ledger if self.ledger else None
-        return build_definitions(root / self.contracts, root / store, ledger, prefix=prefix, automate=self.automate)
+        places = (each and (each if "://" in each else root / each) for each in (store, self.ledger))
+        return build_definitions(root / self.contracts, *places, prefix=prefix, automate=self.automate)

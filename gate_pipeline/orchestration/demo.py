@@ -38,11 +38,13 @@ def tell(settings: Settings, say: Callable[[str], None]) -> None:
     with dg.DagsterInstance.get() as opened:
         _Story(settings, opened, say).tell()
     say(f"\nSee these runs in Dagster:  {f'cd {_ASIDE} && ' * aside}gate ui")
-    say(f"The served table is {display_path(settings.store / 'serving/payments')}; try  gate status")
+    say(f"The served table is {display_path(Path(settings.store, 'serving/payments'))}; try  gate status")
 
 
 def _is_for_the_sample(settings: Settings) -> bool:
     """Whether the demo can run here without touching anybody's own contracts, files or data."""
+    if not (isinstance(settings.store, Path) and isinstance(settings.ledger, Path)):
+        return False
     root, sample = settings.contracts.parent, sample_files()
     gate = Gate(settings.contracts, settings.store, settings.ledger)
     stored = (gate.store.ledger.last(name, Activated) for name in gate.store.ledger.datasets())
@@ -59,7 +61,7 @@ def _is_for_the_sample(settings: Settings) -> bool:
 
 class _Story:
     def __init__(self, settings: Settings, opened: dg.DagsterInstance, say: Callable[[str], None]) -> None:
-        places = (settings.contracts, settings.store, settings.ledger)
+        places = (settings.contracts, settings.store, str(settings.ledger))
         self.gate, self.definitions = Gate(*places), build_definitions(*places)
         self.data, self.instance, self.say = settings.contracts.parent / "data", opened, say
 

@@ -18,8 +18,9 @@ concurrency:
 
 
 def dagster_home(settings: Settings) -> Path:
-    """DAGSTER_HOME, or a folder beside the store. It is given settings only if it has none."""
-    home = Path(os.environ.get("DAGSTER_HOME") or settings.store.parent / "dagster").absolute()
+    """DAGSTER_HOME, or a folder beside a local store. It is given settings only if it has none."""
+    beside = settings.store.parent if isinstance(settings.store, Path) else Path("data")
+    home = Path(os.environ.get("DAGSTER_HOME") or beside / "dagster").absolute()
     if not (home / "dagster.yaml").exists():
         durable.make_folder(home, 0o700)
         durable.write(home / "dagster.yaml", _CONFIG)

@@ -3,10 +3,11 @@
 import json
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -15,11 +16,20 @@ from deltalake.exceptions import DeltaError
 from deltalake.transaction import AddAction, create_table_with_add_actions
 
 from gate_pipeline.contract.model import PARTITION_KEY
-from gate_pipeline.errors import GateError, UsageError
+from gate_pipeline.errors import GateError, Interrupted, Unavailable, UsageError
 from gate_pipeline.files import durable
+from gate_pipeline.files.fencing import require_locks
+from gate_pipeline.files.listing import entries, in_order
+from gate_pipeline.files.places import Place
+from gate_pipeline.files.s3 import S3Path
+from gate_pipeline.serving import s3_access
 
 APP_ID = "gate-pipeline"
 LOG = "_delta_log"
+
+T = TypeVar("T")
+
+_TRIES = 4
 
 
 @dataclass(frozen=True)
@@ -27,24 +37,44 @@ class ServedFile:
     path: str
     partition: str
     rows: int
+    bytes: int
 
 
-@contextmanager
-def _explained(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except DeltaError as error:
-        cause = " ".join(str(error).split())[:300]
-        raise GateError(
-            f"The served table {folder} cannot be used: {cause}. If it is damaged, run: gate repair"
-        ) from error
+def _commits(folder: Place) -> Iterator[Place]:
+    log = folder / LOG
+    found = log.children("0") if isinstance(log, S3Path) else log.glob("0*")
+    return (path for path in found if re.fullmatch(r"\d{20}\.json", path.name))
 
 
-def log_problems(folder: Path) -> list[str]:
+def _patiently(folder: Place, work: Callable[[bool], T]) -> T:
+    """Call deltalake, and explain its failure. In S3 `work` is tried again, and is told so."""
+    for tried in range(_TRIES):
+        try:
+            return work(tried > 0)
+        except (DeltaError, OSError) as error:
+            if isinstance(folder, Path) and isinstance(error, OSError):
+                raise
+            cause = " ".join(re.sub(r"\x1b\[[\d;]*m|↳", "", str(error)).split())[:300]
+        if isinstance(folder, Path):
+            break
+        next(_commits(folder), None)  # Our own request waits out an outage, and can name a refusal.
+    if isinstance(folder, S3Path) and re.search(r"S3 error|Error performing|HTTP error|privileges", cause):
+        raise Unavailable(f"S3 failed deltalake on {folder}: {cause}. Mend that, then run again.")
+    raise GateError(f"The served table {folder} cannot be used: {cause}. If it is damaged, run: gate repair")
+
+
+def removed_since(folder: Place, moment: datetime) -> set[str]:
+    """The files that commits have taken out of the table since then."""
+    recent = (path.read_bytes() for path in _commits(folder) if path.stat().st_mtime >= moment.timestamp())
+    actions = (json.loads(line) for commit in recent for line in commit.splitlines())
+    return {unquote(action["remove"]["path"]) for action in actions if "remove" in action}
+
+
+def log_problems(folder: Place) -> list[str]:
     """Commits that are missing, torn, or not the gate's. deltalake itself would pass over a torn last one."""
     problems: list[str] = []
-    commits = sorted((folder / LOG).glob("[0-9]" * 20 + ".json"))
-    if not commits and any((folder / LOG).glob("*checkpoint*")):
+    commits = sorted(_commits(folder), key=in_order)
+    if not commits and any("checkpoint" in path.name for path in entries(folder / LOG)):
         return ["every commit is missing from its Delta log"]
     for version, path in enumerate(commits):
         if int(path.stem) != version:
@@ -63,33 +93,48 @@ def log_problems(folder: Path) -> list[str]:
     return problems
 
 
+def _release_of(table: DeltaTable | None) -> int:
+    return (table and table.transaction_version(APP_ID)) or 0
+
+
 class ServedTable:
     """One version of the table. Open it again after each commit."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Place) -> None:
         self.folder = folder
         # deltalake decodes an escape twice, and DuckDB cuts a database's path at a question mark.
         if found := re.search(r"%[0-9A-Fa-f]{2}|\?", str(folder)):
             raise UsageError(
                 f"Readers would take the '{found[0]}' in {folder} for part of a URL. Give the store a path without it."
             )
-        with _explained(folder):
-            exists = next((folder / LOG).glob("[0-9]*.json"), None) is not None
-            self._table = DeltaTable(folder) if exists else None
+        self._table = _patiently(folder, lambda _: self._opened())
+
+    def _opened(self) -> DeltaTable | None:
+        if next(_commits(self.folder), None) is None:
+            return None
+        return DeltaTable(self._location, storage_options=s3_access.delta_options(self.folder))
+
+    @property
+    def _location(self) -> Path | str:
+        return self.folder if isinstance(self.folder, Path) else str(self.folder)
 
     @property
     def release(self) -> int:
         """The release that it serves; 0 for none."""
-        with _explained(self.folder):
-            return (self._table and self._table.transaction_version(APP_ID)) or 0
+        return _patiently(self.folder, lambda _: _release_of(self._table))
 
     def files(self) -> dict[str, str]:
         """The partition of each file that it serves, by path."""
-        if self._table is None:
+        if (table := self._table) is None:
             return {}
-        with _explained(self.folder):
-            adds = pa.table(self._table.get_add_actions(flatten=True)).to_pylist()
+        adds = _patiently(self.folder, lambda _: pa.table(table.get_add_actions(flatten=True)).to_pylist())
         return {unquote(add["path"]): add.get(f"partition.{PARTITION_KEY}") or "" for add in adds}
+
+    def dataset(self) -> Any:
+        """Its rows in S3 as a pyarrow dataset, which reads only the files and columns that a query needs."""
+        table, folder = self._table, self.folder
+        assert isinstance(folder, S3Path)
+        return table and _patiently(folder, lambda _: table.to_pyarrow_dataset(filesystem=s3_access.filesystem(folder)))
 
     def holds(self, files: Mapping[str, str], schema: pa.Schema) -> bool:
         same_columns = self._table is not None and self._table.schema() == Schema.from_arrow(schema)
@@ -114,16 +159,24 @@ class ServedTable:
             app_transactions=[Transaction(APP_ID, release)],
         )
         delta_schema = Schema.from_arrow(schema)
-        with _explained(self.folder):
+        before = self.release
+
+        def send(again: bool) -> None:
+            if again:  # The last try may have gone through with its reply lost.
+                self._table = self._opened()
+                if (found := _release_of(self._table)) == release:
+                    return
+                if found != before:
+                    raise Interrupted(f"Another run has just committed to {self.folder}. Run this one again.")
+            require_locks()
             if self._table is None:
-                durable.make_folder(self.folder)
-                keep_history = {"delta.enableExpiredLogCleanup": "false"}
                 create_table_with_add_actions(
-                    str(self.folder),
+                    str(durable.make_folder(self.folder)),
                     delta_schema,
                     adds,
                     partition_by=by,
-                    configuration=keep_history,
+                    configuration={"delta.enableExpiredLogCleanup": "false"},  # Or history would vanish.
+                    storage_options=s3_access.delta_options(self.folder),
                     commit_properties=properties,
                 )
             else:
@@ -132,13 +185,12 @@ class ServedTable:
                 table.create_write_transaction(
                     [*adds], "overwrite", delta_schema, by, filters, commit_properties=properties
                 )
+
+        _patiently(self.folder, send)
         self.flush()
 
     def _add(self, file: ServedFile, partitioned: bool) -> AddAction:
-        size, values = (
-            (self.folder / file.path).stat().st_size,
-            {PARTITION_KEY: file.partition} if partitioned else {},
-        )
+        size, values = file.bytes, {PARTITION_KEY: file.partition} if partitioned else {}
         return AddAction(file.path, size, values, time.time_ns() // 10**6, True, json.dumps({"numRecords": file.rows}))
 
     def _allowing(self, table: DeltaTable, schema: Schema) -> DeltaTable:
@@ -148,10 +200,12 @@ class ServedTable:
         ours = CommitProperties(custom_metadata={"gate.protocol": "timestampNtz"})
         feature = TableFeatures.TimestampWithoutTimezone
         table.alter.add_feature(feature, allow_protocol_versions_increase=True, commit_properties=ours)
-        return DeltaTable(self.folder)
+        return DeltaTable(self._location, storage_options=s3_access.delta_options(self.folder))
 
     def flush(self) -> None:
         """Force this version, and any commit made from it, to disk: deltalake syncs nothing."""
+        if not isinstance(self.folder, Path):
+            return
         log, first = self.folder / LOG, self._table.version() if self._table else 0
         names = [f"{first + step:020}.{suffix}" for step in range(3) for suffix in ("json", "checkpoint.parquet")]
         for path in filter(Path.exists, (log / name for name in (*names, "_last_checkpoint"))):

@@ -2,15 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
-from gate_pipeline.errors import GateError
-from gate_pipeline.files.digests import file_digest
+from gate_pipeline.errors import GateError, Unavailable
+from gate_pipeline.files import durable
+from gate_pipeline.files.digests import found_digest
 from gate_pipeline.files.durable import SCRATCH_PREFIX
+from gate_pipeline.files.listing import files_below, in_order
+from gate_pipeline.files.places import Place, relative
 from gate_pipeline.ledger.events import Built
 from gate_pipeline.ledger.store import Store
 from gate_pipeline.serving import sync, view
-from gate_pipeline.serving.delta import LOG, ServedTable, log_problems
+from gate_pipeline.serving.delta import LOG, ServedTable, log_problems, removed_since
 from gate_pipeline.serving.tables import Table, tables_of
 
 
@@ -21,18 +25,17 @@ class Expected:
     table: Table
     release: int
     #: By path in the table: the original, and its audited digest.
-    files: dict[str, tuple[Path, str]]
+    files: dict[str, tuple[Place, str]]
     partitions: dict[str, str]
-    select: str
+    select: str | None
 
     def intact(self, path: str) -> bool:
-        served = self.table.folder / path
-        return served.is_file() and file_digest(served) == self.files[path][1]
+        return found_digest(self.table.folder / path) == self.files[path][1]
 
     def restore(self, path: str) -> bool:
         """Copy a file again if it needs it. False if the original is damaged too."""
         source, sha256 = self.files[path]
-        return self.intact(path) or (source.is_file() and sync.copy_audited(source, self.table.folder / path, sha256))
+        return self.intact(path) or (source.is_file() and durable.copy_exact(source, self.table.folder / path, sha256))
 
     def file_differences(self) -> list[str]:
         folder = self.table.folder
@@ -50,13 +53,15 @@ class Expected:
                 return [f"{name} serves release {delta.release}, but the ledger ends at release {self.release}"]
             if delta.release == self.release and not delta.holds(self.partitions, self.table.schema):
                 return [f"{name}: its Delta log names other files or columns than release {self.release}"]
+        except Unavailable:
+            raise
         except GateError:
             return [f"{name}: its Delta log cannot be read"]
         return []
 
     def view_differences(self) -> list[str]:
         folder = self.table.folder
-        if view.shows(folder, self.release, self.select):
+        if self.select is None or view.shows(folder, self.release, self.select):
             return []
         return [f"{view.view_file(folder).name} is not the view of release {self.release} at this path"]
 
@@ -86,7 +91,7 @@ def expected(store: Store, dataset: str) -> Iterator[Expected]:
         yield Expected(table, release, files, partitions, table.select(served))
 
 
-def forbidden(store: Store, dataset: str) -> list[Path]:
+def forbidden(store: Store, dataset: str) -> list[Place]:
     """What lies in serving/ although no release allows it to."""
     if not (tables := _tables(store, dataset)):
         return [
@@ -98,20 +103,27 @@ def forbidden(store: Store, dataset: str) -> list[Path]:
     ]
 
 
-def unserved(store: Store, dataset: str) -> list[Path]:
-    """Data files that neither the ledger nor the Delta log names any more."""
-    served, replaced = store.ledger.served(dataset), list[Path]()
+def unserved(store: Store, dataset: str, since: datetime) -> list[Place]:
+    """Data files that neither the ledger nor the Delta log names any more.
+
+    An object's time cannot be set when it is replaced, so in S3 those that the log dropped since then are left out.
+    """
+    served, replaced = store.ledger.served(dataset), list[Place]()
     for table in _tables(store, dataset):
-        named = {path for pointer in served for path in table.files(pointer)} | ServedTable(table.folder).files().keys()
-        data = (path for path in table.folder.rglob("*.parquet") if LOG not in path.parts[len(table.folder.parts) :])
-        replaced += [path for path in data if path.relative_to(table.folder).as_posix() not in named]
-    return sorted(replaced)
+        folder = table.folder
+        named = {path for pointer in served for path in table.files(pointer)} | ServedTable(folder).files().keys()
+        named |= set() if isinstance(folder, Path) else removed_since(folder, since)
+        data = {relative(file, folder): file for file in files_below(folder) if file.name.endswith(".parquet")}
+        replaced += [file for path, file in data.items() if path not in named and LOG not in path.split("/")]
+    return sorted(replaced, key=in_order)
 
 
 def unfinished(store: Store, dataset: str) -> list[Path]:
-    """Copies and views that are being written, or whose writer died."""
+    """Copies and views that are being written, or whose writer died. S3 has none."""
+    if not isinstance(serving := store.serving, Path):
+        return []
     pattern = f"{SCRATCH_PREFIX}*"
     return [
-        *store.serving.glob(pattern),
-        *(p for table in _tables(store, dataset) for p in table.folder.rglob(pattern)),
+        *serving.glob(pattern),
+        *(p for table in _tables(store, dataset) for p in (serving / table.folder.name).rglob(pattern)),
     ]

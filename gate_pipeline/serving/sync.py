@@ -2,9 +2,9 @@
 
 import json
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -12,15 +12,18 @@ import pyarrow.parquet as pq
 from gate_pipeline import progress
 from gate_pipeline.errors import GateError
 from gate_pipeline.files import durable
+from gate_pipeline.files.listing import entries
+from gate_pipeline.files.places import Place
 from gate_pipeline.ledger.events import Built, Pointer
-from gate_pipeline.ledger.store import Store
+from gate_pipeline.ledger.spreading import Meter, spread
+from gate_pipeline.ledger.store import Store, resumed
 from gate_pipeline.ledger.upkeep import RolledBack
 from gate_pipeline.serving import view
 from gate_pipeline.serving.delta import LOG, ServedFile, ServedTable
 from gate_pipeline.serving.tables import Table, tables_of
 
 
-def own_table(store: Store, dataset: str, folder: Path | None = None) -> ServedTable:
+def own_table(store: Store, dataset: str, folder: Place | None = None) -> ServedTable:
     """The served table, unless it is ahead of the ledger, whose next release would then pass for served."""
     table = ServedTable(folder or store.serving / dataset)
     if (synced := table.release) > (release := store.ledger.release(dataset)):
@@ -31,6 +34,7 @@ def own_table(store: Store, dataset: str, folder: Path | None = None) -> ServedT
     return table
 
 
+@resumed
 def sync(store: Store, dataset: str) -> None:
     ledger = store.ledger
     with ledger.lock(dataset):
@@ -53,8 +57,8 @@ def sync_table(store: Store, dataset: str, table: Table, release: int) -> None:
     ledger, delta = store.ledger, own_table(store, dataset, table.folder)
     if (synced := delta.release) < release:
         moved = ledger.moved_since(dataset, synced)
-        files = [file for pointer in moved for file in _copy(store, dataset, pointer, table)]
-        for pointer in moved if synced else ():
+        files = _copy(store, dataset, moved, table)
+        for pointer in moved if synced and isinstance(table.folder, Path) else ():
             _start_grace(table, ledger.pointer(dataset, pointer.partition, synced))
         replacing = [pointer.partition for pointer in moved] if table.contract.partition else None
         attempts = {pointer.partition: pointer.attempt for pointer in moved}
@@ -62,61 +66,72 @@ def sync_table(store: Store, dataset: str, table: Table, release: int) -> None:
         # A full disk must not leave the table on one release and the view on another.
         with view.replacing(table.folder, table.select(ledger.served(dataset, release)), release):
             delta.commit(table.schema, files, replacing, release, metadata)
-    elif not view.shows(table.folder, release):
+    elif isinstance(table.folder, Path) and not view.shows(table.folder, release):
         delta.flush()  # The run that made the last commit may have died before it could.
         view.replace(table.folder, table.select(ledger.served(dataset, release)), release)
 
 
 def _start_grace(table: Table, replaced: Pointer | None) -> None:
-    """Clean-up counts a replaced copy's grace from its file time, so that is set to when it was replaced."""
+    """On disk a replaced copy's grace counts from its file time, so that is set to when it was replaced."""
     for path in table.files(replaced) if replaced else ():
         with suppress(FileNotFoundError):
-            os.utime(table.folder / path)
+            os.utime(str(table.folder / path))
 
 
-def _copy(store: Store, dataset: str, pointer: Pointer, table: Table) -> Iterator[ServedFile]:
-    if not (pointer.generation and (files := table.files(pointer))):
-        return
-    built = store.ledger.last(dataset, Built, subject=pointer.generation)
-    assert built
-    folder = store.generations(dataset) / pointer.generation
-    if gone := [name for name in files.values() if not (folder / name).is_file()]:
-        raise GateError(f"{folder / gone[0]} is missing, so it was not served. Run: gate repair {dataset}")
-    with progress.task("Publishing", sum((folder / name).stat().st_size for name in files.values())) as advance:
-        for path, name in files.items():
-            if not copy_audited(folder / name, table.folder / path, built.digests[name], advance):
-                raise GateError(
-                    f"{folder / name} has changed since it was audited, so it was not served. "
-                    f"Run: gate repair {dataset}"
-                )
-            yield ServedFile(path, pointer.partition, pq.read_metadata(table.folder / path).num_rows)
+def _copy(store: Store, dataset: str, moved: list[Pointer], table: Table) -> list[ServedFile]:
+    jobs, named = list[tuple[Place, Place, str]](), list[tuple[str, str]]()
+    for pointer in moved:
+        if pointer.generation and (files := table.files(pointer)):
+            built = store.ledger.last(dataset, Built, subject=pointer.generation)
+            assert built
+            folder = store.generations(dataset) / pointer.generation
+            jobs += [(folder / name, table.folder / path, built.digests[name]) for path, name in files.items()]
+            named += [(path, pointer.partition) for path in files]
+    sizes = [_size(source, dataset) for source, _, _ in jobs]
+    with progress.task("Publishing", sum(sizes)) as advance:
+        counts = spread(store, table.contract, partial(_copy_one, Meter(advance)), jobs)
+    served = []
+    for (source, _, _), (path, partition), size, rows in zip(jobs, named, sizes, counts, strict=True):
+        if rows is None:
+            raise GateError(
+                f"{source} has changed since it was audited, so it was not served. Run: gate repair {dataset}"
+            )
+        served.append(ServedFile(path, partition, rows, size))
+    return served
 
 
-def copy_audited(source: Path, target: Path, sha256: str, advance: progress.Advance | None = None) -> bool:
-    """Give `target` the source's bytes, if they are the audited ones."""
-    # A copy, not a link: a write through serving must not reach the original. It is made in the
-    # table's folder, to inherit that folder's group and ACL, and named once it has the audited digest.
-    with durable.scratch(target.parent) as temporary:
-        if intact := durable.copy(source, temporary, advance) == sha256:
-            durable.commit(temporary, target)
-    return intact
+def _size(source: Place, dataset: str) -> int:
+    try:
+        return source.stat().st_size
+    except FileNotFoundError:
+        raise GateError(f"{source} is missing, so it was not served. Run: gate repair {dataset}") from None
 
 
-def retired(store: Store, dataset: str, tables: list[Table]) -> list[Path]:
+def _copy_one(advance: Meter, job: tuple[Place, Place, str]) -> int | None:
+    """The rows of the copy. None, and no copy, unless the source has the audited bytes."""
+    source, target, sha256 = job
+    if not durable.copy_exact(source, target, sha256, advance):
+        return None
+    with target.open("rb") as reader:
+        return int(pq.read_metadata(reader).num_rows)
+
+
+def retired(store: Store, dataset: str, tables: list[Table]) -> list[Place]:
     """The views and tables of audiences that the contract no longer has, views first."""
     names = {table.folder.name for table in tables}
-    found = (path for path in store.serving.glob(f"{dataset}__*") if path.name.removesuffix(".duckdb") not in names)
+    found = (path for path in entries(store.serving, f"{dataset}__") if path.name.removesuffix(".duckdb") not in names)
     # The table of an audience of `a_` would begin with three underscores.
-    return sorted((path for path in found if not path.name.startswith(f"{dataset}___")), reverse=True)
+    own = (path for path in found if not path.name.startswith(f"{dataset}___") and path.exists())
+    return sorted(own, key=str, reverse=True)
 
 
-def barred(store: Store, dataset: str, table: Table) -> Iterator[Path]:
+def barred(store: Store, dataset: str, table: Table) -> Iterator[Place]:
     """What must leave serving/ at once, or Delta's time travel would bring it back: looser and rolled-back rows."""
-    if table.fingerprint and table.folder.is_dir():
-        yield from (path for path in table.folder.iterdir() if path.name not in (LOG, table.fingerprint))
+    if table.fingerprint:
+        yield from (p for p in entries(table.folder) if p.name not in (LOG, table.fingerprint) and p.exists())
     for rollback in store.ledger.find(dataset, RolledBack):
         for pointer in _rolled_back(store, dataset, rollback):
-            yield from filter(Path.exists, (table.folder / path for path in table.files(pointer)))
+            yield from (file for path in table.files(pointer) if (file := table.folder / path).is_file())
 
 
 def _rolled_back(store: Store, dataset: str, rollback: RolledBack) -> Iterator[Pointer]:
@@ -127,9 +142,6 @@ def _rolled_back(store: Store, dataset: str, rollback: RolledBack) -> Iterator[P
             yield from ledger.ever_served(dataset, rollback.release - 1, generation=built.generation)
 
 
-def _delete(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+def _delete(path: Place) -> None:
+    durable.remove(path)
     durable.flush(path.parent)

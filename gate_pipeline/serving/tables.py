@@ -9,6 +9,7 @@ from gate_pipeline.audit.manifest import audience_file, data_file, layout_of
 from gate_pipeline.audit.relations import Slice
 from gate_pipeline.contract.audiences import as_served, audience_fingerprint, table_name
 from gate_pipeline.contract.model import PARTITION_KEY, Contract
+from gate_pipeline.files.places import Place
 from gate_pipeline.ledger.events import Pointer
 from gate_pipeline.ledger.store import Store
 from gate_pipeline.serving import view
@@ -17,7 +18,7 @@ from gate_pipeline.serving.paths import served_path
 
 @dataclass(frozen=True)
 class Table:
-    folder: Path
+    folder: Place
     #: Gives its columns.
     contract: Contract
     audience: str | None = None
@@ -38,14 +39,17 @@ class Table:
             return {}
         return {f"{self.fingerprint}/{served_path(pointer, 0)}": audience_file(self.audience)}
 
-    def slice(self, pointer: Pointer, generations: Path | None = None) -> Slice:
-        """The pointer's rows in this table: the served copies, or the originals in the folder of generations."""
+    def slice(self, pointer: Pointer, generation: Place | None = None) -> Slice:
+        """The pointer's rows in this table: the served copies, or the originals in its generation's folder."""
         files = self.files(pointer)
-        paths = [generations / str(pointer.generation) / name for name in files.values()] if generations else files
+        paths = [generation / name if generation else self.folder / path for path, name in files.items()]
         layout = layout_of(self.contract) if self.audience else pointer.layout
-        return Slice(pointer.partition, tuple(self.folder / path for path in paths), layout, pointer.rows)
+        return Slice(pointer.partition, tuple(paths), layout, pointer.rows)
 
-    def select(self, served: list[Pointer]) -> str:
+    def select(self, served: list[Pointer]) -> str | None:
+        """The query of its view. A table in S3 has none: DuckDB cannot read S3 without an extension."""
+        if not isinstance(self.folder, Path):
+            return None
         slices = [self.slice(pointer) for pointer in reversed(served)]
         return view.view_select(slices, layout_of(self.contract), self.contract.partition is not None)
 

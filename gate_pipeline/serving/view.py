@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import overload
 
 import duckdb
 
@@ -11,12 +12,18 @@ from gate_pipeline.audit.manifest import Layout
 from gate_pipeline.audit.relations import Slice
 from gate_pipeline.contract.quoting import quoted, sql_value
 from gate_pipeline.contract.sql import CONFINED, first_words
-from gate_pipeline.errors import GateError
+from gate_pipeline.errors import GateError, Unavailable
 from gate_pipeline.files import durable
+from gate_pipeline.files.places import Place
+from gate_pipeline.serving.delta import ServedTable
 from gate_pipeline.serving.paths import KEY_FROM_PATH
 
 
-def view_file(table: Path) -> Path:
+@overload
+def view_file(table: Path) -> Path: ...
+@overload
+def view_file(table: Place) -> Place: ...
+def view_file(table: Place) -> Place:
     return table.with_name(f"{table.name}.duckdb")
 
 
@@ -29,8 +36,18 @@ def view_select(slices: Sequence[Slice], layout: Layout, partitioned: bool) -> s
     return relations.table(slices, layout, (lambda _: KEY_FROM_PATH) if partitioned else None)
 
 
-def shows(table: Path, release: int, select: str | None = None) -> bool:
-    """Whether the view is there and is of that release; with `select`, also that it is that very query."""
+def shows(table: Place, release: int, select: str | None = None) -> bool:
+    """Whether the view is there and is of that release; with `select`, also that it is that very query.
+
+    In S3 there is no view, so the Delta table answers.
+    """
+    if not isinstance(table, Path):
+        try:
+            return ServedTable(table).release == release
+        except Unavailable:
+            raise
+        except GateError:
+            return False
     try:
         with duckdb.connect(config={**CONFINED, "threads": 1}) as connection:
             connection.execute(f"ATTACH {sql_value(str(view_file(table)))} AS served (READ_ONLY)")
@@ -45,15 +62,18 @@ def shows(table: Path, release: int, select: str | None = None) -> bool:
         return False
 
 
-def replace(table: Path, select: str, release: int) -> None:
+def replace(table: Place, select: str | None, release: int) -> None:
     """Swap the file by rename: a reader sees the old view or the new one, and never waits."""
     with replacing(table, select, release):
         pass
 
 
 @contextmanager
-def replacing(table: Path, select: str, release: int) -> Iterator[None]:
+def replacing(table: Place, select: str | None, release: int) -> Iterator[None]:
     """Write the new view now, and swap it in afterwards, which takes no space."""
+    if select is None or not isinstance(table, Path):
+        yield
+        return
     with durable.scratch(table.parent) as folder:
         temporary = durable.make_folder(folder) / "view.duckdb"
         try:

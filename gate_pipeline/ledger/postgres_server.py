@@ -1,0 +1,118 @@
+"""Connections to PostgreSQL, and its errors in words that never hold the password."""
+
+import os
+import re
+from functools import cache
+from typing import Any
+
+import sqlalchemy as sa
+
+from gate_pipeline.errors import Unavailable, UsageError
+from gate_pipeline.files.patience import Patience
+from gate_pipeline.settings import LedgerUrl
+
+# Both ends notice within about a minute that the other's host is gone, and the server then frees its locks.
+_DEFAULTS = {
+    "application_name": "gate-pipeline",
+    "connect_timeout": "10",
+    "keepalives_idle": "30",
+    "keepalives_interval": "10",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "60000",
+}
+_SETTINGS = (
+    "SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3;"
+    # Waiting for a lock takes as long as it takes, and a release must be on disk before it is served.
+    " SET statement_timeout = 0; SET lock_timeout = 0;"
+    " SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
+)
+#: A failure to connect has no code. Waiting mends none of these.
+_REFUSED = {
+    r"authentication failed|no password supplied|role .* does not exist": "Correct the user or the password.",
+    r"database .* does not exist": "Create the database, or correct its name.",
+    r"pg_hba\.conf|permission denied|not permitted": "Allow this user and host on the server.",
+    r"certificate|does not support SSL|invalid .* value": "Correct the URL's options.",
+}
+_BY_CODE = {
+    "42501": "Let this user create tables in its schema, and read and write those named gate_*.",
+    "3F000": "Create the schema that search_path names.",
+    "25006": "Name the primary server, not a replica.",
+    "53100": "Free some space on the server, then run again.",
+    "55P03": "Another writer hangs inside a transaction. Run again.",
+}
+
+
+def is_broken(error: sa.exc.DBAPIError) -> bool:
+    """Whether the connection failed, so that a new one may do."""
+    if error.connection_invalidated:
+        return True
+    no_code = isinstance(error, sa.exc.OperationalError) and not getattr(error.orig, "sqlstate", None)
+    return no_code and not any(re.search(words, str(error.orig)) for words in _REFUSED)
+
+
+class Server:
+    def __init__(self, url: LedgerUrl) -> None:
+        self.url, self._patience = url, Patience()
+
+    def connect(self) -> sa.Connection:
+        return _engine(self.url, os.getpid()).connect()
+
+    def backend(self, connection: sa.Connection) -> dict[str, Any]:
+        """What names the server's process for this connection."""
+        if "backend" not in connection.info:
+            connection.exec_driver_sql(_SETTINGS)
+            own = "SELECT pid, backend_start, current_schema() FROM pg_stat_activity WHERE pid = pg_backend_pid()"
+            pid, started, schema = connection.exec_driver_sql(own).one()
+            connection.info.update(backend={"pid": pid, "started": started}, schema=schema)
+        return dict(connection.info["backend"])
+
+    def require_unicode(self, connection: sa.Connection) -> None:
+        if (encoding := connection.exec_driver_sql("SHOW server_encoding").scalar()) not in ("UTF8", "SQL_ASCII"):
+            raise Unavailable(f"The ledger {self.url} is in {encoding}. Create its database with ENCODING 'UTF8'.")
+
+    def answered(self) -> None:
+        self._patience.answered()
+
+    def wait(self, began: float, error: sa.exc.DBAPIError) -> None:
+        if not self._patience.wait(began):
+            raise Unavailable(
+                f"The ledger {self.url} has not answered for {self._patience.seconds} s: {_cause(error)}. "
+                "See that PostgreSQL is up and that GATE_LEDGER is right, then run again."
+            ) from None
+
+    def refusal(self, error: sa.exc.DBAPIError) -> Unavailable:
+        cause = _cause(error)
+        remedies = (remedy for words, remedy in _REFUSED.items() if re.search(words, cause))
+        remedy = _BY_CODE.get(getattr(error.orig, "sqlstate", "")) or next(remedies, "Mend that, then run again.")
+        return Unavailable(f"The ledger {self.url} cannot be used: {cause}. {remedy}")
+
+
+def _cause(error: sa.exc.DBAPIError) -> str:
+    first = str(error.orig).strip().partition("\n")[0]
+    return re.sub(r"^.*failed: (FATAL: +)?", "", first, count=1).rstrip(". ")
+
+
+@cache
+def _engine(url: LedgerUrl, process: int) -> sa.Engine:
+    """One pool for all of a process's gates. A forked child must not share its parent's sockets."""
+    try:
+        import psycopg
+    except ImportError:
+        raise UsageError(
+            "A PostgreSQL ledger needs psycopg. Install it: pip install 'gate-pipeline[postgres]'"
+        ) from None
+    try:
+        given: dict[str, Any] | None = psycopg.conninfo.conninfo_to_dict(url.with_password)
+    except (psycopg.Error, ValueError):
+        given = None  # The error quotes the URL, so it must not even be the context of ours.
+    if given is None:
+        raise UsageError(f"The ledger's URL ({url}) has an unknown option, or a % that is not written as %25.")
+    options: dict[str, Any] = _DEFAULTS | given | {"client_encoding": "utf8", "prepare_threshold": None}
+    return sa.create_engine(
+        "postgresql+psycopg://",
+        creator=lambda: psycopg.connect(**options),
+        isolation_level="AUTOCOMMIT",
+        pool_size=2,
+        max_overflow=-1,
+        use_native_hstore=False,
+    )

@@ -1,0 +1,116 @@
+"""The ledger in a SQLite file, with locks that are files beside it."""
+
+import os
+import stat
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from filelock import FileLock
+
+from gate_pipeline.errors import GateError
+from gate_pipeline.files.durable import make_folder
+from gate_pipeline.ledger.database import FORMAT, Database, about, metadata, require_format
+
+_RESTORE = "Restore it from a backup, then run: gate repair"
+#: By the start of SQLite's name for an error.
+_REMEDIES = {
+    "SQLITE_FULL": "Free some space, then run again.",
+    "SQLITE_IOERR": "See whether its disk is full or failing, then run again.",
+    "SQLITE_READONLY": "Make it and its folder writable, then run again.",
+    "SQLITE_CANTOPEN": "It and its folder must be writable, even to be read. Mend that, then run again.",
+    "SQLITE_CORRUPT": _RESTORE,
+    "SQLITE_NOTADB": _RESTORE,
+}
+
+
+class Sqlite(Database):
+    def __init__(self, path: Path, admit: Callable[[], None]) -> None:
+        super().__init__(admit)
+        self.path = path
+        self._engine: sa.Engine | None = None
+        self._opening = threading.Lock()
+        self._local = threading.local()
+        self._locks: dict[str, FileLock] = {}
+
+    def read(self, statement: sa.Executable, **values: Any) -> Sequence[Any]:
+        if connection := getattr(self._local, "connection", None):
+            return list(connection.execute(statement, values))
+        self.require_admitted()
+        if self._engine is None and not self.path.exists():
+            return []
+        with self._explained(), self._open().connect() as connection:
+            return connection.execute(statement, values).all()
+
+    @contextmanager
+    def transaction(self) -> Iterator[sa.Connection]:
+        self.require_admitted()
+        if connection := getattr(self._local, "connection", None):
+            yield connection
+            return
+        with self._explained(), self._open().connect() as connection, _immediate(connection):
+            self._local.connection = connection
+            try:
+                yield connection
+            finally:
+                self._local.connection = None
+
+    @contextmanager
+    def lock(self, dataset: str) -> Iterator[None]:
+        self.require_admitted()
+        folder = make_folder(self.path.with_name(f"{self.path.name}.locks"), 0o700)
+        with self._locks.setdefault(dataset, FileLock(folder / dataset)).acquire(poll_interval=0.005):
+            yield
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sa.exc.DBAPIError as error:
+            name = "_".join(getattr(error.orig, "sqlite_errorname", "").split("_")[:2])
+            remedy = _REMEDIES.get(name, "Mend that, then run again.")
+            raise GateError(f"The ledger cannot be used: {error.orig} ({self.path}). {remedy}") from error
+
+    def _open(self) -> sa.Engine:
+        with self._opening:
+            if self._engine is None:
+                make_folder(self.path.parent)
+                url = sa.URL.create("sqlite", database=str(self.path))
+                engine = sa.create_engine(url, isolation_level="AUTOCOMMIT", connect_args={"timeout": 120})
+                sa.event.listen(engine, "connect", lambda raw, _: raw.execute("PRAGMA synchronous = FULL"))
+                self._prepare(engine)
+                self._engine = engine
+            return self._engine
+
+    def _prepare(self, engine: sa.Engine) -> None:
+        if not self.path.exists():
+            # Closing a descriptor drops the process's SQLite locks, so an existing file is never opened here.
+            with self.lock(".ledger"):
+                if not self.path.exists():
+                    os.close(os.open(self.path, os.O_CREAT | os.O_WRONLY, 0o600))
+        with engine.connect() as connection:
+            if not sa.inspect(connection).has_table(about.name):
+                with self.lock(".ledger"):
+                    connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+                    with _immediate(connection):
+                        metadata.create_all(connection)
+                        connection.execute(about.insert().prefix_with("OR IGNORE"), {"key": "format", "value": FORMAT})
+            found = connection.scalar(sa.select(about.c.value).where(about.c.key == "format"))
+        require_format(found, self.path)
+        if self.path.stat().st_mode & stat.S_IRWXO:  # A backup is written with the umask's mode.
+            with suppress(OSError):
+                self.path.chmod(0o600)
+
+
+@contextmanager
+def _immediate(connection: sa.Connection) -> Iterator[None]:
+    connection.exec_driver_sql("BEGIN IMMEDIATE")
+    try:
+        yield
+        connection.exec_driver_sql("COMMIT")
+    finally:
+        # After some errors SQLite has rolled back already, which the driver's own call allows for.
+        connection.connection.driver_connection.rollback()  # type: ignore[union-attr]

@@ -1,0 +1,43 @@
+"""deltalake and pyarrow have S3 clients of their own. They are given the settings that boto3 found, so all agree."""
+
+import os
+from typing import Any
+
+from gate_pipeline.files.places import Place
+from gate_pipeline.files.s3 import S3Path
+from gate_pipeline.files.s3_client import access
+
+
+def delta_options(folder: Place) -> dict[str, str] | None:
+    if not isinstance(folder, S3Path):
+        return None
+    found = access()
+    options = {
+        "AWS_REGION": found.region,
+        "AWS_ACCESS_KEY_ID": found.key,
+        "AWS_SECRET_ACCESS_KEY": found.secret,
+        "AWS_SESSION_TOKEN": found.token,
+        "AWS_ENDPOINT_URL": found.endpoint,
+        "AWS_ALLOW_HTTP": str((found.endpoint or "").startswith("http:")).lower(),
+        "conditional_put": "etag",
+        # Waiting is left to the gate, which checks its lock before it tries a commit again.
+        "max_retries": "1",
+    }
+    return {name: value for name, value in options.items() if value}
+
+
+def filesystem(folder: S3Path) -> Any:
+    from pyarrow import fs
+
+    found = access()
+    s3 = fs.S3FileSystem(
+        access_key=found.key,
+        secret_key=found.secret,
+        session_token=found.token,
+        region=found.region,
+        endpoint_override=found.endpoint,
+        request_timeout=60,
+        retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=6),
+        tls_ca_file_path=os.environ.get("AWS_CA_BUNDLE"),
+    )
+    return fs.SubTreeFileSystem(f"{folder.bucket}/{folder.key}", s3)
