@@ -159,11 +159,14 @@ class Gate:
         return self.publish_together([generation])[0]
 
     @faults()
-    def publish_together(self, candidates: Sequence[Generation], *, held_by: Sequence[str] = ()) -> list[Report]:
+    def publish_together(
+        self, candidates: Sequence[Generation], *, held_by: Sequence[str] = (), sync_later: bool = False
+    ) -> list[Report]:
         """Release several partitions of one dataset in one commit, or none of them.
 
         `held_by` names partitions that belong with them but have no candidate. Then none is released.
         If the contract retypes a column or changes an audience, what is served is rebuilt from raw and joins them.
+        `sync_later` is for a range, which answers for the served table itself, and holds the reports until it has.
         """
         if not candidates:
             return []
@@ -172,8 +175,9 @@ class Gate:
             each.contract != contract for each in candidates
         ):
             raise UsageError("Generations published together must be of different partitions under one contract.")
-        reports, decisions = self._released(candidates, held_by)
-        sync(self.store, contract.dataset)
+        reports, decisions = self._released(candidates, held_by, sync_later)
+        if not sync_later:
+            sync(self.store, contract.dataset)
         reports |= {each.evidence.generation: self.report(contract, each) for each in decisions}
         return [reports[each.id] for each in candidates]
 
@@ -209,14 +213,15 @@ class Gate:
 
     @resumed
     def _released(
-        self, candidates: Sequence[Generation], held_by: Sequence[str]
+        self, candidates: Sequence[Generation], held_by: Sequence[str], sync_later: bool
     ) -> tuple[dict[str, Report], list[Decision]]:
         """The reports of those that are served already, and the decisions on the others."""
         contract = candidates[0].contract
         activate(self.store, contract)  # It may have been approved since they landed.
         reports = {each.id: report for each in candidates if (report := self._already_served(each))}
         pending = [each for each in candidates if each.id not in reports]
-        own_table(self.store, contract.dataset)
+        if not sync_later:
+            own_table(self.store, contract.dataset)
         for generation in pending:
             generations.verify(self.store, generation)
         return reports, self._settle(pending, held_by)[: len(pending)] if pending else []

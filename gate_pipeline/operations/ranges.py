@@ -22,6 +22,7 @@ from gate_pipeline.ledger.events import Landed
 from gate_pipeline.ledger.generations import Generation
 from gate_pipeline.ledger.store import faults
 from gate_pipeline.operations import selecting
+from gate_pipeline.operations.pacing import Pacer
 from gate_pipeline.serving.sync import sync
 
 
@@ -89,6 +90,7 @@ def run_all(gate: Gate, contract: Contract, keys: Sequence[str], atomic: bool, c
     candidates: list[Generation] = []
     missing: list[Report] = []
     errors: dict[str, GateError] = {}
+    pacer = Pacer(gate, contract)
     if keys:
         with faults():
             activate(gate.store, contract)  # A contract that cannot be used says so once, not for each day.
@@ -99,16 +101,17 @@ def run_all(gate: Gate, contract: Contract, keys: Sequence[str], atomic: bool, c
                 if atomic:
                     candidates.append(generation)
                 else:
-                    yield gate.publish(generation)
+                    yield from pacer.publish(generation)
             except MissingDelivery as cause:
                 if _owed(gate, contract, key):
                     missing.append(gate.missing(contract, key, cause))
-                    yield missing[-1]
+                    yield from pacer.tell(missing[-1])
             except GateError as error:
                 if atomic or len(keys) == 1:
                     raise
                 errors[key] = error
             advance(1)
+    yield from pacer.finish()
     if errors:
         raise _gathered(errors)
     if candidates:
@@ -153,12 +156,12 @@ def split(
         return [found]
     if atomic:
         return gate.publish_together(found)
-    reports = []
+    reports, pacer = [], Pacer(gate, contract)
     with progress.task(contract.name, len(found)) as advance:
         for generation in found:
-            reports.append(gate.publish(generation))
+            reports += pacer.publish(generation)
             advance(1)
-    return reports
+    return reports + pacer.finish()
 
 
 def _divided(

@@ -7,7 +7,7 @@ from gate_pipeline import UsageError, check
 from gate_pipeline.audit import keys, relations
 from gate_pipeline.audit.engine import DuckDB
 from gate_pipeline.intake import reading
-from gate_pipeline.operations import backfill
+from gate_pipeline.operations import backfill, pacing, ranges
 from tests.project import DAY, DAY2, DAY3, failed, payments
 
 KEYED = """
@@ -94,3 +94,21 @@ def test_the_kept_keys_follow_what_is_served(project):
     assert project.run(payments("d", "b")).ok
     assert failed(project.run(payments("d"), DAY3)) == ["id.unique"]
     assert project.run(payments("a"), DAY3).ok
+
+
+@pytest.mark.parametrize(("quick", "commits"), [(1e9, 2), (0, 4)], ids=["quick days", "slow days"])
+def test_a_range_reports_a_day_only_once_it_is_served(project, monkeypatch, quick, commits):
+    monkeypatch.setattr(pacing, "QUICK_SECONDS", quick)
+    monkeypatch.setattr(pacing, "WAIT_SECONDS", 1e9)
+    project.contract()
+    days = [f"2024-03-{day:02}" for day in range(1, 7)]
+    for day in days[:3] + days[4:]:
+        project.deliver(payments(day, amount="-1" if day == days[2] else "1"), day)
+    seen = []
+    for report in ranges.run_all(project.gate, project.gate.contract("payments"), days, False, False):
+        seen.append((report.partition, report.outcome, report.partition in project.served()))
+    outcomes = ["published", "published", "blocked", "missing", "published", "published"]
+    assert seen == [(day, outcome, outcome == "published") for day, outcome in zip(days, outcomes, strict=True)]
+    assert len(project.events("released")) == 4
+    assert len(list((project.store / "serving/payments/_delta_log").glob("*.json"))) == commits
+    assert project.cli("verify").code == 0
