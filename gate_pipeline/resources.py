@@ -22,3 +22,10 @@ def memory_bytes() -> int | None:
     if found < 128 << 20:
         raise UsageError(f"GATE_MEMORY_LIMIT must be a size of at least 128MB, like 2GB, not '{text}'.")
     return found
+
+
+def arrow_may_use_threads() -> bool:
+    """Arrow has one pool for the whole process, which is not ours to shrink."""
+    import pyarrow as pa
+
+    return bool(1 < pa.cpu_count() <= threads())

@@ -10,12 +10,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from gate_pipeline import resources
+from gate_pipeline.ahead import ahead
 from gate_pipeline.audit.masking import CARD, EMAIL, IBAN, PHONE
 from gate_pipeline.audit.relations import Candidate
 from gate_pipeline.contract import checks
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.files.copies import local
-from gate_pipeline.intake.ahead import ahead
 from gate_pipeline.intake.arrays import Bytes, Flags, contents, matches, strings
 
 PERSONAL = "|".join(f"(?:{pattern})" for pattern in (EMAIL, CARD, IBAN, PHONE))
@@ -78,7 +78,9 @@ def skim(contract: Contract, candidate: Candidate) -> Skimmed:
     for part in manifest.parts:
         try:
             with pq.ParquetFile(local(candidate.folder / part.data), pre_buffer=False) as file:
-                for rows in ahead(file.iter_batches(columns=list(patterns), use_threads=resources.threads() > 1)):
+                for rows in ahead(
+                    file.iter_batches(columns=list(patterns), use_threads=resources.arrow_may_use_threads())
+                ):
                     matching = {name for name in matching if _all_match(rows[name], patterns[name])}
                     harmless = {name for name in harmless if plainly_harmless(rows[name])}
         except (pa.ArrowException, OSError):

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from gate_pipeline import progress
+from gate_pipeline.ahead import ahead
 from gate_pipeline.audit.engine import DuckDB
 from gate_pipeline.audit.manifest import CONTROL_FILE, FileRead, Manifest, Part, data_file, layout_of
 from gate_pipeline.build import quarantine
@@ -23,7 +24,6 @@ from gate_pipeline.contract.partitions import Partition
 from gate_pipeline.contract.rules import rules_of
 from gate_pipeline.files.copies import fetched
 from gate_pipeline.files.places import Place
-from gate_pipeline.intake.ahead import ahead
 from gate_pipeline.intake.arrays import from_numpy
 from gate_pipeline.intake.batches import Findings, Reading
 from gate_pipeline.intake.control import ControlError, read_control

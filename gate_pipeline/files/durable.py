@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from gate_pipeline.ahead import mapped
 from gate_pipeline.errors import GateError
 from gate_pipeline.files import s3_writing
 from gate_pipeline.files.copies import private_folder
@@ -101,9 +102,13 @@ def write(target: Place, content: bytes) -> str:
 def copy(source: Place, target: Path, advance: Advance | None = None) -> str:
     """Copy a file and return the SHA-256 of the very bytes that were written."""
     sha = hashlib.sha256()
+
+    def hashed(chunk: bytes) -> bytes:
+        sha.update(chunk)
+        return chunk
+
     with source.open("rb") as reader, target.open("wb") as writer:
-        while chunk := reader.read(_CHUNK):
-            sha.update(chunk)
+        for chunk in mapped(hashed, iter(lambda: reader.read(_CHUNK), b""), workers=1):
             writer.write(chunk)
             if advance:
                 advance(len(chunk))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import datetime
-from functools import wraps
+from functools import lru_cache, wraps
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
@@ -40,6 +40,8 @@ class Store:
         self._belonging: Belonging | None = None
         self._digests: dict[tuple[str, str, int], dict[str, str]] = {}
         self.ledger = Ledger(self._database(settings.ledger))
+        #: Each day of a range asks for all that is served.
+        self.slice = lru_cache(maxsize=16_384)(self._slice)
 
     def _database(self, ledger: Path | LedgerUrl) -> Database:
         if isinstance(ledger, Path):
@@ -88,7 +90,7 @@ class Store:
             self._digests[key] = built.digests
         return sealed(folder, self._digests[key])
 
-    def slice(self, dataset: str, pointer: Pointer) -> Slice:
+    def _slice(self, dataset: str, pointer: Pointer) -> Slice:
         folder = self.released(dataset, pointer)
         files = tuple(folder / data_file(number) for number in range(pointer.files))
         return Slice(pointer.partition, files, pointer.layout, pointer.rows)

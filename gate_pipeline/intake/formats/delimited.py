@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from gate_pipeline.intake.ahead import mapped
+from gate_pipeline.ahead import mapped
 from gate_pipeline.intake.arrays import (
     Bytes,
     Flags,

@@ -48,7 +48,7 @@ def _opened(stream: IO[bytes], legacy_unit: str) -> pq.ParquetFile:
 
 def _batches(file: pq.ParquetFile, size: int, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
     """A generator, so that a failure to start is caught where the batches are read."""
-    yield from file.iter_batches(size, columns=columns, use_threads=resources.threads() > 1)
+    yield from file.iter_batches(size, columns=columns, use_threads=resources.arrow_may_use_threads())
 
 
 def _mind_legacy_timestamps(paths: list[str], file: pq.ParquetFile, stream: IO[bytes], table: Table) -> None:

@@ -16,12 +16,12 @@ _MOST_WORKERS = 3
 
 
 def mapped(work: Callable[[A], R], items: Iterable[A], workers: int = _MOST_WORKERS) -> Generator[R]:
-    """Like `map`, working on the next few items meanwhile."""
+    """Like `map`, working on the next few items meanwhile. One worker takes them strictly in order."""
     if resources.threads() == 1:
         yield from map(work, items)
         return
     workers = min(workers, resources.threads() - 1)
-    pool, pending = ThreadPoolExecutor(workers, "gate-intake"), deque[Future[R]]()
+    pool, pending = ThreadPoolExecutor(workers, "gate-ahead"), deque[Future[R]]()
     try:
         for future in _submitted(pool, work, items):
             pending.append(future)
