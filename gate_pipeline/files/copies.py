@@ -1,7 +1,6 @@
 """Private local copies of objects in S3, for what reads only local files. A local path is its own copy."""
 
 import atexit
-import fcntl
 import hashlib
 import os
 import re
@@ -35,6 +34,8 @@ def private_folder() -> Path:
 
 @cache
 def _folder_of(process: int) -> Path:
+    import fcntl  # Not on Windows, where local files can still be checked.
+
     temporary = Path(tempfile.gettempdir()).resolve()
     for other in temporary.glob(f"{_PREFIX}*"):
         with suppress(OSError), (other / "alive").open("rb") as mark:

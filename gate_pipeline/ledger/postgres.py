@@ -10,7 +10,7 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -134,6 +134,9 @@ class Postgres(Database):
             yield session
         finally:
             self._threads.session = None
+            if session.abandoned:
+                with suppress(sa.exc.DBAPIError):  # Then the server is down, or frees the locks in its own time.
+                    self._connect(session)
             if session.connection is not None:
                 session.connection.close()
 

@@ -45,8 +45,9 @@ def streamed(gate: Gate, sql: str, as_of: str | date | datetime | None = None) -
             yield from engine.stream(sql)
         except EngineError as error:
             message = str(error)
-            if "AWS Error" in message:
-                raise Unavailable(f"The served files could not be read: {message}. Run the query again.") from None
+            if message.startswith("reading the stream registered as") or "AWS Error" in message:
+                cause = message.partition(" failed: ")[2] or message
+                raise Unavailable(f"A served file cannot be read: {cause}. Try again, or see: gate verify") from None
             if "Table with name" in message and as_of:
                 message = f"{message.partition('!')[0]}, or had no release yet as of {as_of}."
             elif "Table with name" in message:

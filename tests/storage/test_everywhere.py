@@ -123,6 +123,8 @@ def test_values_are_served_and_queried_as_they_were_sent(site):
     assert site.gate.run("payments", f"{DAY}-05:00", sent).outcome == "published"
     found = operations.query(site.gate, f"FROM payments WHERE partition_key = '{DAY}-05:00' ORDER BY c1 DESC")
     assert found.drop_columns("partition_key").to_pylist() == sent.to_pylist()
+    for where in ("c1 > 0.095", "c3 > TIMESTAMPTZ '2024-03-01 00:00:00Z'", "c2 IS NULL", "c6.a = 1", "c0 <> 'a'"):
+        assert operations.query(site.gate, f"FROM payments WHERE {where}").num_rows == 1, where
     assert site.problems() == []
 
 
