@@ -31,7 +31,7 @@ def program(name):
     folders += sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
     found = shutil.which(name, path=os.pathsep.join(map(str, filter(None, folders))))
     if not found:
-        pytest.fail(f"{name} is not installed. Name its folder in SERVICES_BIN; see docs/store.md.", pytrace=False)
+        pytest.fail(f"{name} is not installed. Install it as .ci/run does, or set SERVICES_BIN.", pytrace=False)
     return Path(found).resolve()
 
 

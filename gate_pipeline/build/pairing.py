@@ -11,6 +11,7 @@ from gate_pipeline.contract.partitions import Calendar, Partition
 from gate_pipeline.errors import MissingDelivery, UsageError
 from gate_pipeline.files.listing import display_path, files_in, joined, matching
 from gate_pipeline.files.places import Place, within
+from gate_pipeline.files.s3 import S3Path
 from gate_pipeline.settings import PathLike
 
 
@@ -21,7 +22,7 @@ def check_each(
     paths = sources.existing(given)
     own = {contract.origin.file for contract in contracts}
     files = [file for file in dict.fromkeys(file for path in paths for file in files_in(path)) if file not in own]
-    at_source = {contract.name: _at_source(contract) for contract in contracts}
+    at_source = {contract.name: _at_source(contract, paths) for contract in contracts}
     claimed = {file for found in at_source.values() for file in found}
     named: dict[str, dict[Place, list[Place]]] = defaultdict(lambda: defaultdict(list))
     strays = []
@@ -49,10 +50,14 @@ def check_each(
     return results, strays
 
 
-def _at_source(contract: Contract) -> dict[Place, list[Partition | None]]:
+def _at_source(contract: Contract, given: Sequence[Place]) -> dict[Place, list[Partition | None]]:
     """The files that `source` names, each with the partitions whose delivery it is part of."""
     found: dict[Place, list[Partition | None]] = defaultdict(list)
     if not contract.source.path:
+        return found
+    source = joined(contract.folder, contract.source.path)
+    # A producer who checks local files may have no way into the bucket.
+    if isinstance(source, S3Path) and not any(within(path, S3Path(source.bucket)) for path in given):
         return found
     spans = {
         sources.partition_of(contract, path)

@@ -72,7 +72,9 @@ def _beside(path: str, marker: str) -> str:
 
 def control_at_source(contract: Contract, span: Partition | None) -> Input | None:
     template = contract.source.control
-    found = matching(contract.folder, filled(contract, template, span)) if template else []
+    if not template or (contract.partition and span is None and re.search(r"\{\w+\}", template)):
+        return None
+    found = matching(contract.folder, filled(contract, template, span))
     if len(found) > 1:
         raise UsageError(f"source.control names {len(found)} files, such as {found[0].name}. It must name one.")
     return Input(found[0].name, found[0]) if found else None

@@ -81,6 +81,9 @@ def test_local_work_imports_no_client_and_a_missing_one_is_named(project):
         return subprocess.run(command, capture_output=True, text=True)
 
     assert without_clients("run", "payments").returncode == 0
+    control = 's3://lake/{partition}/*", control: "s3://lake/{partition}/control.json'
+    project.contract(PAYMENTS.replace("../incoming/payments/{partition}/*", control))
+    assert without_clients("check", "incoming").returncode == 0
     assert "gate-pipeline[s3]" in without_clients("check", "s3://lake/a.csv", "--contract", "payments").stderr
     assert "gate-pipeline[postgres]" in without_clients("verify", "--ledger", "postgresql://127.0.0.1:1/x").stderr
 
@@ -161,21 +164,21 @@ def test_a_bucket_policy_grants_one_audience_alone(shared, seaweed, monkeypatch)
     shared.contract(PAYMENTS, AUDIENCE)
     shared.run(payments("a"))
     table = f"{shared.store.key}/serving/payments__team"
-    # SeaweedFS takes the principal as bare text, where AWS wants {"AWS": ...}.
-    allow = {"Effect": "Allow", "Principal": f"arn:aws:iam::000000000000:user/{READER}"}
-    listing = {"Condition": {"StringLike": {"s3:prefix": [f"{table}/*"]}}}
-    statements = [
-        {**allow, "Action": "s3:GetObject", "Resource": f"arn:aws:s3:::lake/{table}/*"},
-        {**allow, "Action": "s3:ListBucket", "Resource": "arn:aws:s3:::lake", **listing},
-    ]
-    seaweed.client.put_bucket_policy(
-        Bucket="lake", Policy=json.dumps({"Version": "2012-10-17", "Statement": statements})
-    )
+    # SeaweedFS's spelling: AWS wants {"AWS": ...} as the principal, and a condition on s3:prefix for listing.
+    grant = {
+        "Effect": "Allow",
+        "Principal": f"arn:aws:iam::000000000000:user/{READER}",
+        "Action": ["s3:GetObject", "s3:ListBucket"],
+        "Resource": f"arn:aws:s3:::lake/{table}/*",
+    }
+    seaweed.client.put_bucket_policy(Bucket="lake", Policy=json.dumps({"Version": "2012-10-17", "Statement": [grant]}))
     others = [file for file in files_below(shared.store) if not file.key.startswith(f"{table}/")]
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", READER)
     monkeypatch.delenv("GATE_LEDGER")
     assert shared.served(dataset="payments__team") == ["a"]
-    assert shared.ok("query", "WITH t AS (FROM payments__team) SELECT id FROM t", "--format", "csv").out.count("a") == 1
+    assert shared.ok("query", "WITH t AS (FROM payments__team) SELECT id FROM t", "--format", "csv").out.replace(
+        '"', ""
+    ).split() == ["id", "a"]
     assert "AccessDenied" in shared.ok("query", "FROM payments", code=3).err
     reader = seaweed.client_for(READER)
     assert len(others) > 6
