@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Without cached bytecode, every process that a test starts would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo ui test test-proofs test-ui test-install bench lint format sample constraints
+.PHONY: demo ui test test-proofs test-services test-ui test-install bench lint format sample constraints
 
 demo: $(VENV)/.installed
 	$(BIN)/gate demo
@@ -17,6 +17,10 @@ test: $(VENV)/.installed-dev
 
 test-proofs: $(VENV)/.installed-dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m proof
+
+# Starts and stops SeaweedFS (weed) and PostgreSQL. They must be on PATH, in .services/bin or in SERVICES_BIN.
+test-services: $(VENV)/.installed-dev
+	$(BIN)/pytest -q -n 2 --dist worksteal -m services
 
 # Needs Chromium on PATH, or named by CHROMIUM.
 test-ui: $(VENV)/.installed-dev
