@@ -87,26 +87,36 @@ def copy(source: S3Path, target: S3Path, sha256: str) -> bool:
     """Copy within the server the pinned version that was found to have that digest. False if it is gone."""
     assert source.seen
     status = source.stat()
-    origin: dict[str, Any] = {"CopySource": _named(source), "CopySourceIfMatch": status.etag}
-
-    def send(start: int, step: int, part: dict[str, Any], s3: "S3Client") -> str:
-        span = f"bytes={start}-{min(start + step, status.st_size) - 1}"
-        return s3.upload_part_copy(**part, **origin, CopySourceRange=span)["CopyPartResult"]["ETag"]
-
     try:
-        if status.st_size <= COPY_PART_BYTES:
-            _change(target, lambda s3: s3.copy_object(**_named(target), **origin, MetadataDirective="REPLACE"))
-        else:
-            step = max(COPY_PART_BYTES, status.st_size // _MOST_PARTS + 1)
-            _in_parts(target, (partial(send, start, step) for start in range(0, status.st_size, step)), sha256)
+        _copy(source, target, sha256, {"CopySourceIfMatch": status.etag})
+        held = True
     except Changed:
-        return False
+        if source.pinned().stat().etag != status.etag:
+            return False
+        # SeaweedFS holds an object of large parts to another ETag than the one that it shows.
+        _copy(source, target, sha256, {})
+        held = False
     # Parts and encryption give the same bytes another ETag. So does a server that ignored the condition.
     made = target.pinned()
-    if (made.stat().etag, made.stat().st_size) == (status.etag, status.st_size) or file_digest(made) == sha256:
+    alike = (made.stat().etag, made.stat().st_size) == (status.etag, status.st_size)
+    if (held and alike) or file_digest(made) == sha256:
         return True
     target.unlink(missing_ok=True)
     return False
+
+
+def _copy(source: S3Path, target: S3Path, sha256: str, condition: dict[str, Any]) -> None:
+    size, origin = source.stat().st_size, condition | {"CopySource": _named(source)}
+    step = max(COPY_PART_BYTES, size // _MOST_PARTS + 1)
+
+    def send(start: int, part: dict[str, Any], s3: "S3Client") -> str:
+        span = f"bytes={start}-{min(start + step, size) - 1}"
+        return s3.upload_part_copy(**part, **origin, CopySourceRange=span)["CopyPartResult"]["ETag"]
+
+    if size <= step:
+        _change(target, lambda s3: s3.copy_object(**_named(target), **origin, MetadataDirective="REPLACE"))
+    else:
+        _in_parts(target, (partial(send, start) for start in range(0, size, step)), sha256)
 
 
 def _in_parts(target: S3Path, parts: Iterable[_Part], sha256: str) -> None:

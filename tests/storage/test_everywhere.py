@@ -16,7 +16,7 @@ from gate_pipeline.errors import GateError
 from gate_pipeline.files import durable
 from gate_pipeline.files.digests import file_digest
 from gate_pipeline.files.listing import files_below
-from gate_pipeline.ledger import recent
+from gate_pipeline.ledger import landings, recent
 from gate_pipeline.ledger.events import Requeried
 from gate_pipeline.ledger.upkeep import Unpinned
 from gate_pipeline.operations.pending import wanted
@@ -266,3 +266,20 @@ def test_an_audience_that_is_taken_away_leaves_serving(site):
     operations.approve(site.gate, "payments", **SIGNED)
     assert site.run(payments("b"), DAY2).outcome == "published"
     assert ([name for name in site.files("serving") if "__team" in name], site.problems()) == ([], [])
+
+
+@pytest.mark.parametrize("copied", [False, True])
+@pytest.mark.parametrize("cause", ["changed", "vanished"])
+def test_a_delivery_that_moves_while_it_is_copied_is_not_landed(site, monkeypatch, cause, copied):
+    site.contract()
+    source, copy = site.deliver(payments("a")), landings._copy_one
+
+    def meddled(*given):
+        digest = copy(*given) if copied else None
+        site.deliver(payments("a", "b")) if cause == "changed" else durable.remove(source)
+        return digest or copy(*given)
+
+    monkeypatch.setattr(landings, "_copy_one", meddled)
+    report = site.gate.run("payments", DAY)
+    assert (report.outcome, site.events("landed")) == ("missing", [])
+    assert f"payments.csv {cause} while it was being copied" in report.reason

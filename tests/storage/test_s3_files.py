@@ -61,6 +61,14 @@ def test_large_files_are_uploaded_and_copied_in_parts(s3, tmp_path, monkeypatch)
     assert file_digest(second) == sha(content)
 
 
+@pytest.mark.parametrize("megabytes", [0, 10, 20])
+def test_files_are_copied_at_the_real_part_size(s3, tmp_path, megabytes):
+    (source := tmp_path / "file").write_bytes(content := random.Random(2).randbytes(megabytes << 20))
+    digest = durable.upload(source, place(s3) / "first")
+    assert durable.copy_exact(place(s3) / "first", place(s3) / "second", digest)
+    assert (place(s3) / "second").read_bytes() == content
+
+
 def test_an_object_replaced_after_it_was_hashed_is_neither_read_nor_copied(s3):
     source, target = place(s3) / "source", place(s3) / "target"
     digest, pinned = durable.write(source, b"audited"), source.pinned()
