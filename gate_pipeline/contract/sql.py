@@ -79,13 +79,13 @@ class Sql:
 def query(text: str) -> Sql:
     """One read-only SELECT."""
     text = text.strip()
-    node = _parse(text)
+    node = parse(text)
     for end in re.finditer(r";(?=(?:[\s;]|--.*+)*+\Z)", text):
         with suppress(SqlError):  # This one is inside a string.
-            _parse(text[: end.start()])
+            parse(text[: end.start()])
             text = text[: end.start()]
             break
-    _parse(f"SELECT * FROM (\n{text}\n)")
+    parse(f"SELECT * FROM (\n{text}\n)")
     return _inspect(text, node, 0)
 
 
@@ -95,8 +95,8 @@ def expression(text: str) -> Sql:
     text = text.strip()
     if re.match(r"(select|with)\s", text, re.IGNORECASE):
         raise SqlError("This takes a condition on one row. For a whole query, use violations or metric.")
-    node = _parse(f"SELECT {text}")
-    _parse(f"SELECT 1 WHERE (\n{text}\n)")
+    node = parse(f"SELECT {text}")
+    parse(f"SELECT 1 WHERE (\n{text}\n)")
     items = node.get("select_list", ())
     clauses = any(node.get(key) for key in ("where_clause", "modifiers", "group_expressions", "having"))
     if len(items) != 1 or items[0].get("alias") or clauses or node["from_table"]["type"] != "EMPTY":
@@ -106,17 +106,21 @@ def expression(text: str) -> Sql:
 
 def tables_read(text: str) -> set[str]:
     """The tables that any one query names, whether or not a contract may hold it."""
-    return set(_tables(_parse(text), frozenset()))
+    return set(_tables(parse(text), frozenset()))
 
 
 def result_types(select: str, relations: Mapping[str, str]) -> list[str]:
+    return list(result_columns(select, relations).values())
+
+
+def result_columns(select: str, relations: Mapping[str, str]) -> dict[str, str]:
     """Bind a query against empty relations, so that a wrong name or type shows before any data does."""
     views = ", ".join(f'"{name}" AS ({definition})' for name, definition in relations.items())
     try:
         rows = _run(f"DESCRIBE {f'WITH {views} ' if views else ''}SELECT * FROM {select}")
     except duckdb.Error as error:
         raise SqlError(first_words(error)) from None
-    return [row[1] for row in rows]
+    return {row[0]: row[1] for row in rows}
 
 
 def compile_pattern(pattern: str) -> None:
@@ -166,7 +170,7 @@ def _run(statement: str) -> list[Any]:
         return _connection().execute(statement).fetchall()
 
 
-def _parse(text: str) -> Node:
+def parse(text: str) -> Node:
     if "\0" in text:
         raise SqlError("SQL cannot hold a NUL character.")
     try:
