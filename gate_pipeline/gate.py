@@ -130,7 +130,7 @@ class Gate:
         contract, event, started = landing.contract, landing.event, time.perf_counter()
         generations.require_secrets(self.store, contract)
         delivery = landings.stored(self.store, landing)
-        with durable.scratch(self.store.generations(contract.dataset)) as folder:
+        with generations.workspace(self.store, contract) as folder:
             manifest = build_landed(contract, delivery, event.partition, folder, split=event.origin == "split")
             generations.require_same_share(self.store, landing, manifest)
             return generations.keep(self.store, landing, folder, manifest, time.perf_counter() - started)

@@ -19,7 +19,6 @@ from gate_pipeline.contract.model import Audience, Contract
 from gate_pipeline.contract.quoting import quoted
 from gate_pipeline.contract.rules import Rule, counted
 from gate_pipeline.errors import UsageError
-from gate_pipeline.files.copies import local
 
 # With a short key, whoever knows one value and its hash could search for the key.
 _SHORTEST_KEY = 16
@@ -85,7 +84,9 @@ def confined(scene: Scene, rule: Rule) -> Finding:
     if built.problem:
         return errored(built.problem)
     path = scene.candidate.folder / audience_file(name)
-    if (found := pq.read_schema(local(path)).names) != list(audience.columns):
+    with path.open("rb") as file:  # Only its footer is fetched.
+        found = pq.read_schema(file).names
+    if found != list(audience.columns):
         return verdict(False, f"its file has the columns {', '.join(found)}", fix)
     served = f"SELECT * FROM {relations.parquet([path])}"
     if key_id(key) != built.key:

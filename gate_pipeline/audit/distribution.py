@@ -5,6 +5,7 @@ from fractions import Fraction
 from statistics import median
 
 from gate_pipeline.audit import relations
+from gate_pipeline.audit.engine import DuckDB, Engine
 from gate_pipeline.audit.manifest import layout_of
 from gate_pipeline.audit.masking import MASK, shown
 from gate_pipeline.audit.measurement import Finding, percent, skipped, unevaluated, verdict
@@ -19,7 +20,7 @@ from gate_pipeline.contract.types import NUMERIC
 
 # Rarer categories are compared as one, or a column of ids would always look new.
 _CATEGORIES = 50
-_QUANTILES = [step / 20 for step in range(21)]
+_STEPS = 20
 
 
 def distributed(scene: Scene, rule: Rule) -> Finding:
@@ -88,13 +89,28 @@ def _categories(scene: Scene, sides: list[str], slices: list[Slice], hidden: boo
 def _numbers(scene: Scene, sides: list[str], slices: list[Slice], hidden: bool) -> tuple[Fraction, str]:
     """The largest change in the share of rows below any one value (Kolmogorov-Smirnov distance)."""
     sides = [f"(SELECT CAST(v AS DOUBLE) AS v FROM {side})" for side in sides]
-    quantiles = [scene.engine.rows(f"SELECT quantile_disc(v, {_QUANTILES}) FROM {side}")[0][0] for side in sides]
-    edges = sorted({edge for each in quantiles for edge in each or ()})
+    quantiles = [_quantiles(scene.engine, side) for side in sides]
+    edges = sorted({edge for each in quantiles for edge in each})
     shares = _shares(scene, sides, slices, ["v IS NULL", *(f"v <= {sql_value(edge)}" for edge in edges)])
     labels = ["null", *(f"at most {MASK if hidden else f'{edge:,.12g}'}" for edge in edges)]
     label, (usual, now) = max(zip(labels, shares, strict=True), key=lambda move: abs(move[1][0] - move[1][1]))
     moved = f"{label} {_change(usual, now)}"
-    middles = [each[len(_QUANTILES) // 2] for each in quantiles[1:] if each]
+    middles = [each[_STEPS // 2] for each in quantiles[1:] if each]
     if middles and quantiles[0] and not hidden:
-        moved = f"median {median(middles):,.12g} → {quantiles[0][len(_QUANTILES) // 2]:,.12g}, {moved}"
+        moved = f"median {median(middles):,.12g} → {quantiles[0][_STEPS // 2]:,.12g}, {moved}"
     return abs(usual - now), moved
+
+
+def _quantiles(engine: Engine, side: str) -> list[float]:
+    """The least value, and for each step the first value that has that share of the values at or below it."""
+    steps = range(_STEPS + 1)
+    if isinstance(engine, DuckDB):
+        [(found,)] = engine.rows(f"SELECT quantile_disc(v, {[step / _STEPS for step in steps]}) FROM {side}")
+        return found or []
+    # Spark's own function holds every value in one task's memory, and rounds its position differently.
+    counted = f"SELECT v, count(*) AS n FROM {side} WHERE v IS NOT NULL GROUP BY v"
+    ranked = f"SELECT v, sum(n) OVER (ORDER BY v) AS upto, sum(n) OVER () AS total FROM ({counted})"
+    firsts = ", ".join(
+        f"min(v) FILTER (WHERE CAST(upto AS BIGINT) * {_STEPS} >= CAST(total AS BIGINT) * {step})" for step in steps
+    )
+    return [value for value in engine.rows(f"SELECT {firsts} FROM ({ranked})")[0] if value is not None]

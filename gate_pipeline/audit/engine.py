@@ -2,7 +2,9 @@
 
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from types import TracebackType
 from typing import Any, Protocol, Self
 
@@ -40,7 +42,26 @@ def out_of_time(seconds: float) -> EngineError:
     return EngineError(message, transient=True)
 
 
+def _local_name(file: Place) -> str:
+    return literal_glob(copies.local(file))
+
+
+#: What stands for a file in the SQL of the engine that is open. DuckDB reads only local files, so it fetches one in S3.
+file_name: ContextVar[Callable[[Place], str]] = ContextVar("file_name", default=_local_name)
+
+
+@contextmanager
+def files_named_by(name: Callable[[Place], str]) -> Iterator[None]:
+    token = file_name.set(name)
+    try:
+        yield
+    finally:
+        file_name.reset(token)
+
+
 class Engine(Protocol):
+    """It is given DuckDB's SQL, whatever runs it."""
+
     def define(self, name: str, select: str) -> None:
         """Make a query readable by name."""
 
@@ -75,8 +96,10 @@ class DuckDB:
         )
 
     def __enter__(self) -> Self:
-        self._copies = copies.reading()
-        self._copies.__enter__()
+        self._stack = ExitStack()
+        self._stack.enter_context(copies.reading())
+        if file_name.get() is not _local_name:  # Within an audit on another engine.
+            self._stack.enter_context(files_named_by(_local_name))
         return self
 
     def __exit__(
@@ -84,7 +107,7 @@ class DuckDB:
     ) -> None:
         self._connection.close()
         self._spill.cleanup()
-        self._copies.__exit__(kind, error, trace)
+        self._stack.close()
 
     def define(self, name: str, select: str) -> None:
         self._run(f"CREATE OR REPLACE VIEW {quoted(name)} AS {select}")

@@ -65,7 +65,7 @@ def shared_keys(scene: Scene, check: checks.Unique, name: str) -> SharedKeys:
 def _suspects(scene: Scene, keys: str, listed: str) -> str:
     """Those of the keys that may repeat. Equal keys have equal hashes, so none is missed; grouping confirms them."""
     rows, memory = scene.manifest.rows.accepted, resources.memory_bytes()
-    if rows < HASH_FROM_ROWS:
+    if rows < HASH_FROM_ROWS or not isinstance(scene.engine, DuckDB):  # The hashes would pass through the driver.
         return keys
     hashed, found = f"SELECT hash({listed}) AS h FROM ({keys})", []
     # The hashes are sorted in memory, so a batch with more than fit is taken in several passes.

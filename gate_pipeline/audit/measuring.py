@@ -28,6 +28,7 @@ from gate_pipeline.audit.scene import Scene, Served
 from gate_pipeline.contract import checks
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import Rule, rules_of
+from gate_pipeline.errors import GateError
 
 T = TypeVar("T")
 
@@ -68,6 +69,19 @@ def staged(
     narrowed: Mapping[str, Mapping[str, str]] | None = None,
     rollback: bool = False,
 ) -> Iterator[Scene]:
+    # With no store there are only this machine's files, which no cluster could read.
+    if contract.engine == "spark" and served:
+        from gate_pipeline.audit.spark.engine import Spark
+
+        with Spark(contract.timezone, contract.timeout_seconds) as spark:
+            try:
+                scene = Scene(
+                    contract, candidate, spark, now, landed_at, served, narrowed or {}, rollback, spark.versions
+                )
+            except EngineError as error:
+                raise GateError(f"Spark cannot read the candidate: {error}") from None
+            yield scene
+        return
     readable = [candidate.folder, *([served.root] if served else [])]
     with DuckDB(readable, contract.timezone, contract.timeout_seconds) as engine:
         yield Scene(contract, candidate, engine, now, landed_at, served, narrowed or {}, rollback)

@@ -11,14 +11,15 @@ from typing import Any
 
 import pyarrow as pa
 
-from gate_pipeline.audit import datafusion
-from gate_pipeline.audit.engine import EngineError
+from gate_pipeline.audit import datafusion, relations
+from gate_pipeline.audit.engine import DuckDB, EngineError
 from gate_pipeline.audit.exposure import hidden_outputs
+from gate_pipeline.audit.manifest import layout_of
 from gate_pipeline.audit.masking import shown
 from gate_pipeline.audit.measurement import Finding, Sample, errored, passed
 from gate_pipeline.audit.scene import Scene
 from gate_pipeline.contract import checks, sql
-from gate_pipeline.contract.quoting import quoted
+from gate_pipeline.contract.quoting import no_rows, quoted
 from gate_pipeline.contract.rule_validation import aggregated
 from gate_pipeline.contract.rules import Rule, counted
 from gate_pipeline.contract.scalars import allowed
@@ -32,13 +33,35 @@ _MOST_GROUPS = 100_000
 
 
 def _duckdb(scene: Scene, select: str) -> pa.Table:
-    own_name = f"WITH {quoted(scene.contract.dataset)} AS (SELECT * FROM {scene.relation('batch')})"
-    return scene.engine.table(f"{own_name} {select}")
+    contract = scene.contract
+    select = f"WITH {quoted(contract.dataset)} AS (SELECT * FROM batch) {select}"
+    if isinstance(scene.engine, DuckDB):
+        scene.relation("batch")
+        return scene.engine.table(select)
+    with DuckDB([scene.candidate.folder], contract.timezone, contract.timeout_seconds) as engine:
+        engine.define("batch", relations.table([scene.candidate.slice], layout_of(contract), None))
+        return engine.table(select)
+
+
+def _spark(scene: Scene, select: str) -> pa.Table:
+    from gate_pipeline.audit.spark import opinion
+
+    result, scene.versions["spark"] = opinion.run(scene.contract, scene.candidate, select)
+    return result
+
+
+def _trino(scene: Scene, select: str) -> pa.Table:
+    from gate_pipeline.audit import trino
+
+    result, scene.versions["trino"] = trino.run(scene.contract, scene.candidate, select)
+    return result
 
 
 ENGINES: dict[str, Callable[[Scene, str], pa.Table]] = {
     "duckdb": _duckdb,
     "datafusion": lambda scene, select: datafusion.run(scene.contract, scene.candidate, select),
+    "spark": _spark,
+    "trino": _trino,
 }
 
 
@@ -46,15 +69,13 @@ def reconciled(scene: Scene, rule: Rule) -> Finding:
     check = rule.check
     assert isinstance(check, checks.Reconciled)
     statement = sql.query(check.query)
-    if absent := [name for name in check.engines if name not in ENGINES]:
-        return errored(f"the engine {absent[0]} is not available", f"Choose from: {', '.join(ENGINES)}.")
     scene.require_whole_for(statement)
     select = f"SELECT * FROM {scene.fill(statement)} AS result LIMIT {_MOST_GROUPS + 1}"
     results = {name: _on(name, scene, select) for name in check.engines}
     (first, reference), *others = results.items()
     if reference.num_rows > _MOST_GROUPS:
         return errored(f"the query gives more than {_MOST_GROUPS:,} groups", "Group more coarsely.")
-    measures, names = aggregated(statement.node), reference.column_names
+    measures, names = aggregated(statement.node), _names(scene, select)
     hidden, samples = hidden_outputs(scene, statement, names), []
     for engine, result in others:
         for ours, theirs in _pairs(reference, result, measures):
@@ -74,6 +95,12 @@ def reconciled(scene: Scene, rule: Rule) -> Finding:
         failed_rows=len(samples),
         samples=tuple(samples[: scene.contract.samples]),
     )
+
+
+def _names(scene: Scene, select: str) -> list[str]:
+    """As DuckDB names the result's columns, whichever engines ran it."""
+    empty = no_rows(scene.contract.columns)
+    return list(sql.result_columns(f"({select})", {"batch": empty, scene.contract.dataset: empty}))
 
 
 def _on(engine: str, scene: Scene, select: str) -> pa.Table:

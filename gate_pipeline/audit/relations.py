@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from gate_pipeline.audit.manifest import Layout, Manifest, Part
-from gate_pipeline.contract.model import PARTITION_KEY
+from gate_pipeline.audit.engine import file_name
+from gate_pipeline.audit.manifest import Layout, Manifest, Part, layout_of
+from gate_pipeline.contract.model import PARTITION_KEY, Contract
 from gate_pipeline.contract.quoting import quoted, sql_list, sql_value
-from gate_pipeline.files.copies import local
-from gate_pipeline.files.listing import literal_glob
+from gate_pipeline.contract.types import NESTED
 from gate_pipeline.files.places import Place
 
 #: Every landed row, with the hidden columns below. Contract SQL cannot name it.
@@ -42,10 +42,14 @@ class Candidate:
 
 
 def parquet(files: Iterable[Place], options: str = "") -> str:
-    """For DuckDB, which reads only local files: those in S3 are fetched here."""
-    listed = sql_list(literal_glob(local(file)) for file in files)
     # A folder named a=9 would otherwise overwrite column a.
-    return f"read_parquet([{listed}], hive_partitioning = false{options})"
+    return f"read_parquet([{sql_list(map(file_name.get(), files))}], hive_partitioning = false{options})"
+
+
+def flat_layout(contract: Contract) -> Layout:
+    """The columns that are not nested, which are all that Spark and Trino reconcile."""
+    pairs = zip(contract.columns, layout_of(contract), strict=True)
+    return tuple(entry for column, entry in pairs if column.kind not in NESTED) or (("__gate_none", "BIGINT"),)
 
 
 def scan(files: Sequence[Place], stored: Layout, wanted: Layout, extra: str = "") -> str:

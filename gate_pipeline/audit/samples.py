@@ -17,7 +17,7 @@ def row_samples(
     """The first rows of `select`, which gives a part, a row, a note and then the named values as text."""
     if not scene.contract.samples:
         return ()
-    rows = scene.engine.rows(f"{select} ORDER BY {order}{PART}, {ROW} LIMIT {scene.contract.samples}")
+    rows = scene.engine.rows(f"{select} ORDER BY {order}{PART}, {ROW}, 3 LIMIT {scene.contract.samples}")
     places, manifest = _lines(scene, [(row[0], row[1]) for row in rows]), scene.manifest
     samples = [
         Sample(

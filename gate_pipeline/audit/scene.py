@@ -63,6 +63,8 @@ class Scene:
     narrowed: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     #: Whether the candidate is an earlier generation that someone wants back.
     rollback: bool = False
+    #: The version of each engine that took part, besides those that the gate itself comes with.
+    versions: dict[str, str] = field(default_factory=dict)
     _defined: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:

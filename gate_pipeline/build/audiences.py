@@ -12,18 +12,27 @@ from gate_pipeline.audit.relations import Candidate
 from gate_pipeline.contract.audiences import as_served, audience_fingerprint
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.errors import GateError, UsageError
+from gate_pipeline.files.places import Place
 
 
-def with_audiences(contract: Contract, folder: Path, manifest: Manifest) -> Manifest:
+def with_audiences(contract: Contract, folder: Path, manifest: Manifest, rows_in: Place | None = None) -> Manifest:
+    """`rows_in` is the generation's folder, if the files are to be written elsewhere."""
     if not contract.audiences:
         return manifest
-    source = f"({relations.table([Candidate(folder, manifest, None).slice], manifest.layout, None)})"
-    with DuckDB([folder], contract.timezone, contract.timeout_seconds) as engine:
+    candidate = Candidate(rows_in or folder, manifest, None)
+    with DuckDB([candidate.folder], contract.timezone, contract.timeout_seconds) as engine:
+        source = f"({relations.table([candidate.slice], manifest.layout, None)})"
         written = tuple(_write(contract, name, engine, source, folder) for name in contract.audiences)
     return manifest.model_copy(update={"audiences": written})
 
 
-def _write(contract: Contract, name: str, engine: DuckDB, source: str, folder: Path) -> AudienceFile:
+def _write(
+    contract: Contract,
+    name: str,
+    engine: DuckDB,
+    source: str,
+    folder: Path,
+) -> AudienceFile:
     fingerprint, path, rows = audience_fingerprint(contract, name), folder / audience_file(name), 0
     schema = as_served(contract, name).arrow_schema
     path.parent.mkdir(exist_ok=True)

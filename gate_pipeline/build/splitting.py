@@ -12,10 +12,15 @@ import pyarrow.compute as pc
 
 from gate_pipeline.audit.manifest import Manifest
 from gate_pipeline.build.building import Builder, Delivery, Workshop, build, numbered, readings
+from gate_pipeline.build.distributing import build_on_executors
 from gate_pipeline.build.parts import Rows
 from gate_pipeline.contract.model import Column, Contract
 from gate_pipeline.contract.partitions import Partition, span_of
 from gate_pipeline.errors import UsageError
+from gate_pipeline.files import durable
+from gate_pipeline.files.listing import files_below
+from gate_pipeline.files.places import Place, relative
+from gate_pipeline.files.s3 import S3Path
 from gate_pipeline.intake.batches import Findings
 
 
@@ -28,9 +33,17 @@ class Split:
     broken: list[str] = field(default_factory=list)
 
 
-def build_landed(contract: Contract, delivery: Delivery, partition: str, folder: Path, split: bool) -> Manifest:
+def build_landed(contract: Contract, delivery: Delivery, partition: str, folder: Place, split: bool) -> Manifest:
     """Build one partition from a landing. If that was split, only the partition's own rows are its."""
     span = span_of(contract, partition)
+    if contract.engine == "spark" and not split:
+        return build_on_executors(contract, delivery, span, folder)
+    if isinstance(folder, S3Path):
+        with durable.scratch(folder) as spare:
+            manifest = build_landed(contract, delivery, partition, spare, split)
+            for file in files_below(spare):
+                durable.upload(file, folder / relative(file, spare))
+        return manifest
     if not split:
         return build(contract, delivery, span, folder)
     assert span

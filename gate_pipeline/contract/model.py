@@ -280,6 +280,7 @@ class Contract(Model):
     extra_columns: Literal["warn", "block", "ignore"] = "warn"
     max_quarantined: Allowance = "1%"
     samples: Annotated[int, Field(ge=0, le=1000)] = 10
+    engine: Literal["duckdb", "spark"] = "duckdb"
     timeout_seconds: Annotated[float, Field(gt=0, le=1e6)] = 600
     freshness: Freshness | None = None
     volume: Volume = Field(default_factory=Volume)

@@ -138,8 +138,29 @@ def check_sql(contract: Contract, check: checks.Check, others: Mapping[str, Cont
             raise sql.SqlError("It reads control, but the contract has no 'source.control'.")
         if isinstance(check, checks.Reconciled):
             _check_reconcile(contract, statement)
-        if statement.tables <= known.keys():
-            _bind(check, statement, {name: known[name] for name in {"batch", *statement.tables}})
+        names = {"batch", *statement.tables}
+        relations = {name: known[name] for name in names} if names <= known.keys() else None
+        if relations:
+            _bind(check, statement, relations)
+        _check_engines(contract, check, statement, relations)
+
+
+def _check_engines(
+    contract: Contract, check: checks.Check, statement: sql.Sql, relations: Mapping[str, str] | None
+) -> None:
+    reconciled = isinstance(check, checks.Reconciled)
+    engines = check.engines if isinstance(check, checks.Reconciled) else (contract.engine,)
+    for engine in (each for each in engines if each in ("spark", "trino")):
+        from gate_pipeline.contract.translation import allowed, checking  # Most contracts need neither.
+
+        if reconciled:
+            allowed.refuse_in_reconcile(contract, statement, engine)
+            continue
+        allowed.refuse_on_spark(statement)
+        if relations:
+            text = statement.render({})
+            select = f"SELECT * FROM {text}" if isinstance(check, checks.OnQuery) else f"SELECT {text} FROM batch"
+            checking.require_translatable(select, relations)
 
 
 def served_shape(contract: Contract) -> str:

@@ -47,7 +47,7 @@ _SILENT = _always(None)
 _WITHIN = _always(None)
 
 _KEYS: dict[tuple[type[Model], str], Judge] = {
-    **_keys(Contract, _FREE, "version status owner consumers schedule samples timeout_seconds"),
+    **_keys(Contract, _FREE, "version status owner consumers schedule samples timeout_seconds engine"),
     **_keys(Contract, _SILENT, "description extra_columns max_quarantined audiences"),
     **_keys(
         Contract, _WITHIN, "source partition schema freshness volume privacy rules breaking_change_policy retention"

@@ -69,7 +69,7 @@ def audit(
         narrowed=dict(narrowed),
         rollback=bool(rollback),
         past_clock=past is not None,
-        versions=versions(),
+        versions=versions() | scene.versions,
         clock=now,
         timings={step: round(seconds, 3) for step, seconds in timings.items() if seconds is not None},
         rows=built.manifest.rows,

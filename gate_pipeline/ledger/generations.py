@@ -1,6 +1,7 @@
 """Keep what was built from a landing, immutable and named for what it was built from."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import chain
@@ -155,7 +156,7 @@ def shaped_by(store: Store, generation: Generation) -> Contract:
     """A contract that builds this generation from its landing."""
     found = _shaper(store, generation.contract, generation.event)
     assert found
-    return found
+    return found.model_copy(update={"engine": generation.contract.engine})
 
 
 def _shaper(store: Store, contract: Contract, built: Built) -> Contract | None:
@@ -187,6 +188,12 @@ def require_same_share(store: Store, landing: Landing, manifest: Manifest) -> No
             f"{event.partition} came from --split, and the changed contract divides those rows differently. "
             f"Split the file again: gate run {contract.name} --split --atomic --file {event.files[0].name}"
         )
+
+
+def workspace(store: Store, contract: Contract) -> AbstractContextManager[Place]:
+    """A folder to build in, which whoever builds can reach."""
+    folder = store.generations(contract.dataset)
+    return durable.shared_scratch(folder) if contract.engine == "spark" else durable.scratch(folder)
 
 
 def keep(store: Store, landing: Landing, temporary: Place, manifest: Manifest, seconds: float) -> Generation:

@@ -85,14 +85,14 @@ def _restore(store: Store, dataset: str, name: str) -> None:
     generation = generations.recorded(store, store.ledger.contract(dataset, store.ledger.active(dataset) or ""), name)
     assert generation
     digests = generation.event.digests
-    with durable.scratch(store.generations(dataset)) as spare:
+    with generations.workspace(store, generation.contract) as spare:
         for file, copy in _copies(store, generation, spare):
             target = generation.folder / file
             if copy.is_file() and found_digest(target) != digests[file]:
                 durable.copy_exact(copy, target, digests[file], mode=0o400)
 
 
-def _copies(store: Store, generation: Generation, spare: Path) -> Iterator[tuple[str, Place]]:
+def _copies(store: Store, generation: Generation, spare: Place) -> Iterator[tuple[str, Place]]:
     """Where each of its files might still be: in serving, or in a new build from the raw bytes."""
     landed, digests = generation.landing.event, generation.event.digests
     for table in inventory.expected(store, generation.contract.dataset):

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
 from gate_pipeline.audit.evidence import Evidence, versions
@@ -12,8 +13,10 @@ from gate_pipeline.audit.relations import Candidate
 from gate_pipeline.build.splitting import build_landed
 from gate_pipeline.contract.scalars import Model
 from gate_pipeline.files.digests import file_digest
+from gate_pipeline.files.places import Place
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger import generations, landings
+from gate_pipeline.ledger.spreading import spread
 from gate_pipeline.ledger.store import faults
 from gate_pipeline.operations.showing import evidence_of, generation_of, restaged
 
@@ -41,10 +44,12 @@ def replay(gate: Gate, dataset: str, attempt: str) -> Replay:
         landings.stored(store, generation.landing),
         generation.landing.event.origin == "split",
     )
-    with tempfile.TemporaryDirectory(prefix="gate-") as spare:
-        folder = Path(spare).resolve()
+    with ExitStack() as stack:
+        folder: Place = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gate-"))).resolve()
+        if shaper.engine == "spark":
+            folder = stack.enter_context(generations.workspace(store, shaper))
         manifest = build_landed(shaper, delivery, evidence.partition, folder, is_split)
-        rebuilt = {name: file_digest(folder / name) for name in manifest.data_files}
+        rebuilt = spread(store, shaper, file_digest, [folder / name for name in manifest.data_files])
         with restaged(store, evidence, Candidate(folder, manifest, evidence.partition)) as scene:
             differences = tuple(_differences(evidence, manifest, measure(scene)))
     return Replay(
@@ -52,10 +57,12 @@ def replay(gate: Gate, dataset: str, attempt: str) -> Replay:
         partition=evidence.partition or None,
         attempt=evidence.attempt,
         same=not differences,
-        same_bytes=rebuilt == {name: evidence.digests[name] for name in generation.event.manifest.data_files},
+        same_bytes=rebuilt == [evidence.digests[name] for name in generation.event.manifest.data_files],
         differences=differences,
         upgraded=tuple(
-            f"{name} {was} → {now}" for name, was in evidence.versions.items() if (now := versions().get(name)) != was
+            f"{name} {was} → {now}"
+            for name, was in evidence.versions.items()
+            if (now := (versions() | scene.versions).get(name)) != was
         ),
     )
 

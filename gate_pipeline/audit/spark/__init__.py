@@ -1,0 +1,1 @@
+"""Spark as an engine. Nothing here imports pyspark until a session is wanted."""

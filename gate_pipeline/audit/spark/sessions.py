@@ -1,0 +1,157 @@
+"""The gate's own Spark sessions, on the cluster that GATE_SPARK names. A user's session is never configured."""
+
+import logging
+import os
+import re
+import shutil
+import socket
+import sys
+import threading
+import warnings
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from gate_pipeline.errors import Unavailable, UsageError
+
+#: A classic or a Connect `SparkSession`. pyspark is an extra, so its types cannot be relied on.
+Session = Any
+
+SETTING = "GATE_SPARK"
+_URLS = "local[*], a master such as spark://host:7077, or Spark Connect as sc://host:15002"
+#: Whatever a cluster's own defaults could otherwise change in a result.
+_RESULTS = {
+    "spark.sql.ansi.enabled": "true",
+    "spark.sql.ansi.doubleQuotedIdentifiers": "false",
+    "spark.sql.caseSensitive": "false",
+    "spark.sql.variable.substitute": "false",
+    "spark.sql.runSQLOnFiles": "false",
+    "spark.sql.timestampType": "TIMESTAMP_LTZ",
+    "spark.sql.files.ignoreCorruptFiles": "false",
+    "spark.sql.files.ignoreMissingFiles": "false",
+    "spark.sql.parquet.aggregatePushdown": "false",
+    "spark.sql.parquet.inferTimestampNTZ.enabled": "true",
+    "spark.sql.parquet.datetimeRebaseModeInRead": "CORRECTED",
+    "spark.sql.execution.arrow.useLargeVarTypes": "false",
+    "spark.sql.execution.arrow.maxRecordsPerBatch": "65536",
+    # A broadcast goes through the driver, and Spark cannot tell how large the rows that Python reads are.
+    "spark.sql.autoBroadcastJoinThreshold": "-1",
+    "spark.sql.adaptive.autoBroadcastJoinThreshold": "-1",
+}
+
+_lock = threading.Lock()
+_sessions: dict[tuple[int, str, str], Session] = {}
+
+
+def session(timezone: str = "UTC") -> Session:
+    """Started once for each process, since that takes seconds."""
+    url = os.environ.get(SETTING, "").strip()
+    key = os.getpid(), url, timezone
+    with _lock:
+        if not (key in _sessions and _answers(_sessions[key], url)):
+            _sessions[key] = _started(url, timezone)
+        return _sessions[key]
+
+
+def shown(text: str) -> str:
+    """The text without the token, or any other parameter, of a Spark Connect URL."""
+    for value in re.findall(r";\s*token=([^;]+)", os.environ.get(SETTING, ""), re.IGNORECASE):
+        text = text.replace(value, "***")
+    return re.sub(r"(sc://[^/;\s]*)/?;\S*", r"\1", text)
+
+
+def _answers(known: Session, url: str) -> bool:
+    """A Connect server forgets idle sessions, and a user may have stopped the context."""
+    _require_listening(url)
+    with suppress(Exception):
+        known.conf.get("spark.sql.session.timeZone")
+        return is_connect(known) or not known.sparkContext._jsc.sc().isStopped()
+    return False
+
+
+def is_connect(known: Session) -> bool:
+    return ".connect." in type(known).__module__
+
+
+def _started(url: str, timezone: str) -> Session:
+    if not url and "pyspark" not in sys.modules:
+        raise _unset()
+    _require_listening(url)
+    # It warns of pandas, which no row here passes through; and it logs each error whole, values and all.
+    warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
+    try:
+        from pyspark.sql import SparkSession
+
+        logging.getLogger("SQLQueryContextLogger").disabled = True
+        theirs = SparkSession.getActiveSession()
+        if url.startswith("sc://"):
+            own = _connected(url)
+        elif theirs is not None:
+            own = _beside(theirs, url)
+        else:
+            own = _driver(url).newSession()
+        for name, value in (_RESULTS | {"spark.sql.session.timeZone": timezone}).items():
+            own.conf.set(name, value)
+    except ImportError:
+        raise UsageError("Spark needs pyspark. Install it: pip install 'gate-pipeline[spark]'") from None
+    except UsageError:
+        raise
+    except Exception as error:
+        cause = shown(" ".join(str(error).split("\n\tat ")[0].split()))[:300].rstrip(".")
+        raise Unavailable(f"Spark at {shown(url)} did not start: {cause}. Check {SETTING}, then run again.") from None
+    return own
+
+
+def _unset() -> UsageError:
+    return UsageError(f"Spark is needed, but {SETTING} is not set. Set it to {_URLS}.")
+
+
+def _require_listening(url: str) -> None:
+    """Spark itself would go on trying for minutes."""
+    found = re.match(r"(spark|sc)://([^/;]+)", url)
+    for address in found[2].split(",") if found else ():
+        named = re.fullmatch(r"\[?(.*?)\]?(?::(\d{1,5}))?", address)
+        assert found and named
+        port = int(named[2] or {"spark": 7077, "sc": 15002}[found[1]])
+        with suppress(OSError, OverflowError, UnicodeError), socket.create_connection((named[1], port), timeout=10):
+            return
+    if found:
+        raise Unavailable(f"Spark at {shown(url)} does not answer. See that it is up and that {SETTING} is right.")
+
+
+def _connected(url: str) -> Session:
+    from pyspark.sql.connect.client.retries import DefaultPolicy
+    from pyspark.sql.connect.session import SparkSession
+
+    # Not through the builder, which would make it the process's default session.
+    own = SparkSession(connection=url)
+    own.client.set_retry_policies([DefaultPolicy(max_retries=6)])
+    return own
+
+
+def _beside(theirs: Session, url: str) -> Session:
+    """A process has room for one driver, so the gate's session shares it."""
+    if url and (is_connect(theirs) or theirs.sparkContext.master != url):
+        raise UsageError(f"This process already has a Spark session elsewhere than {url}. Unset {SETTING} to use it.")
+    return theirs.newSession()
+
+
+def _driver(url: str) -> Session:
+    from pyspark.sql import SparkSession
+
+    if not url:
+        raise _unset()
+    if not re.fullmatch(r"local(-cluster)?(\[[\d*, ]+\])?|yarn|(spark|k8s)://.+", url):
+        raise UsageError(f"{SETTING} must be {_URLS}.")
+    if not (shutil.which("java") or os.environ.get("JAVA_HOME")):
+        raise UsageError(f"Spark needs Java 17 or newer. Install it, or set {SETTING} to a Spark Connect server.")
+    options = {"spark.app.name": "gate-pipeline", "spark.ui.showConsoleProgress": "false"}
+    if "SPARK_CONF_DIR" not in os.environ:
+        quiet = Path(__file__).with_name("log4j2.properties").as_uri()
+        options["spark.driver.defaultJavaOptions"] = f"-Dlog4j2.configurationFile={quiet}"
+    if url.startswith("local"):
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        options |= {"spark.ui.enabled": "false", "spark.driver.host": "127.0.0.1"}
+        options |= {"spark.driver.bindAddress": "127.0.0.1", "spark.sql.shuffle.partitions": "8"}
+    return SparkSession.builder.master(url).config(map=dict(options)).getOrCreate()
