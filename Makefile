@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # Without cached bytecode, every process that a test starts would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo ui test test-proofs test-services test-ui test-install bench lint format sample constraints
+.PHONY: demo ui test test-proofs test-services test-ui test-install test-spark test-trino bench lint format sample constraints
 
 demo: $(VENV)/.installed
 	$(BIN)/gate demo
@@ -13,7 +13,7 @@ ui: $(VENV)/.installed
 	$(BIN)/gate ui
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m "not ui and not install and not proof and not services"
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m "not ui and not install and not proof and not services and not spark and not trino"
 
 test-proofs: $(VENV)/.installed-dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m proof
@@ -29,6 +29,14 @@ test-ui: $(VENV)/.installed-dev
 # Builds a wheel, and installs it and the last commit into clean environments.
 test-install: $(VENV)/.installed-dev
 	$(BIN)/pytest -q -m install
+
+# Needs Java 17 or newer, and the servers of test-services.
+test-spark: $(VENV)/.installed-engines
+	$(BIN)/pytest -q -m spark
+
+# Needs conda-forge's trino-server: its environment in TRINO_HOME.
+test-trino: $(VENV)/.installed-engines
+	$(BIN)/pytest -q -m trino
 
 bench: $(VENV)/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -47,7 +55,7 @@ sample: $(VENV)/.installed
 	rm -rf contracts/customers.yaml contracts/payments.yaml data/incoming data/redelivered
 	$(BIN)/python -m gate_pipeline.sample
 
-constraints: $(VENV)/.installed-dev
+constraints: $(VENV)/.installed-engines
 	$(BIN)/pip freeze --exclude-editable > constraints.txt
 
 $(BIN)/python:
@@ -61,3 +69,7 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
 	@touch $@ $(VENV)/.installed
+
+$(VENV)/.installed-engines: $(VENV)/.installed-dev
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[spark,trino]'
+	@touch $@

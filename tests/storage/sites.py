@@ -33,7 +33,7 @@ class Site(Project):
 
     def deliver(self, content, partition=DAY, dataset="payments", name="payments.csv"):
         path = self.incoming / "/".join(filter(None, (dataset, partition, name)))
-        self.put(path, content.encode())
+        self.put(path, content if isinstance(content, bytes) else content.encode())
         return path
 
     @staticmethod
