@@ -106,7 +106,8 @@ def copy(source: S3Path, target: S3Path, sha256: str) -> bool:
 
 
 def _copy(source: S3Path, target: S3Path, sha256: str, condition: dict[str, Any]) -> None:
-    size, origin = source.stat().st_size, condition | {"CopySource": _named(source)}
+    size = source.stat().st_size
+    origin: dict[str, Any] = {"CopySource": _named(source), **condition}
     step = max(COPY_PART_BYTES, size // _MOST_PARTS + 1)
 
     def send(start: int, part: dict[str, Any], s3: "S3Client") -> str:
