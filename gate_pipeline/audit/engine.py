@@ -2,13 +2,14 @@
 
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from types import TracebackType
 from typing import Any, Protocol, Self
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
 from gate_pipeline import resources
@@ -17,6 +18,7 @@ from gate_pipeline.contract.sql import CONFINED, first_words
 from gate_pipeline.files import copies
 from gate_pipeline.files.listing import literal_glob
 from gate_pipeline.files.places import Place
+from gate_pipeline.intake.arrays import from_numpy
 
 
 class EngineError(Exception):
@@ -78,10 +80,12 @@ class Engine(Protocol):
 class DuckDB:
     """A private database that can read the given folders and nothing else."""
 
-    def __init__(self, readable: Iterable[Place], timezone: str = "UTC", seconds: float | None = None) -> None:
+    def __init__(
+        self, readable: Iterable[Place], timezone: str = "UTC", seconds: float | None = None, threads: int | None = None
+    ) -> None:
         self._seconds = seconds
         self._spill = tempfile.TemporaryDirectory(prefix="gate-")
-        limits: dict[str, Any] = {"threads": resources.threads(), "temp_directory": self._spill.name}
+        limits: dict[str, Any] = {"threads": threads or resources.threads(), "temp_directory": self._spill.name}
         if memory := resources.memory_bytes():
             limits["memory_limit"] = f"{memory}B"
         self._connection = duckdb.connect(config=CONFINED | limits)
@@ -117,6 +121,19 @@ class DuckDB:
 
     def attach(self, name: str, rows: pa.RecordBatch | pa.Table) -> None:
         self._connection.register(name, rows)
+
+    def for_each_row(self, rows: pa.Table, expressions: Sequence[str], beside: str = "") -> list[pa.Array]:
+        """The values of expressions on a relation named `batch`, in its order. `beside` adds columns to it."""
+        # DuckDB turns subqueries and long IN lists into joins, whose results come in any order.
+        numbers = from_numpy(np.arange(len(rows)))
+        self.attach("__gate_batch", rows.append_column("__gate_at", numbers))
+        listed = ", ".join(f"{each} AS v{at}" for at, each in enumerate(expressions))
+        found = self.table(f"SELECT __gate_at, {listed} FROM (SELECT *{beside} FROM __gate_batch) AS batch")
+        if len(found) != len(rows):
+            raise EngineError("it gives more or less than one value for a row")
+        if not found[0].combine_chunks().equals(numbers):
+            found = found.sort_by("__gate_at")
+        return [column.combine_chunks() for column in found.columns[1:]]
 
     def rows(self, select: str) -> list[tuple[Any, ...]]:
         return self._run(select)

@@ -28,7 +28,9 @@ def row_samples(
         )
         for part, row, note, *values in rows
     ]
-    return tuple(samples if order else sorted(samples, key=lambda sample: (sample.file, sample.line)))
+    return tuple(
+        samples if order else sorted(samples, key=lambda sample: (sample.file, sample.line, sample.note or ""))
+    )
 
 
 def _lines(scene: Scene, wanted: list[tuple[int, int]]) -> dict[tuple[int, int], int]:

@@ -20,7 +20,9 @@ def with_audiences(contract: Contract, folder: Path, manifest: Manifest, rows_in
     if not contract.audiences:
         return manifest
     candidate = Candidate(rows_in or folder, manifest, None)
-    with DuckDB([candidate.folder], contract.timezone, contract.timeout_seconds) as engine:
+    # A filter may run as a join, whose rows come in the same order each time only on one thread.
+    threads = 1 if any(each.rows for each in contract.audiences.values()) else None
+    with DuckDB([candidate.folder], contract.timezone, contract.timeout_seconds, threads) as engine:
         source = f"({relations.table([candidate.slice], manifest.layout, None)})"
         written = tuple(_write(contract, name, engine, source, folder) for name in contract.audiences)
     return manifest.model_copy(update={"audiences": written})

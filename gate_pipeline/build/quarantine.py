@@ -17,19 +17,18 @@ from gate_pipeline.intake.batches import TypedBatch
 
 def fired(engine: DuckDB, contract: Contract, rules: list[Rule], span: Partition | None, batch: TypedBatch) -> pa.Array:
     """For each row, the list of the ids of the rules that it fails."""
-    flagged, flags = batch.rows, []
+    flagged, flags = pa.table(batch.rows), []
     for at, (name, cells) in enumerate(batch.mistyped.items()):
         flagged = flagged.append_column(f"__gate_bad{at}", pc.is_valid(cells))
         flags.append(f"CASE WHEN __gate_bad{at} THEN {sql_value(name)} END")
-    engine.attach("__gate_batch", flagged)
-    source = f"(SELECT *, CAST([{', '.join(flags)}] AS VARCHAR[]) AS {MISTYPED} FROM __gate_batch) AS batch"
+    mistyped = f", CAST([{', '.join(flags)}] AS VARCHAR[]) AS {MISTYPED}"
 
     def evaluate(chosen: list[Rule]) -> pa.Array:
         ids = ", ".join(
             f"CASE WHEN {_failed(rule, contract, span, batch)} THEN {sql_value(rule.id)} END" for rule in chosen
         )
-        select = f"SELECT list_filter(CAST([{ids}] AS VARCHAR[]), lambda id: id IS NOT NULL) FROM {source}"
-        return engine.table(select).column(0).combine_chunks()
+        listed = f"list_filter(CAST([{ids}] AS VARCHAR[]), lambda id: id IS NOT NULL)"
+        return engine.for_each_row(flagged, [listed], mistyped)[0]
 
     def can_run(rule: Rule) -> bool:
         try:

@@ -20,9 +20,10 @@ from gate_pipeline.audit.predicates import row_predicate
 from gate_pipeline.audit.proofs import proven
 from gate_pipeline.audit.relations import Candidate
 from gate_pipeline.audit.scene import parameters
+from gate_pipeline.build import quarantine
 from gate_pipeline.build.building import Builder, Delivery, Workshop, numbered, readings
 from gate_pipeline.build.parts import Rows, may_be_personal
-from gate_pipeline.contract import checks, sql
+from gate_pipeline.contract import checks
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import Partition
 from gate_pipeline.contract.rules import Rule
@@ -83,10 +84,9 @@ def _columns_read(contract: Contract, rules: list[Rule]) -> list[str]:
 
 
 def _needs_only_its_row(check: checks.Check, span: Partition | None) -> bool:
-    statements = check.statements()
-    needs_span = isinstance(check, checks.Window) or any(n != "now" for s in statements for _, n in s.parameters)
-    windows = any(node.get("class") == "WINDOW" for each in statements for node in sql.walk(each.node))
-    return isinstance(check, _ON_ONE_ROW) and _reads_what_it_names(check) and not (windows or (needs_span and not span))
+    used = {name for each in check.statements() for _, name in each.parameters}
+    needs_span = isinstance(check, checks.Window) or bool(used - {"now"})
+    return isinstance(check, _ON_ONE_ROW) and _reads_what_it_names(check) and not (needs_span and span is None)
 
 
 class _Sieve:
@@ -103,7 +103,8 @@ class _Sieve:
             for rule in rules
             if not isinstance(rule.check, checks.NothingPersonal)
         ]
-        self._given_up = False
+        # A row that is set aside counts for no other rule, so none is cleared unless that is known here.
+        self._given_up = any(quarantine.applicable(rule, span) and rule not in rules for rule in workshop.rules)
 
     def marked(self, batches: Iterator[Rows]) -> Iterator[tuple[Rows, Flags]]:
         """Each batch, with which of its rows could not be cleared."""
@@ -135,14 +136,12 @@ class _Sieve:
             return None
         found = {"TRUE": np.ones(len(rows), np.bool_), "FALSE": np.zeros(len(rows), np.bool_)}
         if asked := [each for each in dict.fromkeys(conditions) if each not in found]:
-            engine, listed = self._workshop.engine, ", ".join(f"{each} AS f{at}" for at, each in enumerate(asked))
-            engine.attach("__gate_batch", rows)
             try:
-                answers = engine.table(f"SELECT {listed} FROM __gate_batch AS batch")
+                answers = self._workshop.engine.for_each_row(rows, asked)
             except EngineError:
                 self._given_up = True  # The audit gets these rows too, and names the rule that cannot run.
                 return None
-            found |= {each: flags(column.combine_chunks()) for each, column in zip(asked, answers.columns, strict=True)}
+            found |= zip(asked, map(flags, answers), strict=True)
         return found
 
 

@@ -26,6 +26,7 @@ SCHEMA = """
 RULES = {
     "rows": "[{id: r, assert: amount < 500, where: status = 'paid'}]",
     "quarantine": "[{id: r, assert: amount < 500, severity: quarantine}, {id: k, unique: [status, amount]}]",
+    "unseen quarantine": "[{id: r, assert: batch.amount < 200, severity: quarantine}]",
     "error": "[{id: r, assert: CAST(note AS INTEGER) > 0, where: length(note) = 3}]",
     "subquery": "[{id: r, assert: amount < (SELECT 50 * avg(amount) FROM batch)}]",
     "metric": "[{id: r, metric: 'SELECT count(note) FROM batch', maximum: 1}]",
@@ -106,3 +107,24 @@ def test_skimming_the_ids_changes_no_result(project, monkeypatch, odd):
     assert found[0][1] == found[1][1]
     assert found[0][0].matching == ({("id", r"P\d{4}")} if odd in ("P0300", "") else set())
     assert found[0][0].harmless == (set() if "@" in odd else {"id"})
+
+
+@pytest.mark.parametrize("severity", ["block", "quarantine"])
+def test_answers_reach_their_own_rows_though_duckdb_reorders_them(project, monkeypatch, severity):
+    monkeypatch.setenv("GATE_THREADS", "4")
+    contract = project.contract(f"""
+        name: payments
+        owner: {{team: payments-eng}}
+        schema:
+          - {{name: country, type: string, enum: [US, GB, DE, FR, IN, BR, CA, JP], severity: {severity}}}
+          - {{name: n, type: integer}}
+        rules: [{{id: r, assert: "(SELECT sum(x) FROM unnest([n, 1]) t(x)) > 0", severity: {severity}}}]
+    """)
+    countries, numbers = ["US", "GB", "JP"] * 70_000, list(range(1, 210_001))
+    for row in (5, 140_000, 209_000):
+        countries[row], numbers[row + 1] = "XX", -row
+    frame = pa.table({"country": countries, "n": numbers})
+    for report in (check(frame, contract), project.gate.run("payments", data=frame)):
+        assert report.ok == (severity == "quarantine")
+        assert [sample.line for sample in report.rule("country.enum").samples] == [6, 140_001, 209_001]
+        assert [sample.line for sample in report.rule("r").samples] == [7, 140_002, 209_002]
