@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks import workload
-from benchmarks.measuring import Command, expect, gate, interleaved, once, table
+from benchmarks.measuring import Command, expect, gate, interleaved, once, table, typical
 from benchmarks.rivals import CONTRACT
 
 _FIRST, _ROWS = date(2015, 1, 1), 1000
@@ -18,7 +18,7 @@ _DAGSTER_RUN = """
 import sys, dagster
 from dagster._core.definitions.reconstruct import ReconstructableRepository
 location = ReconstructableRepository.for_module("gate_pipeline.definitions", "repository")
-with dagster.instance_for_test() as instance:
+with dagster.DagsterInstance.get() as instance:
     job = location.get_reconstructable_job("payments_gate")
     print(dagster.execute_job(job, instance, tags={"dagster/partition": sys.argv[1]}).success)
 """
@@ -51,9 +51,11 @@ def _running(settings: dict[str, str], first: int, days: int, outcome: str = "pu
     return Command(gate("run", "payments", *span, "--format", "json"), verify, environment=settings)
 
 
-def _in_dagster(settings: dict[str, str]) -> Command:
-    arguments = [sys.executable, "-c", _DAGSTER_RUN, _FIRST]
-    return Command(arguments, lambda out: expect(out, "True\n"), Path(settings["GATE_STORE"]), settings)
+def _in_dagster(settings: dict[str, str], day: int) -> Command:
+    home = Path(settings["GATE_STORE"]).with_name("dagster")
+    home.mkdir(exist_ok=True)
+    arguments = [sys.executable, "-c", _DAGSTER_RUN, _day(day)]
+    return Command(arguments, lambda out: expect(out, "True\n"), environment=settings | {"DAGSTER_HOME": str(home)})
 
 
 def _status(settings: dict[str, str]) -> Command:
@@ -63,8 +65,10 @@ def _status(settings: dict[str, str]) -> Command:
 def days(work: Path, count: int, rounds: int) -> None:
     settings = _project(work / "days", count)
     whole, again = once(_running(settings, 0, count)), once(_running(settings, 0, count, "unchanged"))
-    projects = {str(contracts): _project(work / f"among-{contracts}", 1, contracts) for contracts in (1, 200)}
-    runs = interleaved({name: _in_dagster(each) for name, each in projects.items()}, rounds)
+    projects = [_project(work / f"among-{contracts}", 1 + rounds, contracts) for contracts in (1, 200)]
+    # The first day creates the store and Dagster's instance, and is not counted.
+    turns = [[once(_in_dagster(each, day)) for each in projects] for day in range(1 + rounds)]
+    alone, among = (typical(costs) for costs in zip(*turns[1:], strict=True))
     table(
         [f"Days of {_ROWS:,} rows, with a table-wide key", "cost", "ratio"],
         [
@@ -72,10 +76,10 @@ def days(work: Path, count: int, rounds: int) -> None:
             ["the same again, with nothing changed", again, ""],
             [
                 "one day's Dagster run",
-                runs["1"],
-                f"{runs['1'].seconds * count / whole.seconds:.0f} × a day of the range",
+                alone,
+                f"{alone.seconds * count / whole.seconds:.0f} × a day of the range",
             ],
-            ["the same among 200 contracts", runs["200"], f"{runs['200'].seconds / runs['1'].seconds:.2f} × alone"],
+            ["the same among 200 contracts", among, f"{among.seconds / alone.seconds:.2f} × alone"],
         ],
     )
 

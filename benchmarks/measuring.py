@@ -69,13 +69,14 @@ def once(command: Command) -> Cost:
     return Cost(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
 
 
+def typical(costs: Sequence[Cost]) -> Cost:
+    """The median time and the highest peak."""
+    return Cost(median(each.seconds for each in costs), max(each.peak_bytes for each in costs))
+
+
 def interleaved(commands: Mapping[str, Command], rounds: int) -> dict[str, Cost]:
-    """The median time and the highest peak of each."""
     turns = [{name: once(command) for name, command in commands.items()} for _ in range(rounds)]
-    return {
-        name: Cost(median(turn[name].seconds for turn in turns), max(turn[name].peak_bytes for turn in turns))
-        for name in commands
-    }
+    return {name: typical([turn[name] for turn in turns]) for name in commands}
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

@@ -62,10 +62,10 @@ def _planted_lines(rows: int, ending: str) -> dict[str, list[int]]:
 
 def verify_counts(work: Path) -> None:
     """Every tool must find the planted faults, or it is not doing the same work. This also warms them up."""
-    for ending, file in workload.files(work, 20_000, faulty=True).items():
+    for ending, file in workload.files(work, 500_000, faulty=True).items():
         for name in (*PEERS, FLOOR):
             once(peer(work, name, file, faulty=True))
-        once(checking(file, 20_000, _planted_lines(20_000, ending)))
+        once(checking(file, 500_000, _planted_lines(500_000, ending)))
 
 
 def clean(work: Path, rows: int, rounds: int) -> None:

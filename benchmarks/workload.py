@@ -13,6 +13,7 @@ FAULTS = {
     "status.enum": 17,
     "payment_id.pattern": 19,
     "settled_has_settled_at": 23,
+    "country.enum": 5,
 }
 #: A duplicate repeats the key of the row this far above it.
 TWIN = 3
@@ -73,7 +74,7 @@ def select(rows: int, faults: dict[str, list[int]] | None = None, first: int = 0
                {one_of("currency", ["USD", "EUR", "GBP", "JPY", "CAD"])} AS currency,
                CASE WHEN {breaks("status.enum")} THEN 'on_hold' WHEN {breaks("settled_has_settled_at")} THEN 'settled'
                     ELSE {one_of("status", statuses)} END AS status,
-               {one_of("country", countries)} AS country,
+               CASE WHEN {breaks("country.enum")} THEN 'XX' ELSE {one_of("country", countries)} END AS country,
                to_timestamp({_MIDNIGHT + day * 86400} + {drawn("created", 86400)}) AS created_at,
                CASE WHEN status = 'settled' AND NOT {breaks("settled_has_settled_at")}
                     THEN to_timestamp(epoch(created_at) + {drawn("settled", 7200)}) END AS settled_at,
