@@ -36,12 +36,22 @@ def mapped(work: Callable[[A], R], items: Iterable[A], workers: int = _MOST_WORK
 def _submitted(pool: ThreadPoolExecutor, work: Callable[[A], R], items: Iterable[A]) -> Iterator[Future[R]]:
     try:
         for item in items:
-            yield pool.submit(work, item)
+            yield _started(pool, work, item)
     except Exception as error:
         # It takes its turn: what was read before it still counts.
         failed = Future[R]()
         failed.set_exception(error)
         yield failed
+
+
+def _started(pool: ThreadPoolExecutor, work: Callable[[A], R], item: A) -> Future[R]:
+    try:
+        return pool.submit(work, item)
+    except RuntimeError:  # Once the main thread has ended, pools take no more work.
+        pool.shutdown()
+        done = Future[R]()
+        done.set_result(work(item))
+        return done
 
 
 def ahead(items: Iterator[A]) -> Iterator[A]:

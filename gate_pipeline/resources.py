@@ -21,7 +21,7 @@ def memory_bytes() -> int | None:
     found = int(float(size[1]) * 1024 ** (2 + "MGT".index(size[2].upper()))) if size else 0
     if found < 128 << 20:
         raise UsageError(f"GATE_MEMORY_LIMIT must be a size of at least 128MB, like 2GB, not '{text}'.")
-    return found
+    return min(found, 1 << 50)
 
 
 def arrow_may_use_threads() -> bool:

@@ -3,17 +3,23 @@
 Each still has its own audit and release. But a sync takes longer the more is served, and longer than a small day does.
 """
 
+from contextlib import suppress
 from time import monotonic
+from typing import Self
 
 from gate_pipeline.audit.report import Report
 from gate_pipeline.contract.model import Contract
+from gate_pipeline.errors import GateError
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger.generations import Generation
+from gate_pipeline.ledger.landings import Landing
 from gate_pipeline.ledger.store import faults
 from gate_pipeline.serving.sync import sync
 
 #: A release waits for its sync only if its partition took less than the first, and the oldest less than the second.
 QUICK_SECONDS, WAIT_SECONDS = 1.0, 3.0
+#: Nor does it wait for a delivery of this size to be built.
+LARGE_BYTES = 8 << 20
 
 
 class Pacer:
@@ -24,6 +30,17 @@ class Pacer:
         self._held: list[Report] = []
         self._synced_at: float | None = None
         self._last_at = monotonic()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        """However the range ends, as by Ctrl-C, what it released is served."""
+        with suppress(GateError):
+            self.finish()
+
+    def before(self, landing: Landing) -> list[Report]:
+        return self.finish() if sum(file.bytes for file in landing.event.raw) >= LARGE_BYTES else []
 
     def publish(self, generation: Generation) -> list[Report]:
         if self._synced_at is None:
@@ -48,5 +65,9 @@ class Pacer:
             with faults():
                 sync(self._gate.store, self._dataset)
             self._synced_at = self._last_at = monotonic()
+        return self.drain()
+
+    def drain(self) -> list[Report]:
+        """The reports that are held, synced or not."""
         held, self._held = self._held, []
         return held

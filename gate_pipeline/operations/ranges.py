@@ -90,14 +90,15 @@ def run_all(gate: Gate, contract: Contract, keys: Sequence[str], atomic: bool, c
     candidates: list[Generation] = []
     missing: list[Report] = []
     errors: dict[str, GateError] = {}
-    pacer = Pacer(gate, contract)
     if keys:
         with faults():
             activate(gate.store, contract)  # A contract that cannot be used says so once, not for each day.
-    with progress.task(contract.name, len(keys)) as advance:
+    with progress.task(contract.name, len(keys)) as advance, Pacer(gate, contract) as pacer:
         for key in keys:
             try:
-                generation = gate.build(gate.land(contract, key, correction=correction))
+                landing = gate.land(contract, key, correction=correction)
+                yield from pacer.before(landing)
+                generation = gate.build(landing)
                 if atomic:
                     candidates.append(generation)
                 else:
@@ -111,7 +112,14 @@ def run_all(gate: Gate, contract: Contract, keys: Sequence[str], atomic: bool, c
                     raise
                 errors[key] = error
             advance(1)
-    yield from pacer.finish()
+        try:
+            yield from pacer.finish()
+        except GateError as error:
+            for report in pacer.drain():
+                if report.outcome in ("published", "unchanged"):
+                    errors[report.partition or ""] = error
+                else:
+                    yield report
     if errors:
         raise _gathered(errors)
     if candidates:
@@ -156,12 +164,12 @@ def split(
         return [found]
     if atomic:
         return gate.publish_together(found)
-    reports, pacer = [], Pacer(gate, contract)
-    with progress.task(contract.name, len(found)) as advance:
+    reports = []
+    with progress.task(contract.name, len(found)) as advance, Pacer(gate, contract) as pacer:
         for generation in found:
             reports += pacer.publish(generation)
             advance(1)
-    return reports + pacer.finish()
+        return reports + pacer.finish()
 
 
 def _divided(

@@ -1,9 +1,12 @@
 """The quick paths give the plain ones' answers, and the work is counted, never timed."""
 
+import subprocess
+import sys
+
 import pyarrow as pa
 import pytest
 
-from gate_pipeline import UsageError, check
+from gate_pipeline import Gate, GateError, UsageError, check
 from gate_pipeline.audit import keys, relations
 from gate_pipeline.audit.engine import DuckDB
 from gate_pipeline.intake import reading
@@ -112,3 +115,54 @@ def test_a_range_reports_a_day_only_once_it_is_served(project, monkeypatch, quic
     assert len(project.events("released")) == 4
     assert len(list((project.store / "serving/payments/_delta_log").glob("*.json"))) == commits
     assert project.cli("verify").code == 0
+
+
+@pytest.fixture
+def quick_days(project, monkeypatch):
+    """Four days, of which the third is bad, in a range that syncs only when it must."""
+    monkeypatch.setattr(pacing, "QUICK_SECONDS", 1e9)
+    monkeypatch.setattr(pacing, "WAIT_SECONDS", 1e9)
+    project.contract()
+    days = [DAY, DAY2, DAY3, "2024-03-04"]
+    for day in days:
+        project.deliver(payments(day, amount="-1" if day == DAY3 else "1"), day)
+    return ranges.run_all(project.gate, project.gate.contract("payments"), days, False, False)
+
+
+def test_an_interrupted_range_serves_what_it_released(project, quick_days, monkeypatch):
+    def land(contract, key, **options):
+        if key == DAY3:
+            raise KeyboardInterrupt
+        return Gate.land(project.gate, contract, key, **options)
+
+    monkeypatch.setattr(project.gate, "land", land)
+    with pytest.raises(KeyboardInterrupt):
+        list(quick_days)
+    assert project.served() == [DAY, DAY2]
+
+
+def test_no_release_waits_for_a_large_delivery(project, quick_days, monkeypatch):
+    monkeypatch.setattr(pacing, "LARGE_BYTES", 1)
+    assert [next(quick_days).partition for _ in range(2)] == [DAY, DAY2]
+    assert (project.served(), len(project.events("built"))) == ([DAY, DAY2], 2)
+
+
+def test_a_failed_sync_names_the_days_it_left_and_hides_no_refusal(project, quick_days):
+    assert next(quick_days).outcome == "published"
+    project.write(f"data/store/serving/payments/partition_key={DAY2}", "in the way")
+    assert next(quick_days).outcome == "blocked"
+    with pytest.raises(GateError, match=f"(?s)2 partitions could not be run.*{DAY2}.*2024-03-04"):
+        next(quick_days)
+    assert project.served() == [DAY]
+
+
+def test_the_gate_works_in_a_thread_that_outlives_the_main_one(project):
+    project.contract()
+    project.deliver(payments("a"))
+    script = f"""
+import threading, gate_pipeline.gate
+def late():
+    threading.main_thread().join()
+    print(gate_pipeline.Gate().run("payments", "{DAY}").outcome)
+threading.Thread(target=late).start()"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "published\n"
