@@ -68,6 +68,8 @@ def days(work: Path, count: int, rounds: int) -> None:
     projects = [_project(work / f"among-{contracts}", 1 + rounds, contracts) for contracts in (1, 200)]
     # The first day creates the store and Dagster's instance, and is not counted.
     turns = [[once(_in_dagster(each, day)) for each in projects] for day in range(1 + rounds)]
+    load = "from gate_pipeline.definitions import defs; print(len(defs.get_repository_def().get_all_jobs()))"
+    loading = [once(Command([sys.executable, "-c", load], int, environment=each)) for each in projects]
     alone, among = (typical(costs) for costs in zip(*turns[1:], strict=True))
     table(
         [f"Days of {_ROWS:,} rows, with a table-wide key", "cost", "ratio"],
@@ -80,6 +82,7 @@ def days(work: Path, count: int, rounds: int) -> None:
                 f"{alone.seconds * count / whole.seconds:.0f} × a day of the range",
             ],
             ["the same among 200 contracts", among, f"{among.seconds / alone.seconds:.2f} × alone"],
+            ["loading every definition of 200 contracts", loading[1], f"{loading[0].seconds:.1f} s for one"],
         ],
     )
 
@@ -105,5 +108,7 @@ def years(work: Path, count: int, rounds: int) -> None:
         path.write_text(keyed)
         once(Command(gate("approve", "payments", "--owner", "bench", "--reason", "key"), len, environment=settings))
     found["one more day, with a table-wide key"] = one_more(rounds)
+    idle = {str(served): Command(gate("run", "payments"), len, environment=each) for served, each in projects.items()}
+    found["looking for new files, as the sensor does"] = [cost.seconds for cost in interleaved(idle, rounds).values()]
     rows = [[name, f"{few:.1f} s", f"{many:.1f} s", f"{many / few:.2f}"] for name, (few, many) in found.items()]
     table(["Days served", "10", f"{count:,}", "ratio"], rows)
