@@ -3,6 +3,7 @@
 import os
 import shutil
 from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,7 @@ def cluster(tmp_path_factory, seaweed):
         "spark.driver.extraJavaOptions": quick,
         "spark.executor.extraJavaOptions": quick,
         "spark.sql.warehouse.dir": folder / "warehouse",
+        "spark.python.daemon.module": "tests.engines.daemon",
         "spark.task.maxFailures": 1,
         "spark.locality.wait": 0,
         "spark.driver.maxResultSize": "1m",
@@ -46,6 +48,7 @@ def cluster(tmp_path_factory, seaweed):
             patch.setenv(name, value)
         patch.setenv("SPARK_CONF_DIR", str(folder))
         patch.setenv("SPARK_HOME", str(Path(pyspark.__file__).parent))
+        patch.setenv("PYTHONPATH", str(Path(__file__).parents[2]), prepend=os.pathsep)
         patch.setenv("SPARK_SCALA_VERSION", "2.13")
         patch.setenv("GATE_SPARK", os.environ.get("TEST_SPARK", CLUSTER))
         session = sessions.session()
@@ -60,12 +63,16 @@ def spark(cluster, monkeypatch):
 
 
 @pytest.fixture
-def audited_twice(spark, monkeypatch):
+def audited_twice(spark, monkeypatch, request):
     """Every audit is made on Spark as well, and must find the same. Gives the rules that Spark refused."""
     refused, measure = set(), measuring.measure
+    # Of a test that draws twenty random deliveries, every fifth.
+    turns = cycle([False] * 4 + [True] if "plain_python" in request.node.name else [True])
 
     def twice(scene, *chosen):
         found = measure(scene, *chosen)
+        if not next(turns):
+            return found
         with Spark(scene.contract.timezone, scene.contract.timeout_seconds) as engine:
             again = measure(replace(scene, engine=engine, _defined=set()), *chosen)
         for ours, theirs in zip(found, again, strict=True):

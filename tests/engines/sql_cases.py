@@ -179,6 +179,8 @@ QUERIES = [
        FROM batch WHERE b)""",
     """SELECT id, (SELECT count(*) FROM batch o WHERE o.n = batch.id), d > (SELECT avg(d) FROM batch),
        NOT EXISTS (SELECT * FROM batch o WHERE lower(o.k) = upper(batch.k) OR o.id < batch.n) FROM batch""",
+    """SELECT u, EXISTS (FROM batch WHERE n = u) FROM (SELECT id AS u FROM batch UNION ALL SELECT n FROM batch)
+       WHERE NOT EXISTS (FROM batch WHERE d = u) OR u = 1""",
     "SELECT k FROM batch GROUP BY k HAVING count(*) > (SELECT count(*) / 8 FROM batch)",
     "SELECT n FROM batch UNION SELECT d FROM batch UNION ALL SELECT NULL ORDER BY n DESC LIMIT 20",
     "SELECT k, m FROM batch EXCEPT ALL SELECT k, m FROM batch WHERE id = 1",

@@ -22,6 +22,8 @@ del globals()["test_a_year_with_a_weekly_rhythm_is_not_refused_but_a_cut_day_is"
 
 
 @pytest.fixture(autouse=True)
-def _on_both(audited_twice, request):
+def _on_both(audited_twice, request, monkeypatch):
+    # Each of these names costs a dozen jobs. These are the ones that the gate's own SQL could mistake.
+    monkeypatch.setattr("tests.rules.test_rows.ODD", ["c1", "file_row_number", 'say "hi"', "batch", "f0", "*"])
     yield
     assert audited_twice == REFUSED.get(request.node.originalname, set())

@@ -54,7 +54,8 @@ def _explained(error: Exception) -> EngineError:
     if "Traceback (most recent call last)" in text:
         return _on_executor(text)
     named = re.search(r"\[[A-Z_.]{6,}\].*", text)
-    words = " ".join((named[0] if named else text).split("SQLSTATE")[0].split("\n\tat ")[0].split())[:500]
+    cause = text.rpartition("Caused by: ")[2]
+    words = " ".join((named[0] if named else cause).split("SQLSTATE")[0].split("\n\tat ")[0].split())[:500]
     harmless = type(error).__name__ in ("AnalysisException", "ParseException")
     return EngineError(f"Spark Error: {words}", quotes_data=not harmless, transient=not _LASTING.search(text))
 
