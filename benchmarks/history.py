@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from dataclasses import replace
 from datetime import date, timedelta
 from pathlib import Path
 from statistics import median
@@ -108,7 +109,8 @@ def years(work: Path, count: int, rounds: int) -> None:
         path.write_text(keyed)
         once(Command(gate("approve", "payments", "--owner", "bench", "--reason", "key"), len, environment=settings))
     found["one more day, with a table-wide key"] = one_more(rounds)
-    idle = {str(served): Command(gate("run", "payments"), len, environment=each) for served, each in projects.items()}
+    looking = Command(gate("run", "payments"), lambda out: expect(out, ""))
+    idle = {str(served): replace(looking, environment=each) for served, each in projects.items()}
     found["looking for new files, as the sensor does"] = [cost.seconds for cost in interleaved(idle, rounds).values()]
     rows = [[name, f"{few:.1f} s", f"{many:.1f} s", f"{many / few:.2f}"] for name, (few, many) in found.items()]
     table(["Days served", "10", f"{count:,}", "ratio"], rows)

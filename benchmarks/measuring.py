@@ -63,7 +63,8 @@ def once(command: Command) -> Cost:
         seconds, process.returncode = time.perf_counter() - started, os.waitstatus_to_exitcode(status)
         out.seek(0)
         err.seek(0)
-        if process.returncode not in (0, 1) or not (output := out.read()):
+        output = out.read()
+        if process.returncode not in ((0, 1) if output else (0,)):
             raise SystemExit(f"{' '.join(map(str, command.arguments))} failed:\n{err.read()[-2000:]}")
         command.verify(output)
     return Cost(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
