@@ -37,6 +37,7 @@ class Access:
     key: str = field(repr=False)
     secret: str = field(repr=False)
     token: str | None = field(repr=False)
+    ca_bundle: str | None
 
 
 def _connection() -> "tuple[Session, S3Client, Patience]":
@@ -70,7 +71,9 @@ def access() -> Access:
     frozen, endpoint = credentials.get_frozen_credentials(), client.meta.endpoint_url
     region = "us-east-1" if client.meta.region_name == "aws-global" else client.meta.region_name
     own = endpoint.endswith(".amazonaws.com") and endpoint.startswith("https://s3.")
-    return Access(region, None if own else endpoint, frozen.access_key or "", frozen.secret_key or "", frozen.token)
+    ca_bundle = session._session.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE")
+    key, secret = frozen.access_key or "", frozen.secret_key or ""
+    return Access(region, None if own else endpoint, key, secret, frozen.token, ca_bundle)
 
 
 def _no_credentials() -> Unavailable:
@@ -108,6 +111,8 @@ def request(place: object, send: "Callable[[S3Client], T]") -> T:
                 raise Unavailable(f"S3's certificate is not trusted ({place}). Name its CA in AWS_CA_BUNDLE.") from None
             cause = "the TLS connection failed"
         except broken as error:
+            if "Invalid header value" in str(error):  # It quotes the header, which may be the session's token.
+                raise Unavailable("The AWS access key or session token holds a line break. Remove it.") from None
             cause = "no connection" if isinstance(error, exceptions.ConnectionError) else "the reply was cut off"
         except exceptions.NoCredentialsError:
             raise _no_credentials() from None

@@ -1,6 +1,5 @@
 """deltalake and pyarrow have S3 clients of their own. They are given the settings that boto3 found, so all agree."""
 
-import os
 from typing import Any
 
 from gate_pipeline.files.places import Place
@@ -19,6 +18,7 @@ def delta_options(folder: Place) -> dict[str, str] | None:
         "AWS_SESSION_TOKEN": found.token,
         "AWS_ENDPOINT_URL": found.endpoint,
         "AWS_ALLOW_HTTP": str((found.endpoint or "").startswith("http:")).lower(),
+        "certificate_path": found.ca_bundle,
         "conditional_put": "etag",
         # Waiting is left to the gate, which checks its lock before it tries a commit again.
         "max_retries": "1",
@@ -38,6 +38,6 @@ def filesystem(folder: S3Path) -> Any:
         endpoint_override=found.endpoint,
         request_timeout=60,
         retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=6),
-        tls_ca_file_path=os.environ.get("AWS_CA_BUNDLE"),
+        tls_ca_file_path=found.ca_bundle,
     )
     return fs.SubTreeFileSystem(f"{folder.bucket}/{folder.key}", s3)

@@ -14,7 +14,8 @@ PART, UNNOTICED = "part", "unnoticed"
 
 
 class Proxy:
-    def __init__(self, port):
+    def __init__(self, port, tls=None):
+        self._tls = tls
         self._server, self._listener = (HOST, port), socket.create_server((HOST, 0))
         self.port = self._listener.getsockname()[1]
         #: Given the bytes that a client sends, says what is lost, if anything.
@@ -51,6 +52,8 @@ class Proxy:
     def _carry(self, client):
         ends, fate, passed = [client], None, 0
         with suppress(OSError, ValueError):
+            if self._tls:
+                ends[0] = client = self._tls.wrap_socket(client, server_side=True)
             ends.append(server := socket.create_connection(self._server))
             for each in ends:
                 each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import ssl
 import subprocess
 import sys
 
@@ -15,7 +16,8 @@ from gate_pipeline.files.listing import files_below
 from gate_pipeline.files.places import place, relative
 from gate_pipeline.settings import Settings
 from tests.project import DAY, DAY2, PAYMENTS, payments
-from tests.services import PASSWORD, READER
+from tests.services import HOST, PASSWORD, READER, program
+from tests.storage.proxy import Proxy
 from tests.storage.sites import AUDIENCE
 
 services = pytest.mark.services
@@ -187,3 +189,26 @@ def test_a_bucket_policy_grants_one_audience_alone(shared, seaweed, monkeypatch)
             reader.get_object(Bucket="lake", Key=file.key)
     with pytest.raises(reader.exceptions.ClientError, match="AccessDenied"):
         reader.put_object(Bucket="lake", Key=f"{table}/x", Body=b"")
+
+
+@services
+def test_every_client_trusts_the_ca_that_the_aws_settings_name(shared, seaweed, monkeypatch):
+    def certificate(name, *more):
+        made = ("-keyout", f"{name}.key", "-out", f"{name}.pem", "-subj", f"/CN={name}", *more)
+        key = ("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes")
+        subprocess.run([program("openssl"), "req", "-x509", *key, *made], check=True, capture_output=True)
+        return (shared.root / f"{name}.pem").read_text()
+
+    bundle = shared.write("bundle.pem", certificate("unrelated") + certificate("ca"))
+    leaf = ("-addext", f"subjectAltName=IP:{HOST}", "-addext", "basicConstraints=CA:FALSE")
+    certificate("server", "-CA", "ca.pem", "-CAkey", "ca.key", *leaf)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain("server.pem", "server.key")
+    shared.contract()
+    shared.deliver(payments("a"))
+    with Proxy(seaweed.port, tls) as line:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"https://{HOST}:{line.port}")
+        assert "AWS_CA_BUNDLE" in shared.ok("run", "payments", code=3).err
+        monkeypatch.setenv("AWS_CA_BUNDLE", str(bundle))
+        shared.ok("run", "payments")
+        assert shared.ok("query", "SELECT id FROM payments", "--format", "csv").out.split() == ["id", "a"]

@@ -98,3 +98,7 @@ def test_refusals_name_the_cause(s3, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     with pytest.raises(Unavailable, match=r"SignatureDoesNotMatch.*credentials"):
         files_below(place(s3))
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "hush\n")
+    with pytest.raises(Unavailable, match="holds a line break") as refusal:
+        files_below(place(s3))
+    assert "hush" not in str(refusal.value)
