@@ -12,7 +12,7 @@ from gate_pipeline.ahead import mapped
 from gate_pipeline.errors import GateError
 from gate_pipeline.files import s3_writing
 from gate_pipeline.files.copies import private_folder
-from gate_pipeline.files.digests import file_digest
+from gate_pipeline.files.digests import file_digest, found_digest
 from gate_pipeline.files.fencing import require_locks
 from gate_pipeline.files.places import P, Place
 from gate_pipeline.files.s3 import S3Path
@@ -144,7 +144,9 @@ def keep_by_digest(source: Place, folder: S3Path) -> str | None:
         sha256 = file_digest(source)
         return sha256 if s3_writing.upload(source, folder / sha256, sha256) else None
     sha256 = file_digest(source := source if source.seen else source.pinned())
-    return sha256 if s3_writing.copy(source, folder / sha256, sha256) else None
+    # An earlier landing may own that object, and a copy that turns out to have other bytes is deleted.
+    kept = found_digest(folder / sha256) == sha256 or s3_writing.copy(source, folder / sha256, sha256)
+    return sha256 if kept else None
 
 
 def upload(source: Place, target: Place) -> str:

@@ -79,6 +79,23 @@ def test_an_object_replaced_after_it_was_hashed_is_neither_read_nor_copied(s3):
     assert not target.exists()
 
 
+def test_a_source_replaced_during_its_copy_does_not_cost_an_earlier_landing_its_file(s3, monkeypatch):
+    source, raw, copy = place(s3) / "source", place(s3) / "raw", s3_writing._copy
+    digest = durable.write(source, b"landed")
+    assert durable.keep_by_digest(source, raw) == digest
+
+    def unconditional(origin, target, sha256, condition):
+        """As for a large object, to which SeaweedFS cannot apply the condition."""
+        durable.write(source, b"swapped")
+        copy(origin, target, sha256, {})
+
+    monkeypatch.setattr(s3_writing, "_copy", unconditional)
+    durable.keep_by_digest(source, raw)
+    assert (raw / digest).read_bytes() == b"landed"
+    durable.write(source, b"new")
+    assert (durable.keep_by_digest(source, raw), files_below(raw)) == (None, [raw / digest])
+
+
 def test_local_copies_are_checked_private_and_bounded(s3, monkeypatch):
     monkeypatch.setenv("GATE_CACHE_MB", "1")
     folder = place(s3) / "generation"
