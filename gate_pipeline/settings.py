@@ -14,8 +14,8 @@ SQLITE_FILE = "ledger.sqlite"
 _STORE = "data/store"
 # Strict, since in a URL that can be read two ways, part of the password could pass for the host.
 _POSTGRES = re.compile(
-    r"postgres(?:ql)?(?:\+psycopg2?)?://(?P<rest>(?:(?P<user>[^:@/?#]*)(?::[^@/?#]*)?@)?"
-    r"(?P<place>(?:(?:[\w.%-]*|\[[\w:.%]+\])(?::\d+)?,?)(?:(?<=,)[\w.-]+(?::\d+)?,?)*(?:/[^@/?#]*)?)(?:\?[^@#]*)?)"
+    r"postgres(?:ql)?(?:\+psycopg2?)?://(?P<rest>(?:(?P<user>[^:@/?#]*)(?::[^@/?#\s]*)?@)?"
+    r"(?P<place>(?:(?:[\w.%-]*|\[[\w:.%]+\])(?::\d+)?,?)(?:(?<=,)[\w.-]+(?::\d+)?,?)*(?:/[^@/?#=]*)?)(?:\?[^@#]*)?)"
 )
 
 
@@ -75,13 +75,14 @@ def _store(text: str) -> Path | str:
 
 
 def _ledger(text: str) -> Path | LedgerUrl:
-    if found := _POSTGRES.fullmatch(text):
+    # A secret that was read from a file often ends in a line break. An escaped colon puts the password in the user.
+    if (found := _POSTGRES.fullmatch(text.strip())) and "%3a" not in (found["user"] or "").lower():
         user = f"{found['user']}@" if found["user"] else ""
         return LedgerUrl(f"postgresql://{user}{found['place']}", f"postgresql://{found['rest']}")
-    if re.search(r"postgres(ql)?(\+\w+)?:/|\b(password|dbname) ?=", text, re.IGNORECASE):
+    if re.search(r"postgres(ql)?(\+\w+)?:/|\b(password|dbname) ?=|^[^/:]+:[^/]*@", text, re.IGNORECASE):
         raise UsageError(
             "Write GATE_LEDGER as postgresql://user:password@host:port/database. In the password, write @ as %40, "
-            "/ as %2F, ? as %3F, # as %23 and % as %25; or give it in PGPASSWORD."
+            "/ as %2F, ? as %3F, # as %23, % as %25 and a space as %20; or give it in PGPASSWORD."
         )
     return _path(text, "GATE_LEDGER must be a local path or a postgresql:// URL")
 

@@ -57,7 +57,8 @@ class Belonging:
             if mark is None:
                 raise GateError(
                     f"The ledger {url} belongs to a store at {root}, but {MARK} is not there. See that this host "
-                    "reaches the same disk or S3 endpoint as the others. If only that file was lost, run: gate repair"
+                    "reaches the same disk or S3 endpoint as the others. If the store was emptied to start again, "
+                    "use an empty database too. If only that file was lost, run: gate repair"
                 )
         if mark not in (None, own) or (used and mark is None):
             raise GateError(

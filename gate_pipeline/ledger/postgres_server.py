@@ -32,6 +32,7 @@ _REFUSED = {
     r"database .* does not exist": "Create the database, or correct its name.",
     r"pg_hba\.conf|permission denied|not permitted": "Allow this user and host on the server.",
     r"certificate|does not support SSL|invalid .* value": "Correct the URL's options.",
+    r"unrecognized configuration|unsupported startup|invalid port": "Correct the URL.",
 }
 _BY_CODE = {
     "42501": "Let this user create tables in its schema, and read and write those named gate_*.",

@@ -36,6 +36,7 @@ def test_settings_show_no_password_and_hand_it_on_only_in_the_environment(url):
     settings = Settings.resolve(ledger=url)
     assert "hush" not in f"{settings} {settings.ledger} {settings.ledger!r}" and "/gate" in str(settings.ledger)
     assert settings.environment()["GATE_LEDGER"].partition("://")[2] == url.partition("://")[2]
+    assert Settings.resolve(ledger=f"{url}\n") == settings
 
 
 @pytest.mark.parametrize(
@@ -46,6 +47,10 @@ def test_settings_show_no_password_and_hand_it_on_only_in_the_environment(url):
         {"ledger": "postgresql://me:hush#hush@127.0.0.1/gate"},
         {"ledger": "postgresql://me:hush/gate"},
         {"ledger": "postgresql:/me:hush@127.0.0.1/gate"},
+        {"ledger": "postgresql://me%3Ahush@127.0.0.1/gate"},
+        {"ledger": "postgresql://me:hush hush@127.0.0.1/gate"},
+        {"ledger": "postgresql://me@127.0.0.1/gate&password=hush"},
+        {"ledger": "me:hush@127.0.0.1:5432/gate"},
         {"ledger": "host=127.0.0.1 password=hush"},
         {"ledger": "mysql://me:hush@127.0.0.1/gate"},
         {"store": "s3://key:hush@bucket/store"},
@@ -155,6 +160,7 @@ def test_no_failure_and_nothing_stored_holds_the_password(shared, ledger_url, po
         postgres.url("absent"): "Create the database",
         ledger_url.replace(PASSWORD, f"{PASSWORD}%zz"): "%25",
         f"{ledger_url}?sslmode=require": "Correct the URL's options",
+        f"{ledger_url}?options=-csearchpath%3Dgate": "Correct the URL.",
     }
     for url, remedy in failures.items():
         _, err = shared.process("verify", "--debug", env=os.environ | {"GATE_LEDGER": url}).communicate()
