@@ -1,9 +1,13 @@
 """The application, and the options that commands share."""
 
+import re
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from gate_pipeline.errors import UsageError
 
 if TYPE_CHECKING:
     from gate_pipeline.gate import Gate
@@ -66,6 +70,13 @@ FromOption = Annotated[str | None, typer.Option("--from", metavar="A", help="The
 ToOption = Annotated[str | None, typer.Option("--to", metavar="B", help="The last partition of a range.")]
 OwnerOption = Annotated[str, typer.Option("--owner", metavar="WHO", help="Who answers for this. It is recorded.")]
 ReasonOption = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why. It is recorded.")]
+
+
+def local_path(given: str) -> Path:
+    """pathlib would take s3://bucket/file for a file in a local folder named `s3:`."""
+    if found := re.match(r"\w{2,}://", given):
+        raise UsageError(f"Give a local path here, not a URL ({found[0]}).")
+    return Path(given)
 
 
 def open_gate(contracts: str | None, store: str | None, ledger: str | None) -> "Gate":

@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gate_pipeline.cli.app import ContractsOption, LedgerOption, PartitionOption, StoreOption, app, open_gate
+from gate_pipeline.cli.app import (
+    ContractsOption,
+    LedgerOption,
+    PartitionOption,
+    StoreOption,
+    app,
+    local_path,
+    open_gate,
+)
 from gate_pipeline.cli.output import note, say
 from gate_pipeline.errors import ContractError, UsageError
 
@@ -51,7 +59,12 @@ def check(
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print one line for each delivery.")] = False,
     report: Annotated[
         list[Path] | None,
-        typer.Option("--report", metavar="OUT", help="Also write a report: .xml (JUnit), .md, .html, .json or .txt."),
+        typer.Option(
+            "--report",
+            metavar="OUT",
+            parser=local_path,
+            help="Also write a report: .xml (JUnit), .md, .html, .json or .txt.",
+        ),
     ] = None,
     contracts: ContractsOption = None,
 ) -> None:
@@ -148,7 +161,8 @@ def infer(
     name: Annotated[str | None, typer.Option("--name", help="The dataset's name. Default: the file's.")] = None,
     owner: Annotated[str | None, typer.Option("--owner", metavar="TEAM", help="The team that answers for it.")] = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="OUT", help="A new file to write. Default: stdout.")
+        Path | None,
+        typer.Option("--output", "-o", metavar="OUT", parser=local_path, help="A new file to write. Default: stdout."),
     ] = None,
     sheet: Annotated[str | None, typer.Option("--sheet", help="The sheet of a workbook.")] = None,
     records: Annotated[str | None, typer.Option("--records", help="The key that holds a JSON reply's rows.")] = None,
@@ -178,7 +192,9 @@ def infer(
         starter = _from_served(open_gate(contracts, store, ledger), only, name, owner)
     if starter is None:
         given = {"sheet": sheet, "records": records, "delimiter": delimiter, "encoding": encoding}
-        starter = from_files(list(map(Path, files)), name, owner, {key: text for key, text in given.items() if text})
+        starter = from_files(
+            list(map(local_path, files)), name, owner, {key: text for key, text in given.items() if text}
+        )
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)
         output.write_text(starter.text, "utf-8")

@@ -17,6 +17,7 @@ from gate_pipeline.cli.app import (
     PartitionOption,
     StoreOption,
     app,
+    local_path,
     open_gate,
 )
 from gate_pipeline.cli.output import emit, note, say
@@ -65,6 +66,7 @@ def show(
         typer.Option(
             "--rows",
             metavar="OUT",
+            parser=local_path,
             help="Write every failing row, unmasked, to a .csv, .xlsx, .jsonl or .parquet file.",
         ),
     ] = None,

@@ -18,6 +18,7 @@ from gate_pipeline.cli.app import (
     PartitionOption,
     StoreOption,
     app,
+    local_path,
     open_gate,
 )
 from gate_pipeline.cli.output import note, say
@@ -73,7 +74,12 @@ def report(
     dataset: EveryDataset = None,
     out: Annotated[
         Path | None,
-        typer.Option("--out", metavar="FILE", help="Default: stdout; for a page on a terminal, gate-report.html."),
+        typer.Option(
+            "--out",
+            metavar="FILE",
+            parser=local_path,
+            help="Default: stdout; for a page on a terminal, gate-report.html.",
+        ),
     ] = None,
     format: Annotated[
         PageFormat | None, typer.Option("--format", help="Default: by the ending of --out, else html.")

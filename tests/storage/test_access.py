@@ -71,6 +71,13 @@ def test_a_store_in_s3_is_refused_without_a_shared_ledger_before_anything_is_ask
     assert [path.name for path in project.root.iterdir()] == ["contracts"]
 
 
+def test_a_url_is_not_taken_for_a_local_file(project):
+    commands = "report --out", "show payments --rows", "check a.csv --report", "infer a.csv --output", "infer"
+    for command in commands:
+        ran = project.cli(*command.split(), "s3://lake/out.csv")
+        assert (ran.code, "Give a local path here" in ran.err) == (2, True), command
+
+
 def test_the_sqlite_ledger_of_another_store_is_refused(project):
     project.contract()
     project.run(payments("a"))
