@@ -189,6 +189,7 @@ QUERIES = [
        FROM batch JOIN two ON p = q""",
     "SELECT id, count(*) FROM (SELECT id, unnest(l) AS item FROM batch) GROUP BY id",
     "SELECT unnest(map_keys(m)), id FROM batch",
+    "SELECT length(s) % 2, size / 2 FROM (SELECT s, strlen(s) AS size FROM batch) GROUP BY length(s), size",
 ]
 
 #: Each is an error on both engines, and never a null or a wrapped number.

@@ -20,8 +20,9 @@ _COMPARISONS = {
     "COMPARE_DISTINCT_FROM": "(NOT ({} <=> {}))",
 }
 _ON_TEXT = {
-    "length": "length({})",
-    "strlen": "octet_length({})",
+    # Spark's lengths have 32 bits, and DuckDB's 64.
+    "length": "CAST(length({}) AS BIGINT)",
+    "strlen": "CAST(octet_length({}) AS BIGINT)",
     "contains": "contains({}, {})",
     "starts_with": "startswith({}, {})",
     "ends_with": "endswith({}, {})",
