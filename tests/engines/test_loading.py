@@ -59,6 +59,8 @@ def test_what_is_tested_loads(project):
         ({"violations": "FROM batch a LEFT JOIN batch b ON a.k LIKE b.k"}, "both sides of an outer join"),
         ({"violations": "SELECT (SELECT batch.id + o.n FROM batch o LIMIT 1) FROM batch"}, "only in its WHERE"),
         ({"violations": "SELECT string_agg(k) FROM batch"}, "ORDER BY x"),
+        ({"violations": "SELECT unnest(l) FROM batch QUALIFY count(*) OVER () = 1"}, "beside a window"),
+        ({"violations": "SELECT unnest(l) AS item, item / 2 FROM batch"}, "inside an expression"),
         ({"violations": "SELECT row_number() OVER () FROM batch"}, "Give it an ORDER BY"),
         ({"violations": "SELECT id FROM batch ORDER BY l LIMIT 1"}, "Cast it to VARCHAR"),
     ],

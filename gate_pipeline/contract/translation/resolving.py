@@ -57,6 +57,8 @@ class Resolver:
             return node | {"expr": replace(self, lambda_names=self.lambda_names | bound)(node["expr"])}
         if kind in ("FUNCTION", "WINDOW"):
             refuse_method(node)
+            if node["function_name"].lower() == "unnest":
+                raise Untranslatable("unnest() inside an expression", "Select it by itself in a subquery")
         if kind == "WINDOW":
             return leaf(aggregates.window(self.scalars, self._children(node)))
         if kind == "FUNCTION" and node["function_name"].lower() in sql.function_names("aggregate"):

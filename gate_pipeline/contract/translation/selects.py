@@ -35,6 +35,9 @@ def selected(plan: Plan, node: Node, source: str, resolve: Resolver, outer: Scop
     unnested = [each.value.sql for each in outputs if each.value.sql.startswith("explode(")]
     if len(unnested) > 1:
         raise Untranslatable("two unnest() in one select list", "Give each a subquery")
+    # DuckDB computes a window before it unnests, and Spark after.
+    if unnested and _has("WINDOW", [node["select_list"], node["qualify"], node["modifiers"]]):
+        raise Untranslatable("unnest() beside a window function", "Give each a subquery")
     orders = sort_order(node, [name for name, _ in items], [each for _, each in items])
     extra = [Column("", scalars.value(resolve(by))) for _, by in orders if not isinstance(by, int)]
     distinct = _modifier(node, "DISTINCT_MODIFIER")
@@ -85,6 +88,12 @@ def _modifier(node: Node, kind: str) -> Node | None:
     return next((each for each in node["modifiers"] if each["type"] == kind), None)
 
 
+def _has(kind: str, nodes: Sequence[object]) -> bool:
+    """Whether an expression of that class is among them, other than within a subquery."""
+    own = rewritten(nodes, lambda each: {"class": "SUBQUERY"} if each["class"] == "SUBQUERY" else None)
+    return any(each.get("class") == kind for each in sql.walk(own))
+
+
 def _position(node: Node) -> int | None:
     whole = node["class"] == "CONSTANT" and node["literal"]["kind"] == "INTEGER"
     return int(node["literal"]["text"]) - 1 if whole else None
@@ -117,12 +126,7 @@ def _group_keys(node: Node, items: Sequence[Item], resolve: Resolver) -> list[No
 
 
 def _output(item: Node, resolve: Resolver) -> Value:
-    def is_unnest(node: Node) -> bool:
-        return node.get("class") == "FUNCTION" and node["function_name"].lower() == "unnest"
-
-    if not is_unnest(item):
-        if any(map(is_unnest, sql.walk(rewritten(item, lambda n: {} if n["class"] == "SUBQUERY" else None)))):
-            raise Untranslatable("unnest() inside an expression", "Select it by itself in a subquery")
+    if item["class"] != "FUNCTION" or item["function_name"].lower() != "unnest":
         value = resolve.scalars.value(resolve(item))
         _ = value.type.carrier  # Raises for a type that Spark cannot hold.
         return value
