@@ -53,6 +53,7 @@ def test_what_is_tested_loads(project):
         ({"metric": "SELECT mode(n) FROM elsewhere", "minimum": 0}, r"mode\(\)"),
         ({"violations": "SELECT max(t - wall) FROM batch"}, r"INTERVAL. Count it with date_diff\(\)"),
         ({"violations": "SELECT k FROM batch GROUP BY ROLLUP (k)"}, "ROLLUP"),
+        ({"violations": "SELECT (SELECT max(n) FROM batch), count(*) FROM batch GROUP BY ALL"}, "Name the keys"),
         ({"violations": "SELECT DISTINCT ON (k) id FROM batch"}, "DISTINCT ON"),
         ({"violations": "FROM range(3)"}, "table function"),
         ({"violations": "FROM batch a ASOF JOIN batch b ON a.t >= b.t"}, "this kind of join"),

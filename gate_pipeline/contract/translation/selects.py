@@ -117,8 +117,12 @@ def _items(select_list: Sequence[Node], scope: Scope) -> Iterator[Item]:
 
 def _group_keys(node: Node, items: Sequence[Item], resolve: Resolver) -> list[Node]:
     if node["aggregate_handling"] == "FORCE_AGGREGATES":
-        trees = [resolve(each) for _, each in items]
-        return [each for each in trees if leaves(each) and not any(value.aggregate for value in leaves(each))]
+        trees = [(each, resolve(each)) for _, each in items]
+        found = [(each, tree) for each, tree in trees if leaves(tree) and not any(v.aggregate for v in leaves(tree))]
+        # To DuckDB a subquery that reads no column is no key, so no rows would still make one group.
+        if found and all(_has("SUBQUERY", [each]) for each, _ in found):
+            raise Untranslatable("GROUP BY ALL with only a subquery to group by", "Name the keys, if there are any")
+        return [tree for _, tree in found]
     keys = node["group_expressions"]
     if [sorted(each) for each in node["group_sets"]] not in ([], [list(range(len(keys)))]):
         raise Untranslatable("ROLLUP, CUBE or GROUPING SETS", "Join plain groupings with UNION ALL")
