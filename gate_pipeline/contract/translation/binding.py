@@ -27,6 +27,7 @@ def connected(timezone: str = "UTC") -> Iterator[duckdb.DuckDBPyConnection]:
 
 @cache
 def _connection(timezone: str) -> duckdb.DuckDBPyConnection:
+    # A long IN list runs as a join. Only on one thread do its answers come in the order of the executor's rows.
     connection = duckdb.connect(config={**sql.CONFINED, "threads": 1})
     connection.execute(
         f"SET GLOBAL TimeZone = {sql_value(timezone)}; SET enable_progress_bar = false;"
