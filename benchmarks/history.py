@@ -55,6 +55,7 @@ def _running(settings: dict[str, str], first: int, days: int, outcome: str = "pu
 def _in_dagster(settings: dict[str, str], day: int) -> Command:
     home = Path(settings["GATE_STORE"]).with_name("dagster")
     home.mkdir(exist_ok=True)
+    (home / "dagster.yaml").write_text("telemetry: {enabled: false}\n")
     arguments = [sys.executable, "-c", _DAGSTER_RUN, _day(day)]
     return Command(arguments, lambda out: expect(out, "True\n"), environment=settings | {"DAGSTER_HOME": str(home)})
 
