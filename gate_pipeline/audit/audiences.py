@@ -69,7 +69,7 @@ def _masked(contract: Contract, name: str, mask: str | None, key: bytes | None) 
 
 
 def confined(scene: Scene, rule: Rule) -> Finding:
-    assert isinstance(rule.check, checks.Confined)
+    assert isinstance(rule.check, checks.AudienceConfined)
     name, contract = rule.check.audience, scene.contract
     audience, built = contract.audiences[name], next((e for e in scene.manifest.audiences if e.name == name), None)
     fix = (

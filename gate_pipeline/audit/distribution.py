@@ -25,7 +25,7 @@ _STEPS = 20
 
 def distributed(scene: Scene, rule: Rule) -> Finding:
     check = rule.check
-    assert isinstance(check, checks.Distributed)
+    assert isinstance(check, checks.Distribution)
     column = scene.contract.column(check.column)
     assert column
     stored = next(entry for entry in layout_of(scene.contract) if entry[0] == column.name)

@@ -16,7 +16,7 @@ def failing_rows(scene: Scene, failed: Collection[str]) -> pa.Table:
     """In file order: `file` (its place in the manifest), `number`, `line`, `rules`, `quarantined`, `detail`."""
     parts, selects = scene.manifest.parts, []
     for at, rule in enumerate(rules_of(scene.contract)):
-        if rule.id in failed and isinstance(rule.check, checks.ROW_CHECKS):
+        if rule.id in failed and rule.check.judges_rows:
             selects.append(f"SELECT {PART}, {ROW}, {sql_value(rule.id)}, NULL {rows.prepare(scene, rule, at).failing}")
         elif rule.id in failed and isinstance(rule.check, checks.NothingPersonal):
             privacy.nothing_personal(scene, rule)

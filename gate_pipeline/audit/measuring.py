@@ -32,11 +32,11 @@ from gate_pipeline.errors import GateError
 
 T = TypeVar("T")
 
-#: The evaluators of rules on the whole batch. Those of `checks.ROW_CHECKS` are in `rows`.
+#: The evaluators of rules on the whole batch. Those of checks that judge rows are in `rows`.
 EVALUATORS: dict[type[checks.Check], Callable[[Scene, Rule], Finding]] = {
     checks.Readable: structure.readable,
-    checks.Suspicious: structure.suspicious,
-    checks.Present: structure.present,
+    checks.NotSuspicious: structure.suspicious,
+    checks.ColumnsPresent: structure.present,
     checks.NoExtraColumns: structure.no_extra_columns,
     checks.RowCount: volume.row_count,
     checks.Deviation: volume.deviation,
@@ -45,18 +45,16 @@ EVALUATORS: dict[type[checks.Check], Callable[[Scene, Rule], Finding]] = {
     checks.Fresh: freshness.fresh,
     checks.Metric: queries.metric,
     checks.Violations: queries.violations,
-    checks.Distributed: distribution.distributed,
+    checks.Distribution: distribution.distributed,
     checks.Reconciled: reconcile.reconciled,
     checks.NothingPersonal: privacy.nothing_personal,
     checks.Prose: lambda _, rule: skipped(f"{PROSE_ONLY}: {rule.expected}"),
     checks.Unsupported: lambda _, rule: errored(
         f"the gate cannot run this: {rule.expected}", "Write it as SQL that the gate can run, or remove it."
     ),
-    checks.Confined: audiences.confined,
+    checks.AudienceConfined: audiences.confined,
     checks.KeepsReferencedKeys: dependents.keeps_referenced_keys,
 }
-# Their failures stand even when part of the delivery could not be read.
-_TRUE_OF_A_PART = (*checks.ROW_CHECKS, checks.Suspicious, checks.NoExtraColumns, checks.NothingPersonal)
 
 
 @contextmanager
@@ -88,10 +86,10 @@ def staged(
 
 
 def measure(scene: Scene, chosen: Callable[[Rule], bool] = lambda _: True) -> list[Measurement]:
-    rules = [rule for rule in rules_of(scene.contract) if chosen(rule) and not isinstance(rule.check, checks.SignedOff)]
+    rules = [rule for rule in rules_of(scene.contract) if chosen(rule) and rule.check.scope != "contract"]
     rules += filter(None, [dependents.dependents_rule(scene)])
     with progress.task("Auditing", len(rules)) as advance:
-        found = _row_findings(scene, [rule for rule in rules if isinstance(rule.check, checks.ROW_CHECKS)])
+        found = _row_findings(scene, [rule for rule in rules if rule.check.judges_rows])
         advance(len(found))
         for rule in rules:
             if rule.id not in found:
@@ -137,7 +135,7 @@ def _reads_classified(scene: Scene, check: checks.Check) -> bool:
 
 
 def _measurement(scene: Scene, rule: Rule, found: Finding, unreadable: bool) -> Measurement:
-    stands = found.status == "failed" and isinstance(rule.check, _TRUE_OF_A_PART)
+    stands = found.status == "failed" and rule.check.fails_on_partial_data
     if unreadable and not stands and not isinstance(rule.check, checks.Readable):
         found = unevaluated("file.readable")
     fields: dict[str, Any] = dict(found)

@@ -59,7 +59,7 @@ def mistyped_in(names: Collection[str]) -> str:
     return f"(list_has_any({MISTYPED}, [{sql_list(sorted(names))}]) IS TRUE)" if names else "FALSE"
 
 
-def narrowed(predicate: Predicate, check: checks.Narrowed, render: Render) -> Predicate:
+def narrowed(predicate: Predicate, check: checks.Filtered, render: Render) -> Predicate:
     return predicate.only(render(sql.expression(check.where))) if check.where else predicate
 
 

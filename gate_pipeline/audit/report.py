@@ -95,7 +95,7 @@ def judge(
     measured, rules = {measurement.id: measurement for measurement in measurements}, rules_of(contract)
     approval = approval or skipped("needs the ledger, which only `gate run` has")
     measured |= {
-        r.id: Measurement(**dict(approval), **_about(r)) for r in rules if isinstance(r.check, checks.SignedOff)
+        r.id: Measurement(**dict(approval), **_about(r)) for r in rules if isinstance(r.check, checks.ContractApproved)
     }
     results = [_judged(contract, rule, measured.pop(rule.id, None), now) for rule in rules]
     return [*results, *(RuleResult(**dict(advice)) for advice in measured.values())]

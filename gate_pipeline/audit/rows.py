@@ -132,7 +132,7 @@ def _retyped(scene: Scene, column: str) -> str | None:
 
 
 def _partly_seen(scene: Scene, check: checks.Check) -> bool:
-    return isinstance(check, checks.Unique) and check.across_partitions and scene.served is None
+    return check.reads_other_partitions and scene.served is None
 
 
 def _clean(scene: Scene, check: checks.Check, counts: Counts) -> Finding:

@@ -32,7 +32,7 @@ def _flaws(scene: Scene, flaws_of: Callable[[FileRead], Iterable[Flaw]], fix: st
 
 
 def present(scene: Scene, rule: Rule) -> Finding:
-    assert isinstance(rule.check, checks.Present)
+    assert isinstance(rule.check, checks.ColumnsPresent)
     wanted = {column.name for column in scene.contract.columns if column.required == rule.check.required}
     found = _by_name(scene, lambda file: wanted.intersection(file.absent), lambda file: file.extra, "found")
     fix = "Send the column. If it was renamed, list the new name under its aliases."

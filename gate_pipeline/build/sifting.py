@@ -32,13 +32,6 @@ from gate_pipeline.intake.batches import TypedBatch
 
 # A query costs some milliseconds however few its rows, so batches share one.
 _GROUP, _GROUP_BYTES = 4, 32 << 20
-_ON_ONE_ROW = (checks.Typed, checks.Constraint, checks.Window, checks.Assert, checks.NothingPersonal)
-#: Checks that read no column but those they name. Any other kind is given every column.
-_ON_NAMED_COLUMNS = (
-    *(checks.Typed, checks.Constraint, checks.Window, checks.Assert, checks.Unique, checks.Distributed, checks.Fresh),
-    *(checks.Readable, checks.Suspicious, checks.Present, checks.NoExtraColumns, checks.QuarantineLimit),
-    *(checks.RowCount, checks.Deviation, checks.Shrink, checks.SignedOff, checks.Prose, checks.Unsupported),
-)
 
 
 @dataclass(frozen=True)
@@ -78,7 +71,7 @@ def _columns_read(contract: Contract, rules: list[Rule]) -> list[str]:
     names = [column.name for column in contract.columns]
     for check in (rule.check for rule in rules):
         abroad = isinstance(check, checks.References) and check.dataset != contract.dataset
-        if not ((abroad or isinstance(check, _ON_NAMED_COLUMNS)) and _reads_what_it_names(check)):
+        if not ((abroad or check.reads_only_named_columns) and _reads_what_it_names(check)):
             return names
     return [name for name in names if any(name.lower() in rule.check.names() for rule in rules)] or names[:1]
 
@@ -86,7 +79,8 @@ def _columns_read(contract: Contract, rules: list[Rule]) -> list[str]:
 def _needs_only_its_row(check: checks.Check, span: Partition | None) -> bool:
     used = {name for each in check.statements() for _, name in each.parameters}
     needs_span = isinstance(check, checks.Window) or bool(used - {"now"})
-    return isinstance(check, _ON_ONE_ROW) and _reads_what_it_names(check) and not (needs_span and span is None)
+    row_by_row = check.scope == "row" or isinstance(check, checks.NothingPersonal)
+    return row_by_row and _reads_what_it_names(check) and not (needs_span and span is None)
 
 
 class _Sieve:

@@ -53,6 +53,6 @@ def audience_problems(contract: Contract) -> Iterator[tuple[Where, str]]:
         try:
             if audience.rows and ((rows := sql.expression(audience.rows)).tables or rows.parameters):
                 raise sql.SqlError("'rows' may read only the row's own columns.")
-            check_sql(contract, checks.Narrowed(audience.rows), {})
+            check_sql(contract, checks.Filtered(audience.rows), {})
         except sql.SqlError as error:
             yield (*where, "rows"), str(error)

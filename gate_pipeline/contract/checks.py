@@ -1,13 +1,53 @@
 """What a rule measures, as plain data that knows no engine. `audit` has an evaluator for each kind."""
 
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass, fields
+from typing import Any, ClassVar, Literal
 
 from gate_pipeline.contract import sql
 from gate_pipeline.contract.scalars import is_number
 
+#: What a check judges: each row alone, each row against others, all rows together, the files, or the contract itself.
+Scope = Literal["row", "key", "batch", "file", "contract"]
+
 
 @dataclass(frozen=True)
 class Check:
+    """The base of every check. Other code asks for these traits rather than for a list of classes."""
+
+    #: Its name in stored fingerprints. It never changes, whatever the class is called.
+    kind: ClassVar[str]
+    scope: ClassVar[Scope] = "batch"
+    #: Whether its result is a number of failing rows, to which a tolerance can apply.
+    counts_rows: ClassVar[bool] = False
+    #: Whether a failure still stands when part of the delivery could not be read.
+    fails_on_partial_data: ClassVar[bool] = False
+    #: Whether `names` lists all the columns that it reads, so that `gate check` may drop the others.
+    reads_only_named_columns: ClassVar[bool] = False
+    #: Whether the gate adds it to contracts that do not ask for it.
+    implied: ClassVar[bool] = False
+    #: Whether it judges the size or the mix of a delivery, which a correction may change on purpose.
+    detects_shift: ClassVar[bool] = False
+
+    @property
+    def judges_rows(self) -> bool:
+        """Whether it passes or fails each row of the candidate, so that a waiver can be narrowed to some."""
+        return self.scope in ("row", "key")
+
+    @property
+    def reads_other_partitions(self) -> bool:
+        """Whether it compares the candidate with its own dataset's served rows without naming that table."""
+        return False
+
+    def identity(self) -> dict[str, Any]:
+        """The fields that go into its fingerprint.
+
+        A field at its default is left out, so adding a field with a default changes no stored fingerprint.
+        """
+        values = {field: getattr(self, field.name) for field in fields(self)}
+        return {
+            field.name: value for field, value in values.items() if field.default is MISSING or value != field.default
+        }
+
     def statements(self) -> list[sql.Sql]:
         """The contract's own SQL in it."""
         return []
@@ -22,34 +62,70 @@ class Check:
 
 
 @dataclass(frozen=True)
-class SignedOff(Check):
-    """It is of the contract, not the data, so no audit measures it: the decision judges it from the ledger."""
+class ContractApproved(Check):
+    """The contract's last edit is approved. No audit measures this: the decision judges it from the ledger."""
+
+    kind = "SignedOff"
+    scope = "contract"
+    reads_only_named_columns = True
+    implied = True
 
 
 @dataclass(frozen=True)
-class Readable(Check):
-    pass
+class FileCheck(Check):
+    """A check of what reading the files found."""
+
+    scope = "file"
+    reads_only_named_columns = True
+    implied = True
 
 
 @dataclass(frozen=True)
-class Suspicious(Check):
-    pass
+class Readable(FileCheck):
+    """Every file can be read to its end."""
+
+    kind = "Readable"
 
 
 @dataclass(frozen=True)
-class Present(Check):
+class NotSuspicious(FileCheck):
+    """No file shows signs of merged or cut rows."""
+
+    kind = "Suspicious"
+    fails_on_partial_data = True
+
+
+@dataclass(frozen=True)
+class ColumnsPresent(FileCheck):
     """The required columns, or the optional ones, are in every file."""
+
+    kind = "Present"
 
     required: bool
 
 
 @dataclass(frozen=True)
-class NoExtraColumns(Check):
-    pass
+class NoExtraColumns(FileCheck):
+    """No file has a column that the contract does not declare."""
+
+    kind = "NoExtraColumns"
+    fails_on_partial_data = True
+
+
+@dataclass(frozen=True)
+class RowCheck(Check):
+    """A check that passes or fails each row."""
+
+    scope = "row"
+    counts_rows = True
+    fails_on_partial_data = True
+    reads_only_named_columns = True
 
 
 @dataclass(frozen=True)
 class OnColumn(Check):
+    """A check of one column."""
+
     column: str
 
     def names(self) -> frozenset[str]:
@@ -57,12 +133,21 @@ class OnColumn(Check):
 
 
 @dataclass(frozen=True)
-class Typed(OnColumn):
+class Typed(OnColumn, RowCheck):
+    """Each value is of the column's type."""
+
+    kind = "Typed"
+    implied = True
+
     type: str
 
 
 @dataclass(frozen=True)
-class Constraint(OnColumn):
+class Constraint(OnColumn, RowCheck):
+    """Each value meets one constraint, such as `minimum` or `pattern`."""
+
+    kind = "Constraint"
+
     #: The steps from the column down to the nested value; empty for the column itself.
     path: tuple[str, ...]
     name: str
@@ -70,12 +155,18 @@ class Constraint(OnColumn):
 
 
 @dataclass(frozen=True)
-class Window(OnColumn):
+class Window(OnColumn, RowCheck):
+    """Each row's time lies within the partition."""
+
+    kind = "Window"
+
     late_days: int
 
 
 @dataclass(frozen=True)
-class Narrowed(Check):
+class Filtered(RowCheck):
+    """A check of only the rows for which `where` holds."""
+
     where: str | None
 
     def statements(self) -> list[sql.Sql]:
@@ -83,7 +174,11 @@ class Narrowed(Check):
 
 
 @dataclass(frozen=True)
-class Assert(Narrowed):
+class Assert(Filtered):
+    """An SQL condition is true of each row."""
+
+    kind = "Assert"
+
     condition: str
 
     def statements(self) -> list[sql.Sql]:
@@ -91,7 +186,11 @@ class Assert(Narrowed):
 
 
 @dataclass(frozen=True)
-class OnKey(Narrowed):
+class OnKey(Filtered):
+    """A check of each row's key against other rows."""
+
+    scope = "key"
+
     columns: tuple[str, ...]
 
     def names(self) -> frozenset[str]:
@@ -100,12 +199,26 @@ class OnKey(Narrowed):
 
 @dataclass(frozen=True)
 class Unique(OnKey):
+    """No two rows share a key."""
+
+    kind = "Unique"
+
     #: Whether the key must also differ from those in the other served partitions.
     across_partitions: bool
+
+    @property
+    def reads_other_partitions(self) -> bool:
+        return self.across_partitions
 
 
 @dataclass(frozen=True)
 class References(OnKey):
+    """Each key is found in a served table."""
+
+    kind = "References"
+    # A reference to its own dataset also reads the columns in `to`.
+    reads_only_named_columns = False
+
     dataset: str
     to: tuple[str, ...]
     except_: tuple[str, ...]
@@ -116,6 +229,8 @@ class References(OnKey):
 
 @dataclass(frozen=True)
 class OnQuery(Check):
+    """A check of what an SQL query returns."""
+
     query: str
 
     def statements(self) -> list[sql.Sql]:
@@ -124,20 +239,32 @@ class OnQuery(Check):
 
 @dataclass(frozen=True)
 class Metric(OnQuery):
+    """A query's one number lies within bounds."""
+
+    kind = "Metric"
+
     #: `minimum`, `maximum` or `equals`, each with a number or a query.
     bounds: tuple[tuple[str, str], ...]
 
     def statements(self) -> list[sql.Sql]:
-        return [*super().statements(), *(sql.query(b) for _, b in self.bounds if not is_number(b))]
+        queries = [sql.query(bound) for _, bound in self.bounds if not is_number(bound)]
+        return [*super().statements(), *queries]
 
 
 @dataclass(frozen=True)
 class Violations(OnQuery):
-    pass
+    """A query returns no rows."""
+
+    kind = "Violations"
+    counts_rows = True
 
 
 @dataclass(frozen=True)
 class Reconciled(OnQuery):
+    """Several engines give a query the same answer."""
+
+    kind = "Reconciled"
+
     engines: tuple[str, ...]
 
     def datasets(self) -> frozenset[str]:
@@ -145,13 +272,24 @@ class Reconciled(OnQuery):
 
 
 @dataclass(frozen=True)
-class Distributed(OnColumn):
+class Distribution(OnColumn):
+    """A column's mix of values is close to that of earlier partitions."""
+
+    kind = "Distributed"
+    reads_only_named_columns = True
+    detects_shift = True
+
     max_shift: str
     baseline: int
 
 
 @dataclass(frozen=True)
 class Fresh(Check):
+    """The data is no older than some hours."""
+
+    kind = "Fresh"
+    reads_only_named_columns = True
+
     hours: float
     #: An aggregate over the batch, or None for the landing time.
     measured_by: str | None
@@ -161,53 +299,94 @@ class Fresh(Check):
 
 
 @dataclass(frozen=True)
-class RowCount(Check):
-    minimum: int | None = None
-    maximum: int | None = None
+class VolumeCheck(Check):
+    """A check of the number of rows."""
+
+    reads_only_named_columns = True
+    detects_shift = True
 
 
 @dataclass(frozen=True)
-class Deviation(Check):
+class RowCount(VolumeCheck):
+    """The number of rows lies within bounds."""
+
+    kind = "RowCount"
+
+    minimum: int | None
+    maximum: int | None
+
+
+@dataclass(frozen=True)
+class Deviation(VolumeCheck):
+    """The number of rows is close to that of earlier partitions."""
+
+    kind = "Deviation"
+
     most: str
     baseline: int
 
 
 @dataclass(frozen=True)
-class Shrink(Check):
+class Shrink(VolumeCheck):
+    """The candidate is not much smaller than what it replaces."""
+
+    kind = "Shrink"
+    implied = True
+
     most: str
 
 
 @dataclass(frozen=True)
 class QuarantineLimit(Check):
+    """Not too many rows were set aside."""
+
+    kind = "QuarantineLimit"
+    reads_only_named_columns = True
+    implied = True
+
     most: str
 
 
 @dataclass(frozen=True)
 class NothingPersonal(Check):
+    """Unclassified columns hold nothing that looks like personal data."""
+
+    kind = "NothingPersonal"
+    fails_on_partial_data = True
+    implied = True
+
     except_: tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Confined(Check):
+class AudienceConfined(Check):
     """An audience's file holds what it may see, and nothing else."""
+
+    kind = "Confined"
 
     audience: str
 
 
 @dataclass(frozen=True)
 class Prose(Check):
-    pass
+    """A promise in words, which is reported as skipped."""
+
+    kind = "Prose"
+    reads_only_named_columns = True
 
 
 @dataclass(frozen=True)
 class Unsupported(Check):
+    """Another tool's rule that the gate cannot run, which blocks."""
+
+    kind = "Unsupported"
+    reads_only_named_columns = True
+
     what: str
 
 
 @dataclass(frozen=True)
 class KeepsReferencedKeys(Check):
-    pass
+    """The candidate drops no key that another dataset's rows refer to."""
 
-
-#: Checks that pass or fail each row of the candidate, so that a waiver can be narrowed to some.
-ROW_CHECKS = (Typed, Constraint, Window, Assert, Unique, References)
+    kind = "KeepsReferencedKeys"

@@ -54,7 +54,7 @@ class RuleChanges:
         return self._warns_through(self.new, rule) == date.min
 
     def _removed(self, rule: Rule) -> Iterator[Change]:
-        if isinstance(rule.check, checks.Confined):
+        if isinstance(rule.check, checks.AudienceConfined):
             return  # It goes with its audience.
         check = rule.check
         if isinstance(check, checks.OnColumn) and not self.new.column(check.column):
@@ -65,7 +65,7 @@ class RuleChanges:
             yield change("loosening", rule.id, f"removed (it expected {rule.expected})")
 
     def _added(self, rule: Rule) -> Iterator[Change]:
-        if isinstance(rule.check, checks.Confined):
+        if isinstance(rule.check, checks.AudienceConfined):
             return  # It comes with its audience, and no delivery can fail it.
         check, where = rule.check, rule.where
         column = self.new.columns[int(where[1])] if where[:1] == ("schema",) else None

@@ -21,7 +21,6 @@ _ONLY_FOR = {
     "scope": {"unique"},
     **{bound: {"metric"} for bound in BOUNDS},
 }
-_COUNTS_ROWS = (*checks.ROW_CHECKS, checks.Violations)
 
 
 def unknown_column(contract: Contract, name: str) -> str:
@@ -112,7 +111,7 @@ def _judging(rule: Rule) -> Iterator[str]:
         )
     elif aside and (rule.tolerance or rule.warn_until):
         yield f"{rule.id} sets rows aside, so it takes no tolerance or warn_until. See max_quarantined."
-    elif rule.tolerance and isinstance(check, _COUNTS_ROWS):
+    elif rule.tolerance and check.counts_rows:
         if not re.fullmatch(r"\d+|.*%", rule.tolerance):
             yield f"The tolerance of {rule.id} is a number of rows, or a share like 0.5%."
     elif rule.tolerance and not isinstance(check, checks.Metric | checks.Reconciled):
@@ -120,7 +119,7 @@ def _judging(rule: Rule) -> Iterator[str]:
 
 
 def _reads_one_row(check: checks.Check) -> bool:
-    return isinstance(check, checks.Typed | checks.Constraint | checks.Window | checks.Assert) and not any(
+    return check.scope == "row" and not any(
         statement.tables or statement.uses("now") for statement in check.statements()
     )
 

@@ -1,7 +1,7 @@
 """Every rule that a contract implies, in the order that failures are best fixed."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 from typing import TypeVar
@@ -50,7 +50,7 @@ class Rule:
     @cached_property
     def fingerprint(self) -> str:
         """Changes whenever the rule would judge differently."""
-        return digest([type(self.check).__name__, asdict(self.check), self.severity, self.tolerance])[:16]
+        return digest([self.check.kind, self.check.identity(), self.severity, self.tolerance])[:16]
 
 
 def rules_of(contract: Contract) -> list[Rule]:
@@ -95,7 +95,7 @@ class _Rules:
     def all(self) -> Iterator[Rule]:
         contract = self.contract
         expected = "an approval of each edit that loosens the gate, breaks consumers or blocks at once"
-        yield Rule(APPROVED, checks.SignedOff(), expected, "block", self.team)
+        yield Rule(APPROVED, checks.ContractApproved(), expected, "block", self.team)
         yield from self._structure()
         own = [rule for at, column in enumerate(contract.columns) for rule in self._column(column, at)]
         own += self._timing()
@@ -109,7 +109,12 @@ class _Rules:
         for name in contract.audiences:
             expected = "only its listed columns, masks and rows in the file that it is served"
             yield Rule(
-                f"audience.{name}", checks.Confined(name), expected, "block", self.team, where=("audiences", name)
+                f"audience.{name}",
+                checks.AudienceConfined(name),
+                expected,
+                "block",
+                self.team,
+                where=("audiences", name),
             )
         privacy = contract.privacy
         if privacy.severity != "ignore":
@@ -120,9 +125,9 @@ class _Rules:
     def _structure(self) -> Iterator[Rule]:
         team, extra = self.team, self.contract.extra_columns
         yield Rule("file.readable", checks.Readable(), "files that can be read to the end", "block", team)
-        yield Rule("file.suspicious", checks.Suspicious(), "no sign of merged or cut rows", "warn", team)
-        yield Rule("schema.missing_columns", checks.Present(True), "every required column", "block", team)
-        yield Rule("schema.absent_columns", checks.Present(False), "every optional column", "warn", team)
+        yield Rule("file.suspicious", checks.NotSuspicious(), "no sign of merged or cut rows", "warn", team)
+        yield Rule("schema.missing_columns", checks.ColumnsPresent(True), "every required column", "block", team)
+        yield Rule("schema.absent_columns", checks.ColumnsPresent(False), "every optional column", "warn", team)
         if extra != "ignore":
             yield Rule("schema.extra_columns", checks.NoExtraColumns(), "only declared columns", extra, team)
 
@@ -202,9 +207,13 @@ class _Rules:
             return self._judged(f"volume.{name}", volume, ("volume",), check, expected, default)
 
         least, most = volume.min_rows, volume.max_rows
-        yield rule("min_rows", checks.RowCount(minimum=least), f"at least {counted(least, 'row')}", "block")
+        yield rule(
+            "min_rows", checks.RowCount(minimum=least, maximum=None), f"at least {counted(least, 'row')}", "block"
+        )
         if most is not None:
-            yield rule("max_rows", checks.RowCount(maximum=most), f"at most {counted(most, 'row')}", "block")
+            yield rule(
+                "max_rows", checks.RowCount(minimum=None, maximum=most), f"at most {counted(most, 'row')}", "block"
+            )
         if share := volume.max_deviation:
             expected = f"a row count within {share} of the baseline"
             yield rule("deviation", checks.Deviation(share, volume.baseline), expected, "waivable")
@@ -245,7 +254,7 @@ class _Rules:
             return checks.Metric(rule.metric, bounds), f"{_one_line(rule.metric)} to be {held}"
         if mix := rule.distribution:
             expected = f"{mix.column} to shift by at most {mix.max_shift} from the baseline"
-            return checks.Distributed(mix.column, mix.max_shift, mix.baseline), expected
+            return checks.Distribution(mix.column, mix.max_shift, mix.baseline), expected
         if both := rule.reconcile:
             expected = f"{' and '.join(both.engines)} to agree on {_one_line(both.query)}"
             return checks.Reconciled(both.query, both.engines), expected

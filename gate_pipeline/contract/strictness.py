@@ -103,7 +103,7 @@ _FIELDS: dict[tuple[type[checks.Check], str], Callable[[Any, Any], Moves]] = {
     (checks.OnColumn, "column"): lambda old, new: exactly(old.lower(), new.lower()),
     (checks.Typed, "type"): lambda _, __: set(),  # Told as a change of the column.
     (checks.Window, "late_days"): ceiling,
-    (checks.Narrowed, "where"): lambda old, new: _one_way(permitted(conjuncts(old), conjuncts(new))),
+    (checks.Filtered, "where"): lambda old, new: _one_way(permitted(conjuncts(old), conjuncts(new))),
     (checks.Assert, "condition"): lambda old, new: _one_way(demanded(conjuncts(old), conjuncts(new))),
     (checks.Unique, "columns"): lambda old, new: _one_way(permitted(_folded(old), _folded(new))),
     (checks.Unique, "across_partitions"): floor,
@@ -111,7 +111,7 @@ _FIELDS: dict[tuple[type[checks.Check], str], Callable[[Any, Any], Moves]] = {
     (checks.OnQuery, "query"): same_query,
     (checks.Metric, "bounds"): _bounds,
     (checks.Reconciled, "engines"): demanded,
-    (checks.Distributed, "max_shift"): allowance,
+    (checks.Distribution, "max_shift"): allowance,
     (checks.Fresh, "hours"): ceiling,
     (checks.Fresh, "measured_by"): lambda old, new: exactly(conjuncts(old), conjuncts(new)),
     (checks.RowCount, "minimum"): floor,

@@ -3,7 +3,6 @@
 from datetime import date, datetime
 from typing import Literal
 
-from gate_pipeline.contract import checks
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import day_through
 from gate_pipeline.contract.rules import Rule, rules_of
@@ -12,19 +11,6 @@ from gate_pipeline.ledger.events import Activated
 from gate_pipeline.ledger.store import Store
 
 Mode = Literal["enforcing", "warn_only", "draft"]
-
-# Every contract has these, so they say nothing of how strict its author chose to be.
-_IMPLIED = (
-    checks.SignedOff,
-    checks.Readable,
-    checks.Suspicious,
-    checks.Present,
-    checks.NoExtraColumns,
-    checks.Typed,
-    checks.QuarantineLimit,
-    checks.NothingPersonal,
-    checks.Shrink,
-)
 
 
 class Enforcement(Model):
@@ -54,7 +40,7 @@ def _mode(contract: Contract, at: datetime) -> Mode:
     stated = [
         rule
         for rule in rules_of(contract)
-        if not isinstance(rule.check, _IMPLIED) and not (rule.id == "volume.min_rows" and contract.volume.min_rows <= 1)
+        if not rule.check.implied and not (rule.id == "volume.min_rows" and contract.volume.min_rows <= 1)
     ]
     lenient = stated and all(rule.severity == "warn" or _spared(contract, rule, at) for rule in stated)
     return "warn_only" if lenient else "enforcing"

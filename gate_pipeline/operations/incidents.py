@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from gate_pipeline.contract import checks
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import rules_of
 from gate_pipeline.ledger import recent
@@ -20,7 +19,6 @@ from gate_pipeline.release.decision import CONTRACT_CHANGED
 
 #: How long a release is news, and how long the same notice is then not repeated.
 NEWS = timedelta(days=1)
-_SHIFTS = (checks.Deviation, checks.Shrink, checks.RowCount, checks.Distributed)
 
 
 @dataclass(frozen=True)
@@ -98,7 +96,7 @@ def _standing_refusals(store: Store, contract: Contract, status: DatasetStatus) 
 
 def _refused(store: Store, contract: Contract, status: DatasetStatus) -> Iterator[Incident]:
     dataset = contract.dataset
-    shifts = {rule.id for rule in rules_of(contract) if isinstance(rule.check, _SHIFTS)}
+    shifts = {rule.id for rule in rules_of(contract) if rule.check.detects_shift}
     for last in _standing_refusals(store, contract, status):
         first, correction = refused_since(store, dataset, last), _is_correction(store, dataset, last)
         shares = _by_owner([fault for fault in last.faults if fault.blocking]) or {contract.owner.team: ()}

@@ -96,7 +96,7 @@ def _evidence(store: Store, dataset: str, event: Pinned) -> Iterator[Evidence]:
 
 def _baseline(store: Store, contract: Contract, release: int, partition: str) -> set[str]:
     """The generations that a distribution rule compares a delivery with, where nothing serves them any more."""
-    mixes = [rule.check.baseline for rule in rules_of(contract) if isinstance(rule.check, checks.Distributed)]
+    mixes = [rule.check.baseline for rule in rules_of(contract) if isinstance(rule.check, checks.Distribution)]
     if contract.accumulates or not mixes:
         return set()
     # Daily data is compared with the same weekday, so its baseline reaches further back.

@@ -104,12 +104,12 @@ def _waivable(contract: Contract, name: str, where: str | None) -> Rule:
     if rule.severity != "waivable":
         raise UsageError(f"{name} has severity {rule.severity}, which blocks nothing, so it needs no waiver.")
     if where is not None:
-        if not isinstance(rule.check, checks.ROW_CHECKS):
+        if not rule.check.judges_rows:
             raise UsageError(f"{name} judges the whole batch, so its waiver cannot be narrowed to rows.")
         try:
             if (condition := sql.expression(where)).tables or condition.uses("now"):
                 raise sql.SqlError("It may read only the row's own columns.")
-            check_sql(contract, checks.Narrowed(where), {})
+            check_sql(contract, checks.Filtered(where), {})
         except sql.SqlError as error:
             raise UsageError(f"The waiver's condition cannot be used: {error}") from None
     return rule

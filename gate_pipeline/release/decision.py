@@ -7,7 +7,6 @@ from datetime import datetime
 from gate_pipeline.audit.evidence import Evidence
 from gate_pipeline.audit.measurement import Finding
 from gate_pipeline.audit.report import Outcome, RuleResult, judge
-from gate_pipeline.contract import checks
 from gate_pipeline.contract.fingerprints import fingerprint, shaping_fingerprint
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import APPROVED, rules_of
@@ -110,7 +109,7 @@ def binding(contract: Contract) -> set[str]:
     for rule in rules_of(contract):
         if rule.severity != "warn":
             found |= rule.check.datasets()
-            if isinstance(rule.check, checks.Unique) and rule.check.across_partitions:
+            if rule.check.reads_other_partitions:
                 found.add(contract.dataset)
     return found if contract.accumulates else found - {contract.dataset}
 
