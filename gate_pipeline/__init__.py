@@ -4,11 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gate_pipeline.audit.report import Report
-    from gate_pipeline.build.check import check
-    from gate_pipeline.contract.loading import load_contract
+    from gate_pipeline.catalog.loader import load_contract
     from gate_pipeline.errors import ContractError, GateError, MissingDelivery, UsageError
     from gate_pipeline.gate import Gate
+    from gate_pipeline.producer.check import check
+    from gate_pipeline.records.report import Report
 
 __all__ = [
     "ContractError",
@@ -27,10 +27,10 @@ _MODULES = {
     "Gate": "gate",
     "GateError": "errors",
     "MissingDelivery": "errors",
-    "Report": "audit.report",
+    "Report": "records.report",
     "UsageError": "errors",
-    "check": "build.check",
-    "load_contract": "contract.loading",
+    "check": "producer.check",
+    "load_contract": "catalog.loader",
 }
 
 

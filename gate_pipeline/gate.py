@@ -8,38 +8,31 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import count
 
-from gate_pipeline.audit.evidence import Evidence
-from gate_pipeline.audit.report import Report
-from gate_pipeline.build import sources
-from gate_pipeline.build.splitting import build_landed
-from gate_pipeline.contract.catalog import Catalog
+from gate_pipeline.builder.dispatch import build_partition
+from gate_pipeline.catalog.folder import Catalog
 from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import partition_key, span_of
 from gate_pipeline.errors import MissingDelivery, UsageError
 from gate_pipeline.files import durable
 from gate_pipeline.files.listing import display_path
-from gate_pipeline.ledger import attempts, derived, generations, landings, retyping
-from gate_pipeline.ledger.activation import Review, activate, review
-from gate_pipeline.ledger.events import Audited, Decided, Landed, Pointer, Released
-from gate_pipeline.ledger.generations import Generation, Rollback
-from gate_pipeline.ledger.landings import Landing
-from gate_pipeline.ledger.snapshot import replaced_by
-from gate_pipeline.ledger.store import Clock, Store, current_run, faults, resumed
-from gate_pipeline.ledger.upkeep import RolledBack
-from gate_pipeline.release import pointers, reporting, waivers
-from gate_pipeline.release.decision import (
-    Decision,
-    State,
-    binding,
-    decide,
-    is_current,
-    results_of,
-    still_holds,
-)
-from gate_pipeline.release.together import all_or_none
+from gate_pipeline.records.events import Audited, Decided, Landed, Pointer, Released
+from gate_pipeline.records.evidence import Evidence
+from gate_pipeline.records.report import Report
+from gate_pipeline.records.upkeep_events import RolledBack
+from gate_pipeline.release import outcomes, pointers, waivers
+from gate_pipeline.release.atomic import all_or_none
+from gate_pipeline.release.decision import Decision, State, blocking_inputs, decide, is_current, results_of, still_holds
 from gate_pipeline.serving.sync import own_table, sync
 from gate_pipeline.settings import PathLike, Settings
+from gate_pipeline.sources import paths
+from gate_pipeline.steps import derived
+from gate_pipeline.store import attempts, generations, landings, rebuilds
+from gate_pipeline.store.active_contract import Review, activate, review
+from gate_pipeline.store.generations import Generation, Rollback
+from gate_pipeline.store.landings import Landing
+from gate_pipeline.store.served_state import replaced_by
+from gate_pipeline.store.store import Clock, Store, current_run, retry_if_interrupted, translate_os_errors
 
 #: How often served data may move under an audit before the audit takes the locks.
 _CONFLICTS = 3
@@ -70,7 +63,7 @@ class Gate:
         self,
         dataset: str | Contract,
         partition: str | None = None,
-        data: sources.Data = None,
+        data: paths.Data = None,
         *,
         correction: bool = False,
     ) -> Report:
@@ -82,12 +75,12 @@ class Gate:
             return self.missing(contract, partition_key(contract, partition), missing)
         return self.publish(self.build(landing))
 
-    @faults()
+    @translate_os_errors()
     def land(
         self,
         dataset: str | Contract,
         partition: str | None = None,
-        data: sources.Data = None,
+        data: paths.Data = None,
         *,
         correction: bool = False,
     ) -> Landing:
@@ -99,20 +92,20 @@ class Gate:
         key = partition_key(contract, partition, self.store.now())
         # A frame or an iterator may give its rows only once, and would then land as empty.
         repeatable = data is None or isinstance(data, str | os.PathLike | list | tuple)
-        return (resumed(self._land) if repeatable else self._land)(contract, key, data, correction)
+        return (retry_if_interrupted(self._land) if repeatable else self._land)(contract, key, data, correction)
 
-    def _land(self, contract: Contract, key: str, data: sources.Data, correction: bool) -> Landing:
+    def _land(self, contract: Contract, key: str, data: paths.Data, correction: bool) -> Landing:
         store = self.store
         span, notes = span_of(contract, key), {"correction": correction}
         activate(store, contract)
         # One run at a time looks and lands, or what a slow one saw earlier could get the later number.
         with store.ledger.lock(f"{contract.dataset}@{key}"), durable.scratch(store.raw(contract.dataset)) as spare:
             if data is not None:
-                return landings.land(store, contract, key, sources.given(contract, data, span, spare), "file", **notes)
+                return landings.land(store, contract, key, paths.given(contract, data, span, spare), "file", **notes)
             if contract.source.sql:
                 return derived.land(store, contract, key, spare, correction)
             try:
-                delivery = sources.at_source(contract, span)
+                delivery = paths.find_delivery(contract, span)
             except MissingDelivery:
                 if (latest := store.ledger.last(contract.dataset, Landed, partition=key)) is None:
                     raise
@@ -121,22 +114,22 @@ class Gate:
                 return retained
             return landings.land(store, contract, key, delivery, "source", **notes)
 
-    @faults()
-    @resumed
+    @translate_os_errors()
+    @retry_if_interrupted
     def build(self, landing: Landing) -> Generation:
         """Type the landed rows and set aside those that quarantine rules fail. Built once, then found again."""
-        if found := generations.existing(self.store, landing):
+        if found := generations.find_built(self.store, landing):
             return found
         contract, event, started = landing.contract, landing.event, time.perf_counter()
         generations.require_secrets(self.store, contract)
-        delivery = landings.stored(self.store, landing)
+        delivery = landings.verified_delivery(self.store, landing)
         with generations.workspace(self.store, contract) as folder:
-            manifest = build_landed(contract, delivery, event.partition, folder, split=event.origin == "split")
+            manifest = build_partition(contract, delivery, event.partition, folder, split=event.origin == "split")
             generations.require_same_share(self.store, landing, manifest)
-            return generations.keep(self.store, landing, folder, manifest, time.perf_counter() - started)
+            return generations.store_generation(self.store, landing, folder, manifest, time.perf_counter() - started)
 
-    @faults()
-    @resumed
+    @translate_os_errors()
+    @retry_if_interrupted
     def audit(self, generation: Generation) -> Report:
         """Measure every rule and say what `publish` would decide now. A refusal is recorded; nothing moves."""
         if served := self._already_served(generation):
@@ -158,7 +151,7 @@ class Gate:
         """Release the generation if current evidence allows it, auditing first when there is none."""
         return self.publish_together([generation])[0]
 
-    @faults()
+    @translate_os_errors()
     def publish_together(
         self, candidates: Sequence[Generation], *, held_by: Sequence[str] = (), sync_later: bool = False
     ) -> list[Report]:
@@ -181,7 +174,7 @@ class Gate:
         reports |= {each.evidence.generation: self.report(contract, each) for each in decisions}
         return [reports[each.id] for each in candidates]
 
-    @faults()
+    @translate_os_errors()
     def withdraw(self, contract: Contract, request: Rollback) -> None:
         """Serve nothing for a partition. With no rows to judge, the table keeps the contract of its last release."""
         ledger, dataset = self.store.ledger, contract.dataset
@@ -195,23 +188,23 @@ class Gate:
 
     def missing(self, contract: Contract, partition: str, cause: MissingDelivery) -> Report:
         """The report for a partition that has nothing to land."""
-        chosen = reporting.selection(contract, partition)
+        chosen = outcomes.command_target(contract, partition)
         step = "publish its inputs" if contract.source.sql else "deliver the files"
         return Report(
             dataset=contract.name,
             partition=partition or None,
             outcome="missing",
             reason=str(cause),
-            serving=reporting.serving(replaced_by(self.store, contract, partition)),
+            serving=outcomes.serving(replaced_by(self.store, contract, partition)),
             next_step=f"{step}, then  gate run {chosen}"
             + ("" if contract.source.path or contract.source.sql else " --file FILE"),
         )
 
     def report(self, contract: Contract, decision: Decision) -> Report:
         served = replaced_by(self.store, contract, decision.evidence.partition)
-        return reporting.report(contract, decision, served, display_path(self.store.raw(contract.dataset)))
+        return outcomes.report(contract, decision, served, display_path(self.store.raw(contract.dataset)))
 
-    @resumed
+    @retry_if_interrupted
     def _released(
         self, candidates: Sequence[Generation], held_by: Sequence[str], sync_later: bool
     ) -> tuple[dict[str, Report], list[Decision]]:
@@ -230,7 +223,7 @@ class Gate:
         """Decide and release in one transaction, auditing again for as long as the evidence goes stale."""
         contract, ledger = candidates[0].contract, self.store.ledger
         for conflicts in count():
-            with self._locked({contract.dataset, *binding(contract)} if conflicts >= _CONFLICTS else set()):
+            with self._locked({contract.dataset, *blocking_inputs(contract)} if conflicts >= _CONFLICTS else set()):
                 outdated = self._outdated(candidates)
                 group = [*candidates, *self._rebuilt(contract, outdated)]
                 evidence = self._evidence(group)
@@ -252,11 +245,13 @@ class Gate:
         contract, own = candidates[0].contract, {each.event.partition for each in candidates}
         if not contract.accumulates or self.store.ledger.active(contract.dataset) != fingerprint(contract):
             return []
-        return [each for each in reversed(retyping.outdated(self.store, contract)) if each.partition not in own]
+        return [
+            each for each in reversed(rebuilds.outdated_pointers(self.store, contract)) if each.partition not in own
+        ]
 
     def _rebuilt(self, contract: Contract, outdated: Sequence[Pointer]) -> Iterator[Generation]:
         for pointer in outdated:
-            generation = self.build(retyping.served_landing(self.store, contract, pointer))
+            generation = self.build(rebuilds.served_landing(self.store, contract, pointer))
             generations.verify(self.store, generation)
             yield generation
 
@@ -296,7 +291,7 @@ class Gate:
         for generation, state in zip(candidates, states, strict=True):
             if generation.id in passed:
                 if generation.id in gone:
-                    raise generations.gone(generation)
+                    raise generations.missing_files_error(generation)
                 generations.require_served_secrets(self.store, generation)
                 moves.append(
                     pointers.to_generation(generation.event, passed[generation.id], state.pointer, number, now)
@@ -320,7 +315,7 @@ class Gate:
             oldest = key if ledger.contract(dataset, contract).accumulates else first.partition * bool(first.generation)
             landed = ledger.last_by_partition(dataset, Landed)
             barred = {each: last.landing for each, last in landed.items() if oldest <= each <= key}
-            moves = pointers.barring(moves, ledger.pointers(dataset), barred)
+            moves = pointers.with_bars(moves, ledger.pointers(dataset), barred)
             asked = {"partition": key, "owner": request.owner, "reason": request.reason}
             moved = {"release": first.release, "removed": current.generation, "restored": first.generation}
             ledger.append(dataset, RolledBack.model_validate({"at": first.at, **asked, **moved}))
@@ -328,7 +323,10 @@ class Gate:
 
     def _record(self, decision: Decision) -> None:
         """Append the decision, unless it only repeats the last one."""
-        event, dataset = reporting.recorded(decision, self.store.now(), current_run.get()), decision.evidence.dataset
+        event, dataset = (
+            outcomes.decided_event(decision, self.store.now(), current_run.get()),
+            decision.evidence.dataset,
+        )
         last = self.store.ledger.last(dataset, Decided, partition=event.partition, landing=event.landing)
         if last is None or last != event.model_copy(update={"at": last.at, "run": last.run}):
             self.store.ledger.append(dataset, event)
@@ -346,7 +344,7 @@ class Gate:
         if any(each.generation == generation.id and each.at > last.at for each in granted):
             return None  # A waiver may have been renewed, which a new decision must record.
         audited = ledger.last(contract.dataset, Audited, subject=last.attempt)
-        evidence = attempts.intact(self.store, contract.dataset, audited)
+        evidence = attempts.find_evidence(self.store, contract.dataset, audited)
         if evidence is None or last.outcome not in ("published", "unchanged"):
             return None
         if ledger.active(contract.dataset) != last.contract and review(self.store, contract).awaited:
@@ -378,7 +376,7 @@ class Gate:
     def _stored_evidence(self, generation: Generation, others: Sequence[Generation]) -> Evidence | None:
         contract, built = generation.contract, generation.event
         audited = self.store.ledger.last(contract.dataset, Audited, partition=built.partition, landing=built.landing)
-        evidence = attempts.intact(self.store, contract.dataset, audited)
+        evidence = attempts.find_evidence(self.store, contract.dataset, audited)
         together = {each.event.partition: each.id for each in others}
         if evidence and is_current(evidence, contract, built, together, self._state(generation), self.store.now()):
             return evidence

@@ -3,8 +3,10 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.project import Project
-from tests.services import ledger_url, postgres, s3, seaweed  # noqa: F401  # Fixtures.
+from tests.support.alert_fixtures import hook, others  # noqa: F401
+from tests.support.project import Project
+from tests.support.services import ledger_url, postgres, s3, seaweed  # noqa: F401  # Fixtures.
+from tests.support.site_fixtures import ledger_line, s3_line, shared, site  # noqa: F401
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -1,1 +1,1 @@
-"""Rules to measurements, on the relations that it is handed: one module per rule family."""
+"""Measuring a candidate against the rules of its contract."""

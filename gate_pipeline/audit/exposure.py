@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from gate_pipeline.audit.scene import Scene
+from gate_pipeline.audit.context import AuditContext
 from gate_pipeline.contract import sql
 from gate_pipeline.contract.model import PARTITION_KEY, Column, Shape
 
@@ -13,12 +13,12 @@ _RENAMING = ("setop_type", "column_name_alias", "aliases", "replace_list", "rena
 _UNKNOWN = "*"
 
 
-def _columns(scene: Scene, statement: sql.Sql) -> list[Column]:
-    contracts = filter(None, map(scene.contract_of, statement.tables or {"batch"}))
+def _columns(context: AuditContext, statement: sql.Sql) -> list[Column]:
+    contracts = filter(None, map(context.contract_of, statement.tables or {"batch"}))
     return [column for contract in contracts for column in contract.columns]
 
 
-def classified_read(scene: Scene, statement: sql.Sql) -> list[Column]:
+def classified_read(context: AuditContext, statement: sql.Sql) -> list[Column]:
     """The classified columns, of any table, whose values the statement could return."""
     nodes = list(sql.walk(statement.node))
     # Naming a table, or its alias, as a value returns its whole row.
@@ -30,14 +30,14 @@ def classified_read(scene: Scene, statement: sql.Sql) -> list[Column]:
         or (len(names := node.get("column_names", ())) == 1 and names[0].lower() in tables)
         for node in nodes
     )
-    return [c for c in _columns(scene, statement) if c.classified and (whole or c.name.lower() in statement.names)]
+    return [c for c in _columns(context, statement) if c.classified and (whole or c.name.lower() in statement.names)]
 
 
-def hidden_outputs(scene: Scene, statement: sql.Sql, outputs: list[str]) -> set[str]:
+def hidden_outputs(context: AuditContext, statement: sql.Sql, outputs: list[str]) -> set[str]:
     """If the query reads a classified column, every output but counts and those made of other columns."""
-    if not classified_read(scene, statement):
+    if not classified_read(context, statement):
         return set()
-    nodes, columns = list(sql.walk(statement.node)), _columns(scene, statement)
+    nodes, columns = list(sql.walk(statement.node)), _columns(context, statement)
     if any(node.get(key) for node in nodes for key in _RENAMING):
         return set(outputs)
     plain = {PARTITION_KEY} | {column.name.lower() for column in columns}

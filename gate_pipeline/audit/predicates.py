@@ -7,12 +7,12 @@ from decimal import Decimal
 from fractions import Fraction
 from math import ceil, floor
 
-from gate_pipeline.audit.relations import MISTYPED
 from gate_pipeline.contract import checks, sql
 from gate_pipeline.contract.model import Contract, Shape
 from gate_pipeline.contract.partitions import Calendar, Partition
 from gate_pipeline.contract.quoting import quoted, sql_list, sql_value
 from gate_pipeline.contract.types import literal
+from gate_pipeline.engines.relations import MISTYPED
 
 Render = Callable[[sql.Sql], str]
 _BREAKS = {"enum": "NOT IN", "minimum": "<", "maximum": ">"}

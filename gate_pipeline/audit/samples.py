@@ -3,22 +3,22 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from gate_pipeline.audit import relations
-from gate_pipeline.audit.masking import shown, without_personal
-from gate_pipeline.audit.measurement import Sample
-from gate_pipeline.audit.relations import PART, ROW
-from gate_pipeline.audit.scene import Scene
+from gate_pipeline.audit.context import AuditContext
+from gate_pipeline.common.redaction import shown, without_personal
 from gate_pipeline.contract.quoting import sql_list
+from gate_pipeline.engines import relations
+from gate_pipeline.engines.relations import PART, ROW
+from gate_pipeline.records.measurement import Sample
 
 
 def row_samples(
-    scene: Scene, select: str, names: Sequence[str], classified: Collection[str], order: str = ""
+    context: AuditContext, select: str, names: Sequence[str], classified: Collection[str], order: str = ""
 ) -> tuple[Sample, ...]:
     """The first rows of `select`, which gives a part, a row, a note and then the named values as text."""
-    if not scene.contract.samples:
+    if not context.contract.samples:
         return ()
-    rows = scene.engine.rows(f"{select} ORDER BY {order}{PART}, {ROW}, 3 LIMIT {scene.contract.samples}")
-    places, manifest = _lines(scene, [(row[0], row[1]) for row in rows]), scene.manifest
+    rows = context.engine.rows(f"{select} ORDER BY {order}{PART}, {ROW}, 3 LIMIT {context.contract.samples}")
+    places, manifest = _lines(context, [(row[0], row[1]) for row in rows]), context.manifest
     samples = [
         Sample(
             file=without_personal(manifest.files[manifest.parts[part].file].name),
@@ -33,13 +33,13 @@ def row_samples(
     )
 
 
-def _lines(scene: Scene, wanted: list[tuple[int, int]]) -> dict[tuple[int, int], int]:
+def _lines(context: AuditContext, wanted: list[tuple[int, int]]) -> dict[tuple[int, int], int]:
     by_part = defaultdict(list)
     for part, row in wanted:
         by_part[part].append(row)
     found = {}
     for part, rows in by_part.items():
-        places = relations.parquet([scene.candidate.folder / scene.manifest.parts[part].places])
+        places = relations.parquet([context.candidate.folder / context.manifest.parts[part].places])
         select = f"SELECT file_row_number, line FROM {places} WHERE file_row_number IN ({sql_list(rows)})"
-        found.update({(part, row): line for row, line in scene.engine.rows(select)})
+        found.update({(part, row): line for row, line in context.engine.rows(select)})
     return found

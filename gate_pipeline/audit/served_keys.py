@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from gate_pipeline.audit import relations
-from gate_pipeline.audit.manifest import layout_of
-from gate_pipeline.audit.relations import Slice
-from gate_pipeline.audit.scene import Scene
+from gate_pipeline.audit.context import AuditContext
 from gate_pipeline.contract.model import PARTITION_KEY
+from gate_pipeline.engines import relations
+from gate_pipeline.engines.relations import Slice
 from gate_pipeline.intake.arrays import ints
+from gate_pipeline.records.manifest import layout_of
 
 #: Eight bytes are kept for each.
 MOST_ROWS = 4_000_000
@@ -30,19 +30,19 @@ def _kept(key: Hashable) -> dict[Slice, Hashes]:
     return {}
 
 
-def may_clash(scene: Scene, others: list[Slice], key: str, counted: str, own: str) -> list[Slice]:
+def may_clash(context: AuditContext, others: list[Slice], key: str, counted: str, own: str) -> list[Slice]:
     """`key` lists the columns, `counted` is true of a served row that has a key, and `own` is the candidate's FROM."""
-    if scene.manifest.rows.accepted + sum(each.rows for each in others) > MOST_ROWS:
+    if context.manifest.rows.accepted + sum(each.rows for each in others) > MOST_ROWS:
         return others
-    layout, hashed = layout_of(scene.contract), f"CAST(hash({key}) >> 1 AS BIGINT)"
-    kept = _kept((layout, scene.contract.timezone, key, counted))
+    layout, hashed = layout_of(context.contract), f"CAST(hash({key}) >> 1 AS BIGINT)"
+    kept = _kept((layout, context.contract.timezone, key, counted))
     known = {each: kept.get(each) for each in others}
     if unknown := [each for each in others if known[each] is None]:
-        known |= zip(unknown, _read(scene, unknown, hashed, counted), strict=True)
+        known |= zip(unknown, _read(context, unknown, hashed, counted), strict=True)
     served = {each: hashes for each, hashes in known.items() if hashes is not None}
     kept.clear()
     kept.update(served)
-    ours = np.sort(_numbers(scene.engine.table(f"SELECT {hashed} {own}").column(0)))
+    ours = np.sort(_numbers(context.engine.table(f"SELECT {hashed} {own}").column(0)))
     if not len(ours):
         return []
     theirs = np.concatenate(list(served.values()))
@@ -55,11 +55,11 @@ def may_clash(scene: Scene, others: list[Slice], key: str, counted: str, own: st
     return [others[at] for at in sorted(set(np.searchsorted(ends, equal, "right").tolist()))]
 
 
-def _read(scene: Scene, slices: list[Slice], hashed: str, counted: str) -> list[Hashes]:
+def _read(context: AuditContext, slices: list[Slice], hashed: str, counted: str) -> list[Hashes]:
     numbered = [replace(each, partition=str(at)) for at, each in enumerate(slices)]
-    rows = relations.table(numbered, layout_of(scene.contract))
+    rows = relations.table(numbered, layout_of(context.contract))
     select = f"SELECT CAST({PARTITION_KEY} AS BIGINT), {hashed} FROM ({rows}) AS batch WHERE {counted} ORDER BY 1"
-    owners, hashes = map(_numbers, scene.engine.table(select).columns)
+    owners, hashes = map(_numbers, context.engine.table(select).columns)
     return np.split(hashes, np.searchsorted(owners, range(1, len(slices))))
 
 

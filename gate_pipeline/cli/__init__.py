@@ -14,15 +14,15 @@ from gate_pipeline.errors import GateError
 
 #: The modules that add commands, in the order that `--help` lists them.
 _COMMANDS = (
-    "starting",
-    "running",
-    "looking",
-    "deciding",
-    "maintaining",
-    "reporting",
-    "checking",
-    "authoring",
-    "changing",
+    "project",
+    "run",
+    "read",
+    "waivers",
+    "upkeep",
+    "report",
+    "check",
+    "contracts",
+    "changes",
 )
 
 for _module in _COMMANDS:

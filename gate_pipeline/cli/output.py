@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from gate_pipeline import progress
 from gate_pipeline.cli.app import Format
+from gate_pipeline.common import progress
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-    from gate_pipeline.audit.report import Report
+    from gate_pipeline.records.report import Report
 
 _COLOURS = {
     r"(?<=  )(BLOCKED|MISSING|FAILING|LATE|EXPIRED|REVOKED|BEHIND|BROKEN CONTRACT)\b|(?<=^  )✗": "red",

@@ -1,1 +1,1 @@
-"""What was agreed: the model, how it loads, and the rules that it implies."""
+"""The contract's model, the rules that it implies, and its partitions."""

@@ -116,7 +116,7 @@ class NoExtraColumns(FileCheck):
 class RowCheck(Check):
     """A check that passes or fails each row."""
 
-    scope = "row"
+    scope: ClassVar[Scope] = "row"
     counts_rows = True
     fails_on_partial_data = True
     reads_only_named_columns = True

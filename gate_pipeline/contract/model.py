@@ -11,13 +11,13 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
+from gate_pipeline.common.model import Model
 from gate_pipeline.contract.scalars import (
     Allowance,
     Amount,
     Clock,
     Count,
     Day,
-    Model,
     Names,
     Percentage,
     PerConstraint,

@@ -6,11 +6,12 @@ from datetime import date
 from functools import cached_property
 from typing import TypeVar
 
+from gate_pipeline.common.text import plural
 from gate_pipeline.contract import checks
-from gate_pipeline.contract.document import Where
 from gate_pipeline.contract.memo import per_contract
 from gate_pipeline.contract.model import Column, Contract, Declared, Judged, Shape, dataset_name
 from gate_pipeline.contract.scalars import Severity
+from gate_pipeline.contract.yaml_document import Where
 from gate_pipeline.files.digests import digest
 
 T = TypeVar("T")
@@ -208,11 +209,11 @@ class _Rules:
 
         least, most = volume.min_rows, volume.max_rows
         yield rule(
-            "min_rows", checks.RowCount(minimum=least, maximum=None), f"at least {counted(least, 'row')}", "block"
+            "min_rows", checks.RowCount(minimum=least, maximum=None), f"at least {plural(least, 'row')}", "block"
         )
         if most is not None:
             yield rule(
-                "max_rows", checks.RowCount(minimum=None, maximum=most), f"at most {counted(most, 'row')}", "block"
+                "max_rows", checks.RowCount(minimum=None, maximum=most), f"at most {plural(most, 'row')}", "block"
             )
         if share := volume.max_deviation:
             expected = f"a row count within {share} of the baseline"
@@ -264,7 +265,3 @@ class _Rules:
             return checks.Unsupported(rule.unsupported), _one_line(rule.unsupported)
         assert rule.violations
         return checks.Violations(rule.violations), f"no rows from {_one_line(rule.violations)}"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -7,19 +7,13 @@ from fractions import Fraction
 from typing import Annotated, Any, Literal, TypeVar
 from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
 
 from gate_pipeline.errors import did_you_mean
 
 T = TypeVar("T")
 Severity = Literal["block", "waivable", "quarantine", "warn"]
 Weekday = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
-
-
-class Model(BaseModel):
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", defer_build=True, serialize_by_alias=True, allow_inf_nan=False
-    )
 
 
 def _amount(text: str) -> str:

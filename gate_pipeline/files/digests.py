@@ -3,15 +3,15 @@
 import hashlib
 import json
 
-from gate_pipeline.files.places import Place
+from gate_pipeline.files.locations import Location
 
 
-def file_digest(path: Place) -> str:
+def file_digest(path: Location) -> str:
     with path.open("rb") as reader:
         return hashlib.file_digest(reader, "sha256").hexdigest()
 
 
-def found_digest(path: Place) -> str | None:
+def found_digest(path: Location) -> str | None:
     """None if there is no such file."""
     try:
         return file_digest(path)

@@ -8,21 +8,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gate_pipeline.ahead import mapped
+from gate_pipeline.common.parallel import map_in_threads
+from gate_pipeline.common.progress import Advance
 from gate_pipeline.errors import GateError
-from gate_pipeline.files import s3_writing
-from gate_pipeline.files.copies import private_folder
+from gate_pipeline.files.cache import private_folder
 from gate_pipeline.files.digests import file_digest, found_digest
 from gate_pipeline.files.fencing import require_locks
-from gate_pipeline.files.places import P, Place
-from gate_pipeline.files.s3 import S3Path
-from gate_pipeline.progress import Advance
+from gate_pipeline.files.locations import Location, P
+from gate_pipeline.files.s3 import uploads
+from gate_pipeline.files.s3.objects import S3Path
 
 _CHUNK = 4 << 20
 SCRATCH_PREFIX = ".tmp-"
 
 
-def flush(path: Place) -> None:
+def flush(path: Location) -> None:
     """Force a file, or a folder's list of names, to disk. S3 has done so before it replies."""
     if isinstance(path, S3Path):
         return
@@ -42,7 +42,7 @@ def make_folder(path: P, mode: int = 0o777) -> P:
 
 
 @contextmanager
-def scratch(folder: Place) -> Iterator[Path]:
+def scratch(folder: Location) -> Iterator[Path]:
     """An unused hidden name in `folder`, or for S3 on local disk. Whatever has that name afterwards is deleted."""
     if isinstance(folder, S3Path):
         folder = private_folder()
@@ -63,7 +63,7 @@ def scratch(folder: Place) -> Iterator[Path]:
 
 
 @contextmanager
-def shared_scratch(folder: Place) -> Iterator[Place]:
+def shared_scratch(folder: Location) -> Iterator[Location]:
     """`scratch` that lies in `folder` even in S3, so that other hosts can write there too."""
     if isinstance(folder, Path):
         with scratch(folder) as path:
@@ -88,10 +88,10 @@ def commit(temporary: Path, target: Path) -> None:
     flush(target.parent)
 
 
-def write(target: Place, content: bytes) -> str:
+def write(target: Location, content: bytes) -> str:
     """Write `content` and return its SHA-256."""
     if isinstance(target, S3Path):
-        s3_writing.put(target, content)
+        uploads.put(target, content)
     else:
         with scratch(target.parent) as temporary:
             temporary.write_bytes(content)
@@ -99,7 +99,7 @@ def write(target: Place, content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def copy(source: Place, target: Path, advance: Advance | None = None) -> str:
+def copy(source: Location, target: Path, advance: Advance | None = None) -> str:
     """Copy a file and return the SHA-256 of the very bytes that were written."""
     sha = hashlib.sha256()
 
@@ -108,7 +108,7 @@ def copy(source: Place, target: Path, advance: Advance | None = None) -> str:
         return chunk
 
     with source.open("rb") as reader, target.open("wb") as writer:
-        for chunk in mapped(hashed, iter(lambda: reader.read(_CHUNK), b""), workers=1):
+        for chunk in map_in_threads(hashed, iter(lambda: reader.read(_CHUNK), b""), workers=1):
             writer.write(chunk)
             if advance:
                 advance(len(chunk))
@@ -116,7 +116,7 @@ def copy(source: Place, target: Path, advance: Advance | None = None) -> str:
 
 
 def copy_exact(
-    source: Place, target: Place, sha256: str, advance: Advance | None = None, mode: int | None = None
+    source: Location, target: Location, sha256: str, advance: Advance | None = None, mode: int | None = None
 ) -> bool:
     """Give `target` the source's bytes, if they have that digest. Within S3 the server copies them."""
     if isinstance(target, Path):
@@ -129,34 +129,34 @@ def copy_exact(
                 commit(temporary, target)
         return intact
     if isinstance(source, Path):
-        intact = s3_writing.upload(source, target, sha256)
+        intact = uploads.upload(source, target, sha256)
     else:
         source = source.pinned()
-        intact = file_digest(source) == sha256 and s3_writing.copy(source, target, sha256)
+        intact = file_digest(source) == sha256 and uploads.copy(source, target, sha256)
     if advance:
         advance(source.stat().st_size)
     return intact
 
 
-def keep_by_digest(source: Place, folder: S3Path) -> str | None:
+def keep_by_digest(source: Location, folder: S3Path) -> str | None:
     """Store a file under its SHA-256, and return that. None if it changed meanwhile."""
     if isinstance(source, Path):
         sha256 = file_digest(source)
-        return sha256 if s3_writing.upload(source, folder / sha256, sha256) else None
+        return sha256 if uploads.upload(source, folder / sha256, sha256) else None
     sha256 = file_digest(source := source if source.seen else source.pinned())
     # An earlier landing may own that object, and a copy that turns out to have other bytes is deleted.
-    kept = found_digest(folder / sha256) == sha256 or s3_writing.copy(source, folder / sha256, sha256)
+    kept = found_digest(folder / sha256) == sha256 or uploads.copy(source, folder / sha256, sha256)
     return sha256 if kept else None
 
 
-def upload(source: Place, target: Place) -> str:
+def upload(source: Location, target: Location) -> str:
     """Give `target` the bytes of a file that nobody is changing, and return their SHA-256."""
     if not copy_exact(source, target, sha256 := file_digest(source)):
         raise GateError(f"{source} changed while it was being stored. Run again.")
     return sha256
 
 
-def remove(path: Place) -> None:
+def remove(path: Location) -> None:
     """Delete a file or a folder, if it is there. In S3 a folder goes one object at a time."""
     if isinstance(path, S3Path):
         for file in [path] if path.is_file() else list(path.files()):

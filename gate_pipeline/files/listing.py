@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import overload
 
-from gate_pipeline.files.places import Place, relative
-from gate_pipeline.files.s3 import SCHEME, S3Path
+from gate_pipeline.files.locations import Location, relative
+from gate_pipeline.files.s3.objects import SCHEME, S3Path
 
 # What editors, browsers and upload tools leave beside a file that is not ready.
 _UNFINISHED = re.compile(
@@ -23,20 +23,20 @@ def is_unfinished(name: str) -> bool:
     return bool(_UNFINISHED.search(name))
 
 
-def joined(folder: Place, path: str) -> Place:
+def join(folder: Location, path: str) -> Location:
     """A path or a pattern that is given relative to `folder`, or in full."""
     if path.startswith(SCHEME):
         return S3Path.parse(path)
     return Path(os.path.normpath(folder / path)) if isinstance(folder, Path) else folder / path
 
 
-def matching(folder: Place, pattern: str) -> list[Place]:
+def matching(folder: Location, pattern: str) -> list[Location]:
     """What `pattern` names below `folder`. Only `*`, `**` and `?` are special: `d[1].csv` is a name."""
     if pattern.startswith(SCHEME):
         whole = S3Path.parse(pattern)
         folder, pattern = S3Path(whole.bucket), whole.key
     if isinstance(folder, S3Path):
-        return [*sorted(set(_matching_keys(folder, pattern.split("/") if pattern else ["*"])), key=in_order)]
+        return [*sorted(set(_matching_keys(folder, pattern.split("/") if pattern else ["*"])), key=sort_key)]
     found = glob.glob(pattern.replace("[", "[[]"), root_dir=folder, recursive=True)  # noqa: PTH207
     return [*sorted({Path(os.path.normpath(folder / path)) for path in found})]
 
@@ -59,18 +59,18 @@ def _matching_keys(folder: S3Path, names: list[str]) -> Iterator[S3Path]:
                 yield from _matching_keys(child, names if name == "**" else rest)
 
 
-def in_order(path: Place) -> tuple[str, ...]:
+def sort_key(path: Location) -> tuple[str, ...]:
     """A sort key that puts the files of a delivery in one order, wherever they lie."""
     return path.parts
 
 
-def files_below(folder: Place) -> list[Place]:
+def files_below(folder: Location) -> list[Location]:
     """Every file at any depth, in order. None if there is no such folder."""
     found = folder.files() if isinstance(folder, S3Path) else (p for p in folder.rglob("*") if not p.is_dir())
-    return sorted(found, key=in_order)
+    return sorted(found, key=sort_key)
 
 
-def entries(folder: Place, start: str = "") -> list[Place]:
+def entries(folder: Location, start: str = "") -> list[Location]:
     """The files and folders directly in a folder whose names start so, hidden or not."""
     if isinstance(folder, S3Path):
         return [*folder.children(start)]
@@ -80,8 +80,8 @@ def entries(folder: Place, start: str = "") -> list[Place]:
 @overload
 def files_in(path: Path) -> list[Path]: ...
 @overload
-def files_in(path: Place) -> list[Place]: ...
-def files_in(path: Place) -> Sequence[Place]:
+def files_in(path: Location) -> list[Location]: ...
+def files_in(path: Location) -> Sequence[Location]:
     """The file itself, or the finished files anywhere below a folder."""
     if not path.is_dir():
         return [path]
@@ -93,7 +93,7 @@ def literal_glob(path: Path) -> str:
     return glob.escape(str(path))
 
 
-def display_path(path: Place) -> str:
+def display_path(path: Location) -> str:
     """A path as short as the working directory allows."""
     here = Path.cwd()
     return str(path.relative_to(here) if isinstance(path, Path) and path.is_relative_to(here) else path)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from gate_pipeline.intake.arrays import pieces
 from gate_pipeline.intake.flaws import Unreadable
-from gate_pipeline.intake.sources import HEAD_BYTES, Source
+from gate_pipeline.intake.streams import HEAD_BYTES, Source
 from gate_pipeline.intake.table import Table
 
 BLOCK_BYTES = 6 << 20

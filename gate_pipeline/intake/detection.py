@@ -5,7 +5,7 @@ import re
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.intake.decoding import preview
 from gate_pipeline.intake.flaws import Unreadable
-from gate_pipeline.intake.sources import Source
+from gate_pipeline.intake.streams import Source
 from gate_pipeline.intake.unpacking import ZIP
 
 _MAGIC = {"parquet": rb"PAR1[\x00-\x1f]", "arrow": rb"ARROW1\0|\xff\xff\xff\xff", "xlsx": ZIP}

@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator
 from importlib import import_module
 from pathlib import Path
 
+from gate_pipeline.common.progress import Advance
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.intake.batches import Findings, Flaw, Reading, TypedBatch
 from gate_pipeline.intake.detection import detect_format
 from gate_pipeline.intake.flaws import Unreadable
-from gate_pipeline.intake.sources import Source
+from gate_pipeline.intake.streams import Source
 from gate_pipeline.intake.table import Table
 from gate_pipeline.intake.totals import Totals
 from gate_pipeline.intake.unpacking import Unpacked, Unpacker
-from gate_pipeline.progress import Advance
 
 # Imported when needed, so that no file pays for the libraries of another format.
 _MODULES = {

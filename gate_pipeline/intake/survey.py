@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from gate_pipeline.common.progress import Advance
 from gate_pipeline.contract.model import Column, Contract, Source
 from gate_pipeline.intake.arrays import Ints
 from gate_pipeline.intake.batches import Findings, TypedBatch
@@ -14,7 +15,6 @@ from gate_pipeline.intake.flaws import Unreadable
 from gate_pipeline.intake.names import Names
 from gate_pipeline.intake.reading import read_file
 from gate_pipeline.intake.table import Sent, Table
-from gate_pipeline.progress import Advance
 
 # A number, date or time, an address, or what is left when a line is split at the wrong delimiter.
 _NOT_A_NAME = re.compile(r"[-+(]?\d[\d\s.,:/TZ+()-]*|\S+@\S+\.\S+|.*[;\t|].*", re.DOTALL)

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from gate_pipeline.contract.model import Limits
 from gate_pipeline.intake.flaws import Unreadable, over_limit, parsing
-from gate_pipeline.intake.sources import Source
+from gate_pipeline.intake.streams import Source
 
 _COMPRESSIONS = {
     "gzip": rb"\x1f\x8b",

@@ -1,1 +1,1 @@
-"""The source of truth: events, locks, queries, and the restricted files that events name."""
+"""The append-only log of events, and its locks."""

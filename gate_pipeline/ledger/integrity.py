@@ -7,8 +7,8 @@ import sqlalchemy as sa
 from pydantic import ValidationError
 
 from gate_pipeline.ledger.database import events, pointers
-from gate_pipeline.ledger.events import Pointer, Released
-from gate_pipeline.ledger.ledger import Ledger, chained, indexed, pointer_row
+from gate_pipeline.ledger.ledger import Ledger, chain_hash, index_columns, pointer_row
+from gate_pipeline.records.events import Pointer, Released
 
 
 def broken_links(ledger: Ledger, dataset: str) -> Iterator[str]:
@@ -17,7 +17,7 @@ def broken_links(ledger: Ledger, dataset: str) -> Iterator[str]:
     for number, kind, body, link in ledger.database.read(select.order_by(events.c.number)):
         if number != expected:
             yield f"event {expected} is missing from the ledger"
-        elif link != chained(previous, dataset, number, kind, body):
+        elif link != chain_hash(previous, dataset, number, kind, body):
             yield f"event {number} ({kind}) was edited: it does not match its hash"
         previous, expected = link, number + 1
 
@@ -26,7 +26,7 @@ def _indexes(ledger: Ledger, dataset: str) -> tuple[dict[int, dict[str, Any]], l
     """What the indexes should hold, going by the events' bodies, which the chain protects."""
     history = list(ledger.history(dataset))
     released = [each for entry in history if isinstance(entry.event, Released) for each in entry.event.pointers]
-    return {entry.number: indexed(entry.event) for entry in history}, released
+    return {entry.number: index_columns(entry.event) for entry in history}, released
 
 
 def wrong_indexes(ledger: Ledger, dataset: str) -> Iterator[str]:

@@ -9,9 +9,10 @@ import sqlalchemy as sa
 
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.files.digests import digest
-from gate_pipeline.ledger import notices, queries, upkeep  # noqa: F401  # Defining an event adds it to KINDS.
+from gate_pipeline.ledger import queries
 from gate_pipeline.ledger.database import Database, events, pointers
-from gate_pipeline.ledger.events import KINDS, Activated, Event, Pointer, Released, Revoked, Waived
+from gate_pipeline.records import upkeep_events
+from gate_pipeline.records.events import KINDS, Activated, Event, Pointer, Released, Revoked, Waived
 
 E = TypeVar("E", bound=Event)
 
@@ -23,11 +24,11 @@ class Entry:
     hash: str
 
 
-def chained(previous: str, dataset: str, number: int, kind: str, body: str) -> str:
+def chain_hash(previous: str, dataset: str, number: int, kind: str, body: str) -> str:
     return digest([previous, dataset, number, kind, body])
 
 
-def indexed(event: Event) -> dict[str, Any]:
+def index_columns(event: Event) -> dict[str, Any]:
     return {
         "kind": event.kind,
         "partition": getattr(event, "partition", None),
@@ -46,10 +47,10 @@ class Ledger:
         with self.transaction() as connection:
             number, previous = self.head(dataset)
             body = event.model_dump_json()
-            link = chained(previous, dataset, number + 1, event.kind, body)
+            link = chain_hash(previous, dataset, number + 1, event.kind, body)
             connection.execute(
                 events.insert(),
-                {"dataset": dataset, "number": number + 1, "body": body, "hash": link, **indexed(event)},
+                {"dataset": dataset, "number": number + 1, "body": body, "hash": link, **index_columns(event)},
             )
             if isinstance(event, Released):
                 connection.execute(pointers.insert(), [pointer_row(dataset, each) for each in event.pointers])
@@ -162,10 +163,10 @@ class Ledger:
         rows = self.database.read(queries.pointing(tuple(given), limit, current, serving), dataset=dataset, **given)
         return [_pointer(row[0]) for row in rows]
 
-    def pins(self, dataset: str) -> list[upkeep.Pinned]:
+    def pins(self, dataset: str) -> list[upkeep_events.Pinned]:
         """The pins that were not lifted, oldest first."""
-        lifted = {each.id for each in self.find(dataset, upkeep.Unpinned)}
-        return [each for each in reversed(self.find(dataset, upkeep.Pinned)) if each.id not in lifted]
+        lifted = {each.id for each in self.find(dataset, upkeep_events.Unpinned)}
+        return [each for each in reversed(self.find(dataset, upkeep_events.Pinned)) if each.id not in lifted]
 
     def waivers(self, dataset: str, **where: str) -> list[Waived]:
         """The waivers that were not revoked, expired or not."""

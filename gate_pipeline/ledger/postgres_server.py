@@ -7,8 +7,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from gate_pipeline.common.retry import RetryBudget
 from gate_pipeline.errors import Unavailable, UsageError
-from gate_pipeline.files.patience import Patience
 from gate_pipeline.settings import LedgerUrl
 
 # Both ends notice within about a minute that the other's host is gone, and the server then frees its locks.
@@ -26,7 +26,7 @@ _SETTINGS = (
     " SET statement_timeout = 0; SET lock_timeout = 0;"
     " SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
 )
-#: A failure to connect has no code. Waiting mends none of these.
+#: A failure to connect has no code. Waiting fixes none of these.
 _REFUSED = {
     r"authentication failed|no password supplied|role .* does not exist": "Correct the user or the password.",
     r"database .* does not exist": "Create the database, or correct its name.",
@@ -53,7 +53,7 @@ def is_broken(error: sa.exc.DBAPIError) -> bool:
 
 class Server:
     def __init__(self, url: LedgerUrl) -> None:
-        self.url, self._patience = url, Patience()
+        self.url, self._patience = url, RetryBudget()
 
     def connect(self) -> sa.Connection:
         return _engine(self.url, os.getpid()).connect()
@@ -84,7 +84,7 @@ class Server:
     def refusal(self, error: sa.exc.DBAPIError) -> Unavailable:
         cause = _cause(error)
         remedies = (remedy for words, remedy in _REFUSED.items() if re.search(words, cause))
-        remedy = _BY_CODE.get(getattr(error.orig, "sqlstate", "")) or next(remedies, "Mend that, then run again.")
+        remedy = _BY_CODE.get(getattr(error.orig, "sqlstate", "")) or next(remedies, "Fix that, then run again.")
         return Unavailable(f"The ledger {self.url} cannot be used: {cause}. {remedy}")
 
 

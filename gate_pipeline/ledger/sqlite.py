@@ -21,7 +21,7 @@ _REMEDIES = {
     "SQLITE_FULL": "Free some space, then run again.",
     "SQLITE_IOERR": "See whether its disk is full or failing, then run again.",
     "SQLITE_READONLY": "Make it and its folder writable, then run again.",
-    "SQLITE_CANTOPEN": "It and its folder must be writable, even to be read. Mend that, then run again.",
+    "SQLITE_CANTOPEN": "It and its folder must be writable, even to be read. Fix that, then run again.",
     "SQLITE_CORRUPT": _RESTORE,
     "SQLITE_NOTADB": _RESTORE,
 }
@@ -71,7 +71,7 @@ class Sqlite(Database):
             yield
         except sa.exc.DBAPIError as error:
             name = "_".join(getattr(error.orig, "sqlite_errorname", "").split("_")[:2])
-            remedy = _REMEDIES.get(name, "Mend that, then run again.")
+            remedy = _REMEDIES.get(name, "Fix that, then run again.")
             raise GateError(f"The ledger cannot be used: {error.orig} ({self.path}). {remedy}") from error
 
     def _open(self) -> sa.Engine:

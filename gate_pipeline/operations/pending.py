@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Literal
 
-from gate_pipeline.build import sources
 from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import span_of
 from gate_pipeline.contract.rules import APPROVED, inputs_of, rules_of
 from gate_pipeline.errors import MissingDelivery, UsageError
 from gate_pipeline.files.digests import digest
-from gate_pipeline.ledger import attempts, landings
-from gate_pipeline.ledger.activation import review
-from gate_pipeline.ledger.events import Audited, Built, Decided, Landed
-from gate_pipeline.ledger.store import Store
-from gate_pipeline.operations import selecting
+from gate_pipeline.operations import selection
+from gate_pipeline.records.events import Audited, Built, Decided, Landed
+from gate_pipeline.sources import paths
+from gate_pipeline.store import attempts, landings
+from gate_pipeline.store.active_contract import review
+from gate_pipeline.store.store import Store
 
 # A control file comes last. After this many settling times without it, the run says that it is missing.
 _CONTROL_PATIENCE = 10
@@ -49,10 +49,10 @@ def wanted(store: Store, contract: Contract, settle_seconds: float, now: float) 
 
 
 def _delivered(store: Store, contract: Contract, settle_seconds: float, now: float) -> Iterator[Wanted]:
-    for key in selecting.offered(store, contract):
+    for key in selection.offered(store, contract):
         if contract.source.sql:
             releases = {name: store.ledger.release(name) for name in inputs_of(contract)}
-            if all(releases.values()) and selecting.has_new_delivery(store, contract, key):
+            if all(releases.values()) and selection.has_new_delivery(store, contract, key):
                 yield Wanted(key, "inputs", "an input has a new release", digest([releases, contract.source.sql]))
         elif arrived := _files(store, contract, key, settle_seconds, now):
             yield arrived
@@ -60,7 +60,7 @@ def _delivered(store: Store, contract: Contract, settle_seconds: float, now: flo
 
 def _files(store: Store, contract: Contract, key: str, settle_seconds: float, now: float) -> Wanted | None:
     try:
-        delivery = sources.at_source(contract, span_of(contract, key))
+        delivery = paths.find_delivery(contract, span_of(contract, key))
         statuses = {file.path: file.path.stat() for file in landings.inputs(delivery)}
     except (MissingDelivery, FileNotFoundError):
         return None
@@ -73,20 +73,20 @@ def _files(store: Store, contract: Contract, key: str, settle_seconds: float, no
         known = landings.last_from_source(store, contract.dataset, key)
         landed = known is not None and now - known.at.timestamp() < quiet
         return None if landed else Wanted(key, "settling", "its files are still arriving", "")
-    if not selecting.has_new_delivery(store, contract, key):
+    if not selection.has_new_delivery(store, contract, key):
         return None
     return Wanted(key, "files", "new files", digest([landings.stamp(*each) for each in statuses.items()]))
 
 
 def _unfinished(store: Store, contract: Contract) -> Iterator[Wanted]:
-    for key in selecting.undecided(store, contract):
+    for key in selection.undecided(store, contract):
         landed = store.ledger.last(contract.dataset, Landed, partition=key)
         judged = store.ledger.last(contract.dataset, Decided, partition=key)
         if landed and judged and judged.landing == landed.landing:
             yield Wanted(key, "unblocked", "the contract changed", fingerprint(contract))
         elif landed and _abandoned(store, contract.dataset):
             yield Wanted(key, "unfinished", "its last run did not finish", str(landed.landing))
-    if pointer := selecting.left_behind(store, contract):
+    if pointer := selection.left_behind(store, contract):
         yield Wanted(pointer.partition, "unblocked", "the contract changed", fingerprint(contract))
 
 
@@ -97,7 +97,7 @@ def _abandoned(store: Store, dataset: str) -> bool:
 
 
 def _unblocked(store: Store, contract: Contract) -> Iterator[Wanted]:
-    for key, refusal in selecting.refusals(store, contract).items():
+    for key, refusal in selection.refusals(store, contract).items():
         if changes := _changes(store, contract, refusal):
             yield Wanted(key, "unblocked", next(iter(changes)), digest([refusal.generation, changes]))
         elif any(fault.blocking and fault.transient for fault in refusal.faults):
@@ -122,7 +122,7 @@ def _changes(store: Store, contract: Contract, refusal: Decided) -> dict[str, ob
         changes["a waiver was granted"] = granted
     parents = {name for rule in rules_of(contract) if rule.id in blocking for name in rule.check.datasets()} - {dataset}
     if parents and (
-        evidence := attempts.intact(store, dataset, ledger.last(dataset, Audited, subject=refusal.attempt))
+        evidence := attempts.find_evidence(store, dataset, ledger.last(dataset, Audited, subject=refusal.attempt))
     ):
         for name in sorted(parents):
             if (release := ledger.release(name)) != evidence.basis.get(name):

@@ -5,25 +5,25 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from gate_pipeline import progress
-from gate_pipeline.audit.report import Report
-from gate_pipeline.build import sources
-from gate_pipeline.build.splitting import Split, divide, splittable
+from gate_pipeline.builder.split import Split, divide, splittable
+from gate_pipeline.common import progress
+from gate_pipeline.common.text import plural
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import WHOLE, Calendar, Partition, span_of
-from gate_pipeline.contract.rules import counted
 from gate_pipeline.errors import GateError, MissingDelivery, UsageError
 from gate_pipeline.files import durable
 from gate_pipeline.files.listing import display_path
 from gate_pipeline.gate import Gate
-from gate_pipeline.ledger import generations, landings, retyping
-from gate_pipeline.ledger.activation import activate
-from gate_pipeline.ledger.events import Landed
-from gate_pipeline.ledger.generations import Generation
-from gate_pipeline.ledger.store import faults
-from gate_pipeline.operations import selecting
-from gate_pipeline.operations.pacing import Pacer
+from gate_pipeline.operations import selection
+from gate_pipeline.operations.batched_sync import Pacer
+from gate_pipeline.records.events import Landed
+from gate_pipeline.records.report import Report
 from gate_pipeline.serving.sync import sync
+from gate_pipeline.sources import paths
+from gate_pipeline.store import generations, landings, rebuilds
+from gate_pipeline.store.active_contract import activate
+from gate_pipeline.store.generations import Generation
+from gate_pipeline.store.store import translate_os_errors
 
 
 def backfill(
@@ -53,14 +53,14 @@ def each_of(
     correction: bool,
 ) -> Iterator[Report]:
     """`backfill`, with each report as soon as it is known."""
-    with faults():
+    with translate_os_errors():
         keys = _selected(gate, contract, first, last, quarantined)
     if not keys and not (first or last or quarantined or gate.store.ledger.last(contract.dataset, Landed)):
-        looked = contract.source.path and display_path(sources.searched(contract, contract.source.path, None))
+        looked = contract.source.path and display_path(paths.source_location(contract, contract.source.path, None))
         cause = f"no files at {looked}" if looked else "its inputs serve nothing yet" if contract.source.sql else None
         yield gate.missing(contract, WHOLE, MissingDelivery(cause or "the contract has no source.path"))
     yield from run_all(gate, contract, keys, atomic, correction)
-    with faults():
+    with translate_os_errors():
         if gate.store.ledger.release(contract.dataset):
             sync(gate.store, contract.dataset)  # An earlier run may have died just after its release.
 
@@ -68,9 +68,9 @@ def each_of(
 def _selected(gate: Gate, contract: Contract, first: str | None, last: str | None, quarantined: bool) -> list[str]:
     store = gate.store
     if quarantined:
-        return selecting.within(store, contract, selecting.refusals(store, contract), first, last)
+        return selection.within(store, contract, selection.refusals(store, contract), first, last)
     if not (first or last):
-        return selecting.with_new_files(store, contract) if contract.partition else [WHOLE]
+        return selection.with_new_files(store, contract) if contract.partition else [WHOLE]
     found = Calendar(contract).between(first, last, store.now())
     if not found:
         raise UsageError(
@@ -91,7 +91,7 @@ def run_all(gate: Gate, contract: Contract, keys: Sequence[str], atomic: bool, c
     missing: list[Report] = []
     errors: dict[str, GateError] = {}
     if keys:
-        with faults():
+        with translate_os_errors():
             activate(gate.store, contract)  # A contract that cannot be used says so once, not for each day.
     with progress.task(contract.name, len(keys)) as advance, Pacer(gate, contract) as pacer:
         for key in keys:
@@ -129,14 +129,14 @@ def run_all(gate: Gate, contract: Contract, keys: Sequence[str], atomic: bool, c
 
 def restate(gate: Gate, contract: Contract) -> Iterator[Report]:
     """Bring what is served up to a changed audience or type, when no new delivery has passed and done so."""
-    with faults():
-        pointer = selecting.left_behind(gate.store, contract)
+    with translate_os_errors():
+        pointer = selection.left_behind(gate.store, contract)
     if pointer:
-        yield gate.publish(gate.build(retyping.served_landing(gate.store, contract, pointer)))
+        yield gate.publish(gate.build(rebuilds.served_landing(gate.store, contract, pointer)))
 
 
 def _gathered(errors: dict[str, GateError]) -> GateError:
-    lines = [f"{counted(len(errors), 'partition')} could not be run:"]
+    lines = [f"{plural(len(errors), 'partition')} could not be run:"]
     lines += [f"  {key}: {error}" for key, error in list(errors.items())[:10]]
     lines += [f"  … and {len(errors) - 10:,} more"] * (len(errors) > 10)
     kind = UsageError if all(isinstance(error, UsageError) for error in errors.values()) else GateError
@@ -146,7 +146,7 @@ def _gathered(errors: dict[str, GateError]) -> GateError:
 def split(
     gate: Gate,
     dataset: str | Contract,
-    data: sources.Data,
+    data: paths.Data,
     first: str | None = None,
     last: str | None = None,
     *,
@@ -158,7 +158,7 @@ def split(
     If any row belongs to no partition, or to none in the given range, nothing is published.
     """
     contract = gate.contract(dataset)
-    with faults():
+    with translate_os_errors():
         found = _divided(gate, contract, data, first, last, correction)
     if isinstance(found, Report):
         return [found]
@@ -173,7 +173,7 @@ def split(
 
 
 def _divided(
-    gate: Gate, contract: Contract, data: sources.Data, first: str | None, last: str | None, correction: bool
+    gate: Gate, contract: Contract, data: paths.Data, first: str | None, last: str | None, correction: bool
 ) -> list[Generation] | Report:
     store, name = gate.store, contract.dataset
     splittable(contract)
@@ -181,8 +181,8 @@ def _divided(
     activate(store, contract)
     with ExitStack() as stack:
         started = time.perf_counter()
-        delivery = sources.given(contract, data, None, stack.enter_context(durable.scratch(store.raw(name))))
-        with landings.kept(store, contract, delivery) as received:
+        delivery = paths.given(contract, data, None, stack.enter_context(durable.scratch(store.raw(name))))
+        with landings.store_raw(store, contract, delivery) as received:
             store.ledger.append(name, received)
         landed, folders = time.perf_counter(), dict[str, Path]()
 
@@ -194,13 +194,15 @@ def _divided(
             return _refused_whole(gate, contract, found)
         built, candidates = time.perf_counter() - landed, []
         for key, manifest in found.manifests.items():
-            landing = landings.number(store, contract, key, received, "split", landed - started, correction=correction)
-            candidates.append(generations.keep(store, landing, folders[key], manifest, built))
+            landing = landings.record_landing(
+                store, contract, key, received, "split", landed - started, correction=correction
+            )
+            candidates.append(generations.store_generation(store, landing, folders[key], manifest, built))
         return candidates
 
 
 def _refused_whole(gate: Gate, contract: Contract, found: Split) -> Report:
-    unplaced = [f"{counted(count, 'row')} where {why} (first at {at})" for why, (count, at) in found.unplaced.items()]
+    unplaced = [f"{plural(count, 'row')} where {why} (first at {at})" for why, (count, at) in found.unplaced.items()]
     return Report(
         dataset=contract.name,
         partition=None,

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, time
 
-from gate_pipeline.audit.manifest import layout_of
-from gate_pipeline.audit.relations import key_by_file, table
+from gate_pipeline.engines.relations import key_by_file, table
 from gate_pipeline.errors import UsageError
-from gate_pipeline.ledger.events import Released
-from gate_pipeline.ledger.store import Store
+from gate_pipeline.records.events import Released
+from gate_pipeline.records.manifest import layout_of
 from gate_pipeline.serving.tables import tables_of
+from gate_pipeline.store.store import Store
 
 
 def instant(when: str | date | datetime) -> datetime:

@@ -6,18 +6,18 @@ from dataclasses import replace
 
 import dagster as dg
 
-from gate_pipeline.contract.catalog import parents_first, problem_at
+from gate_pipeline.catalog.folder import parents_first, problem_at
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import datasets_read
 from gate_pipeline.errors import ContractError, UsageError
 from gate_pipeline.gate import Gate
-from gate_pipeline.orchestration import assets, jobs, standing, upkeep_jobs
+from gate_pipeline.orchestration import assets, jobs, status_checks, upkeep_jobs
 from gate_pipeline.orchestration.broken import stand_in
-from gate_pipeline.orchestration.deliveries import deliveries_sensor
+from gate_pipeline.orchestration.delivery_sensor import deliveries_sensor
 from gate_pipeline.orchestration.operator_jobs import operator_jobs
 from gate_pipeline.orchestration.scope import Scope
 from gate_pipeline.orchestration.specs import quietly, specs_of
-from gate_pipeline.orchestration.watching import watch_sensor
+from gate_pipeline.orchestration.watch_sensor import watch_sensor
 from gate_pipeline.settings import PathLike
 
 
@@ -91,7 +91,7 @@ def _dataset(
     ]
     return dg.Definitions(
         assets=chain,
-        asset_checks=[assets.checks(steps, specs), standing.standing_checks(gate, contract)],
+        asset_checks=[assets.checks(steps, specs), status_checks.standing_checks(gate, contract)],
         jobs=[jobs.gate_job(contract.dataset, chain)],
         schedules=[jobs.schedule(contract, automate)] if contract.schedule else [],
     )

@@ -11,21 +11,21 @@ from typing import Any
 import dagster as dg
 from pydantic import Field
 
-from gate_pipeline.audit.report import Report
-from gate_pipeline.build.sources import Data
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import partition_key
 from gate_pipeline.errors import MissingDelivery
 from gate_pipeline.gate import Gate
-from gate_pipeline.ledger.activation import activate
-from gate_pipeline.ledger.events import Landed
-from gate_pipeline.ledger.generations import Generation
-from gate_pipeline.ledger.landings import Landing
-from gate_pipeline.orchestration import binding, events
-from gate_pipeline.orchestration.deliveries import await_settled
+from gate_pipeline.orchestration import events, materializations
+from gate_pipeline.orchestration.delivery_sensor import await_settled
 from gate_pipeline.orchestration.scope import judged, step
 from gate_pipeline.orchestration.specs import Specs
+from gate_pipeline.records.events import Landed
+from gate_pipeline.records.report import Report
 from gate_pipeline.reports.text import report_text
+from gate_pipeline.sources.paths import Data
+from gate_pipeline.store.active_contract import activate
+from gate_pipeline.store.generations import Generation
+from gate_pipeline.store.landings import Landing
 
 
 class DeliveryConfig(dg.Config):
@@ -56,18 +56,20 @@ class Steps:
         version = dg.DataVersion(f"landing-{landing.number}")
         return dg.MaterializeResult(metadata=events.landed_metadata(landing.event), data_version=version)
 
-    def generation(self, context: dg.OpExecutionContext, after: str) -> tuple[Generation, binding.Target | None]:
+    def generation(
+        self, context: dg.OpExecutionContext, after: str
+    ) -> tuple[Generation, materializations.Target | None]:
         """The generation of the landing that this run's step `after` handed on, or else of the latest."""
         gate, contract, partition = self.gate, self.contract, partition_of(context)
         key = partition_key(contract, partition)
-        own = binding.handed(context.instance, context.run, after, partition)
+        own = materializations.handed(context.instance, context.run, after, partition)
         number = {"landing": own.metadata["landing"]} if own else {}
         landed = gate.store.ledger.last(contract.dataset, Landed, partition=key, **number)
         if landed is None:
             raise MissingDelivery(f"Nothing is landed for this partition. Materialize {events.raw_key(contract)} too.")
         activate(gate.store, contract)
         generation = gate.build(Landing(contract, landed))
-        shown = own or binding.latest(context.instance, events.candidate_key(contract), partition)
+        shown = own or materializations.latest(context.instance, events.candidate_key(contract), partition)
         return generation, shown.target if shown and shown.metadata.get("generation") == generation.id else None
 
 

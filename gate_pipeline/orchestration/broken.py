@@ -6,7 +6,7 @@ import dagster as dg
 
 from gate_pipeline.errors import ContractError
 from gate_pipeline.files.digests import digest
-from gate_pipeline.orchestration import jobs, standing
+from gate_pipeline.orchestration import jobs, status_checks
 from gate_pipeline.reports.markup import fenced
 
 
@@ -20,11 +20,11 @@ def asset_name(dataset: str) -> str:
 def stand_in(dataset: str, error: ContractError) -> dg.Definitions:
     """The dataset stays in the graph, so that what depends on it still loads, and says what is wrong."""
     name = asset_name(dataset)
-    description = f"**BROKEN CONTRACT**: nothing is published until it is mended.\n\n{fenced(str(error))}"
+    description = f"**BROKEN CONTRACT**: nothing is published until it is fixed.\n\n{fenced(str(error))}"
     # The output is not named for the asset, as Dagster refuses words such as `input` there.
     out = dg.AssetOut(key=name, description=description, group_name="broken_contracts", kinds={"broken"})
 
-    @dg.multi_asset(name=f"{name}__broken", outs={"served": out}, check_specs=standing.standing_specs(name, None))
+    @dg.multi_asset(name=f"{name}__broken", outs={"served": out}, check_specs=status_checks.standing_specs(name, None))
     def broken():  # type: ignore[no-untyped-def]  # Dagster would hold an annotation to the outputs.
         raise dg.Failure(str(error), allow_retries=False)
 

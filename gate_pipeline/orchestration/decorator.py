@@ -10,7 +10,7 @@ from typing import Any, get_type_hints
 
 import dagster as dg
 
-from gate_pipeline.contract.loading import load_contract
+from gate_pipeline.catalog.loader import load_contract
 from gate_pipeline.errors import UsageError
 from gate_pipeline.gate import Gate
 from gate_pipeline.orchestration import assembly, assets

@@ -15,9 +15,9 @@ from gate_pipeline import operations
 from gate_pipeline.errors import GateError
 from gate_pipeline.files.listing import display_path
 from gate_pipeline.gate import Gate
-from gate_pipeline.ledger.events import Activated
 from gate_pipeline.orchestration import instance, jobs
 from gate_pipeline.orchestration.assembly import build_definitions
+from gate_pipeline.records.events import Activated
 from gate_pipeline.reports.text import report_text
 from gate_pipeline.sample import sample_files, write_sample
 from gate_pipeline.settings import Settings

@@ -6,15 +6,16 @@ from typing import Any
 
 import dagster as dg
 
-from gate_pipeline.audit.masking import without_personal
-from gate_pipeline.audit.report import Report, RuleResult, causes
+from gate_pipeline.audit.judge import causes
+from gate_pipeline.common.redaction import without_personal
 from gate_pipeline.contract.audiences import table_name
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import rules_of
 from gate_pipeline.files.digests import digest
 from gate_pipeline.gate import Gate
-from gate_pipeline.ledger.events import Built, Landed
-from gate_pipeline.orchestration.binding import Target
+from gate_pipeline.orchestration.materializations import Target
+from gate_pipeline.records.events import Built, Landed
+from gate_pipeline.records.report import Report, RuleResult
 from gate_pipeline.reports import markup, wording
 from gate_pipeline.reports.text import report_text
 

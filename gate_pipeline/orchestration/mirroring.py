@@ -4,29 +4,29 @@ from collections.abc import Iterator
 
 import dagster as dg
 
-from gate_pipeline.audit.report import Report
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.gate import Gate
-from gate_pipeline.ledger import generations
-from gate_pipeline.ledger.upkeep import RolledBack
-from gate_pipeline.orchestration import binding, events
+from gate_pipeline.orchestration import events, materializations
+from gate_pipeline.records.report import Report
+from gate_pipeline.records.upkeep_events import RolledBack
 from gate_pipeline.reports.wording import printable
+from gate_pipeline.store import generations
 
 Event = dg.AssetMaterialization | dg.AssetCheckEvaluation | dg.AssetObservation
 
 
 def mirrored(gate: Gate, instance: dg.DagsterInstance, contract: Contract, report: Report) -> Iterator[Event]:
     """Each event must be stored before the next is asked for: the checks point at the candidate's."""
-    generation = generations.recorded(gate.store, contract, report.generation) if report.generation else None
+    generation = generations.find_by_id(gate.store, contract, report.generation) if report.generation else None
     if generation is None:
         return
     partition, candidate = report.partition, events.candidate_key(contract)
-    shown = binding.latest(instance, candidate, partition)
+    shown = materializations.latest(instance, candidate, partition)
     if shown is None or shown.metadata.get("generation") != generation.id:
         landed = events.landed_metadata(generation.landing.event)
         yield dg.AssetMaterialization(events.raw_key(contract), metadata=landed, partition=partition)
         yield dg.AssetMaterialization(candidate, metadata=events.built_metadata(generation.event), partition=partition)
-        shown = binding.latest(instance, candidate, partition)
+        shown = materializations.latest(instance, candidate, partition)
     elif report.outcome == "unchanged" and _shows_served(instance, contract, report):
         return
     yield from events.evaluations(contract, report, shown.target if shown else None, blocking=False)
@@ -53,5 +53,5 @@ def rolled_back(gate: Gate, instance: dg.DagsterInstance, contract: Contract, ev
 
 
 def _shows_served(instance: dg.DagsterInstance, contract: Contract, report: Report) -> bool:
-    shown = binding.latest(instance, contract.dataset, report.partition)
+    shown = materializations.latest(instance, contract.dataset, report.partition)
     return shown is not None and shown.metadata.get("attempt") == report.attempt

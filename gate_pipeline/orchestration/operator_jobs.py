@@ -7,17 +7,17 @@ import dagster as dg
 from pydantic import Field
 
 from gate_pipeline import operations
-from gate_pipeline.audit.report import Report
-from gate_pipeline.contract.loading import load_contract
+from gate_pipeline.catalog.loader import load_contract
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import partition_key
 from gate_pipeline.errors import GateError, UsageError
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations import ranges
-from gate_pipeline.operations.acknowledging import acknowledge as record_acknowledgement
-from gate_pipeline.orchestration.deliveries import await_settled
+from gate_pipeline.operations.acknowledgements import acknowledge as record_acknowledgement
+from gate_pipeline.orchestration.delivery_sensor import await_settled
 from gate_pipeline.orchestration.mirroring import mirrored
 from gate_pipeline.orchestration.scope import DATASET_TAG, Scope, judged, step
+from gate_pipeline.records.report import Report
 from gate_pipeline.reports.text import report_text, verdict_line
 
 Action = Callable[[Scope, Any, dg.OpExecutionContext], Iterator[Any] | None]

@@ -10,7 +10,7 @@ from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract, dataset_name
 from gate_pipeline.errors import ContractError, GateError, UsageError, did_you_mean
 from gate_pipeline.gate import Gate
-from gate_pipeline.ledger.store import current_run
+from gate_pipeline.store.store import current_run
 
 DATASET_TAG = "gate/dataset"
 #: Set on a run once the gate has given its answer, even a refusal. A run without it broke, and is retried.

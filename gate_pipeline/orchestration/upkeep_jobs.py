@@ -8,11 +8,11 @@ from pydantic import Field
 
 from gate_pipeline import operations
 from gate_pipeline.errors import GateError
-from gate_pipeline.ledger.upkeep import RolledBack
-from gate_pipeline.operations.showing import recorded_contract
+from gate_pipeline.operations.inspection import recorded_contract
 from gate_pipeline.orchestration.mirroring import rolled_back
 from gate_pipeline.orchestration.operator_jobs import OnDataset, Signed, operator_job
 from gate_pipeline.orchestration.scope import Scope
+from gate_pipeline.records.upkeep_events import RolledBack
 from gate_pipeline.reports import upkeep
 
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from itertools import takewhile
 
-from gate_pipeline.audit.measurement import Finding, passed, skipped, verdict
-from gate_pipeline.contract.changes import Difference, summary
+from gate_pipeline.common.text import plural
+from gate_pipeline.contract.diff.changes import Difference, summary
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.rules import counted
-from gate_pipeline.ledger.activation import Review
+from gate_pipeline.records.measurement import Finding, passed, skipped, verdict
+from gate_pipeline.store.active_contract import Review
 
 NOT_JUDGED = skipped("it is judged only when publishing")
 
@@ -19,7 +19,7 @@ def finding(review: Review) -> Finding:
     if awaited := review.awaited:
         changes = awaited.to_approve
         first = "Give the contract a new version and have" if awaited.needs_version else "Have"
-        message = f"{counted(len(changes), 'change')} not approved: {summary(changes)}"
+        message = f"{plural(len(changes), 'change')} not approved: {summary(changes)}"
         return verdict(False, message, f"{first} the edit approved, or undo it.")
     if approval := review.approval:
         return passed(f"approved by {approval.owner} ({approval.id}): {approval.reason}")
@@ -36,9 +36,9 @@ def notice_owed(
         promised = [contract, *(earlier for _, earlier in marked or history[:1])]
         days = max(each.breaking_change_policy.notice_days for each in promised)
         if days and not marked:
-            yield f"{name} is owed {counted(days, 'day')} of notice, and the active contract has not deprecated it"
+            yield f"{name} is owed {plural(days, 'day')} of notice, and the active contract has not deprecated it"
         elif days and now < (ends := marked[-1][0] + timedelta(days=days)):
-            yield f"{name} is owed {counted(days, 'day')} of notice, which end at {ends:%Y-%m-%d %H:%M} UTC"
+            yield f"{name} is owed {plural(days, 'day')} of notice, which end at {ends:%Y-%m-%d %H:%M} UTC"
 
 
 def _while_deprecated(name: str, history: Sequence[tuple[datetime, Contract]]) -> list[tuple[datetime, Contract]]:

@@ -4,15 +4,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from gate_pipeline.audit.evidence import Evidence
-from gate_pipeline.audit.measurement import Finding
-from gate_pipeline.audit.report import Outcome, RuleResult, judge
+from gate_pipeline.audit.judge import judge
 from gate_pipeline.contract.fingerprints import fingerprint, shaping_fingerprint
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import APPROVED, rules_of
-from gate_pipeline.ledger.activation import Review
-from gate_pipeline.ledger.events import Built, Pointer, Waived
+from gate_pipeline.records.events import Built, Pointer, Waived
+from gate_pipeline.records.evidence import Evidence
+from gate_pipeline.records.measurement import Finding
+from gate_pipeline.records.report import Outcome, RuleResult
 from gate_pipeline.release import approvals, waivers
+from gate_pipeline.store.active_contract import Review
 
 SERVED_BUT_FAILING = "it is served already, but would not pass its contract today"
 CONTRACT_CHANGED = "the contract has changed since this run read it"
@@ -68,7 +69,7 @@ def decide(contract: Contract, built: Built, evidence: Evidence, state: State, n
     def decision(outcome: Outcome, reason: str | None = None) -> Decision:
         return Decision(evidence, outcome, results, reason)
 
-    if not belongs(evidence, contract, built):
+    if not evidence_matches(evidence, contract, built):
         return decision("blocked", "this evidence is of another generation or another contract")
     if state.review.awaited:
         return decision("blocked")
@@ -98,12 +99,12 @@ def decide(contract: Contract, built: Built, evidence: Evidence, state: State, n
     return decision("published")
 
 
-def belongs(evidence: Evidence, contract: Contract, built: Built) -> bool:
+def evidence_matches(evidence: Evidence, contract: Contract, built: Built) -> bool:
     audited = (evidence.generation, evidence.digests, evidence.contract.fingerprint)
     return audited == (built.generation, built.digests, fingerprint(contract))
 
 
-def binding(contract: Contract) -> set[str]:
+def blocking_inputs(contract: Contract) -> set[str]:
     """The datasets whose served rows a rule that can block reads. Baselines do not count."""
     found: set[str] = set()
     for rule in rules_of(contract):
@@ -119,7 +120,7 @@ def still_holds(evidence: Evidence, contract: Contract, state: State, now: datet
     aged = any(each.valid_until and evidence.clock < each.valid_until < now for each in evidence.measurements)
     return (
         (evidence.past_clock or not aged)
-        and all(evidence.basis.get(name) == state.release(name) for name in binding(contract))
+        and all(evidence.basis.get(name) == state.release(name) for name in blocking_inputs(contract))
         and evidence.replaces == (state.replaced.generation if state.replaced else None)
         and evidence.narrowed == waivers.narrowed(state.waivers, evidence.generation)
     )
@@ -137,7 +138,7 @@ def is_current(
     measurements = evidence.measurements
     refusing = any(each.status == "failed" and each.severity in ("block", "waivable") for each in measurements)
     return (
-        belongs(evidence, contract, built)
+        evidence_matches(evidence, contract, built)
         and evidence.together == together
         and not (evidence.rollback or state.rollback_holds is not None)
         and still_holds(evidence, contract, state, now)

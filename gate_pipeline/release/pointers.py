@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 
-from gate_pipeline.ledger.events import Built, Pointer
+from gate_pipeline.records.events import Built, Pointer
 from gate_pipeline.release.decision import Decision
 
 
@@ -38,7 +38,7 @@ def one_snapshot(new: Sequence[Pointer], served: Sequence[Pointer]) -> list[Poin
     return [newest, *(to_nothing(each, newest.release, newest.at) for each in others.values())]
 
 
-def barring(moves: Sequence[Pointer], before: Sequence[Pointer], landings: Mapping[str, int]) -> list[Pointer]:
+def with_bars(moves: Sequence[Pointer], before: Sequence[Pointer], landings: Mapping[str, int]) -> list[Pointer]:
     """A rollback's moves, such that no run publishes these partitions' deliveries so far."""
     release, now = moves[0].release, moves[0].at
     found, previous = ({each.partition: each for each in some} for some in (moves, before))

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from gate_pipeline.audit.evidence import Evidence
-from gate_pipeline.audit.report import RuleResult, WaiverCited
 from gate_pipeline.contract.scalars import allowed
-from gate_pipeline.ledger.events import Waived
+from gate_pipeline.records.events import Waived
+from gate_pipeline.records.evidence import Evidence
+from gate_pipeline.records.report import RuleResult, WaiverCited
 
 
 def narrowed(waivers: Iterable[Waived], generation: str) -> dict[str, dict[str, str]]:

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gate_pipeline.audit.report import RuleResult
-from gate_pipeline.build.check import Checked
-from gate_pipeline.files.places import relative, within
+from gate_pipeline.files.locations import relative, within
+from gate_pipeline.producer.check import Checked
+from gate_pipeline.records.report import RuleResult
 from gate_pipeline.reports import findings, wording
 
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from gate_pipeline.audit.measurement import Sample
-from gate_pipeline.audit.report import Report, RuleResult, causes
-from gate_pipeline.contract.rules import counted
+from gate_pipeline.audit.judge import causes
+from gate_pipeline.common.text import plural
+from gate_pipeline.records.measurement import Sample
+from gate_pipeline.records.report import Report, RuleResult
 from gate_pipeline.reports import wording
 from gate_pipeline.reports.text import verdict_line
 
@@ -18,8 +19,8 @@ def one_line(report: Report) -> str:
     parts = [
         report.reason,
         failing and f"failed: {named}",
-        warned and counted(warned, "warning"),
-        skipped(report) and f"{counted(len(skipped(report)), 'rule')} skipped",
+        warned and plural(warned, "warning"),
+        skipped(report) and f"{plural(len(skipped(report)), 'rule')} skipped",
     ]
     return wording.printable("  ".join([verdict_line(report), "; ".join(str(part) for part in parts if part)]).rstrip())
 

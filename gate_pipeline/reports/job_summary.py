@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from gate_pipeline.audit.report import Report, RuleResult
-from gate_pipeline.build.check import Checked
+from gate_pipeline.producer.check import Checked
+from gate_pipeline.records.report import Report, RuleResult
 from gate_pipeline.reports import findings, markup, wording
 
 

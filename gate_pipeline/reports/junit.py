@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from gate_pipeline.audit.report import Report, RuleResult
-from gate_pipeline.build.check import Checked
+from gate_pipeline.producer.check import Checked
+from gate_pipeline.records.report import Report, RuleResult
 from gate_pipeline.reports import findings, wording
 
 _COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}

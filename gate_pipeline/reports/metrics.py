@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import get_args
 
-from gate_pipeline.audit.measurement import percent
-from gate_pipeline.operations.enforcement import Mode
-from gate_pipeline.operations.figures import DatasetFigures, Figures
+from gate_pipeline.common.text import percent
+from gate_pipeline.operations.monitoring.enforcement import Mode
+from gate_pipeline.operations.monitoring.figures import DatasetFigures, Figures
 from gate_pipeline.reports.wording import duration, printable
 
 # All are gauges: a count over a moving window also falls.

@@ -6,18 +6,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from gate_pipeline.audit.measurement import percent
-from gate_pipeline.audit.report import Report
+from gate_pipeline.common.text import percent, plural
 from gate_pipeline.contract.model import dataset_name
-from gate_pipeline.contract.rules import counted
 from gate_pipeline.gate import Gate
-from gate_pipeline.ledger.events import Decided, Rechecked
-from gate_pipeline.ledger.store import faults
-from gate_pipeline.operations.figures import EXPIRING, DatasetFigures, Figures
-from gate_pipeline.operations.standing import Refusal, known_contracts
+from gate_pipeline.operations.monitoring.figures import EXPIRING, DatasetFigures, Figures
+from gate_pipeline.operations.monitoring.status import Refusal, known_contracts
+from gate_pipeline.records.events import Decided, Rechecked
+from gate_pipeline.records.report import Report
 from gate_pipeline.reports import wording
-from gate_pipeline.reports.messages import report_for, run_link
-from gate_pipeline.reports.standing import late
+from gate_pipeline.reports.links import report_for, run_link
+from gate_pipeline.reports.status import late
+from gate_pipeline.store.store import translate_os_errors
 
 #: Each state of a cell has a mark and a name, so that none depends on its colour.
 _STATES = {
@@ -51,7 +50,7 @@ class _Section:
     evidence: list[_Evidence]
 
 
-@faults()
+@translate_os_errors()
 def page_html(gate: Gate, figures: Figures) -> str:
     import jinja2
 
@@ -71,7 +70,7 @@ def page_html(gate: Gate, figures: Figures) -> str:
         "age": age,
         "when": wording.when,
         "percent": percent,
-        "counted": counted,
+        "counted": plural,
         "number": "{:,}".format,
         "span": lambda seconds: wording.duration(timedelta(seconds=seconds)),
         "late": lambda timeliness: late(timeliness, figures.at),

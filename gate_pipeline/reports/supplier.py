@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from gate_pipeline.audit.report import RuleResult
-from gate_pipeline.build.check import Checked
+from gate_pipeline.common.text import plural
 from gate_pipeline.contract.model import Column, Contract
-from gate_pipeline.contract.rules import counted
+from gate_pipeline.producer.check import Checked
+from gate_pipeline.records.report import RuleResult
 from gate_pipeline.reports import findings, wording
 
 _TYPES = {
@@ -42,7 +42,7 @@ def render(checks: Sequence[Checked]) -> str:
         finalize=lambda value: wording.printable(value) if isinstance(value, str) else value,
     )
     helpers = {
-        "counted": counted,
+        "counted": plural,
         "effect": _effect,
         "topic": _topic,
         "holds": _holds,
@@ -82,7 +82,7 @@ def _expected(result: RuleResult, contract: Contract) -> str:
 
 def _holds(column: Column) -> str:
     if column.kind == "decimal":
-        return f"Number with up to {counted(column.sizes[1], 'decimal place')}"
+        return f"Number with up to {plural(column.sizes[1], 'decimal place')}"
     words = _TYPES.get(column.kind, column.type)
     return f"{words.partition(',')[0]}, as {column.format}" if column.format else words
 
@@ -93,7 +93,7 @@ def _terms(column: Column) -> Iterator[str]:
     if column.unique:
         yield "never repeated"
     if column.enum:
-        yield f"one of {counted(len(column.enum), 'agreed value') if column.classified else ', '.join(column.enum)}"
+        yield f"one of {plural(len(column.enum), 'agreed value') if column.classified else ', '.join(column.enum)}"
     limits = {
         "matches {}": column.pattern,
         "at least {}": column.minimum,

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from gate_pipeline.audit.measurement import PROSE_ONLY
-from gate_pipeline.audit.report import Report, RuleResult
-from gate_pipeline.contract.rules import counted
+from gate_pipeline.common.text import plural
+from gate_pipeline.records.measurement import PROSE_ONLY
+from gate_pipeline.records.report import Report, RuleResult
 from gate_pipeline.reports import wording
 
 
@@ -42,7 +42,7 @@ def _lines(report: Report, everything: bool) -> Iterator[str]:
             yield f"  {wording.mark(result)} {result.id}  {'skipped: ' * (result.status == 'skipped')}{result.message}"
     for file in report.files if everything else ():
         detected = "".join(f", {name} {value}" for name, value in file.detected.items())
-        yield f"  File {file.name}: {counted(file.rows, 'row')}{detected}"
+        yield f"  File {file.name}: {plural(file.rows, 'row')}{detected}"
     if report.attempt and (everything or noteworthy):
         yield f"  Generation {report.generation}, attempt {report.attempt}, landing {report.landing}"
     if report.kept and (everything or report.outcome == "blocked"):

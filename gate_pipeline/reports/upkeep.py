@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from gate_pipeline.contract.rules import counted
-from gate_pipeline.operations.collecting import Removal
-from gate_pipeline.operations.repairing import Repair
-from gate_pipeline.operations.rolling_back import RollbackResult
-from gate_pipeline.operations.verifying import Verification
+from gate_pipeline.common.text import plural
+from gate_pipeline.operations.repairs import Repair
+from gate_pipeline.operations.retention import Removal
+from gate_pipeline.operations.rollbacks import RollbackResult
+from gate_pipeline.operations.verification import Verification
 from gate_pipeline.reports.text import report_text
 from gate_pipeline.reports.wording import readers_see, subject
 
@@ -47,11 +47,11 @@ def removal_total(removals: Sequence[Removal], dry_run: bool) -> str:
     if not removals:
         return "Nothing is due for removal."
     total = _size(sum(each.bytes for each in removals))
-    return f"{'Would remove' if dry_run else 'Removed'} {counted(len(removals), 'item')}, {total}."
+    return f"{'Would remove' if dry_run else 'Removed'} {plural(len(removals), 'item')}, {total}."
 
 
 def verification_text(found: Verification) -> str:
-    checked = f"{counted(found.events, 'event')}, {counted(found.files, 'file')}"
+    checked = f"{plural(found.events, 'event')}, {plural(found.files, 'file')}"
     if found.ok:
         return f"{found.dataset}  PASSED  {checked}; the ledger ends in {found.head[:16]}"
     problems = [f"  ✗ {each.part}: {each.message}" for each in found.problems]
@@ -59,6 +59,8 @@ def verification_text(found: Verification) -> str:
 
 
 def repair_text(found: Repair) -> str:
-    lines = [f"{found.dataset}  {'FAILING' if found.remaining else 'MENDED' if found.mended else 'nothing to mend'}"]
-    lines += [f"  ✓ mended: {message}" for message in found.mended]
+    lines = [
+        f"{found.dataset}  {'FAILING' if found.remaining else 'REPAIRED' if found.mended else 'nothing to repair'}"
+    ]
+    lines += [f"  ✓ repaired: {message}" for message in found.mended]
     return "\n".join([*lines, *(f"  ✗ {each.message}. {each.remedy}" for each in found.remaining)])

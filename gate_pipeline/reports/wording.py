@@ -3,9 +3,10 @@
 import re
 from datetime import datetime, timedelta
 
-from gate_pipeline.audit.measurement import Sample
-from gate_pipeline.audit.report import Report, RuleResult, Serving, causes
-from gate_pipeline.contract.rules import counted
+from gate_pipeline.audit.judge import causes
+from gate_pipeline.common.text import plural
+from gate_pipeline.records.measurement import Sample
+from gate_pipeline.records.report import Report, RuleResult, Serving
 
 # Control characters could move a terminal's cursor or forge a line; the rest reorder or hide text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u200b-\u200f\u2028-\u202e\u2066-\u2069\ufeff\ud800-\udfff]")
@@ -24,12 +25,12 @@ def readers_see(served: Serving | None, partition: str | None) -> str:
     if served is None:
         return "nothing for this partition" if partition else "nothing"
     other = f"{served.partition}, " if served.partition != partition else ""
-    return f"{other}generation {served.generation} ({counted(served.rows, 'row')}, release {served.release})"
+    return f"{other}generation {served.generation} ({plural(served.rows, 'row')}, release {served.release})"
 
 
 def headline(report: Report) -> str:
     """What follows the outcome on a report's first line."""
-    rows = counted(report.rows.accepted, "row")
+    rows = plural(report.rows.accepted, "row")
     if report.rows.quarantined:
         rows += f", {report.rows.quarantined:,} set aside"
     if report.outcome in ("published", "unchanged") and report.serving:
@@ -62,7 +63,7 @@ def unevaluated(report: Report) -> str | None:
     shown = noteworthy(report)
     left = [each for each in report.rules if each.cause and each not in shown]
     why = " and ".join(dict.fromkeys(each.cause or "" for each in left))
-    return f"{counted(len(left), 'rule')} not evaluated, because {why} failed" if left else None
+    return f"{plural(len(left), 'rule')} not evaluated, because {why} failed" if left else None
 
 
 def mark(result: RuleResult) -> str:
@@ -101,7 +102,7 @@ def values(sample: Sample) -> str:
 
 def tally(report: Report) -> str:
     counts = {status: sum(each.status == status for each in report.rules) for status in MARKS}
-    return f"{counted(len(report.rules), 'rule')}: " + ", ".join(f"{n} {status}" for status, n in counts.items() if n)
+    return f"{plural(len(report.rules), 'rule')}: " + ", ".join(f"{n} {status}" for status, n in counts.items() if n)
 
 
 def when(moment: datetime) -> str:

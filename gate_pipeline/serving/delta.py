@@ -19,9 +19,9 @@ from gate_pipeline.contract.model import PARTITION_KEY
 from gate_pipeline.errors import GateError, Interrupted, Unavailable, UsageError
 from gate_pipeline.files import durable
 from gate_pipeline.files.fencing import require_locks
-from gate_pipeline.files.listing import entries, in_order
-from gate_pipeline.files.places import Place
-from gate_pipeline.files.s3 import S3Path
+from gate_pipeline.files.listing import entries, sort_key
+from gate_pipeline.files.locations import Location
+from gate_pipeline.files.s3.objects import S3Path
 from gate_pipeline.serving import s3_access
 
 APP_ID = "gate-pipeline"
@@ -40,13 +40,13 @@ class ServedFile:
     bytes: int
 
 
-def _commits(folder: Place) -> Iterator[Place]:
+def _commits(folder: Location) -> Iterator[Location]:
     log = folder / LOG
     found = log.children("0") if isinstance(log, S3Path) else log.glob("0*")
     return (path for path in found if re.fullmatch(r"\d{20}\.json", path.name))
 
 
-def _patiently(folder: Place, work: Callable[[bool], T]) -> T:
+def _patiently(folder: Location, work: Callable[[bool], T]) -> T:
     """Call deltalake, and explain its failure. In S3 `work` is tried again, and is told so."""
     for tried in range(_TRIES):
         try:
@@ -59,21 +59,21 @@ def _patiently(folder: Place, work: Callable[[bool], T]) -> T:
             break
         next(_commits(folder), None)  # Our own request waits out an outage, and can name a refusal.
     if isinstance(folder, S3Path) and re.search(r"S3 error|Error performing|HTTP error|privileges", cause):
-        raise Unavailable(f"S3 failed deltalake on {folder}: {cause}. Mend that, then run again.")
+        raise Unavailable(f"S3 failed deltalake on {folder}: {cause}. Fix that, then run again.")
     raise GateError(f"The served table {folder} cannot be used: {cause}. If it is damaged, run: gate repair")
 
 
-def removed_since(folder: Place, moment: datetime) -> set[str]:
+def removed_since(folder: Location, moment: datetime) -> set[str]:
     """The files that commits have taken out of the table since then."""
     recent = (path.read_bytes() for path in _commits(folder) if path.stat().st_mtime >= moment.timestamp())
     actions = (json.loads(line) for commit in recent for line in commit.splitlines())
     return {unquote(action["remove"]["path"]) for action in actions if "remove" in action}
 
 
-def log_problems(folder: Place) -> list[str]:
+def log_problems(folder: Location) -> list[str]:
     """Commits that are missing, torn, or not the gate's. deltalake itself would pass over a torn last one."""
     problems: list[str] = []
-    commits = sorted(_commits(folder), key=in_order)
+    commits = sorted(_commits(folder), key=sort_key)
     if not commits and any("checkpoint" in path.name for path in entries(folder / LOG)):
         return ["every commit is missing from its Delta log"]
     for version, path in enumerate(commits):
@@ -100,7 +100,7 @@ def _release_of(table: DeltaTable | None) -> int:
 class ServedTable:
     """One version of the table. Open it again after each commit."""
 
-    def __init__(self, folder: Place) -> None:
+    def __init__(self, folder: Location) -> None:
         self.folder = folder
         # deltalake decodes an escape twice, and DuckDB cuts a database's path at a question mark.
         if found := re.search(r"%[0-9A-Fa-f]{2}|\?", str(folder)):

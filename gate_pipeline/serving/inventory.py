@@ -9,13 +9,13 @@ from gate_pipeline.errors import GateError, Unavailable
 from gate_pipeline.files import durable
 from gate_pipeline.files.digests import found_digest
 from gate_pipeline.files.durable import SCRATCH_PREFIX
-from gate_pipeline.files.listing import files_below, in_order
-from gate_pipeline.files.places import Place, relative
-from gate_pipeline.ledger.events import Built
-from gate_pipeline.ledger.store import Store
+from gate_pipeline.files.listing import files_below, sort_key
+from gate_pipeline.files.locations import Location, relative
+from gate_pipeline.records.events import Built
 from gate_pipeline.serving import sync, view
 from gate_pipeline.serving.delta import LOG, ServedTable, log_problems, removed_since
 from gate_pipeline.serving.tables import Table, tables_of
+from gate_pipeline.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Expected:
     table: Table
     release: int
     #: By path in the table: the original, and its audited digest.
-    files: dict[str, tuple[Place, str]]
+    files: dict[str, tuple[Location, str]]
     partitions: dict[str, str]
     select: str | None
 
@@ -91,7 +91,7 @@ def expected(store: Store, dataset: str) -> Iterator[Expected]:
         yield Expected(table, release, files, partitions, table.select(served))
 
 
-def forbidden(store: Store, dataset: str) -> list[Place]:
+def forbidden(store: Store, dataset: str) -> list[Location]:
     """What lies in serving/ although no release allows it to."""
     if not (tables := _tables(store, dataset)):
         return [
@@ -103,19 +103,19 @@ def forbidden(store: Store, dataset: str) -> list[Place]:
     ]
 
 
-def unserved(store: Store, dataset: str, since: datetime) -> list[Place]:
+def unserved(store: Store, dataset: str, since: datetime) -> list[Location]:
     """Data files that neither the ledger nor the Delta log names any more.
 
     An object's time cannot be set when it is replaced, so in S3 those that the log dropped since then are left out.
     """
-    served, replaced = store.ledger.served(dataset), list[Place]()
+    served, replaced = store.ledger.served(dataset), list[Location]()
     for table in _tables(store, dataset):
         folder = table.folder
         named = {path for pointer in served for path in table.files(pointer)} | ServedTable(folder).files().keys()
         named |= set() if isinstance(folder, Path) else removed_since(folder, since)
         data = {relative(file, folder): file for file in files_below(folder) if file.name.endswith(".parquet")}
         replaced += [file for path, file in data.items() if path not in named and LOG not in path.split("/")]
-    return sorted(replaced, key=in_order)
+    return sorted(replaced, key=sort_key)
 
 
 def unfinished(store: Store, dataset: str) -> list[Path]:

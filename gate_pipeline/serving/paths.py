@@ -1,7 +1,7 @@
 """Where a released file lies under serving/."""
 
 from gate_pipeline.contract.model import PARTITION_KEY
-from gate_pipeline.ledger.events import Pointer
+from gate_pipeline.records.events import Pointer
 
 
 def served_path(pointer: Pointer, number: int) -> str:

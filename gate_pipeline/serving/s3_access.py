@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from gate_pipeline.files.places import Place
-from gate_pipeline.files.s3 import S3Path
-from gate_pipeline.files.s3_client import access
+from gate_pipeline.files.locations import Location
+from gate_pipeline.files.s3.client import access
+from gate_pipeline.files.s3.objects import S3Path
 
 
-def delta_options(folder: Place) -> dict[str, str] | None:
+def delta_options(folder: Location) -> dict[str, str] | None:
     if not isinstance(folder, S3Path):
         return None
     found = access()

@@ -9,21 +9,21 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from gate_pipeline import progress
+from gate_pipeline.common import progress
 from gate_pipeline.errors import GateError
 from gate_pipeline.files import durable
 from gate_pipeline.files.listing import entries
-from gate_pipeline.files.places import Place
-from gate_pipeline.ledger.events import Built, Pointer
-from gate_pipeline.ledger.spreading import Meter, spread
-from gate_pipeline.ledger.store import Store, resumed
-from gate_pipeline.ledger.upkeep import RolledBack
+from gate_pipeline.files.locations import Location
+from gate_pipeline.records.events import Built, Pointer
+from gate_pipeline.records.upkeep_events import RolledBack
 from gate_pipeline.serving import view
 from gate_pipeline.serving.delta import LOG, ServedFile, ServedTable
 from gate_pipeline.serving.tables import Table, tables_of
+from gate_pipeline.store.file_jobs import PortableProgress, run_file_jobs
+from gate_pipeline.store.store import Store, retry_if_interrupted
 
 
-def own_table(store: Store, dataset: str, folder: Place | None = None) -> ServedTable:
+def own_table(store: Store, dataset: str, folder: Location | None = None) -> ServedTable:
     """The served table, unless it is ahead of the ledger, whose next release would then pass for served."""
     table = ServedTable(folder or store.serving / dataset)
     if (synced := table.release) > (release := store.ledger.release(dataset)):
@@ -34,7 +34,7 @@ def own_table(store: Store, dataset: str, folder: Place | None = None) -> Served
     return table
 
 
-@resumed
+@retry_if_interrupted
 def sync(store: Store, dataset: str) -> None:
     ledger = store.ledger
     with ledger.lock(dataset):
@@ -79,7 +79,7 @@ def _start_grace(table: Table, replaced: Pointer | None) -> None:
 
 
 def _copy(store: Store, dataset: str, moved: list[Pointer], table: Table) -> list[ServedFile]:
-    jobs, named = list[tuple[Place, Place, str]](), list[tuple[str, str]]()
+    jobs, named = list[tuple[Location, Location, str]](), list[tuple[str, str]]()
     for pointer in moved:
         if pointer.generation and (files := table.files(pointer)):
             built = store.ledger.last(dataset, Built, subject=pointer.generation)
@@ -89,7 +89,7 @@ def _copy(store: Store, dataset: str, moved: list[Pointer], table: Table) -> lis
             named += [(path, pointer.partition) for path in files]
     sizes = [_size(source, dataset) for source, _, _ in jobs]
     with progress.task("Publishing", sum(sizes)) as advance:
-        counts = spread(store, table.contract, partial(_copy_one, Meter(advance)), jobs)
+        counts = run_file_jobs(store, table.contract, partial(_copy_one, PortableProgress(advance)), jobs)
     served = []
     for (source, _, _), (path, partition), size, rows in zip(jobs, named, sizes, counts, strict=True):
         if rows is None:
@@ -100,14 +100,14 @@ def _copy(store: Store, dataset: str, moved: list[Pointer], table: Table) -> lis
     return served
 
 
-def _size(source: Place, dataset: str) -> int:
+def _size(source: Location, dataset: str) -> int:
     try:
         return source.stat().st_size
     except FileNotFoundError:
         raise GateError(f"{source} is missing, so it was not served. Run: gate repair {dataset}") from None
 
 
-def _copy_one(advance: Meter, job: tuple[Place, Place, str]) -> int | None:
+def _copy_one(advance: PortableProgress, job: tuple[Location, Location, str]) -> int | None:
     """The rows of the copy. None, and no copy, unless the source has the audited bytes."""
     source, target, sha256 = job
     if not durable.copy_exact(source, target, sha256, advance):
@@ -116,7 +116,7 @@ def _copy_one(advance: Meter, job: tuple[Place, Place, str]) -> int | None:
         return int(pq.read_metadata(reader).num_rows)
 
 
-def retired(store: Store, dataset: str, tables: list[Table]) -> list[Place]:
+def retired(store: Store, dataset: str, tables: list[Table]) -> list[Location]:
     """The views and tables of audiences that the contract no longer has, views first."""
     names = {table.folder.name for table in tables}
     found = (path for path in entries(store.serving, f"{dataset}__") if path.name.removesuffix(".duckdb") not in names)
@@ -125,7 +125,7 @@ def retired(store: Store, dataset: str, tables: list[Table]) -> list[Place]:
     return sorted(own, key=str, reverse=True)
 
 
-def barred(store: Store, dataset: str, table: Table) -> Iterator[Place]:
+def barred(store: Store, dataset: str, table: Table) -> Iterator[Location]:
     """What must leave serving/ at once, or Delta's time travel would bring it back: looser and rolled-back rows."""
     if table.fingerprint:
         yield from (p for p in entries(table.folder) if p.name not in (LOG, table.fingerprint) and p.exists())
@@ -142,6 +142,6 @@ def _rolled_back(store: Store, dataset: str, rollback: RolledBack) -> Iterator[P
             yield from ledger.ever_served(dataset, rollback.release - 1, generation=built.generation)
 
 
-def _delete(path: Place) -> None:
+def _delete(path: Location) -> None:
     durable.remove(path)
     durable.flush(path.parent)

@@ -5,20 +5,20 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from gate_pipeline.audit.manifest import audience_file, data_file, layout_of
-from gate_pipeline.audit.relations import Slice
 from gate_pipeline.contract.audiences import as_served, audience_fingerprint, table_name
 from gate_pipeline.contract.model import PARTITION_KEY, Contract
-from gate_pipeline.files.places import Place
-from gate_pipeline.ledger.events import Pointer
-from gate_pipeline.ledger.store import Store
+from gate_pipeline.engines.relations import Slice
+from gate_pipeline.files.locations import Location
+from gate_pipeline.records.events import Pointer
+from gate_pipeline.records.manifest import audience_file, data_file, layout_of
 from gate_pipeline.serving import view
 from gate_pipeline.serving.paths import served_path
+from gate_pipeline.store.store import Store
 
 
 @dataclass(frozen=True)
 class Table:
-    folder: Place
+    folder: Location
     #: Gives its columns.
     contract: Contract
     audience: str | None = None
@@ -39,7 +39,7 @@ class Table:
             return {}
         return {f"{self.fingerprint}/{served_path(pointer, 0)}": audience_file(self.audience)}
 
-    def slice(self, pointer: Pointer, generation: Place | None = None) -> Slice:
+    def slice(self, pointer: Pointer, generation: Location | None = None) -> Slice:
         """The pointer's rows in this table: the served copies, or the originals in its generation's folder."""
         files = self.files(pointer)
         paths = [generation / name if generation else self.folder / path for path, name in files.items()]

@@ -7,14 +7,14 @@ from typing import overload
 
 import duckdb
 
-from gate_pipeline.audit import relations
-from gate_pipeline.audit.manifest import Layout
-from gate_pipeline.audit.relations import Slice
 from gate_pipeline.contract.quoting import quoted, sql_value
 from gate_pipeline.contract.sql import CONFINED, first_words
+from gate_pipeline.engines import relations
+from gate_pipeline.engines.relations import Slice
 from gate_pipeline.errors import GateError, Unavailable
 from gate_pipeline.files import durable
-from gate_pipeline.files.places import Place
+from gate_pipeline.files.locations import Location
+from gate_pipeline.records.manifest import Layout
 from gate_pipeline.serving.delta import ServedTable
 from gate_pipeline.serving.paths import KEY_FROM_PATH
 
@@ -22,8 +22,8 @@ from gate_pipeline.serving.paths import KEY_FROM_PATH
 @overload
 def view_file(table: Path) -> Path: ...
 @overload
-def view_file(table: Place) -> Place: ...
-def view_file(table: Place) -> Place:
+def view_file(table: Location) -> Location: ...
+def view_file(table: Location) -> Location:
     return table.with_name(f"{table.name}.duckdb")
 
 
@@ -36,7 +36,7 @@ def view_select(slices: Sequence[Slice], layout: Layout, partitioned: bool) -> s
     return relations.table(slices, layout, (lambda _: KEY_FROM_PATH) if partitioned else None)
 
 
-def shows(table: Place, release: int, select: str | None = None) -> bool:
+def shows(table: Location, release: int, select: str | None = None) -> bool:
     """Whether the view is there and is of that release; with `select`, also that it is that very query.
 
     In S3 there is no view, so the Delta table answers.
@@ -62,14 +62,14 @@ def shows(table: Place, release: int, select: str | None = None) -> bool:
         return False
 
 
-def replace(table: Place, select: str | None, release: int) -> None:
+def replace(table: Location, select: str | None, release: int) -> None:
     """Swap the file by rename: a reader sees the old view or the new one, and never waits."""
     with replacing(table, select, release):
         pass
 
 
 @contextmanager
-def replacing(table: Place, select: str | None, release: int) -> Iterator[None]:
+def replacing(table: Location, select: str | None, release: int) -> Iterator[None]:
     """Write the new view now, and swap it in afterwards, which takes no space."""
     if select is None or not isinstance(table, Path):
         yield

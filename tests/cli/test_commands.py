@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.project import DAY, PAYMENTS, payments
+from tests.support.project import DAY, PAYMENTS, payments
 
 
 def test_check_and_lint_exit_with_the_verdict(project):
@@ -56,7 +56,7 @@ def test_check_loads_neither_dagster_nor_the_ledger(project):
 def test_long_work_shows_a_bar_on_a_terminal_only():
     program = """
 import time
-from gate_pipeline import progress
+from gate_pipeline.common import progress
 from gate_pipeline.cli.output import progress_bars
 with progress_bars(), progress.task("Reading", 3) as advance:
     for _ in range(3):

@@ -1,7 +1,7 @@
 import pytest
 
-from gate_pipeline.audit.engine import DuckDB, EngineError
 from gate_pipeline.contract import sql
+from gate_pipeline.engines.duckdb import DuckDB, EngineError
 
 REFUSED = {
     "read-only": [

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from gate_pipeline.audit import measuring
-from gate_pipeline.audit.spark import sessions
-from gate_pipeline.audit.spark.engine import Spark
-from tests.services import free_ports
+from gate_pipeline.audit import runner
+from gate_pipeline.engines.spark import sessions
+from gate_pipeline.engines.spark.engine import Spark
+from tests.support.services import free_ports
 
 CLUSTER = "local-cluster[2,1,1024]"
 
@@ -30,7 +30,7 @@ def cluster(tmp_path_factory, seaweed):
         "spark.driver.extraJavaOptions": quick,
         "spark.executor.extraJavaOptions": quick,
         "spark.sql.warehouse.dir": folder / "warehouse",
-        "spark.python.daemon.module": "tests.engines.daemon",
+        "spark.python.daemon.module": "tests.support.spark_daemon",
         "spark.task.maxFailures": 1,
         "spark.locality.wait": 0,
         "spark.driver.maxResultSize": "1m",
@@ -65,16 +65,16 @@ def spark(cluster, monkeypatch):
 @pytest.fixture
 def audited_twice(spark, monkeypatch, request):
     """Every audit is made on Spark as well, and must find the same. Gives the rules that Spark refused."""
-    refused, measure = set(), measuring.measure
+    refused, measure = set(), runner.measure
     # Of a test that draws twenty random deliveries, every fifth.
     turns = cycle([False] * 4 + [True] if "plain_python" in request.node.name else [True])
 
-    def twice(scene, *chosen):
-        found = measure(scene, *chosen)
+    def twice(context, *chosen):
+        found = measure(context, *chosen)
         if not next(turns):
             return found
-        with Spark(scene.contract.timezone, scene.contract.timeout_seconds) as engine:
-            again = measure(replace(scene, engine=engine, _defined=set()), *chosen)
+        with Spark(context.contract.timezone, context.contract.timeout_seconds) as engine:
+            again = measure(replace(context, engine=engine, _defined=set()), *chosen)
         for ours, theirs in zip(found, again, strict=True):
             if "Spark cannot run" in theirs.message:
                 refused.add(ours.id)
@@ -84,6 +84,6 @@ def audited_twice(spark, monkeypatch, request):
                 assert theirs.model_dump() == ours.model_dump()
         return found
 
-    for module in ("build.check", "ledger.attempts"):
+    for module in ("producer.check", "store.attempts"):
         monkeypatch.setattr(f"gate_pipeline.{module}.measure", twice)
     return refused

@@ -11,16 +11,17 @@ import pyarrow.csv
 import pytest
 
 from gate_pipeline import GateError, UsageError, operations
-from gate_pipeline.audit import evidence
-from gate_pipeline.audit.spark import mapping, sessions
-from gate_pipeline.build.workers import for_each_file
-from gate_pipeline.files import copies, s3_writing
-from gate_pipeline.ledger import attempts
-from tests.engines.sql_cases import RECONCILED, ROWS, SCHEMA
+from gate_pipeline.engines.spark import map_tasks, sessions
+from gate_pipeline.engines.workers import for_each_file
+from gate_pipeline.files import cache
+from gate_pipeline.files.s3 import uploads
+from gate_pipeline.records import evidence
+from gate_pipeline.store import attempts
 from tests.engines.test_loading import rules
-from tests.project import DAY, DAY2, PAYMENTS, Project, failed, payments
-from tests.rules.cases import DAILY
-from tests.storage.sites import Site
+from tests.support.project import DAY, DAY2, PAYMENTS, Project, failed, payments
+from tests.support.rule_cases import DAILY
+from tests.support.sites import Site
+from tests.support.sql_cases import RECONCILED, ROWS, SCHEMA
 
 pytestmark = [pytest.mark.spark, pytest.mark.usefixtures("spark")]
 
@@ -92,7 +93,7 @@ def test_executors_build_the_same_bytes_and_find_the_same(tmp_path, on_duckdb, s
     assert project.served() == ["a", "b", "d", "f"]
     assert not list(project.store.rglob(".tmp-*"))
     attempt = project.events("audited")[-1].attempt
-    assert attempts.read(project.gate.store, "payments", attempt).versions["spark"] == spark.version
+    assert attempts.read_evidence(project.gate.store, "payments", attempt).versions["spark"] == spark.version
     replayed = operations.replay(project.gate, "payments", attempt)
     assert (replayed.same, replayed.same_bytes, replayed.upgraded) == (True, True, ())
     with pytest.raises(UsageError, match=r"Spark cannot run hash\(\)"):
@@ -119,7 +120,7 @@ def test_in_s3_the_driver_fetches_no_file(tmp_path, on_duckdb, s3, ledger_url, m
     monkeypatch.setenv("GATE_LEDGER", ledger_url)
     site = Site(tmp_path, f"{s3}/incoming")
     with monkeypatch.context() as patch:
-        for module, name in ((copies, "_download"), (s3_writing, "upload")):  # In this process only.
+        for module, name in ((cache, "_download"), (uploads, "upload")):  # In this process only.
             patch.setattr(module, name, None)
         site.contract(CONTRACT.replace("waivable", "warn"), "engine: spark")
         deliver(site)
@@ -146,7 +147,7 @@ def test_the_work_is_shared_by_two_executors_and_errors_come_back_whole(project,
 
 def test_executors_with_other_versions_do_no_work(project, monkeypatch):
     project.contract(PAYMENTS, "engine: spark")
-    monkeypatch.setattr(mapping, "versions", lambda: evidence.versions() | {"duckdb": "0.1"})
+    monkeypatch.setattr(map_tasks, "versions", lambda: evidence.versions() | {"duckdb": "0.1"})
     with pytest.raises(GateError, match=r"An executor has duckdb \S+, but the driver has 0.1"):
         project.run(payments("a"))
     assert project.served() == []
@@ -207,4 +208,4 @@ def test_spark_reconciles_a_candidate(tmp_path, engine, spark):
     assert [(rule.message, rule.samples) for rule in agreed if rule.status != "passed"] == []
     # DuckDB rounds a double to an integer, and Spark cuts it.
     assert (report.outcome, [each.values for each in differing.samples]) == ("blocked", [{"k": "b", "whole": "3 vs 4"}])
-    assert attempts.read(project.gate.store, "payments", report.attempt).versions["spark"] == spark.version
+    assert attempts.read_evidence(project.gate.store, "payments", report.attempt).versions["spark"] == spark.version

@@ -11,11 +11,11 @@ import pytest
 from gate_pipeline import ContractError, GateError, UsageError, load_contract
 from gate_pipeline.contract import sql
 from gate_pipeline.contract.fingerprints import fingerprint, shaping_fingerprint
-from gate_pipeline.contract.translation import allowed
-from tests.engines.sql_cases import EXPRESSIONS, QUERIES, RECONCILED, SCHEMA
-from tests.project import DAY, PAYMENTS, payments
-from tests.rules.cases import DAILY, HEAD
-from tests.services import free_ports
+from gate_pipeline.engines.spark.translate import allowed
+from tests.support.project import DAY, PAYMENTS, payments
+from tests.support.rule_cases import DAILY, HEAD
+from tests.support.services import free_ports
+from tests.support.sql_cases import EXPRESSIONS, QUERIES, RECONCILED, SCHEMA
 
 TESTED = [*QUERIES, *(f"SELECT {', '.join(cases)} FROM batch" for cases in EXPRESSIONS.values())]
 

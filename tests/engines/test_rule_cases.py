@@ -1,4 +1,4 @@
-"""Every case in tests/rules again, with each audit made on both engines and all that they found compared."""
+"""Every case in tests/audit again, with each audit made on both engines and all that they found compared."""
 
 from importlib import import_module
 
@@ -13,7 +13,7 @@ REFUSED = {
 }
 
 for name in ("rows", "keys", "queries", "privacy", "baselines", "quarantine"):
-    cases = vars(import_module(f"tests.rules.test_{name}"))
+    cases = vars(import_module(f"tests.audit.test_{name}"))
     globals().update({key: each for key, each in cases.items() if key.startswith("test_")})
 
 
@@ -24,6 +24,6 @@ del globals()["test_a_year_with_a_weekly_rhythm_is_not_refused_but_a_cut_day_is"
 @pytest.fixture(autouse=True)
 def _on_both(audited_twice, request, monkeypatch):
     # Each of these names costs a dozen jobs. These are the ones that the gate's own SQL could mistake.
-    monkeypatch.setattr("tests.rules.test_rows.ODD", ["c1", "file_row_number", 'say "hi"', "batch", "f0", "*"])
+    monkeypatch.setattr("tests.audit.test_rows.ODD", ["c1", "file_row_number", 'say "hi"', "batch", "f0", "*"])
     yield
     assert audited_twice == REFUSED.get(request.node.originalname, set())

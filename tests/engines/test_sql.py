@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from gate_pipeline.audit import relations
-from gate_pipeline.audit.engine import DuckDB, EngineError
-from gate_pipeline.audit.spark import engine as spark_engine
-from gate_pipeline.audit.spark.engine import Spark
 from gate_pipeline.contract import sql
-from tests.engines.sql_cases import ERRORS, EXPRESSIONS, QUERIES, ROWS
+from gate_pipeline.engines import relations
+from gate_pipeline.engines.duckdb import DuckDB, EngineError
+from gate_pipeline.engines.spark import engine as spark_engine
+from gate_pipeline.engines.spark.engine import Spark
+from tests.support.sql_cases import ERRORS, EXPRESSIONS, QUERIES, ROWS
 
 pytestmark = [pytest.mark.spark, pytest.mark.usefixtures("spark")]
 ZONE = "Europe/Oslo"

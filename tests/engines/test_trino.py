@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from gate_pipeline.ledger import attempts
-from tests.engines.sql_cases import RECONCILED, ROWS, SCHEMA
+from gate_pipeline.store import attempts
 from tests.engines.test_loading import rules
-from tests.project import DAY, DAY2, PAYMENTS, Project, payments
-from tests.rules.cases import DAILY
-from tests.services import HOST, Server, free_ports
+from tests.support.project import DAY, DAY2, PAYMENTS, Project, payments
+from tests.support.rule_cases import DAILY
+from tests.support.services import HOST, Server, free_ports
+from tests.support.sql_cases import RECONCILED, ROWS, SCHEMA
 
 pytestmark = pytest.mark.trino
 
@@ -84,7 +84,7 @@ def test_trino_reconciles_a_candidate(project, trino):
     ] == []
     assert (report.outcome, report.rule("r0").message) == ("published", "duckdb and trino agree on 5 groups")
     [[version]] = trino.execute("SELECT version()")
-    assert attempts.read(project.gate.store, "payments", report.attempt).versions["trino"] == version
+    assert attempts.read_evidence(project.gate.store, "payments", report.attempt).versions["trino"] == version
     assert len(project.served()) == 8  # Dropping its table took no file with it.
 
 

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from tests.project import DAY, PAYMENTS, payments
+from tests.support.project import DAY, PAYMENTS, payments
 
 pytestmark = pytest.mark.install
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.intake.reading import read
+from tests.support.intake import read
 
 CASES = sorted(path for path in (Path(__file__).parent / "cases").glob("[!.]*") if path.suffix != ".yaml")
 

@@ -10,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from tests.intake.reading import arrow, parquet, read
+from tests.support.intake import arrow, parquet, read
 
 POINT = {"type": "struct", "fields": [{"name": "x", "type": "integer"}, {"name": "y", "type": "string"}]}
 COUNTS = {"type": "map", "keys": "string", "values": "integer"}

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 from gate_pipeline.intake.reading import read_file
-from tests.intake.reading import arrow, contract_of, parquet, read, read_all, xlsx, zipped
+from tests.support.intake import arrow, contract_of, parquet, read, read_all, xlsx, zipped
 
 PEOPLE = {"id": "integer", "name": "string"}
 ROWS = [(1, "Ann"), (2, "Zoë")]

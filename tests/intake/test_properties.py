@@ -17,7 +17,7 @@ from gate_pipeline.intake import decoding
 from gate_pipeline.intake.formats import delimited
 from gate_pipeline.intake.values.text import carefully, from_text
 from gate_pipeline.intake.values.typed import Style
-from tests.intake.reading import arrow, contract_of, parquet, read, xlsx
+from tests.support.intake import arrow, contract_of, parquet, read, xlsx
 
 seeded = settings(derandomize=True, max_examples=20)
 

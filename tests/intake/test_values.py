@@ -7,7 +7,7 @@ from decimal import Decimal as D
 
 import pytest
 
-from tests.intake.reading import read
+from tests.support.intake import read
 
 MONEY = "decimal(12,2)"
 UUID = "123e4567-e89b-12d3-a456-426614174000"

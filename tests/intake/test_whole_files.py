@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.intake.reading import read
+from tests.support.intake import read
 
 COLUMNS = {"id": "integer", "name": "string"}
 INDEXED = pd.DataFrame({"name": ["a", "b", "c"]}, index=pd.RangeIndex(10, 40, 10, name="id"))

@@ -5,7 +5,7 @@ from decimal import Decimal as D
 import pytest
 import xlsxwriter
 
-from tests.intake.reading import read, xlsx
+from tests.support.intake import read, xlsx
 
 PEOPLE = {"id": "integer", "name": "string"}
 

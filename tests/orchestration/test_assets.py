@@ -5,7 +5,7 @@ import pytest
 
 from gate_pipeline.contract.partitions import Calendar
 from gate_pipeline.orchestration.partitioning import partitions_def
-from tests.project import DAY, DAY2, PAYMENTS, payments
+from tests.support.project import DAY, DAY2, PAYMENTS, payments
 
 CUSTOMERS = """
     name: customers

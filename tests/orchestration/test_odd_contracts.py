@@ -3,7 +3,7 @@
 import dagster as dg
 
 from tests.orchestration.test_sensors import Daemon, latest_checks
-from tests.project import DAY, payments
+from tests.support.project import DAY, payments
 
 
 def odd(name, *extra, owner="{team: t}"):

@@ -9,7 +9,7 @@ import pytest
 
 from gate_pipeline import UsageError
 from gate_pipeline.orchestration import gated_asset
-from tests.project import DAY, PAYMENTS, payments
+from tests.support.project import DAY, PAYMENTS, payments
 
 OWN = PAYMENTS.replace('    source: {path: "../incoming/payments/{partition}/*"}\n', "")
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from gate_pipeline.orchestration import assembly
-from tests.project import DAY, PAYMENTS, payments
+from tests.support.project import DAY, PAYMENTS, payments
 
 CUSTOMERS = "name: customers\nowner: {team: crm}\nschema: [{name: id, type: string}]"
 

@@ -8,7 +8,7 @@ import pytest
 
 from gate_pipeline.orchestration import assets, build_definitions
 from gate_pipeline.orchestration.specs import specs_of
-from tests.project import DAY, payments
+from tests.support.project import DAY, payments
 
 CHAIN = ["payments_raw", "payments_candidate", "payments"]
 

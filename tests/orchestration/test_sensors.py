@@ -3,11 +3,11 @@ import time
 import dagster as dg
 import pytest
 
-from gate_pipeline.orchestration import deliveries
+from gate_pipeline.orchestration import delivery_sensor
 from gate_pipeline.orchestration.scope import DATASET_TAG
 from tests.orchestration.test_assets import CUSTOMERS, values
-from tests.project import DAY, DAY2, DAY3, PAYMENTS, payments
-from tests.watching.receivers import webhook
+from tests.support.project import DAY, DAY2, DAY3, PAYMENTS, payments
+from tests.support.receivers import webhook
 
 WAIVABLE = PAYMENTS.replace("minimum: 0.01", "minimum: 0.01, severity: waivable")
 
@@ -18,7 +18,7 @@ class Daemon:
     def __init__(self, deployment, monkeypatch):
         self.deployment, self.cursors, self.ahead = deployment, {}, 0
         self.repository = deployment.definitions.get_repository_def()
-        monkeypatch.setattr(deliveries, "clock", lambda: time.time() + self.ahead)
+        monkeypatch.setattr(delivery_sensor, "clock", lambda: time.time() + self.ahead)
 
     def tick(self, name="gate_deliveries", after=60):
         self.ahead += after
@@ -137,7 +137,7 @@ def test_a_scheduled_run_does_not_publish_half_an_upload(project, deployment, da
         project.deliver(payments("a", "b"))
         daemon.ahead += 60
 
-    monkeypatch.setattr(deliveries, "sleep", finish)
+    monkeypatch.setattr(delivery_sensor, "sleep", finish)
     project.deliver(payments("a"))
     assert deployment.run(tags=scheduled).success
     assert project.served() == ["a", "b"] and len(project.events("landed")) == 1

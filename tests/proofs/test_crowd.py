@@ -11,9 +11,9 @@ from itertools import cycle
 import pytest
 
 from gate_pipeline import Gate, operations
-from gate_pipeline.operations.collecting import READERS_GRACE
-from tests.proofs.observing import CONTRACT, READERS, TABLES, delivery, events, rows_of, shown
-from tests.proofs.processes import CONTEXT, PATIENCE, started, succeed
+from gate_pipeline.operations.retention import READERS_GRACE
+from tests.support.observers import CONTRACT, READERS, TABLES, delivery, events, rows_of, shown
+from tests.support.processes import CONTEXT, PATIENCE, started, succeed
 
 pytestmark = pytest.mark.proof
 

@@ -6,10 +6,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from gate_pipeline import Gate
-from gate_pipeline.ledger import attempts
-from tests.project import DAY, DAY2
-from tests.proofs.observing import CONTRACT, delivery, events, shown
-from tests.proofs.processes import CONTEXT, PATIENCE, commands, finished, started, succeed
+from gate_pipeline.store import attempts
+from tests.support.observers import CONTRACT, delivery, events, shown
+from tests.support.processes import CONTEXT, PATIENCE, commands, finished, started, succeed
+from tests.support.project import DAY, DAY2
 
 pytestmark = pytest.mark.proof
 

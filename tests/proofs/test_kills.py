@@ -12,9 +12,9 @@ from itertools import cycle, islice
 import pytest
 
 from gate_pipeline.files.durable import SCRATCH_PREFIX
-from tests.project import DAY, DAY2
-from tests.proofs.observing import CONTRACT, delivery, events, shown
-from tests.proofs.processes import KILLED, commands, finished, killed_at_write, started, succeed
+from tests.support.observers import CONTRACT, delivery, events, shown
+from tests.support.processes import KILLED, commands, finished, killed_at_write, started, succeed
+from tests.support.project import DAY, DAY2
 
 pytestmark = pytest.mark.proof
 

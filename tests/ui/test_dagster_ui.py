@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from gate_pipeline.sample import write_sample
-from tests.dagster_server import browser_page, eventually, screenshot, serving
+from tests.support.dagster_server import browser_page, eventually, screenshot, serving
 
 pytestmark = pytest.mark.ui
 expect.set_options(timeout=60_000)

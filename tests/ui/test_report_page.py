@@ -3,10 +3,10 @@ from datetime import UTC, datetime
 import pytest
 
 from gate_pipeline import operations
-from gate_pipeline.operations.figures import figures
+from gate_pipeline.operations.monitoring.figures import figures
 from gate_pipeline.reports.page import page_html
 from gate_pipeline.sample import write_sample
-from tests.dagster_server import browser_page, screenshot
+from tests.support.dagster_server import browser_page, screenshot
 
 pytestmark = pytest.mark.ui
 

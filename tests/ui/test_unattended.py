@@ -9,9 +9,9 @@ import pytest
 from playwright.sync_api import expect
 
 from gate_pipeline.orchestration.instance import environment
-from tests.dagster_server import browser_page, eventually, screenshot, serving
-from tests.project import PAYMENTS, payments
-from tests.watching.receivers import smtp, webhook
+from tests.support.dagster_server import browser_page, eventually, screenshot, serving
+from tests.support.project import PAYMENTS, payments
+from tests.support.receivers import smtp, webhook
 
 pytestmark = pytest.mark.ui
 

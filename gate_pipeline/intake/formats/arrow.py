@@ -8,7 +8,7 @@ import pyarrow as pa
 from gate_pipeline.intake.batches import TypedBatch
 from gate_pipeline.intake.flaws import over_limit, parsing
 from gate_pipeline.intake.formats import record_batches
-from gate_pipeline.intake.sources import Source
+from gate_pipeline.intake.streams import Source
 from gate_pipeline.intake.table import Table
 
 _WHAT = "Arrow file"

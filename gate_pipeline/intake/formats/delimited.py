@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from gate_pipeline.ahead import mapped
+from gate_pipeline.common.parallel import map_in_threads
 from gate_pipeline.intake.arrays import (
     Bytes,
     Flags,
@@ -31,7 +31,7 @@ from gate_pipeline.intake.formats.csv_dialect import Dialect, find_dialect
 from gate_pipeline.intake.formats.csv_rows import QUOTE, Rows, find_rows
 from gate_pipeline.intake.header import adopt
 from gate_pipeline.intake.lines import LF, line_ends
-from gate_pipeline.intake.sources import Source
+from gate_pipeline.intake.streams import Source
 from gate_pipeline.intake.table import Table
 from gate_pipeline.intake.values.cells import Cells, Kind
 
@@ -50,7 +50,7 @@ def read(source: Source, table: Table) -> Iterator[TypedBatch]:
                 raise Unreadable(stopped.message, len(line_ends(head)) + 1) from None
             raise
         reader = _Reader(dialect, table)
-        with closing(mapped(reader.split, reader.blocks(head, stopped, blocks))) as split:
+        with closing(map_in_threads(reader.split, reader.blocks(head, stopped, blocks))) as split:
             for block in split:
                 yield from reader.batches(block)
         yield from reader.finish()

@@ -14,7 +14,7 @@ from gate_pipeline.intake.decoding import preview, text_blocks
 from gate_pipeline.intake.flaws import Unreadable, over_limit
 from gate_pipeline.intake.formats import json_lines, json_records
 from gate_pipeline.intake.formats.json_cursor import Cursor, Values
-from gate_pipeline.intake.sources import Source
+from gate_pipeline.intake.streams import Source
 from gate_pipeline.intake.table import Table
 
 _SEARCHED_DEPTH = 3

@@ -13,7 +13,7 @@ from gate_pipeline.intake.flaws import Unreadable, over_limit, row_bytes
 from gate_pipeline.intake.formats import json_records
 from gate_pipeline.intake.jsontext import BLANKS
 from gate_pipeline.intake.lines import line_ends
-from gate_pipeline.intake.sources import Source
+from gate_pipeline.intake.streams import Source
 from gate_pipeline.intake.table import Table
 
 

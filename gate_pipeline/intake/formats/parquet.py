@@ -6,12 +6,12 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gate_pipeline import resources
+from gate_pipeline.common import resources
 from gate_pipeline.intake.arrays import ints
 from gate_pipeline.intake.batches import TypedBatch
 from gate_pipeline.intake.flaws import Unreadable, over_limit, parsing
 from gate_pipeline.intake.formats import record_batches
-from gate_pipeline.intake.sources import Source
+from gate_pipeline.intake.streams import Source
 from gate_pipeline.intake.table import BATCH_ROWS, Table
 
 _WHAT = "Parquet file"

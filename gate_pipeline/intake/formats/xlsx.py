@@ -16,7 +16,7 @@ from gate_pipeline.intake.batches import TypedBatch
 from gate_pipeline.intake.flaws import Unreadable, over_limit
 from gate_pipeline.intake.formats.workbook import Cell, SheetRow, Workbook
 from gate_pipeline.intake.header import SEARCHED_ROWS, Header, Row, adopt, find_header
-from gate_pipeline.intake.sources import Source
+from gate_pipeline.intake.streams import Source
 from gate_pipeline.intake.table import Layout, Table
 from gate_pipeline.intake.values.cells import Cells, Kind
 

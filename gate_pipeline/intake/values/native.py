@@ -11,7 +11,7 @@ from gate_pipeline.contract.model import Shape
 from gate_pipeline.contract.types import NUMERIC, TEMPORAL, arrow_type
 from gate_pipeline.intake.arrays import Ints, flags, ints, lengths, present
 from gate_pipeline.intake.names import Names
-from gate_pipeline.intake.values import binary, moments, nested
+from gate_pipeline.intake.values import binary, datetimes, nested
 from gate_pipeline.intake.values.cells import Kind, from_kind
 from gate_pipeline.intake.values.rendering import as_text, is_list, plain, unnested, uuid_text
 from gate_pipeline.intake.values.typed import Refusals, Style, Typed, all_refused, cast_or_none, refused
@@ -76,14 +76,14 @@ def _from_numbers(array: pa.Array, shape: Shape, style: Style) -> Typed:
 
 def _from_moments(array: pa.Array, shape: Shape, style: Style) -> Typed:
     sent = array.type
-    if sent == arrow_type(shape) and moments.in_range(array):
+    if sent == arrow_type(shape) and datetimes.in_range(array):
         return Typed(array)
     refusals = Refusals(len(array))
     days = pa.types.is_date32(sent)
     counts = ints(array.view(pa.int32() if days else pa.int64()))
     unit = getattr(sent, "unit", "ms")
     if unit == "ns":
-        refusals.add((counts % 1000 != 0) & (not shape.round), moments.TOO_FINE)
+        refusals.add((counts % 1000 != 0) & (not shape.round), datetimes.TOO_FINE)
         micros = counts // 1000
     else:
         factor = DAY if days else _MICROS[unit]
@@ -95,7 +95,7 @@ def _from_moments(array: pa.Array, shape: Shape, style: Style) -> Typed:
         zone = "UTC"
     if zone and shape.kind == "date":
         micros = _in_own_zone(micros, zone, refusals, array)
-    return moments.from_micros(micros, present(array), bool(zone), shape, style, refusals)
+    return datetimes.from_micros(micros, present(array), bool(zone), shape, style, refusals)
 
 
 def _in_own_zone(micros: Ints, zone: str, refusals: Refusals, array: pa.Array) -> Ints:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from gate_pipeline.contract.model import Shape
 from gate_pipeline.contract.types import NUMERIC, TEMPORAL, arrow_type
 from gate_pipeline.intake.arrays import contents, flags, matches, present, strings, take, without
-from gate_pipeline.intake.values import binary, moments, numbers
+from gate_pipeline.intake.values import binary, datetimes, numbers
 from gate_pipeline.intake.values.typed import Style, Typed, cast_or_none, merged, refused
 
 Quick = Callable[[pa.Array, Shape, Style], pa.Array | None]
@@ -69,7 +69,7 @@ def _readers(shape: Shape) -> tuple[Quick, Careful]:
     if shape.kind in NUMERIC:
         return numbers.quick, numbers.careful
     if shape.kind in TEMPORAL or shape.kind == "time":
-        return moments.quick, moments.careful
+        return datetimes.quick, datetimes.careful
     if shape.kind == "boolean":
         return _quick_boolean, _boolean
     if shape.kind == "uuid":

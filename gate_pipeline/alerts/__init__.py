@@ -1,0 +1,1 @@
+"""What each team must be told, and sending it."""

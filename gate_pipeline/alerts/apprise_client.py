@@ -1,0 +1,87 @@
+"""Hand one message to Apprise, without letting its URL out."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from gate_pipeline.operations.monitoring.routes import Route
+
+#: Services on which any message wakes somebody. Of these, only PagerDuty can be told that an incident has ended.
+_PAGERS = ("pagerduty", "opsgenie", "jira", "pagertree", "victorops", "splunk", "signl4", "spike")
+_TALKATIVE = ("apprise", "urllib3", "requests", "requests_oauthlib", "oauthlib")
+
+
+@dataclass(frozen=True)
+class Message:
+    title: str
+    body: str
+    level: Literal["failure", "info", "success"]
+
+
+def is_pager(route: Route) -> bool:
+    # Some are also given by their own https:// address, which only Apprise can recognise.
+    with _muted():
+        service = _service(route)
+    return service is not None and type(service).__name__.lower().removeprefix("notify") in _PAGERS
+
+
+def can_resolve(route: Route) -> bool:
+    return route.name.startswith("pagerduty#")
+
+
+def deliver(route: Route, message: Message, thread: str) -> str | None:
+    """None once it is delivered, else why not. `thread` ties a pager's recovery to its alert."""
+    with _muted() as logged:
+        import apprise
+
+        service, body = _service(route), message.body
+        if service is None:
+            return "Apprise does not understand the URL"
+        if can_resolve(route):
+            # Its summary holds only 1,024 characters, and by default a recovery would open another incident.
+            service.action, service.dedup, service.details = "map", thread, {**service.details, "report": body}
+            body = body[:700]
+        try:
+            sender = apprise.Apprise(service, asset=service.asset)
+            # Declared as text, it is escaped for the services that take HTML or Markdown.
+            if sender.notify(body, message.title, message.level, body_format="text"):
+                return None
+        except Exception as error:  # Its text could quote the URL.
+            return f"sending raised {type(error).__name__}"
+    status = re.search(r"\berror=(\d{3})\b", " ".join(logged))
+    return f"the service answered HTTP {status[1]}" if status else "the service was not reached, or refused the message"
+
+
+def _service(route: Route) -> Any:
+    import apprise
+
+    try:
+        return apprise.Apprise.instantiate(route.url, apprise.AppriseAsset(app_id="gate-pipeline", async_mode=False))
+    except Exception:
+        return None
+
+
+@contextmanager
+def _muted() -> Iterator[list[str]]:
+    """Keep back, and yield, what the libraries log meanwhile: they quote hosts, paths and tokens."""
+    import apprise  # noqa: F401  # Its loggers must exist first.
+
+    logged: list[str] = []
+
+    def keep_back(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.WARNING:
+            logged.append(record.getMessage())
+        return False
+
+    # A filter on a parent logger would not see its children's records.
+    names = [name for name in list(logging.root.manager.loggerDict) if name.partition(".")[0] in _TALKATIVE]
+    for name in names:
+        logging.getLogger(name).addFilter(keep_back)
+    try:
+        yield logged
+    finally:
+        for name in names:
+            logging.getLogger(name).removeFilter(keep_back)

@@ -1,0 +1,58 @@
+"""An audience's rows as SQL, and its secret."""
+
+import hashlib
+import hmac
+import os
+
+from gate_pipeline.audit.predicates import column_of
+from gate_pipeline.common.redaction import MASK
+from gate_pipeline.contract import sql
+from gate_pipeline.contract.model import Audience, Contract
+from gate_pipeline.contract.quoting import quoted
+from gate_pipeline.errors import UsageError
+
+# With a short key, whoever knows one value and its hash could search for the key.
+_SHORTEST_KEY = 16
+
+
+def hash_key(audience: Audience) -> bytes | None:
+    """The audience's secret, or None if it hashes nothing."""
+    if "hash" not in audience.masks.values():
+        return None
+    key = os.fsencode(os.environ.get(audience.key, ""))
+    if len(key) < _SHORTEST_KEY:
+        raise UsageError(f"The hash mask needs a secret of at least {_SHORTEST_KEY} characters in {audience.key}.")
+    return key
+
+
+def key_id(key: bytes | None) -> str | None:
+    """Tells two keys apart without revealing either."""
+    return hmac.new(key, b"\xffkey id", "sha256").hexdigest()[:8] if key else None
+
+
+def audience_rows(contract: Contract, name: str, source: str, key: bytes | None) -> str:
+    """The audience's rows of `source`, a relation with the contract's columns."""
+    audience = contract.audiences[name]
+    columns = (
+        f"{_masked(contract, column, audience.masks.get(column), key)} AS {quoted(column)}"
+        for column in audience.columns
+    )
+    rows = f" WHERE {sql.expression(audience.rows).render({})}" if audience.rows else ""
+    return f"SELECT {', '.join(columns)} FROM {source} AS batch{rows}"
+
+
+def _masked(contract: Contract, name: str, mask: str | None, key: bytes | None) -> str:
+    value, column = column_of(name), contract.column(name)
+    if mask is None:
+        return value
+    # In UTC, so that one instant has one hash in every dataset.
+    zone = " AT TIME ZONE 'UTC'" if column and column.kind == "timestamp" else ""
+    text = f"CAST({value}{zone} AS VARCHAR)"
+    if mask == "hash":  # HMAC-SHA-256, spelled out because the engine has only SHA-256.
+        assert key
+        block = (hashlib.sha256(key).digest() if len(key) > 64 else key).ljust(64, b"\0")
+        inner, outer = (f"unhex('{bytes(byte ^ pad for byte in block).hex()}')" for pad in (0x36, 0x5C))
+        return f"sha256({outer} || unhex(sha256({inner} || encode({text}))))"
+    # The last four of a short value would be most of it.
+    tail = f" || CASE WHEN length({text}) >= 8 THEN right({text}, 4) ELSE '' END" if mask == "last4" else ""
+    return f"CASE WHEN {value} IS NOT NULL THEN '{MASK}'{tail} END"

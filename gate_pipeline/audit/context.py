@@ -1,0 +1,180 @@
+"""Everything that an evaluator may look at."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import Protocol
+
+from gate_pipeline.audit.fast_paths import Skimmed, skim
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import Partition, span_of
+from gate_pipeline.contract.quoting import quoted
+from gate_pipeline.contract.rules import APPROVED
+from gate_pipeline.contract.sql import Sql
+from gate_pipeline.contract.types import Value
+from gate_pipeline.engines import relations
+from gate_pipeline.engines.duckdb import DuckDB, Engine
+from gate_pipeline.engines.relations import QUARANTINED, ROWS, Candidate, Slice
+from gate_pipeline.files.locations import Location
+from gate_pipeline.records.manifest import CONTROL_FILE, Manifest, layout_of
+from gate_pipeline.records.measurement import NoResult, errored, skipped, unevaluated
+
+
+class Served(Protocol):
+    """The served data as of one moment, overlaid with the candidates that would be released together."""
+
+    #: The folder that holds every file it may return.
+    root: Location
+
+    def contract(self, dataset: str) -> Contract | None:
+        """The contract of the dataset's release, or None if it has had none."""
+
+    def slices(self, dataset: str) -> list[Slice]: ...
+
+    def replaced(self, partition: str) -> Slice | None:
+        """What publishing this partition would take out of service."""
+
+    def earlier(self, partition: str, count: int) -> list[Slice]:
+        """The baseline's candidates, newest first: earlier partitions, or earlier releases if there are none."""
+
+    def dependents(self) -> list[Contract]:
+        """The served datasets whose rules read this one."""
+
+
+def parameters(span: Partition | None, now: datetime | None) -> dict[str, Value | None]:
+    return {"now": now} | ({"partition": span.key, "start": span.start, "end": span.end} if span else {})
+
+
+NEEDS_STORE = "needs the served data, which only `gate run` has"
+NEEDS_PARTITION = "needs to know the partition; give --partition"
+
+
+@dataclass
+class AuditContext:
+    contract: Contract
+    candidate: Candidate
+    engine: Engine
+    now: datetime
+    landed_at: datetime | None = None
+    #: None under `gate check`.
+    served: Served | None = None
+    #: By rule id, the id and the condition of each waiver that is narrowed to some rows.
+    narrowed: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    #: Whether the candidate is an earlier generation that someone wants back.
+    rollback: bool = False
+    #: The version of each engine that took part, besides those that the gate itself comes with.
+    versions: dict[str, str] = field(default_factory=dict)
+    _defined: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        self.engine.define(ROWS, relations.landed_rows(self.candidate, layout_of(self.contract)))
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.candidate.manifest
+
+    @cached_property
+    def span(self) -> Partition | None:
+        return span_of(self.contract, self.candidate.partition)
+
+    @cached_property
+    def skimmed(self) -> Skimmed:
+        """On another engine, the rows must not pass through this process."""
+        return skim(self.contract, self.candidate) if isinstance(self.engine, DuckDB) else Skimmed()
+
+    @property
+    def empty_and_allowed(self) -> bool:
+        return self.manifest.rows.accepted == 0 and self.contract.volume.min_rows == 0
+
+    def store(self) -> Served:
+        if self.served is None:
+            raise NoResult(skipped(NEEDS_STORE))
+        return self.served
+
+    def others(self) -> list[Slice]:
+        """What would be served beside the candidate."""
+        if not self.contract.accumulates:
+            return []
+        served = self.store().slices(self.contract.dataset)
+        others = [each for each in served if each.partition != self.candidate.partition]
+        wanted = dict(layout_of(self.contract))
+        # Served rows are rebuilt under a new type only once it is approved. Until then they cannot be compared.
+        if any(wanted.get(name, kind) != kind for layout in {each.layout for each in others} for name, kind in layout):
+            raise NoResult(unevaluated(APPROVED))
+        return others
+
+    def render(self, statement: Sql) -> str:
+        """Contract SQL, ready to run: its parameters filled in and its tables defined."""
+        text = self.fill(statement)
+        for name in sorted(statement.tables):
+            self.relation(name)
+        return text
+
+    def fill(self, statement: Sql) -> str:
+        if self.span is None and any(statement.uses(name) for name in ("partition", "start", "end")):
+            raise NoResult(skipped(NEEDS_PARTITION))
+        return statement.render(parameters(self.span, self.now))
+
+    def relation(self, name: str) -> str:
+        """Define `batch`, `landed`, `control` or a dataset on first use, and return its name for SQL."""
+        if name not in self._defined:
+            self.engine.define(name, self._select(name))
+            self._defined.add(name)
+        return quoted(name)
+
+    def contract_of(self, table: str) -> Contract | None:
+        own = table in ("batch", "landed", self.contract.dataset)
+        return self.contract if own else None if table == "control" else self.store().contract(table)
+
+    def _select(self, name: str) -> str:
+        if name in ("batch", "landed"):
+            columns = ", ".join(quoted(column.name) for column in self.contract.columns)
+            return f"SELECT {columns} FROM {ROWS}" + (f" WHERE NOT {QUARANTINED}" if name == "batch" else "")
+        if name == "control":
+            if self.manifest.has_control:
+                return f"SELECT * FROM {relations.parquet([self.candidate.folder / CONTROL_FILE])}"
+            if self.manifest.control_problem is None and self.served is None:
+                raise NoResult(skipped("needs the control file; give it along with the data files"))
+            problem = self.manifest.control_problem or "no control file was delivered"
+            raise NoResult(errored(problem, f"Deliver the control file: {self.contract.source.control}"))
+        if name == self.contract.dataset:
+            return served_table(self.contract, [*self.others(), self.candidate.slice])
+        contract, slices = self.store().contract(name), self.store().slices(name)
+        if contract is None or not slices:
+            raise NoResult(errored(f"{name} serves nothing yet", f"Publish it first: gate run {name}"))
+        return served_table(contract, slices)
+
+    def mistyped(self, quarantined_too: bool) -> set[str]:
+        """The columns in which some value failed its type."""
+        parts = (part for part in self.manifest.parts if quarantined_too or not part.quarantined)
+        return {name for part in parts for name in part.mistyped_counts}
+
+    def missing(self) -> dict[str, list[int]]:
+        """For each required column that some file lacks, the parts of those files."""
+        required = {column.name for column in self.contract.columns if column.required}
+        found: dict[str, list[int]] = {}
+        for index, file in enumerate(self.manifest.files):
+            for name in required.intersection(file.absent):
+                parts = (at for at, part in enumerate(self.manifest.parts) if part.file == index)
+                found.setdefault(name, []).extend(parts)
+        return found
+
+    def require_whole(self, names: Iterable[str] | None, quarantined_too: bool = False) -> None:
+        """A rule on the whole batch must not see the nulls that a failed cast left. None means every column."""
+        read = {c.name for c in self.contract.columns if names is None or c.name.lower() in names}
+        if read & self.missing().keys():
+            raise NoResult(unevaluated("schema.missing_columns"))
+        if broken := read & self.mistyped(quarantined_too):
+            fix = f"Correct those values of {min(broken)}."
+            if not broken & self.mistyped(False):
+                fix += " Their rows were set aside, but a rule that reads `landed` needs them too."
+            raise NoResult(unevaluated(f"{min(broken)}.type", fix))
+
+    def require_whole_for(self, statement: Sql) -> None:
+        if statement.tables & {"batch", "landed", self.contract.dataset}:
+            self.require_whole(None if statement.has_star else statement.names, "landed" in statement.tables)
+
+
+def served_table(contract: Contract, slices: Sequence[Slice]) -> str:
+    return relations.table(slices, layout_of(contract), relations.key_by_file if contract.partition else None)

@@ -1,0 +1,49 @@
+"""Every failing row of a candidate, unmasked. Only the export from the restricted store uses this."""
+
+from collections.abc import Collection
+
+import pyarrow as pa
+
+from gate_pipeline.audit.context import AuditContext
+from gate_pipeline.audit.rules import privacy, queries, rows
+from gate_pipeline.contract import checks
+from gate_pipeline.contract.quoting import sql_list, sql_value
+from gate_pipeline.contract.rules import rules_of
+from gate_pipeline.engines import relations
+from gate_pipeline.engines.relations import PART, ROW
+
+
+def failing_rows(context: AuditContext, failed: Collection[str]) -> pa.Table:
+    """In file order: `file` (its place in the manifest), `number`, `line`, `rules`, `quarantined`, `detail`."""
+    parts, selects = context.manifest.parts, []
+    for at, rule in enumerate(rules_of(context.contract)):
+        if rule.id in failed and rule.check.judges_rows:
+            selects.append(
+                f"SELECT {PART}, {ROW}, {sql_value(rule.id)}, NULL {rows.prepare(context, rule, at).failing}"
+            )
+        elif rule.id in failed and isinstance(rule.check, checks.NothingPersonal):
+            privacy.nothing_personal(context, rule)
+            selects.append(f"SELECT {PART}, {ROW}, {sql_value(rule.id)}, name || ' = ' || text FROM {privacy.FOUND}")
+    if not (selects and parts):
+        return pa.table({"file": pa.array([], pa.int64()), "number": pa.array([], pa.int64())})
+    places = relations.parquet((context.candidate.folder / part.places for part in parts), ", union_by_name = true")
+    return context.engine.table(
+        f"""SELECT [{sql_list(part.file for part in parts)}][part + 1] AS file, number, line,
+                   string_agg(DISTINCT rule, ' ' ORDER BY rule) AS rules,
+                   [{sql_list(part.quarantined for part in parts)}][part + 1] AS quarantined,
+                   string_agg(CAST(detail AS VARCHAR), '; ' ORDER BY CAST(detail AS VARCHAR)) AS detail
+            FROM ({" UNION ALL ".join(selects)}) AS failed(part, at_row, rule, detail)
+            JOIN (SELECT CAST(file_index AS BIGINT) AS part, file_row_number AS at_row, number, line FROM {places})
+            USING (part, at_row) GROUP BY part, number, line ORDER BY file, number"""
+    )
+
+
+def violating_rows(context: AuditContext, failed: Collection[str]) -> list[tuple[str, str]]:
+    """What each failed `violations` query returned, as the rule's id and the row in JSON."""
+    found: list[tuple[str, str]] = []
+    for rule in rules_of(context.contract):
+        if rule.id in failed and isinstance(rule.check, checks.Violations):
+            queries.violations(context, rule)
+            select = f"SELECT CAST(to_json({queries.VIOLATIONS}) AS VARCHAR) FROM {queries.VIOLATIONS} ORDER BY 1"
+            found += [(rule.id, row) for (row,) in context.engine.rows(select)]
+    return found

@@ -1,0 +1,56 @@
+"""The warning that a parent's new generation drops keys to which served rows refer."""
+
+from gate_pipeline.audit.context import AuditContext, served_table
+from gate_pipeline.common.text import plural
+from gate_pipeline.contract import checks
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.quoting import quoted
+from gate_pipeline.contract.references import reference_problems
+from gate_pipeline.contract.rules import Rule, rules_of
+from gate_pipeline.records.measurement import Finding, verdict
+
+RULE_ID = "references.dropped"
+
+
+def dependents_rule(context: AuditContext) -> Rule | None:
+    """Its subject is other datasets' contracts, so no contract lists it, and it only warns."""
+    if not _references(context):
+        return None
+    expected = "to keep every key that another dataset refers to"
+    return Rule(RULE_ID, checks.KeepsReferencedKeys(), expected, "warn", context.contract.owner.team)
+
+
+def _references(context: AuditContext) -> list[tuple[Contract, checks.References]]:
+    if context.served is None or context.served.replaced(context.candidate.partition or "") is None:
+        return []
+    return [
+        (child, rule.check)
+        for child in context.served.dependents()
+        for rule in rules_of(child)
+        if isinstance(rule.check, checks.References) and rule.check.dataset == context.contract.dataset
+    ]
+
+
+def keeps_referenced_keys(context: AuditContext, rule: Rule) -> Finding:
+    served, contract = context.store(), context.contract
+    replaced = served.replaced(context.candidate.partition or "")
+    assert replaced
+    context.require_whole({name.lower() for _, check in _references(context) for name in check.to})
+    orphans: dict[str, int] = {}
+    for child, check in _references(context):
+        for problem in reference_problems(child, check, contract):
+            return verdict(False, f"{child.name} can no longer refer to it. {problem}", "Fix the contracts: gate lint")
+        key = ", ".join(map(quoted, check.to))
+        before, after = served_table(contract, [replaced]), context.relation(contract.dataset)
+        dropped = f"SELECT {key} FROM ({before}) EXCEPT SELECT {key} FROM {after}"
+        pairs = zip(check.columns, check.to, strict=True)
+        same = " AND ".join(f"child.{quoted(name)} = dropped.{quoted(to)}" for name, to in pairs)
+        rows = served_table(child, served.slices(child.dataset))
+        [(count,)] = context.engine.rows(
+            f"SELECT count(*) FROM ({rows}) AS child SEMI JOIN ({dropped}) AS dropped ON {same}"
+        )
+        if count:
+            orphans[child.name] = orphans.get(child.name, 0) + count
+    found = ", ".join(f"{plural(count, 'served row')} of {name}" for name, count in orphans.items())
+    message = f"it drops keys that are used by {found}" if found else "every key in use is kept"
+    return verdict(not found, message, f"See them with: gate audit {next(iter(orphans), '')}")

@@ -1,0 +1,119 @@
+"""Personal data in columns that nobody classified, or that nobody declared."""
+
+import pyarrow as pa
+
+from gate_pipeline.audit.context import AuditContext
+from gate_pipeline.audit.fast_paths import PERSONAL, plainly_harmless
+from gate_pipeline.audit.predicates import column_of
+from gate_pipeline.audit.samples import row_samples
+from gate_pipeline.common.redaction import CARD, EMAIL, IBAN, MASK, PHONE
+from gate_pipeline.common.text import plural
+from gate_pipeline.contract import checks
+from gate_pipeline.contract.model import Column, Contract
+from gate_pipeline.contract.quoting import sql_value
+from gate_pipeline.contract.rules import Rule
+from gate_pipeline.contract.types import NESTED
+from gate_pipeline.engines import relations
+from gate_pipeline.engines.relations import PART, ROW, ROWS
+from gate_pipeline.records.measurement import Finding, passed
+
+#: The values found, kept for the export of failing rows.
+FOUND = "__gate_personal"
+_ANY = sql_value(PERSONAL)
+# A UUID, or the digits after a decimal point, now and then holds what passes for a card number.
+_HARMLESS = r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d\.\d{15,}"
+_LUHN = """list_sum(list_transform(
+    string_split(reverse(regexp_replace(m, '\\D', '', 'g')), ''),
+    lambda d, i: (ascii(d) - 48) * (2 - i % 2) - CASE WHEN i % 2 = 0 AND d > '4' THEN 9 ELSE 0 END)) % 10 = 0"""
+_MOD_97 = """list_reduce(
+    list_transform(string_split(replace(m[5:] || m[:4], ' ', ''), ''),
+                   lambda c: ascii(c) - CASE WHEN c < 'A' THEN 48 ELSE 55 END),
+    lambda total, n: (total * CASE WHEN n < 10 THEN 10 ELSE 100 END + n) % 97) = 1"""
+
+
+def nothing_personal(context: AuditContext, rule: Rule) -> Finding:
+    check = rule.check
+    assert isinstance(check, checks.NothingPersonal)
+    exempt = {name.lower() for name in check.except_}
+    suspects = [
+        f"SELECT {PART}, {ROW}, {sql_value(column.name)} AS name, CAST({column_of(column.name)} AS VARCHAR) AS text"
+        f" FROM {ROWS} AS batch WHERE {_suspect(column)}"
+        for column in _with_suspects(context, _searched(context.contract, check))
+    ]
+    if undeclared := relations.cells(context.candidate, lambda part: part.undeclared):
+        others = "".join(f" AND lower(name) <> {sql_value(name)}" for name in sorted(exempt))
+        suspects.append(
+            f"SELECT {PART}, {ROW}, name, text FROM ({undeclared}) WHERE regexp_matches(text, {_ANY}){others}"
+        )
+    if not suspects:
+        return passed("none found")
+    context.engine.keep(FOUND, _confirmed(" UNION ALL ".join(suspects)))
+    found = context.engine.rows(f"SELECT name, kind, count(*) FROM {FOUND} GROUP BY ALL ORDER BY 3 DESC, 1, 2")
+    if not found:
+        return passed("none found")
+    [(rows,)] = context.engine.rows(f"SELECT count(DISTINCT ({PART}, {ROW})) FROM {FOUND}")
+    select = f"SELECT {PART}, {ROW}, kind || ' in ' || name || ': {MASK}' FROM {FOUND}"
+    return Finding(
+        status="failed",
+        message=", ".join(f"{plural(count, kind)} in {name}" for name, kind, count in found[:10]),
+        fix="Stop sending it, or give the column classification: personal. If it is harmless, see privacy.except.",
+        failed_rows=rows,
+        tested_rows=context.manifest.rows.landed,
+        samples=row_samples(context, select, (), ()),
+    )
+
+
+def doubts(contract: Contract, check: checks.NothingPersonal, rows: pa.RecordBatch) -> list[str]:
+    """Conditions of which one is true for each of these rows that may hold something personal."""
+    return [_suspect(column) for column in _searched(contract, check) if not plainly_harmless(rows[column.name])]
+
+
+def _searched(contract: Contract, check: checks.NothingPersonal) -> list[Column]:
+    exempt, textual = {name.lower() for name in check.except_}, {"string", "object", "integer", *NESTED}
+    return [
+        column
+        for column in contract.columns
+        if column.kind in textual and not (column.classified or column.enum or column.name.lower() in exempt)
+    ]
+
+
+def _suspect(column: Column) -> str:
+    value = column_of(column.name)
+    if column.kind == "integer":
+        return f"{value} BETWEEN 340000000000000 AND 6999999999999999"
+    text = f"CAST({value} AS VARCHAR)"
+    # Ordinary short ids are settled by these cheap tests, and never reach the pattern.
+    cheap = (
+        f"strlen({text}) >= 15 OR contains({text}, '@') OR (strlen({text}) >= 11"
+        f" AND (contains({text}, '+') OR contains({text}, '-') OR contains({text}, '.')))"
+    )
+    return f"CASE WHEN {cheap} THEN regexp_matches({text}, {_ANY}) END"
+
+
+def _with_suspects(context: AuditContext, columns: list[Column]) -> list[Column]:
+    if not (columns := [column for column in columns if column.name not in context.skimmed.harmless]):
+        return []
+    flags = ", ".join(f"bool_or({_suspect(column)})" for column in columns)
+    [found] = context.engine.rows(f"SELECT {flags} FROM {ROWS} AS batch")
+    return [column for column, flag in zip(columns, found, strict=True) if flag]
+
+
+def _confirmed(suspects: str) -> str:
+    """One in ten long ids passes a card's checksum, so bare ones count only if most in the column do."""
+
+    def valid(pattern: str, checksum: str) -> str:
+        return f"list_filter(regexp_extract_all(rest, {sql_value(pattern)}), lambda m: {checksum})"
+
+    def usual(kind: str, pattern: str) -> str:
+        shaped = f"regexp_matches(rest, {sql_value(pattern)})"
+        return f"count_if(len({kind}) > 0) OVER named > 0.7 * count_if({shaped}) OVER named"
+
+    return f"""
+        SELECT {PART}, {ROW}, name, text, CASE
+            WHEN regexp_matches(text, {sql_value(EMAIL)}) THEN 'email'
+            WHEN len(ibans) > 0 AND (contains(ibans[1], ' ') OR {usual("ibans", IBAN)}) THEN 'IBAN'
+            WHEN len(cards) > 0 AND {usual("cards", CARD)} THEN 'card number'
+            WHEN regexp_matches(text, {sql_value(PHONE)}) THEN 'phone number' END AS kind
+        FROM (SELECT *, {valid(CARD, _LUHN)} AS cards, {valid(IBAN, _MOD_97)} AS ibans
+              FROM (SELECT *, regexp_replace(text, {sql_value(_HARMLESS)}, '_', 'g') AS rest FROM ({suspects})))
+        WINDOW named AS (PARTITION BY name) QUALIFY kind IS NOT NULL"""

@@ -1,0 +1,83 @@
+"""Rules that are a query of the contract's own: `metric` and `violations`."""
+
+from decimal import Decimal
+from fractions import Fraction
+
+from gate_pipeline.audit.context import AuditContext
+from gate_pipeline.audit.exposure import hidden_outputs
+from gate_pipeline.audit.rules.volume import EMPTY
+from gate_pipeline.common.redaction import MASK, shown, without_personal
+from gate_pipeline.common.text import plural
+from gate_pipeline.contract import checks, sql
+from gate_pipeline.contract.rules import Rule
+from gate_pipeline.contract.scalars import allowed, is_number
+from gate_pipeline.records.measurement import Finding, NoResult, Sample, errored, passed, skipped, unevaluated, verdict
+
+#: The rows that the last `violations` query returned.
+VIOLATIONS = "__gate_violations"
+_NOT_A_NUMBER = "Look for a division by zero, or for text such as 12,50 where 12.50 is meant."
+
+
+def metric(context: AuditContext, rule: Rule) -> Finding:
+    check = rule.check
+    assert isinstance(check, checks.Metric)
+    value = _number(context, check.query, "the metric")
+    hidden = any(hidden_outputs(context, each, [""]) for each in check.statements())
+    hidden = hidden or without_personal(f"{value:f}".partition(".")[0]) == MASK
+    faults, held = [], []
+    for name, text in check.bounds:
+        bound = Decimal(text) if is_number(text) else _number(context, text, f"'{name}'")
+        gap, slack = Fraction(value) - Fraction(bound), allowed(rule.tolerance, abs(Fraction(bound)))
+        limit = MASK if hidden else f"{bound:f}"
+        by = "" if hidden else f" by {abs(value - bound):f}"
+        if (name != "maximum" and gap < -slack) or (name != "minimum" and gap > slack):
+            faults.append(f"{'below' if gap < 0 else 'above'} the {name.replace('equals', 'expected')} {limit}{by}")
+        else:
+            held.append(f"{name} {limit}")
+    found = MASK if hidden else f"{value:f}"
+    message = f"{found}, {' and '.join(faults)}" if faults else f"{found} ({', '.join(held)})"
+    return verdict(not faults, message, "Find the rows that were lost, repeated or changed.", found)
+
+
+def _number(context: AuditContext, text: str, what: str) -> Decimal:
+    statement = sql.query(text)
+    select = context.render(statement)
+    context.require_whole_for(statement)
+    rows = context.engine.rows(f"SELECT CAST(COLUMNS(*) AS VARCHAR) FROM {select} LIMIT 2")
+    if len(rows) > 1 or (rows and len(rows[0]) > 1):
+        raise NoResult(errored(f"{what} must be one number, but its query gave several"))
+    found = rows[0][0] if rows else None
+    if found is None and not context.manifest.rows.accepted and "control" not in statement.tables:
+        raise NoResult(skipped(EMPTY) if context.empty_and_allowed else unevaluated("volume.min_rows"))
+    if found is None:
+        raise NoResult(errored(f"{what} is null", "If null should count as zero, say so with coalesce()."))
+    if not is_number(found):
+        raise NoResult(errored(f"{what} is not a finite number", _NOT_A_NUMBER))
+    return Decimal(found)
+
+
+def violations(context: AuditContext, rule: Rule) -> Finding:
+    check = rule.check
+    assert isinstance(check, checks.Violations)
+    statement = sql.query(check.query)
+    select = context.render(statement)
+    context.require_whole_for(statement)
+    context.engine.keep(VIOLATIONS, f"SELECT * FROM {select}")
+    [(found,)] = context.engine.rows(f"SELECT count(*) FROM {VIOLATIONS}")
+    if not found:
+        return passed("the query returned no rows")
+    texts = f"SELECT CAST(COLUMNS(*) AS VARCHAR) FROM {VIOLATIONS}"
+    sample = context.engine.table(f"{texts} ORDER BY ALL LIMIT {context.contract.samples}")
+    hidden = hidden_outputs(context, statement, sample.column_names)
+    tolerated = found <= allowed(rule.tolerance, context.manifest.rows.accepted)
+    side = f", {'within' if tolerated else 'over'} the tolerance of {rule.tolerance}" if rule.tolerance else ""
+    return Finding(
+        status="passed" if tolerated else "failed",
+        message=f"the query returned {plural(found, 'row')}{side}",
+        fix=f"Correct the data, or agree on the change with {rule.consumer or rule.owner}.",
+        failed_rows=found,
+        samples=tuple(
+            Sample(values={name: shown(value, name in hidden) for name, value in row.items()})
+            for row in sample.to_pylist()
+        ),
+    )

@@ -1,0 +1,208 @@
+"""Rules that pass or fail each row. They share one scan of the candidate."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from gate_pipeline.audit.context import NEEDS_PARTITION, NEEDS_STORE, AuditContext
+from gate_pipeline.audit.predicates import Predicate, column_of, row_predicate
+from gate_pipeline.audit.rules import keys
+from gate_pipeline.audit.samples import row_samples
+from gate_pipeline.common.text import percent, plural
+from gate_pipeline.contract import checks, sql
+from gate_pipeline.contract.quoting import sql_list, sql_value
+from gate_pipeline.contract.rules import Rule
+from gate_pipeline.contract.scalars import allowed
+from gate_pipeline.engines import relations
+from gate_pipeline.engines.relations import PART, QUARANTINED, ROW, ROWS
+from gate_pipeline.records.manifest import layout_of
+from gate_pipeline.records.measurement import Coverage, Finding, NoResult, Sample, Status, skipped, unevaluated
+
+# What is wrong with the rows, and what the producer can do about it.
+_WORDING = {
+    "required": ("with no value", "Fill in {column}, or make it optional in the contract."),
+    "pattern": ("not matching {value}", "Send {column} in that form; the whole value must match."),
+    "enum": ("with a value that is not listed", "Send a listed value, or add the new one to the enum."),
+    "minimum": ("below {value}", "Send {column} of at least {value}."),
+    "maximum": ("above {value}", "Send {column} of at most {value}."),
+    "min_length": ("shorter than {value}", "Send {column} with a length of at least {value}."),
+    "max_length": ("longer than {value}", "Send {column} with a length of at most {value}."),
+    "required_keys": ("lacking a key", "Send {column} with the keys {value}."),
+}
+
+
+@dataclass(frozen=True)
+class RowTest:
+    rule: Rule
+    predicate: Predicate
+    shared: keys.SharedKeys | None = None
+
+    @property
+    def failing(self) -> str:
+        """The FROM clause of its failing rows."""
+        return f"FROM {ROWS} AS batch WHERE {self.predicate.failed}"
+
+
+@dataclass(frozen=True)
+class Counts:
+    tested: int
+    failed: int
+    null: int
+    #: Rows that failed but are not set aside.
+    accepted: int
+
+
+def prepare(context: AuditContext, rule: Rule, number: int) -> RowTest:
+    check, shared = rule.check, None
+    if isinstance(check, checks.Unique):
+        shared = keys.shared_keys(context, check, f"__gate_keys{number}")
+        predicate = shared.predicate
+    elif isinstance(check, checks.References):
+        predicate = keys.orphaned(context, check)
+    elif isinstance(check, checks.Window) and context.span is None:
+        raise NoResult(skipped(NEEDS_PARTITION))
+    else:
+        predicate = row_predicate(check, context.contract, context.span, context.render, context.mistyped(True))
+    if context.skimmed.proves(check):
+        predicate = replace(predicate, broken="FALSE")
+    for statement in check.statements():
+        context.require_whole_for(statement)
+    if lacking := [at for name, parts in context.missing().items() if name.lower() in check.names() for at in parts]:
+        predicate = predicate.only(f"{PART} NOT IN ({sql_list(lacking)})")
+    if rule.severity != "quarantine" and context.manifest.rows.quarantined:
+        predicate = predicate.only(f"NOT {QUARANTINED}")
+    return RowTest(rule, predicate, shared)
+
+
+def count(context: AuditContext, tests: Sequence[RowTest]) -> list[Counts]:
+    """Count every test's rows in one scan."""
+    wanted = [
+        (
+            test.predicate.tested,
+            test.predicate.failed,
+            test.predicate.failed_as_null,
+            test.predicate.only(f"NOT {QUARANTINED}").failed if test.rule.severity == "quarantine" else "FALSE",
+        )
+        for test in tests
+    ]
+    conditions = list(dict.fromkeys(each for group in wanted for each in group if each != "FALSE"))
+    if not conditions:
+        return []
+    flags = ", ".join(f"{condition} AS f{at}" for at, condition in enumerate(conditions))
+    sums = ", ".join(f"count_if(f{at})" for at in range(len(conditions)))
+    [totals] = context.engine.rows(f"SELECT {sums} FROM (SELECT {flags} FROM {ROWS} AS batch)")
+    found = dict(zip(conditions, totals, strict=True))
+    # count_if over no rows is null.
+    counts = (Counts(*(found.get(each) or 0 for each in group)) for group in wanted)
+    cleared = (context.candidate.cleared.get(test.rule.id, 0) for test in tests)
+    return [replace(each, tested=each.tested + more) for each, more in zip(counts, cleared, strict=True)]
+
+
+def finding(context: AuditContext, test: RowTest, counts: Counts) -> Finding:
+    rule, check = test.rule, test.rule.check
+    if isinstance(check, checks.Typed) and (stored := _retyped(context, check.column)):
+        fix = "Run the partition again, to rebuild it under this contract."
+        return Finding(status="failed", message=f"these rows were built as {stored}", fix=fix)
+    if not counts.failed:
+        return _clean(context, check, counts)
+    message, fix = _describe(context, test, counts)
+    tolerated = counts.failed <= allowed(rule.tolerance, counts.tested)
+    if rule.tolerance:
+        side = "within" if tolerated else "over"
+        message += f": {percent(counts.failed, counts.tested)} of {counts.tested:,}, {side} the tolerance"
+        message += f" of {rule.tolerance}"
+    status: Status = "passed" if tolerated else "failed"
+    if counts.accepted:
+        status = "errored"
+        message += f", and {counts.accepted:,} of them were not set aside when the rows were built"
+    elif tolerated and _partly_seen(context, check):
+        status, message = "skipped", f"{message}; the rest {NEEDS_STORE}"
+    return Finding(
+        status=status,
+        message=message,
+        fix=fix,
+        failed_rows=counts.failed,
+        tested_rows=counts.tested,
+        null_rows=counts.null,
+        coverage=_coverage(context, test),
+        samples=_samples(context, test),
+    )
+
+
+def _retyped(context: AuditContext, column: str) -> str | None:
+    stored = dict(context.manifest.layout).get(column)
+    return stored if stored != dict(layout_of(context.contract))[column] else None
+
+
+def _partly_seen(context: AuditContext, check: checks.Check) -> bool:
+    return check.reads_other_partitions and context.served is None
+
+
+def _clean(context: AuditContext, check: checks.Check, counts: Counts) -> Finding:
+    if any(name.lower() in check.names() for name in context.missing()):
+        return unevaluated("schema.missing_columns")
+    if _partly_seen(context, check):
+        return skipped(f"no key repeats in these files; the rest {NEEDS_STORE}")
+    return Finding(status="passed", message=f"{plural(counts.tested, 'row')} tested", tested_rows=counts.tested)
+
+
+def _describe(context: AuditContext, test: RowTest, counts: Counts) -> tuple[str, str]:
+    check, rows = test.rule.check, plural(counts.failed, "row")
+    if isinstance(check, checks.Typed):
+        return (
+            f"{rows} not of type {check.type}",
+            "Send values of that type, or use the setting that is named.",
+        )
+    if isinstance(check, checks.Constraint):
+        wording = _WORDING[check.name]
+        names = {"column": ".".join((check.column, *check.path)), "value": ", ".join(check.value)}
+        return f"{rows} {wording[0].format(**names)}", wording[1].format(**names)
+    if isinstance(check, checks.Window):
+        fix = f"Deliver each row in its own partition ({context.contract.timezone}), or allow late_days."
+        return f"{rows} outside {context.candidate.partition}", fix
+    if isinstance(check, checks.References):
+        fix = f"Publish the missing keys in {check.dataset} first, or correct these rows."
+        return f"{rows} with no match in {check.dataset}", fix
+    if shared := test.shared:
+        message = f"{rows} share{'s' * (counts.failed == 1)} {plural(shared.keys, 'key')}"
+        elsewhere = (
+            f", {shared.served:,} of them with another partition" if shared.keys > 1 else " with another partition"
+        )
+        return message + (elsewhere if shared.served else ""), "Send each key once."
+    nulls = f" ({counts.null:,} because it is null)" if counts.null else ""
+    return f"{rows} where it is not true{nulls}", "Correct these rows, or narrow the rule with `where`."
+
+
+def _samples(context: AuditContext, test: RowTest) -> tuple[Sample, ...]:
+    contract, check = context.contract, test.rule.check
+    read = [column for column in contract.columns if column.name.lower() in check.names()]
+    if isinstance(check, checks.Constraint) and check.name == "required":
+        # A null says little by itself, so show whose it is.
+        read = [column for column in contract.columns if column.unique and column not in read][:1] + read
+    names, classified = (
+        [column.name for column in read],
+        {column.name for column in read if column.classified},
+    )
+    if isinstance(check, checks.Typed):
+        cells = relations.cells(context.candidate, lambda part: part.mistyped)
+        select = (
+            f"SELECT {PART}, {ROW}, reason, text FROM ({cells}) SEMI JOIN (SELECT {PART}, {ROW} {test.failing})"
+            f" USING ({PART}, {ROW}) WHERE name = {sql_value(check.column)}"
+        )
+        return row_samples(context, select, names, classified)
+    note = test.shared.served_in if test.shared and test.shared.served else "NULL"
+    values = "".join(f", CAST({column_of(name)} AS VARCHAR)" for name in names)
+    # Rows that share a key are shown together.
+    order = "".join(f"{column_of(name)}, " for name in check.columns) if isinstance(check, checks.Unique) else ""
+    return row_samples(context, f"SELECT {PART}, {ROW}, {note}{values} {test.failing}", names, classified, order)
+
+
+def _coverage(context: AuditContext, test: RowTest) -> tuple[Coverage, ...]:
+    waivers = context.narrowed.get(test.rule.id)
+    if not waivers:
+        return ()
+    # A condition that cannot be evaluated on a row does not cover it.
+    within = ", ".join(f"TRY({context.render(sql.expression(where))}) IS TRUE" for where in waivers.values())
+    return tuple(
+        Coverage(waivers=tuple(name for name, flag in zip(waivers, flags, strict=True) if flag), rows=rows)
+        for *flags, rows in context.engine.rows(f"SELECT {within}, count(*) {test.failing} GROUP BY ALL ORDER BY ALL")
+    )

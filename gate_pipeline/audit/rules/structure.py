@@ -1,0 +1,74 @@
+"""Rules on the files as wholes, judged from what reading found."""
+
+from collections.abc import Callable, Iterable
+from difflib import get_close_matches
+
+from gate_pipeline.audit.context import AuditContext
+from gate_pipeline.common.text import plural
+from gate_pipeline.contract import checks
+from gate_pipeline.contract.rules import Rule
+from gate_pipeline.intake.batches import Flaw
+from gate_pipeline.records.manifest import FileRead
+from gate_pipeline.records.measurement import Finding, Sample, passed, verdict
+
+
+def readable(context: AuditContext, rule: Rule) -> Finding:
+    fix = "Export the file again, and deliver it only when it is complete."
+    return _flaws(context, lambda file: file.broken, fix)
+
+
+def suspicious(context: AuditContext, rule: Rule) -> Finding:
+    return _flaws(context, lambda file: file.suspicious, "Look at that place in the file; rows may be lost.")
+
+
+def _flaws(context: AuditContext, flaws_of: Callable[[FileRead], Iterable[Flaw]], fix: str) -> Finding:
+    files = context.manifest.files
+    found = [Sample(file=file.name, line=flaw.line, note=flaw.message) for file in files for flaw in flaws_of(file)]
+    if not found:
+        return passed(f"{plural(len(files), 'file')} read")
+    first, more = found[0], f" (and {len(found) - 1:,} more)" if len(found) > 1 else ""
+    place = f"{first.file}:{first.line}" if first.line else first.file
+    samples = tuple(found[: context.contract.samples])
+    return Finding(status="failed", message=f"{place}: {first.note}{more}", fix=fix, samples=samples)
+
+
+def present(context: AuditContext, rule: Rule) -> Finding:
+    assert isinstance(rule.check, checks.ColumnsPresent)
+    wanted = {column.name for column in context.contract.columns if column.required == rule.check.required}
+    found = _by_name(context, lambda file: wanted.intersection(file.absent), lambda file: file.extra, "found")
+    fix = "Send the column. If it was renamed, list the new name under its aliases."
+    message = f"missing: {found}" + ("" if rule.check.required else "; read as null")
+    return verdict(not found, message if found else "none is missing", fix)
+
+
+def no_extra_columns(context: AuditContext, rule: Rule) -> Finding:
+    found = _by_name(context, lambda file: file.extra, lambda file: file.absent, "meant as")
+    fix = "Declare it in the contract to have it served, or set extra_columns: ignore."
+    return verdict(not found, f"not declared, so not served: {found}" if found else "none is undeclared", fix)
+
+
+def _by_name(
+    context: AuditContext,
+    names_in: Callable[[FileRead], Iterable[str]],
+    like: Callable[[FileRead], Iterable[str]],
+    verb: str,
+) -> str:
+    files = context.manifest.files
+    found: dict[str, list[FileRead]] = {}
+    for file in files:
+        for name in sorted(names_in(file)):
+            found.setdefault(name, []).append(file)
+    listed = []
+    for name, holders in list(found.items())[:20]:
+        where = f" in {', '.join(file.name for file in holders[:3])}" if len(holders) < len(files) else ""
+        match = _likely_match(name, list(like(holders[0])), len(list(names_in(holders[0]))))
+        listed.append(f"{name[:80]}{where}" + (f" ({verb} '{match[:80]}'?)" if match else ""))
+    return ", ".join(listed) + (f" and {len(found) - 20} more" if len(found) > 20 else "")
+
+
+def _likely_match(name: str, others: list[str], siblings: int) -> str | None:
+    folded = {other.casefold(): other for other in others}
+    near = get_close_matches(name.casefold(), folded, n=1, cutoff=0.6)
+    if near:
+        return folded[near[0]]
+    return others[0] if len(others) == siblings == 1 else None

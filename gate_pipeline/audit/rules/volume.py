@@ -1,0 +1,92 @@
+"""Rules on how many rows there are."""
+
+from calendar import SATURDAY
+from datetime import date
+from fractions import Fraction
+from statistics import median
+
+from gate_pipeline.audit.context import AuditContext
+from gate_pipeline.common.text import percent, plural
+from gate_pipeline.contract import checks
+from gate_pipeline.contract.rules import Rule
+from gate_pipeline.contract.scalars import allowed
+from gate_pipeline.engines.relations import Slice
+from gate_pipeline.records.measurement import Finding, NoResult, passed, skipped, verdict
+
+EMPTY = "the batch is empty, which the contract allows"
+
+
+def baseline(context: AuditContext, count: int) -> list[Slice]:
+    """The last served partitions before this one; for daily data, those of days like it."""
+    contract, span = context.contract, context.span
+    if context.empty_and_allowed:
+        raise NoResult(skipped(EMPTY))
+    daily = contract.partition is not None and contract.partition.grain == "daily"
+    # Twice the weeks needed, so that a refused or missing day is passed over.
+    earlier = context.store().earlier(context.candidate.partition or "", count * 14 if daily else count)
+    if daily and span:
+        earlier = _days_like(span.key, earlier)
+    if not earlier:
+        raise NoResult(skipped("there is no baseline yet"))
+    return earlier[:count]
+
+
+def _days_like(day: str, earlier: list[Slice]) -> list[Slice]:
+    """Those of the same weekday. Until a working day has two, the other working days stand in."""
+
+    def weekday(key: str) -> int:
+        return date.fromisoformat(key).weekday()
+
+    alike = [each for each in earlier if weekday(each.partition) == weekday(day)]
+    # Held to working days, the first Saturday would be refused, and so every later one for want of a baseline.
+    if len(alike) >= 2 or weekday(day) >= SATURDAY:
+        return alike
+    return [each for each in earlier if weekday(each.partition) < SATURDAY]
+
+
+def row_count(context: AuditContext, rule: Rule) -> Finding:
+    check, rows = rule.check, context.manifest.rows.accepted
+    assert isinstance(check, checks.RowCount)
+    ok = (check.minimum is None or rows >= check.minimum) and (check.maximum is None or rows <= check.maximum)
+    fix = "Deliver the whole batch." if rows else "Deliver the rows. If none is normal, set volume.min_rows: 0."
+    return verdict(ok, plural(rows, "row"), fix if check.maximum is None else "Look for repeated rows.", rows)
+
+
+def deviation(context: AuditContext, rule: Rule) -> Finding:
+    check, rows = rule.check, context.manifest.rows.accepted
+    assert isinstance(check, checks.Deviation)
+    earlier = baseline(context, check.baseline)
+    usual = median(Fraction(each.rows) for each in earlier)
+    change = (
+        f"{percent(float(abs(rows - usual)), float(usual))} {'above' if rows > usual else 'below'}"
+        if usual
+        else "against"
+    )
+    change = "equal to" if rows == usual else change
+    source = ", ".join(each.partition for each in earlier[:4]) if context.span else "earlier releases"
+    message = f"{plural(rows, 'row')}, {change} the baseline of {float(usual):,.10g} (from {source})"
+    fix = "Check that the delivery is whole and sent once."
+    return verdict(abs(rows - usual) <= allowed(check.most, usual), message, fix, rows)
+
+
+def shrink(context: AuditContext, rule: Rule) -> Finding:
+    check, rows = rule.check, context.manifest.rows.accepted
+    assert isinstance(check, checks.Shrink)
+    if context.rollback:
+        return skipped("a rollback may serve fewer rows")
+    replaced = context.store().replaced(context.candidate.partition or "")
+    if replaced is None:
+        return passed("it replaces nothing", rows)
+    message = f"{plural(rows, 'row')} would replace {replaced.rows:,}"
+    fix = "A delivery replaces the partition, so send all of its rows, not only the changed ones."
+    return verdict(replaced.rows - rows <= allowed(check.most, replaced.rows), message, fix, rows)
+
+
+def quarantine_limit(context: AuditContext, rule: Rule) -> Finding:
+    check, rows = rule.check, context.manifest.rows
+    assert isinstance(check, checks.QuarantineLimit)
+    share = f" ({percent(rows.quarantined, rows.landed)})" if rows.quarantined else ""
+    message = f"{rows.quarantined:,} of {plural(rows.landed, 'row')} set aside{share}"
+    ok = rows.quarantined <= allowed(check.most, rows.landed)
+    found = verdict(ok, message, "Correct the rows that the quarantine rules name.", rows.quarantined)
+    return found.model_copy(update={"failed_rows": 0 if ok else rows.quarantined, "tested_rows": rows.landed})

@@ -1,1 +1,0 @@
-"""A delivery to a generation; and `check`, which needs no store."""

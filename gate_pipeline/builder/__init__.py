@@ -1,0 +1,1 @@
+"""A delivery to the Parquet files of a generation."""

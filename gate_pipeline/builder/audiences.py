@@ -1,0 +1,57 @@
+"""Each audience's file, written with the generation from its accepted rows."""
+
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from gate_pipeline.audit.audience_sql import audience_rows, hash_key, key_id
+from gate_pipeline.contract.audiences import as_served, audience_fingerprint
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.engines import relations
+from gate_pipeline.engines.duckdb import DuckDB, EngineError
+from gate_pipeline.engines.relations import Candidate
+from gate_pipeline.errors import GateError, UsageError
+from gate_pipeline.files.locations import Location
+from gate_pipeline.records.manifest import AudienceFile, Manifest, audience_file
+
+
+def with_audiences(contract: Contract, folder: Path, manifest: Manifest, rows_in: Location | None = None) -> Manifest:
+    """`rows_in` is the generation's folder, if the files are to be written elsewhere."""
+    if not contract.audiences:
+        return manifest
+    candidate = Candidate(rows_in or folder, manifest, None)
+    # A filter may run as a join, whose rows come in the same order each time only on one thread.
+    threads = 1 if any(each.rows for each in contract.audiences.values()) else None
+    with DuckDB([candidate.folder], contract.timezone, contract.timeout_seconds, threads) as engine:
+        source = f"({relations.table([candidate.slice], manifest.layout, None)})"
+        written = tuple(_write(contract, name, engine, source, folder) for name in contract.audiences)
+    return manifest.model_copy(update={"audiences": written})
+
+
+def _write(
+    contract: Contract,
+    name: str,
+    engine: DuckDB,
+    source: str,
+    folder: Path,
+) -> AudienceFile:
+    fingerprint, path, rows = audience_fingerprint(contract, name), folder / audience_file(name), 0
+    schema = as_served(contract, name).arrow_schema
+    path.parent.mkdir(exist_ok=True)
+    try:
+        key = hash_key(contract.audiences[name])
+        with pq.ParquetWriter(str(path), schema) as writer:
+            for batch in engine.stream(audience_rows(contract, name, source, key)):
+                if batch.num_rows:
+                    writer.write_batch(batch.cast(schema))
+                    rows += batch.num_rows
+    except UsageError as error:
+        return AudienceFile(name=name, fingerprint=fingerprint, problem=str(error))
+    except EngineError as error:
+        if error.transient:  # A generation is built once, so it must not record what may pass.
+            raise GateError(f"The audience {name} could not be built: {error.without_data()}") from None
+        path.unlink()
+        return AudienceFile(
+            name=name, fingerprint=fingerprint, problem=f"its rows could not be chosen: {error.without_data()}"
+        )
+    return AudienceFile(name=name, fingerprint=fingerprint, key=key_id(key), rows=rows)

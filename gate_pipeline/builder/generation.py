@@ -1,0 +1,129 @@
+"""Read a delivery into a generation's folder: type the rows, and set aside those that quarantine rules fail."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from gate_pipeline.builder import quarantine
+from gate_pipeline.builder.audiences import with_audiences
+from gate_pipeline.builder.parquet_spool import Spool
+from gate_pipeline.builder.parts import PartWriter, Rows
+from gate_pipeline.common import progress
+from gate_pipeline.common.parallel import read_ahead
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import Partition
+from gate_pipeline.contract.rules import rules_of
+from gate_pipeline.engines.duckdb import DuckDB
+from gate_pipeline.files.cache import temporary_copy
+from gate_pipeline.intake.arrays import from_numpy
+from gate_pipeline.intake.batches import Findings, Reading
+from gate_pipeline.intake.control import ControlError, read_control
+from gate_pipeline.intake.reading import read_file
+from gate_pipeline.records.manifest import CONTROL_FILE, FileRead, Manifest, Part, data_file, layout_of
+from gate_pipeline.sources.delivery import Delivery, Input
+
+
+def read_delivery(contract: Contract, delivery: Delivery) -> Iterator[Reading]:
+    with progress.task("Reading", sum(file.path.stat().st_size for file in delivery.files)) as advance:
+        for file in delivery.files:
+            # From a copy, so that a broken connection is never taken for a broken file.
+            with temporary_copy(file.path) as path:
+                yield from read_file(path, file.name, contract, advance)
+
+
+def numbered_rows(reading: Reading) -> Iterator[Rows]:
+    first = 0
+    for batch in read_ahead(reading.batches):
+        if count := batch.rows.num_rows:
+            yield Rows(batch, from_numpy(np.arange(first, first + count, dtype=np.int64)))
+            first += count
+
+
+def build(contract: Contract, delivery: Delivery, span: Partition | None, folder: Path) -> Manifest:
+    with ExitStack() as stack:
+        builder = Builder(contract, span, folder, BuildResources(contract, stack))
+        for reading in read_delivery(contract, delivery):
+            for rows in numbered_rows(reading):
+                builder.add(rows)
+            builder.end_file(reading.name, reading.findings)
+        return builder.finish(delivery.control)
+
+
+class BuildResources:
+    """What the generations of one delivery share. Those that are not `lasting` are written for speed, not size."""
+
+    def __init__(self, contract: Contract, stack: ExitStack, lasting: bool = True) -> None:
+        self._contract, self._stack, self.lasting = contract, stack, lasting
+        self.rules = rules_of(contract)
+        self.spool = Spool(stack)
+
+    @cached_property
+    def engine(self) -> DuckDB:
+        """Started on first use: most contracts have no quarantine rule, and so need none."""
+        return self._stack.enter_context(DuckDB([], self._contract.timezone, self._contract.timeout_seconds))
+
+
+class Builder:
+    """Writes one generation, a file at a time."""
+
+    def __init__(self, contract: Contract, span: Partition | None, folder: Path, resources: BuildResources) -> None:
+        self._contract, self._span, self._folder, self._resources = contract, span, folder, resources
+        self._rules = [rule for rule in resources.rules if quarantine.applicable(rule, span)]
+        self._files: list[FileRead] = []
+        self.parts: list[Part] = []
+        self._open: dict[bool, PartWriter] = {}
+        self._read = 0
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def add(self, rows: Rows) -> None:
+        self._read += len(rows)
+        if self._rules:
+            fired = quarantine.fired(self._resources.engine, self._contract, self._rules, self._span, rows.batch)
+            aside = pc.greater(pc.list_value_length(fired), 0)
+            if aside.true_count:
+                failed, rows = rows.where(aside), rows.where(pc.invert(aside))
+                notes = {
+                    "rules": fired.filter(aside),
+                    "contract_version": pa.repeat(pa.scalar(self._contract.version, pa.string()), len(failed)),
+                    "original": failed.batch.originals().to_struct_array(),
+                }
+                self._writer(quarantined=True).write(failed, notes)
+        if len(rows):
+            self._writer(quarantined=False).write(rows)
+
+    def end_file(self, name: str, findings: Findings) -> None:
+        self.parts += [self._open[quarantined].close() for quarantined in sorted(self._open)]
+        self._files.append(FileRead(name=name, rows=self._read, **vars(findings)))
+        self._open, self._read = {}, 0
+
+    def finish(self, control: Input | None) -> Manifest:
+        problem = None
+        if control:
+            try:
+                with temporary_copy(control.path) as path:
+                    pq.write_table(read_control(path), self._folder / CONTROL_FILE)
+            except ControlError as error:
+                problem = f"the control file {control.name} cannot be read: {error}"
+        manifest = Manifest(
+            layout=layout_of(self._contract),
+            files=tuple(self._files),
+            parts=tuple(self.parts),
+            control_problem=problem,
+            has_control=control is not None and problem is None,
+        )
+        return with_audiences(self._contract, self._folder, manifest)
+
+    def _writer(self, quarantined: bool) -> PartWriter:
+        if quarantined not in self._open:
+            file, accepted = len(self._files), sum(not part.quarantined for part in self.parts)
+            data = f"quarantine/part-{file:05}.parquet" if quarantined else data_file(accepted)
+            self._open[quarantined] = PartWriter(
+                self._folder, file, data, quarantined, self._resources.spool, self._resources.lasting
+            )
+        return self._open[quarantined]

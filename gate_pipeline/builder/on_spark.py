@@ -1,0 +1,132 @@
+"""Build a delivery's files side by side on the executors, into the very generation that one process would build."""
+
+import os
+import secrets
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from gate_pipeline.builder.audiences import with_audiences
+from gate_pipeline.builder.generation import build
+from gate_pipeline.common import progress
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import Partition
+from gate_pipeline.engines.workers import for_each_file
+from gate_pipeline.errors import GateError
+from gate_pipeline.files import durable
+from gate_pipeline.files.listing import files_below
+from gate_pipeline.files.locations import Location, relative
+from gate_pipeline.files.s3 import uploads
+from gate_pipeline.files.s3.objects import S3Path
+from gate_pipeline.records.manifest import CONTROL_FILE, FileRead, Manifest, Part, data_file
+from gate_pipeline.sources.delivery import Delivery
+
+
+@dataclass(frozen=True)
+class Piece:
+    """What one task built, as a generation of its own."""
+
+    folder: Location
+    manifest: Manifest
+    digests: Mapping[str, str]
+
+
+Move = tuple[Location, Location, str]
+
+
+def build_on_executors(contract: Contract, delivery: Delivery, span: Partition | None, folder: Location) -> Manifest:
+    """A file's names in the generation depend on what the files before it held. So each is built apart, then moved."""
+    alone = [*(Delivery([file]) for file in delivery.files), Delivery([], delivery.control)]
+    with durable.shared_scratch(folder.parent) as staging, progress.task("Building on Spark"):
+        durable.make_folder(staging)
+        durable.make_folder(folder)
+        without_audiences = contract.model_copy(update={"audiences": {}})
+        pieces = for_each_file(contract, partial(_piece, without_audiences, span, staging), alone)
+        manifest, moves = _merged(pieces, folder)
+        if isinstance(folder, Path):
+            for move in moves:
+                _move(move)
+        else:
+            for_each_file(contract, _move, moves)
+        if not contract.audiences:
+            return manifest
+        keys = {each.key: os.environ[each.key] for each in contract.audiences.values() if each.key in os.environ}
+        [whole] = for_each_file(contract, partial(_audiences, contract, keys, manifest, folder), [staging])
+        moved = [(whole.folder / name, folder / name, sha256) for name, sha256 in whole.digests.items()]
+        for move in moved:
+            _move(move)
+        return whole.manifest
+
+
+def _piece(contract: Contract, span: Partition | None, staging: Location, delivery: Delivery) -> Piece:
+    with _own_folder(staging) as (written, staged):
+        return _staged(build(contract, delivery, span, written), written, staged)
+
+
+def _audiences(
+    contract: Contract, keys: Mapping[str, str], manifest: Manifest, rows: Location, staging: Location
+) -> Piece:
+    """With the run's secrets and no others, which this process must not keep for its next task."""
+    names = {each.key for each in contract.audiences.values()}
+    own = {name: os.environ.pop(name) for name in names if name in os.environ}
+    try:
+        os.environ.update(keys)
+        with _own_folder(staging) as (written, staged):
+            return _staged(with_audiences(contract, written, manifest, rows), written, staged)
+    finally:
+        for name in keys:
+            del os.environ[name]
+        os.environ.update(own)
+
+
+@contextmanager
+def _own_folder(staging: Location) -> Iterator[tuple[Path, Location]]:
+    """Where this try at a task writes, and where that is left. Another try may be running too."""
+    staged = staging / secrets.token_hex(8)
+    if isinstance(staged, S3Path):
+        with durable.scratch(staging) as spare:
+            yield durable.make_folder(spare), staged
+    elif staging.is_dir():
+        yield durable.make_folder(staged), staged
+    else:
+        raise GateError(f"An executor does not see {staging.parent}. Every executor needs the store at that same path.")
+
+
+def _staged(manifest: Manifest, written: Path, staged: Location) -> Piece:
+    files = {relative(path, written): path for path in files_below(written)}
+    if isinstance(staged, S3Path):
+        return Piece(staged, manifest, {name: durable.upload(path, staged / name) for name, path in files.items()})
+    return Piece(staged, manifest, dict.fromkeys(files, ""))
+
+
+def _merged(pieces: list[Piece], folder: Location) -> tuple[Manifest, list[Move]]:
+    files: list[FileRead] = []
+    parts: list[Part] = []
+    moves: list[Move] = []
+    accepted = 0
+    for piece in pieces:
+        for part in piece.manifest.parts:
+            file = len(files) + part.file
+            old = part.model_dump(include={"data", "places", "mistyped", "undeclared"}, exclude_none=True)
+            new = {key: name.replace(f"-{part.file:05}.", f"-{file:05}.") for key, name in old.items()}
+            if not part.quarantined:
+                new["data"], accepted = data_file(accepted), accepted + 1
+            parts.append(part.model_copy(update={"file": file, **new}))
+            moves += [(piece.folder / old[key], folder / new[key], piece.digests[old[key]]) for key in old]
+        files += piece.manifest.files
+    control = pieces[-1]
+    if control.manifest.has_control:
+        moves.append((control.folder / CONTROL_FILE, folder / CONTROL_FILE, control.digests[CONTROL_FILE]))
+    return control.manifest.model_copy(update={"files": tuple(files), "parts": tuple(parts)}), moves
+
+
+def _move(move: Move) -> None:
+    source, target, sha256 = move
+    if isinstance(source, Path):
+        assert isinstance(target, Path)
+        target.parent.mkdir(exist_ok=True)
+        source.rename(target)
+    elif not (isinstance(target, S3Path) and uploads.copy(source.pinned(), target, sha256)):
+        raise GateError(f"{source} was removed while the generation was being built. Run again.")

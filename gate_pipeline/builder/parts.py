@@ -1,0 +1,94 @@
+"""Typed batches to the Parquet files of one part."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gate_pipeline.builder.parquet_options import parquet_options
+from gate_pipeline.builder.parquet_spool import Spool, SpooledParquet
+from gate_pipeline.intake.arrays import from_numpy, ints, strings
+from gate_pipeline.intake.batches import TypedBatch
+from gate_pipeline.records.manifest import Part
+
+
+def may_be_personal(undeclared: pa.Array) -> pa.Array:
+    """An @, or eight digits close together: nothing else can be."""
+    return pc.match_substring_regex(undeclared.cast(pa.string()), r"@|(\d\D{0,2}){8}")
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A batch, with each row's number in its file, from 0."""
+
+    batch: TypedBatch
+    numbers: pa.Array
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def where(self, mask: pa.Array) -> "Rows":
+        return self.take(pc.indices_nonzero(mask))
+
+    def take(self, at: pa.Array) -> "Rows":
+        batch = self.batch
+        kept = TypedBatch(
+            batch.rows.take(at),
+            batch.lines.take(at),
+            {name: cells.take(at) for name, cells in batch.mistyped.items()},
+            batch.undeclared.take(at) if batch.undeclared is not None else None,
+            lambda: batch.originals().take(at),
+        )
+        return Rows(kept, self.numbers.take(at))
+
+
+class PartWriter:
+    def __init__(self, folder: Path, file: int, data: str, quarantined: bool, spool: Spool, lasting: bool) -> None:
+        self._folder, self._file, self._quarantined, self._spool = folder, file, quarantined, spool
+        stem = f"notes/{'quarantined' if quarantined else 'accepted'}-{file:05}"
+        self._names = {"data": data} | {kind: f"{stem}.{kind}.parquet" for kind in ("places", "mistyped", "undeclared")}
+        self._writers: dict[str, SpooledParquet] = {}
+        self._rows, self._lasting = 0, lasting
+        self._mistyped: Counter[str] = Counter()
+
+    def write(self, rows: Rows, notes: dict[str, pa.Array] | None = None) -> None:
+        batch = rows.batch
+        self._write("data", batch.rows, **({} if self._rows else parquet_options(batch.rows, self._lasting)))
+        places = pa.record_batch({"number": rows.numbers, "line": batch.lines, **(notes or {})})
+        counters = {"number": "DELTA_BINARY_PACKED", "line": "DELTA_BINARY_PACKED"}
+        self._write("places", places, use_dictionary=False, column_encoding=counters)
+        for name, cells in batch.mistyped.items():
+            if count := self._cells(
+                "mistyped", name, cells.is_valid(), text=cells.field("text"), reason=cells.field("reason")
+            ):
+                self._mistyped[name] += count
+        if batch.undeclared is not None:
+            for name, text in zip(batch.undeclared.schema.names, batch.undeclared.columns, strict=True):
+                self._cells("undeclared", name, may_be_personal(text), text=text.cast(pa.string()))
+        self._rows += len(rows)
+
+    def close(self) -> Part:
+        for writer in self._writers.values():
+            writer.close()
+        names = {kind: self._names[kind] for kind in self._writers}
+        return Part.model_validate(
+            {"file": self._file, "quarantined": self._quarantined, "rows": self._rows}
+            | {"mistyped_counts": self._mistyped, **names}
+        )
+
+    def _cells(self, kind: str, name: str, mask: pa.Array, **columns: pa.Array) -> int:
+        at = pc.indices_nonzero(mask)
+        if len(at):
+            positions = from_numpy(ints(at) + self._rows)
+            taken = {key: column.take(at) for key, column in columns.items()}
+            self._write(
+                kind, pa.record_batch({"position": positions, "name": pa.repeat(strings([name])[0], len(at)), **taken})
+            )
+        return len(at)
+
+    def _write(self, kind: str, batch: pa.RecordBatch, **options: object) -> None:
+        if kind not in self._writers:
+            self._writers[kind] = SpooledParquet(self._folder / self._names[kind], batch.schema, self._spool, **options)
+        self._writers[kind].write(batch)

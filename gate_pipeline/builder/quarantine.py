@@ -1,0 +1,55 @@
+"""Which rows of a batch the quarantine rules set aside."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gate_pipeline.audit.context import parameters
+from gate_pipeline.audit.predicates import row_predicate
+from gate_pipeline.contract import checks
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import Partition
+from gate_pipeline.contract.quoting import sql_value
+from gate_pipeline.contract.rules import Rule
+from gate_pipeline.engines.duckdb import DuckDB, EngineError
+from gate_pipeline.engines.relations import MISTYPED
+from gate_pipeline.intake.batches import TypedBatch
+
+
+def fired(engine: DuckDB, contract: Contract, rules: list[Rule], span: Partition | None, batch: TypedBatch) -> pa.Array:
+    """For each row, the list of the ids of the rules that it fails."""
+    flagged, flags = pa.table(batch.rows), []
+    for at, (name, cells) in enumerate(batch.mistyped.items()):
+        flagged = flagged.append_column(f"__gate_bad{at}", pc.is_valid(cells))
+        flags.append(f"CASE WHEN __gate_bad{at} THEN {sql_value(name)} END")
+    mistyped = f", CAST([{', '.join(flags)}] AS VARCHAR[]) AS {MISTYPED}"
+
+    def evaluate(chosen: list[Rule]) -> pa.Array:
+        ids = ", ".join(
+            f"CASE WHEN {_failed(rule, contract, span, batch)} THEN {sql_value(rule.id)} END" for rule in chosen
+        )
+        listed = f"list_filter(CAST([{ids}] AS VARCHAR[]), lambda id: id IS NOT NULL)"
+        return engine.for_each_row(flagged, [listed], mistyped)[0]
+
+    def can_run(rule: Rule) -> bool:
+        try:
+            evaluate([rule])
+        except EngineError:
+            return False
+        return True
+
+    try:
+        return evaluate(rules)
+    except EngineError:
+        # The audit runs the same rule on the same rows, and there its error blocks.
+        return evaluate(list(filter(can_run, rules)))
+
+
+def applicable(rule: Rule, span: Partition | None) -> bool:
+    """Whether it is a quarantine rule that can run with what is known of the partition."""
+    needs_span = isinstance(rule.check, checks.Window) or any(s.parameters for s in rule.check.statements())
+    return rule.severity == "quarantine" and (span is not None or not needs_span)
+
+
+def _failed(rule: Rule, contract: Contract, span: Partition | None, batch: TypedBatch) -> str:
+    values = parameters(span, None)
+    return row_predicate(rule.check, contract, span, lambda sql: sql.render(values), batch.mistyped.keys()).failed

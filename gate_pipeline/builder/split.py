@@ -1,0 +1,106 @@
+"""Divide one historic delivery among partitions by `partition.column`, parsing it once."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gate_pipeline.builder.generation import Builder, BuildResources, numbered_rows, read_delivery
+from gate_pipeline.builder.parts import Rows
+from gate_pipeline.contract.model import Column, Contract
+from gate_pipeline.contract.partitions import Partition
+from gate_pipeline.errors import UsageError
+from gate_pipeline.intake.batches import Findings
+from gate_pipeline.records.manifest import Manifest
+from gate_pipeline.sources.delivery import Delivery
+
+
+@dataclass
+class Split:
+    manifests: dict[str, Manifest] = field(default_factory=dict)
+    #: Why rows belong to no partition, each with how many and the place of the first.
+    unplaced: dict[str, tuple[int, str]] = field(default_factory=dict)
+    #: What made a file unreadable. Its other rows may belong anywhere.
+    broken: list[str] = field(default_factory=list)
+
+
+def splittable(contract: Contract) -> Column:
+    """The column by which a delivery is split."""
+    column = contract.partition and contract.partition.column and contract.column(contract.partition.column)
+    if not column:
+        raise UsageError(f"Splitting needs partition.column in the contract of {contract.name}.")
+    return column
+
+
+def divide(
+    contract: Contract,
+    delivery: Delivery,
+    spans: list[Partition],
+    folder_for: Callable[[Partition], Path],
+    always: bool = False,
+) -> Split:
+    """Build a generation for each of the consecutive `spans` that has rows, or `always` for each."""
+    split, builders, done = Split(), dict[Partition, Builder](), list[tuple[str, Findings]]()
+    with ExitStack() as stack:
+        resources, edges = BuildResources(contract, stack), _edges(contract, spans)
+
+        def builder(partition: Partition) -> Builder:
+            if partition not in builders:
+                builders[partition] = Builder(contract, partition, folder_for(partition), resources)
+                for name, findings in done:
+                    builders[partition].end_file(name, findings)
+            return builders[partition]
+
+        for partition in spans if always else ():
+            builder(partition)
+        for reading in read_delivery(contract, delivery):
+            for rows in numbered_rows(reading):
+                for place, some in _placed(contract, rows, spans, edges):
+                    if isinstance(place, str):
+                        count, first = split.unplaced.get(place, (0, f"{reading.name}:{some.batch.lines[0]}"))
+                        split.unplaced[place] = (count + len(some), first)
+                    else:
+                        builder(place).add(some)
+            for each in builders.values():
+                each.end_file(reading.name, reading.findings)
+            done.append((reading.name, reading.findings))
+            split.broken += [
+                f"{reading.name}{f':{f.line}' if f.line else ''}: {f.message}" for f in reading.findings.broken
+            ]
+        split.manifests = {key.key: builders[key].finish(delivery.control) for key in sorted(builders)}
+    return split
+
+
+def _edges(contract: Contract, spans: list[Partition]) -> pa.Array:
+    """Where each span starts and the last one ends, in microseconds on the column's own clock."""
+    moments = [each.start for each in spans] + [each.end for each in spans[-1:]]
+    if splittable(contract).kind != "timestamp":
+        moments = [moment.astimezone(contract.zone).replace(tzinfo=None) for moment in moments]
+    return pa.array(moments, pa.timestamp("us")).cast(pa.int64())
+
+
+def _placed(
+    contract: Contract, rows: Rows, spans: list[Partition], edges: pa.Array
+) -> Iterator[tuple[Partition | str, Rows]]:
+    """The rows of each partition, and those of none with the reason."""
+    column = splittable(contract)
+    values = rows.batch.rows.column(column.name)
+    micros = values.cast(pa.timestamp("us"), safe=False).cast(pa.int64()).fill_null(0).to_numpy()
+    places = np.searchsorted(edges.to_numpy(), micros, side="right") - 1
+    places[pc.is_null(values).to_numpy(zero_copy_only=False)] = -2
+    reasons = {
+        -2: f"{column.name} is empty or not a {column.type}",
+        -1: f"{column.name} is before {spans[0].key if spans else 'the first partition'}",
+        len(spans): f"{column.name} is after {spans[-1].key if spans else 'now'}",
+    }
+    order = np.argsort(places, kind="stable")
+    found, starts = np.unique(places[order], return_index=True)
+    # Many partitions may ask for the text that was sent, and it is rendered for the whole batch.
+    rows = replace(rows, batch=replace(rows.batch, originals=cache(rows.batch.originals)))
+    for place, at in zip(found.tolist(), np.split(order, starts[1:]), strict=True):
+        yield reasons.get(place) or spans[place], rows.take(pa.array(at))

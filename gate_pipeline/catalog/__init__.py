@@ -1,0 +1,1 @@
+"""Contracts from files: loading, validation, lint and other dialects."""

@@ -1,0 +1,36 @@
+"""Contracts in other tools' forms. Each dialect becomes native plain data, so there is one model and one validation."""
+
+import re
+from collections.abc import Callable
+from importlib import import_module
+
+from gate_pipeline.contract.yaml_document import Document
+from gate_pipeline.errors import ContractError
+
+#: By dataset, how to translate it. One that cannot be translated does not stop the others in its file.
+Translations = dict[str, Callable[[], Document]]
+
+
+def translations(document: Document) -> Translations | None:
+    """The datasets of a foreign contract, or None for a native one, which imports no dialect."""
+    dialect = _dialect(document)
+    if dialect is None:
+        return None
+    found: Translations = import_module(f"{__name__}.{dialect}").datasets(document)
+    return found
+
+
+def _dialect(document: Document) -> str | None:
+    data = document.data
+    if "dataContractSpecification" in data:
+        message = "This is the Data Contract Specification, which ODCS replaced. Export it as ODCS with its own tool."
+        raise ContractError([document.problem(("dataContractSpecification",), message)])
+    if "table_uri" in data:
+        return "quality_block"
+    if data.get("kind") == "DataContract" or re.match(r"v\d", str(data.get("apiVersion"))):
+        return "odcs"
+    if "schema" in data:
+        return None
+    if isinstance(data.get("contract"), dict):
+        return "field_map"
+    return "dbt" if data.keys() & {"models", "sources", "seeds", "snapshots"} else None

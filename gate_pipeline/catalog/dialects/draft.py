@@ -1,0 +1,117 @@
+"""A native contract in the making, which every dialect fills in the same way."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping
+from decimal import Decimal
+from typing import Any
+
+from pydantic import ValidationError
+
+from gate_pipeline.catalog.dialects import Translations
+from gate_pipeline.catalog.dialects.nodes import Block, Node, lines_of
+from gate_pipeline.catalog.rule_validation import check_sql, declared_problems
+from gate_pipeline.contract import sql
+from gate_pipeline.contract.model import Contract, dataset_name
+from gate_pipeline.contract.rules import rules_of
+from gate_pipeline.contract.yaml_document import Document
+from gate_pipeline.errors import ContractError, did_you_mean
+
+NO_OWNER = "unowned"
+SEVERITIES = {
+    **dict.fromkeys(("error", "critical", "high", "block"), "block"),
+    **dict.fromkeys(("medium", "waivable"), "waivable"),
+    **dict.fromkeys(("warning", "warn", "low", "info"), "warn"),
+    "quarantine": "quarantine",
+}
+_KEPT_WHEN_UNSUPPORTED = ("id", "description", "owner", "consumer")
+
+
+def slug(title: str) -> str:
+    """A title as a dataset's name: `Air Quality` is air_quality."""
+    return _identifier(title).lower()
+
+
+def _identifier(title: str) -> str:
+    plain = "".join(each for each in unicodedata.normalize("NFKD", title) if not unicodedata.combining(each))
+    return re.sub(r"[^A-Za-z0-9-]+", "_", plain).strip("_")
+
+
+def plain_number(number: Decimal) -> str:
+    return f"{number:f}".rstrip("0").rstrip(".") if "." in f"{number:f}" else f"{number:f}"
+
+
+def by_name(found: Iterable[tuple[str, Node, Callable[[], Document]]]) -> Translations:
+    """Two tables of one name are an error for that dataset alone."""
+    named: Translations = {}
+    for name, node, translate in found:
+
+        def clash(name: str = name, node: Node = node) -> Document:
+            node.refuse(f"Two tables in this file would be the dataset '{name}'. Give one the gate setting 'name'.")
+
+        def nameless(node: Node = node) -> Document:
+            node.refuse("This table's name has no letter from a to z, which a dataset's name needs. Rename it.")
+
+        dataset = dataset_name(name) or "unnamed"
+        named[dataset] = nameless if not name else clash if dataset in named else translate
+    return named
+
+
+class Draft:
+    def __init__(self, name: str, node: Node) -> None:
+        self.node = node
+        self.data = Block(node, {"name": name, "schema": [], "rules": []})
+        self._foreign: list[Block] = []
+
+    @property
+    def columns(self) -> list[Block]:
+        columns: list[Block] = self.data["schema"]
+        return columns
+
+    def column(self, name: str, node: Node) -> Block:
+        for column in self.columns:
+            if name.lower() in (str(each).lower() for each in (column["name"], *(column.get("aliases") or ()))):
+                return column
+        hint = did_you_mean(name, (each["name"] for each in self.columns))
+        raise ContractError([node.document.problem(node.where, f"There is no column '{name}'.{hint}")])
+
+    def rule(self, title: str, node: Node, keys: Mapping[str, Any], severity: str = "block") -> Block:
+        """Add a rule whose id is made from `title`."""
+        base = title if re.fullmatch(r"[A-Za-z_][\w-]*", title, re.ASCII) else _identifier(title) or "rule"
+        base = base if re.match(r"[A-Za-z_]", base) else f"rule_{base}"
+        taken = {each.get("id") for each in self.data["rules"] if isinstance(each, dict)}
+        name, number = base[:100], 1
+        while name in taken:
+            number += 1
+            name = f"{base[:94]}_{number}"
+        rule = Block(node, {"id": name, **{key: value for key, value in keys.items() if value is not None}})
+        if severity != "block" and "unsupported" not in rule and not ("prose" in rule and severity == "quarantine"):
+            rule["severity"] = severity
+        self.data["rules"].append(rule)
+        self._foreign.append(rule)
+        return rule
+
+    def finish(self, team: str | None = None) -> Document:
+        owner = self.data.block("owner", self.node)
+        if isinstance(owner, dict):
+            owner.setdefault("team", team or NO_OWNER)
+        self._mark_what_cannot_run()
+        return Document(self.node.document.file, self.data, lines_of(self.data))
+
+    def _mark_what_cannot_run(self) -> None:
+        """SQL for another engine is no mistake in the contract, so it loads, and blocks with the reason."""
+        try:
+            contract = Contract.model_validate(self.data)
+        except ValidationError:
+            return  # Loading explains it.
+        if any(declared_problems(contract)):
+            return
+        foreign = {rule["id"]: rule for rule in self._foreign}
+        for rule in rules_of(contract):
+            if written := foreign.get(rule.id):
+                try:
+                    check_sql(contract, rule.check, {})
+                except sql.SqlError as error:
+                    kept = {key: written[key] for key in _KEPT_WHEN_UNSUPPORTED if key in written}
+                    written.clear()
+                    written.update(kept, unsupported=f"{rule.expected} ({str(error).rstrip('.')})")

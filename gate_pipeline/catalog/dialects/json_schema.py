@@ -1,0 +1,84 @@
+"""A contract as the JSON Schema of one row. Each key that it can state is taken out, and the rest is reported."""
+
+import json
+from decimal import Decimal
+from typing import Any
+
+from gate_pipeline.catalog.dialects.patterns import anchored
+from gate_pipeline.catalog.dialects.writing import leftovers
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.types import NUMERIC
+
+Data = dict[str, Any]
+_TYPES = {
+    **{kind: kind for kind in ("integer", "number", "boolean", "object")},
+    **dict.fromkeys(("struct", "map"), "object"),
+    "decimal": "number",
+    "list": "array",
+}
+_FORMATS = {"date": "date", "timestamp": "date-time", "uuid": "uuid"}
+_LENGTHS = {"string": "Length", "list": "Items", "map": "Properties"}
+
+
+def to_json_schema(contract: Contract) -> tuple[str, list[str]]:
+    rest, lost = contract.document(), list[str]()
+    schema: Data = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": rest.pop("name")}
+    if "description" in rest:
+        schema["description"] = rest.pop("description")
+    schema |= {"type": "object", **_members(rest.pop("schema"), "", lost)}
+    if rest.pop("extra_columns", None) == "block":
+        schema["additionalProperties"] = False
+    lost += [f"the rule {rule['id']}" for rule in rest.pop("rules", ())]
+    return json.dumps(schema, indent=2, ensure_ascii=False) + "\n", lost + leftovers(rest)
+
+
+def _members(members: list[Data], path: str, lost: list[str]) -> Data:
+    required = [member["name"] for member in members if member.get("required")]
+    names = [member.pop("name") for member in members]
+    shapes = {name: _shape(member, f"{path}{name}.", lost) for name, member in zip(names, members, strict=True)}
+    return {"properties": shapes, **({"required": required} if required else {})}
+
+
+def _exact(text: str) -> int | float | None:
+    number = Decimal(text)
+    if number == number.to_integral_value():
+        return int(number)
+    return float(number) if Decimal(repr(float(number))) == number else None
+
+
+def _shape(rest: Data, path: str, lost: list[str]) -> Data:
+    native, required = rest.pop("type"), rest.pop("required", False)
+    kind = native.partition("(")[0]
+    word = _TYPES.get(kind, "string")
+    found: Data = {"type": word if required else [word, "null"]}
+    if kind in _FORMATS and "format" not in rest:
+        found["format"] = _FORMATS[kind]
+    elif kind in ("decimal", "fixed", "binary", "time", "timestamp_local", *_FORMATS):
+        lost.append(f"{path}type: {native} becomes any {word}")
+    plain = {"description": "description", "deprecated": "deprecated", "required_keys": "required"}
+    if kind in _LENGTHS:
+        plain |= {f"{side}_length": f"{side}{_LENGTHS[kind]}" for side in ("min", "max")}
+    found |= {name: rest.pop(key) for key, name in plain.items() if key in rest}
+    if "pattern" in rest:
+        found["pattern"] = anchored(rest.pop("pattern"))
+    for key in ("minimum", "maximum"):
+        if kind in NUMERIC and key in rest and (bound := _exact(rest[key])) is not None:
+            found[key] = bound
+            del rest[key]
+    values = [
+        _exact(text) if kind in NUMERIC else text.lower() == "true" if kind == "boolean" else text
+        for text in rest.get("enum", ())
+    ]
+    if values and None not in values:
+        found["enum"] = values if required else [*values, None]
+        del rest["enum"]
+    if "fields" in rest:
+        found |= _members(rest.pop("fields"), path, lost)
+    if "items" in rest:
+        found["items"] = _shape(rest.pop("items"), f"{path}items.", lost)
+    if "values" in rest:
+        found["additionalProperties"] = _shape(rest.pop("values"), f"{path}values.", lost)
+        if rest["keys"]["type"] == "string":
+            found["propertyNames"] = _shape(rest.pop("keys") | {"required": True}, f"{path}keys.", lost)
+    lost += leftovers(rest, path)
+    return found

@@ -1,0 +1,211 @@
+"""A contract file to a `Contract`, or to an error that lists every problem with its line."""
+
+import codecs
+import re
+import typing
+from collections.abc import Iterator
+from pathlib import Path
+from time import time_ns
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from gate_pipeline.catalog.dialects import translations
+from gate_pipeline.catalog.validation import problems_in
+from gate_pipeline.contract.model import Contract, Origin
+from gate_pipeline.contract.yaml_document import Document, Where, parse_document
+from gate_pipeline.errors import ContractError, Problem, did_you_mean
+from gate_pipeline.files.listing import display_path
+from gate_pipeline.settings import PathLike, limit
+
+# What other tools call the same things, where spelling alone would suggest nothing.
+_OTHER_NAMES = {
+    "columns": "schema",
+    "fields": "schema",
+    "nullable": "required",
+    "not_null": "required",
+    "regex": "pattern",
+    "min": "minimum",
+    "max": "maximum",
+    "accepted_values": "enum",
+    "primary_key": "unique",
+    "checks": "rules",
+    "tests": "rules",
+    "cron": "schedule",
+    "name": "id",
+}
+_EXPECTED = {
+    "model_type": "a map of keys",
+    "dict_type": "a map of keys",
+    "tuple_type": "a list",
+    "string_type": "text",
+    "bool_parsing": "true or false",
+    "bool_type": "true or false",
+    "int_parsing": "a whole number",
+    "int_type": "a whole number",
+    "float_parsing": "a number",
+    "float_type": "a number",
+}
+
+
+def load_contract(path: PathLike) -> Contract:
+    """Read a contract in any dialect; `FILE#name` chooses among several in one file.
+
+    Raises `ContractError` unless every key in it is understood.
+    """
+    file, chosen = split_choice(Path(path))
+    found = load_file(file, chosen)
+    if len(found) > 1:
+        message = f"This file has several datasets: {', '.join(found)}. Choose one, like {file.name}#{min(found)}."
+        raise ContractError([Problem(display_path(file), None, message)])
+    [only] = found.values()
+    if isinstance(only, ContractError):
+        raise only
+    return only
+
+
+def split_choice(path: Path) -> tuple[Path, str | None]:
+    """`FILE#name` as its two parts. A file that really has a # in its name is itself."""
+    name, _, chosen = path.name.rpartition("#")
+    return (path.with_name(name), chosen) if name.strip(".") and chosen and not path.exists() else (path, None)
+
+
+def load_file(file: Path, chosen: str | None = None) -> dict[str, Contract | ContractError]:
+    """By dataset, each contract in the file or why it does not load. Raises if not even their names are known."""
+    read_ns = time_ns()  # Stamped before reading: a later edit must count as the newer one.
+    text = read_text(file)
+    document = parse_document(text, display_path(file))
+
+    def load(native: Document) -> Contract:
+        return from_document(native).read_from(Origin(file.absolute(), text, read_ns, native.lines))
+
+    foreign = translations(document)
+    if foreign is None:
+        contract = load(document)
+        _choose([contract.dataset], chosen, file)
+        return {contract.dataset: contract}
+    found: dict[str, Contract | ContractError] = {}
+    for name in _choose(list(foreign), chosen, file):
+        try:
+            found[name] = load(foreign[name]())
+        except ContractError as error:
+            found[name] = error
+    return found
+
+
+def _choose(names: list[str], chosen: str | None, file: Path) -> list[str]:
+    if chosen is None:
+        return names
+    if (name := re.sub(r"[\W_]+", "_", chosen.lower())) not in names:
+        message = f"This file has no dataset '{chosen}'.{did_you_mean(chosen, names)}"
+        raise ContractError([Problem(display_path(file), None, message)])
+    return [name]
+
+
+def from_document(document: Document) -> Contract:
+    if empty := list(_empty_entries(document.data, ())):
+        raise ContractError([document.problem(where, message) for where, message in empty])
+    try:
+        contract = Contract.model_validate(document.data)
+    except ValidationError as error:
+        found = _explained(error.errors())
+    else:
+        found = list(problems_in(contract))
+    if found:
+        problems = [document.problem(where, message) for where, message in found]
+        raise ContractError(sorted(dict.fromkeys(problems), key=lambda problem: problem.line or 0))
+    return contract
+
+
+def read_text(file: Path) -> str:
+    most = limit("GATE_MAX_CONTRACT_BYTES", 2 << 20)
+    try:
+        with file.open("rb") as reader:
+            content = reader.read(most + 1)
+    except OSError as error:
+        message = f"This contract cannot be read: {error.strerror}."
+        raise ContractError([Problem(display_path(file), None, message)]) from None
+    if len(content) > most:
+        message = f"This file is over {most:,} bytes. If it is a contract, raise GATE_MAX_CONTRACT_BYTES."
+        raise ContractError([Problem(display_path(file), None, message)])
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return content.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        message = "This is not UTF-8 text. Save the file as UTF-8."
+        raise ContractError([Problem(display_path(file), line, message)]) from None
+
+
+def _empty_entries(data: Any, where: Where) -> Iterator[tuple[Where, str]]:
+    """A key with nothing after it is usually a constraint that was lost to a `#` or to indentation."""
+    if isinstance(data, dict | list):
+        for key, value in data.items() if isinstance(data, dict) else enumerate(data):
+            yield from _empty_entries(value, (*where, key))
+    elif data is None and isinstance(where[-1], int):
+        yield where, f"{_label(where)} holds an empty entry. Remove it, or quote it if it is meant as text."
+    elif data is None and where[-1] != "description":
+        yield where, f"'{where[-1]}' has no value. Give one, quoted if it starts with #, or remove the key."
+
+
+def _explained(errors: list[ErrorDetails]) -> list[tuple[Where, str]]:
+    found: list[tuple[Where, str]] = []
+    suggested: set[Where] = set()
+    for error in sorted(errors, key=lambda error: error["type"] != "extra_forbidden"):
+        where = tuple(step for step in error["loc"] if not re.fullmatch(r"<\w+>", str(step)))
+        if error["type"] == "extra_forbidden":
+            key, keys = str(where[-1]), _keys_at(where[:-1])
+            hint = did_you_mean(_OTHER_NAMES[key] if _OTHER_NAMES.get(key) in keys else key, keys)
+            suggested.update((*where[:-1], known) for known in keys if f"'{known}'" in hint)
+            found.append((where, f"Unknown key '{key}'.{hint}"))
+        elif error["type"] == "too_short" and error["input"]:
+            continue  # Its entries are wrong, and each has its own error.
+        elif where not in suggested:
+            found.append((where, _message(error, where)))
+    return found
+
+
+def _message(error: ErrorDetails, where: Where) -> str:
+    label, given = _label(where), error["input"]
+    if error["type"] == "missing":
+        return f"{label} is missing" + (f" from {_label(where[:-1])}." if len(where) > 1 else ".")
+    if error["type"] == "value_error":
+        return f"{label}: {error['ctx']['error']}"
+    if error["type"] == "literal_error":
+        if not isinstance(given, str):
+            return f"{label} takes one word, not {'a list' if isinstance(given, list) else 'a map'}."
+        choices = [choice.lower() for choice in re.findall(r"\w+|(?<=')[.,](?=')", error["ctx"]["expected"])]
+        return f"{label} cannot be '{given}'.{did_you_mean(str(given), (c for c in choices if c != 'or'))}"
+    if error["type"] in ("too_short", "string_too_short"):
+        return f"{label} is empty."
+    if expected := _EXPECTED.get(error["type"]):
+        keys = _keys_at(where) if error["type"] == "model_type" else []
+        shown = f"'{given}'" if isinstance(given, str) else "a list" if isinstance(given, list) else "a map"
+        hint = f" Its keys include {', '.join(keys[:6])}." if keys else ""
+        return f"{label} must be {expected}, not {shown}.{hint}"
+    return f"{label}: {error['msg'].removeprefix('Input ')}."
+
+
+def _label(where: Where) -> str:
+    name = next((step for step in reversed(where) if isinstance(step, str)), "the contract")
+    return f"entry {where[-1] + 1} of '{name}'" if where and isinstance(where[-1], int) else f"'{name}'"
+
+
+def _keys_at(where: Where) -> list[str]:
+    model: type[BaseModel] | None = Contract
+    for step in where:
+        if model and isinstance(step, str):
+            model.model_rebuild()
+            fields = {info.alias or name: info for name, info in model.model_fields.items()}
+            model = _model_in(fields[step].annotation) if step in fields else None
+    if model is None:
+        return []
+    ordered = sorted(model.model_fields.items(), key=lambda item: not item[1].is_required())
+    return [info.alias or name for name, info in ordered]
+
+
+def _model_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_in, typing.get_args(annotation))), None)

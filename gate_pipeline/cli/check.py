@@ -1,0 +1,230 @@
+"""Commands that look at files: a producer's own gate, and a first contract."""
+
+import sys
+from collections.abc import Sequence
+from enum import StrEnum
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gate_pipeline.cli.app import (
+    ContractsOption,
+    LedgerOption,
+    PartitionOption,
+    StoreOption,
+    app,
+    local_path,
+    open_gate,
+)
+from gate_pipeline.cli.output import note, say
+from gate_pipeline.errors import ContractError, UsageError
+
+if TYPE_CHECKING:
+    from gate_pipeline.gate import Gate
+    from gate_pipeline.producer.check import Checked
+    from gate_pipeline.producer.infer.starter import Starter
+
+
+class CheckFormat(StrEnum):
+    text = "text"
+    json = "json"
+    junit = "junit"
+    github = "github"
+    markdown = "markdown"
+    html = "html"
+
+
+# Imported when needed, so that no check pays for the libraries of another format.
+_RENDERERS = {"junit": "junit", "github": "annotations", "markdown": "job_summary", "html": "supplier"}
+_BY_SUFFIX = {".xml": "junit", ".md": "markdown", ".html": "html", ".json": "json", ".jsonl": "json", ".txt": "text"}
+_PRINTED_SCHEMA_BYTES = 1 << 20
+
+
+@app.command()
+def check(
+    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Files or folders, local or s3://.")],
+    contract: Annotated[
+        str | None,
+        typer.Option(
+            "--contract",
+            metavar="C",
+            help="A contract file, or a dataset's name: the files are then one delivery. "
+            "Without it, each file is matched to one of --contracts.",
+        ),
+    ] = None,
+    partition: PartitionOption = None,
+    format: Annotated[CheckFormat, typer.Option("--format", help="What to print.")] = CheckFormat.text,
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print one line for each delivery.")] = False,
+    report: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--report",
+            metavar="OUT",
+            parser=local_path,
+            help="Also write a report: .xml (JUnit), .md, .html, .json or .txt.",
+        ),
+    ] = None,
+    contracts: ContractsOption = None,
+) -> None:
+    """Audit files against a contract, with no store: the producer's own gate.
+
+    \b
+    gate check export.csv --contract contracts/payments.yaml
+    gate check export.csv --contract payments --quiet --report for-supplier.html
+    gate check out/ --contracts contracts --format github --report junit.xml
+    """
+    if quiet and format != "text":
+        raise UsageError(f"--quiet prints one line, so it cannot print {format} too. Write that with --report.")
+    for path in report or ():
+        if path.suffix.lower() not in _BY_SUFFIX:
+            raise UsageError(f"--report cannot tell a format from '{path.name}'. End it in {', '.join(_BY_SUFFIX)}.")
+    checks = _one(files, contract, contracts, partition) if contract else _each(files, contracts, partition)
+    for path in report or ():
+        read = (file for each in checks for file in (*files, *each.paths.values()))
+        if _real(path) in map(_real, read):
+            raise UsageError(f"--report would overwrite {path}, which is being checked. Choose another name.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(_rendered(checks, _BY_SUFFIX[path.suffix.lower()]) + "\n", "utf-8")
+    (say if format == "text" else print)(_rendered(checks, "quiet" if quiet else format))
+    passed = sum(each.report.ok for each in checks)
+    if len(checks) > 1 and not quiet:
+        note(f"{passed:,} of {len(checks):,} deliveries passed.")
+    raise typer.Exit(0 if passed == len(checks) else 1)
+
+
+def _real(path: object) -> Path:
+    return Path(str(path)).resolve()
+
+
+def _one(files: list[str], contract: str, contracts: str | None, partition: str | None) -> "list[Checked]":
+    from gate_pipeline.catalog.folder import Catalog
+    from gate_pipeline.producer.check import checked
+    from gate_pipeline.settings import Settings
+
+    chosen = Catalog(Settings.resolve(contracts).contracts).get(contract) if _is_name(contract) else contract
+    return [checked(files, chosen, partition)]
+
+
+def _is_name(text: str) -> bool:
+    return not Path(text).is_file() and text.replace("-", "_").isidentifier()
+
+
+def _each(files: list[str], contracts: str | None, partition: str | None) -> "list[Checked]":
+    from gate_pipeline.catalog.folder import Catalog, parents_first
+    from gate_pipeline.files.listing import display_path
+    from gate_pipeline.producer.match_files import check_each
+    from gate_pipeline.reports.wording import printable
+    from gate_pipeline.settings import Settings
+
+    folder = Settings.resolve(contracts).contracts
+    if not folder.exists():
+        raise UsageError("Name a contract with --contract, or a folder of them with --contracts.")
+    loaded, broken = Catalog(folder).load()
+    if broken:
+        raise ContractError([problem for error in broken.values() for problem in error.problems])
+    checks, strays = check_each(files, parents_first(loaded), partition)
+    # A file that was asked for by name must never pass unchecked.
+    asked = [path for path in files if _real(path) in map(_real, strays)]
+    if asked or not checks:
+        raise UsageError(
+            f"No contract in {display_path(folder)} is for {(asked or files)[0]}. Name the file or its folder "
+            f"after a dataset ({', '.join(list(loaded)[:10]) or 'there is none'}), or give --contract."
+        )
+    if strays:
+        listed = ", ".join(map(display_path, strays[:10])) + f" and {len(strays) - 10:,} more" * (len(strays) > 10)
+        note(printable(f"Not checked, for want of a contract: {listed}"))
+    return checks
+
+
+def _rendered(checks: "Sequence[Checked]", format: str) -> str:
+    if format in _RENDERERS:
+        return str(import_module(f"gate_pipeline.reports.{_RENDERERS[format]}").render(checks))
+    from gate_pipeline.reports.findings import one_line
+    from gate_pipeline.reports.text import report_text
+
+    if format == "json":
+        return "\n".join(each.report.model_dump_json() for each in checks)
+    return "\n".join(one_line(each.report) if format == "quiet" else report_text(each.report) for each in checks)
+
+
+@app.command()
+def infer(
+    files: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="FILE...",
+            help="Sample files or folders; a served dataset; or pandas dtypes or Spark printSchema text (- for stdin).",
+        ),
+    ],
+    name: Annotated[str | None, typer.Option("--name", help="The dataset's name. Default: the file's.")] = None,
+    owner: Annotated[str | None, typer.Option("--owner", metavar="TEAM", help="The team that answers for it.")] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="OUT", parser=local_path, help="A new file to write. Default: stdout."),
+    ] = None,
+    sheet: Annotated[str | None, typer.Option("--sheet", help="The sheet of a workbook.")] = None,
+    records: Annotated[str | None, typer.Option("--records", help="The key that holds a JSON reply's rows.")] = None,
+    delimiter: Annotated[str | None, typer.Option("--delimiter", help="Unless , ; | or tab.")] = None,
+    encoding: Annotated[str | None, typer.Option("--encoding", help="Unless Unicode or Windows-1252.")] = None,
+    contracts: ContractsOption = None,
+    store: StoreOption = None,
+    ledger: LedgerOption = None,
+) -> None:
+    """Write a commented starter contract, which the sample passes.
+
+    \b
+    gate infer export.csv -o contracts/orders.yaml
+    gate infer monday.csv tuesday.csv --name orders --owner shop-eng
+    gate infer - --name orders < dtypes.txt
+    """
+    from gate_pipeline.producer.infer.starter import from_files, from_printed_schema
+    from gate_pipeline.reports.findings import one_line
+
+    if output and output.exists():
+        raise UsageError(f"{output} exists. Remove it, or choose another name.")
+    only = files[0] if len(files) == 1 else ""
+    starter = from_printed_schema(_short_text(only), name, owner)
+    if starter is None and only == "-":
+        raise UsageError("This is not what pandas' dtypes or Spark's printSchema() prints. Give data as a file.")
+    if starter is None and _is_name(only) and not Path(only).exists():
+        starter = _from_served(open_gate(contracts, store, ledger), only, name, owner)
+    if starter is None:
+        given = {"sheet": sheet, "records": records, "delimiter": delimiter, "encoding": encoding}
+        starter = from_files(
+            list(map(local_path, files)), name, owner, {key: text for key, text in given.items() if text}
+        )
+    if output:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.write_text(starter.text, "utf-8")
+        note(f"Wrote {output}.")
+    else:
+        print(starter.text, end="", flush=True)
+    if starter.report:
+        note(f"The sample under this contract: {one_line(starter.report)}")
+
+
+def _short_text(given: str) -> str:
+    """The text of stdin, or of a file small enough to be a printed schema."""
+    from gate_pipeline.intake.decoding import preview
+
+    if given == "-":
+        return sys.stdin.read(_PRINTED_SCHEMA_BYTES)
+    path = Path(given)
+    return preview(path.read_bytes(), None) if path.is_file() and path.stat().st_size < _PRINTED_SCHEMA_BYTES else ""
+
+
+def _from_served(gate: "Gate", dataset: str, name: str | None, owner: str | None) -> "Starter":
+    from gate_pipeline.contract.model import dataset_name
+    from gate_pipeline.contract.quoting import quoted
+    from gate_pipeline.operations.queries import served_names, streamed
+    from gate_pipeline.producer.infer.starter import from_batches
+
+    if dataset_name(dataset) not in served_names(gate.store):
+        raise UsageError(f"There is no file {dataset}, and no dataset of that name is served.")
+    known = gate.contract(dataset)
+    columns = ", ".join(quoted(column.name) for column in known.columns)
+    rows = streamed(gate, f"SELECT {columns} FROM {quoted(known.dataset)}")
+    classified = [column.name for column in known.columns if column.classified]
+    return from_batches(rows, name or dataset, owner or known.owner.team, classified)

@@ -1,0 +1,132 @@
+"""Commands that audit data."""
+
+from typing import Annotated
+
+import typer
+
+from gate_pipeline.cli.alerts import alerting
+from gate_pipeline.cli.app import (
+    ContractsOption,
+    Dataset,
+    Format,
+    FormatOption,
+    FromOption,
+    LedgerOption,
+    PartitionOption,
+    StoreOption,
+    ToOption,
+    app,
+    open_gate,
+)
+from gate_pipeline.cli.output import emit, emit_reports
+from gate_pipeline.errors import UsageError
+
+
+@app.command()
+def run(
+    dataset: Dataset,
+    partition: PartitionOption = None,
+    first: FromOption = None,
+    last: ToOption = None,
+    quarantined: Annotated[
+        bool, typer.Option("--quarantined", help="The partitions whose latest batch was refused.")
+    ] = False,
+    files: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--file", metavar="F", help="A file or folder, local or s3://, in place of the source's. Repeatable."
+        ),
+    ] = None,
+    split: Annotated[
+        bool, typer.Option("--split", help="Divide the --file among partitions by partition.column.")
+    ] = False,
+    atomic: Annotated[bool, typer.Option("--atomic", help="Publish all partitions in one commit, or none.")] = False,
+    correction: Annotated[
+        bool, typer.Option("--correction", help="Label it a correction: its shifts page nobody.")
+    ] = False,
+    format: FormatOption = Format.text,
+    contracts: ContractsOption = None,
+    store: StoreOption = None,
+    ledger: LedgerOption = None,
+) -> None:
+    """Land, build, audit and publish. With no selection, every partition with new files.
+
+    \b
+    gate run payments --partition 2026-10-03
+    gate run payments --partition 2026-10-03 --file fixed.csv
+    gate run payments --quarantined --from 2026-10-01 --to 2026-10-31
+    """
+    from gate_pipeline.operations import ranges
+
+    if partition and (first or last or quarantined or split):
+        raise UsageError("--partition names one partition. Leave it out to use --from, --to, --quarantined or --split.")
+    if split and (quarantined or not files):
+        raise UsageError("--split divides the delivery that --file names, and does not go with --quarantined.")
+    if files and not split and (first or last or quarantined):
+        raise UsageError("--file delivers one partition. To divide it among several, add --split.")
+    gate = open_gate(contracts, store, ledger)
+    with alerting(gate, dataset):
+        contract = gate.contract(dataset)
+        if split:
+            reports = iter(ranges.split(gate, contract, files, first, last, atomic=atomic, correction=correction))
+        elif partition or files:
+            reports = iter([gate.run(contract, partition, files or None, correction=correction)])
+        else:
+            reports = ranges.each_of(gate, contract, first, last, quarantined, atomic, correction)
+        nothing = "is refused" if quarantined else "is due in that range" if first or last else "has new files"
+        emit_reports(reports, format, f"No partition of {contract.name} {nothing}. See: gate status {contract.name}")
+
+
+@app.command()
+def audit(
+    dataset: Dataset,
+    partition: PartitionOption = None,
+    first: FromOption = None,
+    last: ToOption = None,
+    format: FormatOption = Format.text,
+    contracts: ContractsOption = None,
+    store: StoreOption = None,
+    ledger: LedgerOption = None,
+) -> None:
+    """Audit what is already served, under today's contract. It moves nothing.
+
+    \b
+    gate audit payments --from 2026-10-01
+    """
+    from gate_pipeline.operations import audit_served
+
+    if partition and (first or last):
+        raise UsageError("--partition names one partition. Leave it out to use --from or --to.")
+    gate = open_gate(contracts, store, ledger)
+    with alerting(gate, dataset):
+        reports = audit_served(gate, dataset, partition or first, partition or last)
+        emit_reports(reports, format, f"{dataset} serves nothing there, so there is nothing to audit.")
+
+
+@app.command()
+def replay(
+    dataset: Dataset,
+    attempt: Annotated[str, typer.Option("--attempt", metavar="ID", help="From a report, or gate history.")],
+    format: FormatOption = Format.text,
+    contracts: ContractsOption = None,
+    store: StoreOption = None,
+    ledger: LedgerOption = None,
+) -> None:
+    """Rebuild an attempt from raw, audit it as recorded, and say whether the result is the same.
+
+    \b
+    gate replay payments --attempt 3f9c2a71
+    """
+    from gate_pipeline import operations
+    from gate_pipeline.reports.wording import subject
+
+    found = operations.replay(open_gate(contracts, store, ledger), dataset, attempt)
+    files = "byte for byte the audited ones" if found.same_bytes else "not the same bytes"
+    lines = [
+        f"{subject(found.dataset, found.partition)}  attempt {found.attempt}  {'SAME' if found.same else 'DIFFERENT'}",
+        *(f"  ✗ {difference}" for difference in found.differences),
+        f"  The rebuilt files are {files}.",
+        *(f"  Upgraded since: {change}" for change in found.upgraded),
+    ]
+    emit(found, format, "\n".join(lines))
+    raise typer.Exit(0 if found.same else 1)

@@ -1,0 +1,62 @@
+"""Doing the next step's work on another core, with results and errors still in order."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import repeat
+from typing import TypeVar
+
+from gate_pipeline.common import resources
+
+A = TypeVar("A")
+R = TypeVar("R")
+
+# Each item in flight is some megabytes, and the steps around these cannot feed more workers.
+_MOST_WORKERS = 3
+
+
+def map_in_threads(work: Callable[[A], R], items: Iterable[A], workers: int = _MOST_WORKERS) -> Generator[R]:
+    """Like `map`, working on the next few items meanwhile. One worker takes them strictly in order."""
+    if resources.threads() == 1:
+        yield from map(work, items)
+        return
+    workers = min(workers, resources.threads() - 1)
+    pool, pending = ThreadPoolExecutor(workers, "gate-ahead"), deque[Future[R]]()
+    try:
+        for future in _submitted(pool, work, items):
+            pending.append(future)
+            if len(pending) > workers + 1:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _submitted(pool: ThreadPoolExecutor, work: Callable[[A], R], items: Iterable[A]) -> Iterator[Future[R]]:
+    try:
+        for item in items:
+            yield _started(pool, work, item)
+    except Exception as error:
+        # It takes its turn: what was read before it still counts.
+        failed = Future[R]()
+        failed.set_exception(error)
+        yield failed
+
+
+def _started(pool: ThreadPoolExecutor, work: Callable[[A], R], item: A) -> Future[R]:
+    try:
+        return pool.submit(work, item)
+    except RuntimeError:  # Once the main thread has ended, pools take no more work.
+        pool.shutdown()
+        done = Future[R]()
+        done.set_result(work(item))
+        return done
+
+
+def read_ahead(items: Iterator[A]) -> Iterator[A]:
+    """The items, each made while those before it are being used."""
+    for item in map_in_threads(lambda _: next(items, None), repeat(None), workers=1):
+        if item is None:
+            return
+        yield item

@@ -1,0 +1,17 @@
+"""Numbers in words."""
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def percent(part: float, whole: float = 1) -> str:
+    """A share with enough digits that a small one never reads as 0%, nor a large one as 100%."""
+    share = 100 * float(part) / float(whole)
+    for digits in range(1, 12):
+        text = f"{share:.{digits}f}"
+        if float(text) not in (0, 100) or share in (0, 100):
+            break
+    if 0 < share < 1:
+        text = f"{share:.{digits + 1}f}"
+    return text.rstrip("0").rstrip(".") + "%"

@@ -1,5 +1,0 @@
-"""dbt's schema.yml: models, seeds, snapshots and source tables."""
-
-from gate_pipeline.contract.dialects.dbt.models import datasets
-
-__all__ = ["datasets"]

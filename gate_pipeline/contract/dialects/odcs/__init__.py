@@ -1,5 +1,0 @@
-"""The Open Data Contract Standard, 3.0 to 3.2."""
-
-from gate_pipeline.contract.dialects.odcs.objects import datasets
-
-__all__ = ["datasets"]

@@ -1,0 +1,137 @@
+"""Compare every key of two contracts that does not compile to a rule.
+
+A key that `_KEYS` does not list needs approval whenever it changes. So a new key is safe from the day that it joins the
+model, and is listed here once its harmless edits are known.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, get_args
+
+from gate_pipeline.common.model import Model
+from gate_pipeline.contract import model
+from gate_pipeline.contract.diff import strictness
+from gate_pipeline.contract.diff.changes import Change, Kind, change
+from gate_pipeline.contract.model import Contract, dataset_name
+from gate_pipeline.contract.scalars import Weekday, fraction
+
+#: Classes a key's change from its two values, each None for the default. None means that nothing is to be told.
+Judge = Callable[[Any, Any], Kind | None]
+
+
+def _always(kind: Kind | None) -> Judge:
+    return lambda _, __: kind
+
+
+def _by(moves: Callable[[Any, Any], strictness.Moves]) -> Judge:
+    """For a promise that refuses no data, and so may be tightened freely."""
+    return lambda old, new: "loosening" if moves(old, new) - {"tighter"} else "neutral"
+
+
+def _classification(old: str | None, new: str | None) -> Kind:
+    before, after = ((label or "public").lower() for label in (old, new))
+    raised = before in ("public", after) or (before == "internal" and after != "public")
+    return "neutral" if raised else "loosening"
+
+
+def _kept_for(old: int | None, new: int | None) -> Kind:
+    return "neutral" if new is None or (old is not None and new > old) else "loosening"
+
+
+def _keys(block: type[Model], judge: Judge, names: str) -> dict[tuple[type[Model], str], Judge]:
+    return {(block, name): judge for name in names.split()}
+
+
+_WEEK = get_args(Weekday)
+_FREE, _LOOSENS, _BREAKS = _always("neutral"), _always("loosening"), _always("breaking")
+#: Descriptions, and what the comparison of rules, columns or audiences tells.
+_SILENT = _always(None)
+#: Holds blocks, whose own keys are compared.
+_WITHIN = _always(None)
+
+_KEYS: dict[tuple[type[Model], str], Judge] = {
+    **_keys(Contract, _FREE, "version status owner consumers schedule samples timeout_seconds engine"),
+    **_keys(Contract, _SILENT, "description extra_columns max_quarantined audiences"),
+    **_keys(
+        Contract, _WITHIN, "source partition schema freshness volume privacy rules breaking_change_policy retention"
+    ),
+    (Contract, "name"): lambda old, new: "neutral" if dataset_name(old) == dataset_name(new) else "breaking",
+    (Contract, "timezone"): _LOOSENS,
+    **_keys(model.Source, _FREE, "path control limits"),
+    **_keys(model.Source, _LOOSENS, "format encoding delimiter decimal sheet records"),
+    (model.Source, "null_values"): lambda old, new: None if set(old or ()) == set(new or ()) else "loosening",
+    (model.Source, "ready"): lambda _, new: "neutral" if new else "loosening",
+    (model.Source, "sql"): lambda old, new: "loosening" if strictness.same_query(old, new) else None,
+    **_keys(model.Judged, _SILENT, "severity tolerance warn_until"),
+    (model.Judged, "owner"): _FREE,
+    **_keys(model.Shape, _SILENT, "type description required pattern enum minimum maximum"),
+    **_keys(model.Shape, _SILENT, "min_length max_length required_keys"),
+    **_keys(model.Shape, _LOOSENS, "format round coerce"),
+    **_keys(model.Shape, _WITHIN, "fields items keys values"),
+    (model.Shape, "classification"): _classification,
+    (model.Member, "name"): _SILENT,
+    (model.Member, "aliases"): lambda old, new: None if set(old or ()) == set(new or ()) else "loosening",
+    **_keys(model.Column, _SILENT, "unique references"),
+    (model.Column, "deprecated"): _FREE,  # Unmarking it only starts its notice again.
+    **_keys(model.Partitioning, _FREE, "start end except"),
+    **_keys(model.Partitioning, _BREAKS, "grain serve"),
+    **_keys(model.Partitioning, _SILENT, "column late_days"),
+    (model.Partitioning, "days"): _by(lambda old, new: strictness.demanded(old or _WEEK, new or _WEEK)),
+    **_keys(model.Freshness, _SILENT, "sla_hours measured_by"),
+    (model.Freshness, "available_by"): _by(strictness.ceiling),
+    (model.Freshness, "target"): _by(lambda old, new: strictness.floor(old and fraction(old), new and fraction(new))),
+    **_keys(model.Volume, _SILENT, "min_rows max_rows max_deviation baseline max_shrink"),
+    **_keys(model.Privacy, _SILENT, "severity except"),
+    (model.Privacy, "owner"): _FREE,
+    **_keys(model.Declared, _FREE, "owner consumer"),
+    **_keys(model.Declared, _SILENT, "id description severity tolerance warn_until assert where unique scope"),
+    **_keys(model.Declared, _SILENT, "metric minimum maximum equals violations prose unsupported"),
+    **_keys(model.Declared, _WITHIN, "references distribution reconcile"),
+    **_keys(model.Reference, _SILENT, "columns dataset to except"),
+    **_keys(model.Distribution, _SILENT, "column max_shift baseline"),
+    **_keys(model.Reconcile, _SILENT, "query engines"),
+    (model.ChangePolicy, "notice_days"): _by(strictness.floor),
+    (model.ChangePolicy, "migration_pattern"): _FREE,
+    **_keys(model.Retention, _kept_for, "quarantine_days superseded_days"),
+}
+
+
+class _Setting(NamedTuple):
+    value: Any
+    judge: Judge | None
+
+
+def setting_changes(old: Contract, new: Contract) -> Iterator[Change]:
+    before, after = dict(_settings(old, ())), dict(_settings(new, ()))
+    for path, (_, judge) in (before | after).items():
+        was, now = (side[path].value if path in side else None for side in (before, after))
+        if was == now or (judge and path[0] == "schema" and not (old.column(path[1]) and new.column(path[1]))):
+            continue  # A column comes or goes with its settings.
+        if kind := judge(was, now) if judge else "loosening":
+            subject = ".".join(path[1:] if path[0] in ("schema", "rules") else path)
+            yield change(kind, subject, _told(was, now) + ("" if judge else ", which cannot be judged"))
+
+
+def _settings(block: Model, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], _Setting]]:
+    """Every key that is not at its default. Columns and rules are found by name, so their order is no change."""
+    for name, info in type(block).model_fields.items():
+        key, value = info.alias or name, getattr(block, name)
+        judge = next((_KEYS[kind, key] for kind in type(block).__mro__ if (kind, key) in _KEYS), None)
+        if judge is not _WITHIN:
+            if value != info.get_default(call_default_factory=True):
+                yield (*path, key), _Setting(value, judge)
+        elif isinstance(value, tuple):
+            for each in value:
+                yield from _settings(each, (*path, key, getattr(each, "id", None) or each.name.lower()))
+        elif value is not None:
+            yield from _settings(value, (*path, key))
+
+
+def _told(old: Any, new: Any) -> str:
+    def shown(value: Any) -> str:
+        if isinstance(value, Model):
+            return "{" + ", ".join(f"{k}: {v}" for k, v in value.model_dump(exclude_defaults=True).items()) + "}"
+        if isinstance(value, tuple):
+            return f"[{', '.join(map(shown, value))}]"
+        return "not set" if value is None else "true" if value is True else " ".join(str(value).split())
+
+    return f"{shown(old)} → {shown(new)}"

@@ -1,0 +1,26 @@
+"""Whether one dataset's columns can refer to another's."""
+
+from collections.abc import Iterator
+
+from gate_pipeline.contract import checks
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.types import NUMERIC
+from gate_pipeline.errors import did_you_mean
+
+
+def unknown_column(contract: Contract, name: str) -> str:
+    return f"There is no column '{name}'.{did_you_mean(name, (column.name for column in contract.columns))}"
+
+
+def reference_problems(contract: Contract, check: checks.References, parent: Contract) -> Iterator[str]:
+    for name, to in zip(check.columns, check.to, strict=True):
+        own, theirs = contract.column(name), parent.column(to)
+        if theirs is None:
+            yield f"In {parent.name}: {unknown_column(parent, to)}"
+        # An engine would compare them by casting, under which 007 equals 7.
+        elif (
+            own
+            and own.kind != theirs.kind
+            and not any({own.kind, theirs.kind} <= family for family in (NUMERIC, {"string", "uuid"}))
+        ):
+            yield f"{name} is {own.type}, but {parent.name}.{to} is {theirs.type}. Give both one type."

@@ -1,0 +1,1 @@
+"""The SQL engines that rules run on: DuckDB, DataFusion, Trino and Spark."""

@@ -1,0 +1,67 @@
+"""DataFusion, which ships inside deltalake, as a second opinion on a candidate's files."""
+
+import tempfile
+import threading
+from concurrent.futures import Future
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.quoting import quoted, sql_value
+from gate_pipeline.engines.duckdb import EngineError, out_of_time
+from gate_pipeline.engines.relations import Candidate
+from gate_pipeline.files.cache import local_copy
+
+
+def run(contract: Contract, candidate: Candidate, select: str) -> pa.Table:
+    result: Future[pa.Table] = Future()
+
+    def work() -> None:
+        try:
+            result.set_result(_run(contract, candidate, select))
+        except BaseException as error:  # A Rust panic is no Exception.
+            result.set_exception(EngineError(" ".join(str(error).split())[:500], quotes_data=True))
+
+    # A query cannot be cancelled, so one that overruns is left behind.
+    threading.Thread(target=work, daemon=True).start()
+    try:
+        return result.result(contract.timeout_seconds)
+    except TimeoutError:
+        raise out_of_time(contract.timeout_seconds) from None
+
+
+def _run(contract: Contract, candidate: Candidate, select: str) -> pa.Table:
+    from deltalake import QueryBuilder
+
+    session = QueryBuilder()
+    with tempfile.TemporaryDirectory(prefix="gate-") as spare:
+        if candidate.slice.files:
+            folder = local_copy(candidate.folder / "data")
+        else:
+            folder = Path(spare)
+            pq.write_table(contract.arrow_schema.empty_table(), folder / "empty.parquet")
+        columns = _columns(contract, dict(candidate.manifest.layout))
+        for statement in (
+            # Otherwise count(*), min and max come from the files' statistics, not from their rows.
+            "SET datafusion.execution.collect_statistics = false",
+            f"SET datafusion.execution.time_zone = {sql_value(contract.timezone)}",
+            f"CREATE EXTERNAL TABLE __gate_files STORED AS PARQUET LOCATION {sql_value(folder.as_uri() + '/')}",
+            f"CREATE VIEW batch AS SELECT {columns} FROM __gate_files",
+            f"CREATE VIEW {quoted(contract.dataset)} AS SELECT * FROM batch",
+        ):
+            session.execute(statement).read_all()
+        return pa.table(session.execute(select).read_all())
+
+
+def _columns(contract: Contract, stored: dict[str, str]) -> str:
+    columns = []
+    for column in contract.columns:
+        value = quoted(column.name) if column.name in stored else "NULL"
+        if column.kind == "timestamp":
+            zoned = f'Timestamp(Microsecond, Some("{contract.timezone}"))'
+            value = f"arrow_cast({value}, {sql_value(zoned)})"
+        # DataFusion lowers unquoted names and then matches exactly, so a column goes by both spellings.
+        columns += [f"{value} AS {quoted(name)}" for name in dict.fromkeys([column.name, column.name.lower()])]
+    return ", ".join(columns)

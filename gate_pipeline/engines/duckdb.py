@@ -1,0 +1,171 @@
+"""The one way that evaluators reach an engine, and DuckDB confined behind it."""
+
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from types import TracebackType
+from typing import Any, Protocol, Self
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from gate_pipeline.common import resources
+from gate_pipeline.contract.quoting import quoted, sql_list, sql_value
+from gate_pipeline.contract.sql import CONFINED, first_words
+from gate_pipeline.files import cache
+from gate_pipeline.files.listing import literal_glob
+from gate_pipeline.files.locations import Location
+from gate_pipeline.intake.arrays import from_numpy
+
+
+class EngineError(Exception):
+    """A query did not finish."""
+
+    def __init__(self, message: str, *, quotes_data: bool = False, transient: bool = False) -> None:
+        super().__init__(message)
+        #: Whether the message may hold a value from the data.
+        self.quotes_data = quotes_data
+        #: Whether the same query might finish another time.
+        self.transient = transient
+
+    def without_data(self) -> str:
+        """The message, or only its kind if it might quote a value."""
+        if not self.quotes_data:
+            return str(self)
+        kind = re.search(r"\b[A-Z][\w ]{0,25} Error(?=:)", str(self)[:60])
+        return f"{kind[0] if kind else 'Error'} (the details are withheld: they may quote a protected value)"
+
+
+def out_of_time(seconds: float) -> EngineError:
+    message = f"it ran for more than {seconds:g} seconds; simplify it, or raise timeout_seconds"
+    return EngineError(message, transient=True)
+
+
+def _local_name(file: Location) -> str:
+    return literal_glob(cache.local_copy(file))
+
+
+#: What stands for a file in the SQL of the engine that is open. DuckDB reads only local files, so it fetches one in S3.
+file_name: ContextVar[Callable[[Location], str]] = ContextVar("file_name", default=_local_name)
+
+
+@contextmanager
+def files_named_by(name: Callable[[Location], str]) -> Iterator[None]:
+    token = file_name.set(name)
+    try:
+        yield
+    finally:
+        file_name.reset(token)
+
+
+class Engine(Protocol):
+    """It is given DuckDB's SQL, whatever runs it."""
+
+    def define(self, name: str, select: str) -> None:
+        """Make a query readable by name."""
+
+    def keep(self, name: str, select: str) -> None:
+        """Run a query once and make its rows readable by name."""
+
+    def rows(self, select: str) -> list[tuple[Any, ...]]: ...
+
+    def table(self, select: str) -> pa.Table: ...
+
+    def stream(self, select: str) -> Iterator[pa.RecordBatch]: ...
+
+
+class DuckDB:
+    """A private database that can read the given folders and nothing else."""
+
+    def __init__(
+        self,
+        readable: Iterable[Location],
+        timezone: str = "UTC",
+        seconds: float | None = None,
+        threads: int | None = None,
+    ) -> None:
+        self._seconds = seconds
+        self._spill = tempfile.TemporaryDirectory(prefix="gate-")
+        limits: dict[str, Any] = {"threads": threads or resources.threads(), "temp_directory": self._spill.name}
+        if memory := resources.memory_bytes():
+            limits["memory_limit"] = f"{memory}B"
+        self._connection = duckdb.connect(config=CONFINED | limits)
+        folders = {
+            spelling for folder in map(cache.copy_path, readable) for spelling in (str(folder), literal_glob(folder))
+        }
+        self._run(
+            f"SET GLOBAL TimeZone = {sql_value(timezone)}; SET enable_progress_bar = false;"
+            f"SET max_execution_time = {max(1, round(seconds * 1000)) if seconds else 0};"
+            f"SET allowed_directories = [{sql_list(folders)}]; SET parquet_metadata_cache = true;"
+            "SET enable_external_access = false; SET lock_configuration = true"
+        )
+
+    def __enter__(self) -> Self:
+        self._stack = ExitStack()
+        self._stack.enter_context(cache.keep_copies())
+        if file_name.get() is not _local_name:  # Within an audit on another engine.
+            self._stack.enter_context(files_named_by(_local_name))
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._connection.close()
+        self._spill.cleanup()
+        self._stack.close()
+
+    def define(self, name: str, select: str) -> None:
+        self._run(f"CREATE OR REPLACE VIEW {quoted(name)} AS {select}")
+
+    def keep(self, name: str, select: str) -> None:
+        self._run(f"CREATE OR REPLACE TABLE {quoted(name)} AS {select}")
+
+    def attach(self, name: str, rows: pa.RecordBatch | pa.Table) -> None:
+        self._connection.register(name, rows)
+
+    def for_each_row(self, rows: pa.Table, expressions: Sequence[str], beside: str = "") -> list[pa.Array]:
+        """The values of expressions on a relation named `batch`, in its order. `beside` adds columns to it."""
+        # DuckDB turns subqueries and long IN lists into joins, whose results come in any order.
+        numbers = from_numpy(np.arange(len(rows)))
+        self.attach("__gate_batch", rows.append_column("__gate_at", numbers))
+        listed = ", ".join(f"{each} AS v{at}" for at, each in enumerate(expressions))
+        found = self.table(f"SELECT __gate_at, {listed} FROM (SELECT *{beside} FROM __gate_batch) AS batch")
+        if len(found) != len(rows):
+            raise EngineError("it gives more or less than one value for a row")
+        if not found[0].combine_chunks().equals(numbers):
+            found = found.sort_by("__gate_at")
+        return [column.combine_chunks() for column in found.columns[1:]]
+
+    def rows(self, select: str) -> list[tuple[Any, ...]]:
+        return self._run(select)
+
+    def table(self, select: str) -> pa.Table:
+        try:
+            return self._connection.sql(select).to_arrow_table()
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
+            raise self._explained(error) from None
+
+    def stream(self, select: str) -> Iterator[pa.RecordBatch]:
+        """The rows in batches of a fixed size. The first is empty, so that no rows still have columns."""
+        try:
+            reader: Any = self._connection.sql(select).to_arrow_reader(100_000)
+            yield pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in reader.schema], schema=reader.schema)
+            yield from reader
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
+            raise self._explained(error) from None
+
+    def _run(self, statement: str) -> list[Any]:
+        try:
+            return self._connection.execute(statement).fetchall()
+        except duckdb.Error as error:
+            raise self._explained(error) from None
+
+    def _explained(self, error: Exception) -> EngineError:
+        if self._seconds and "exceeded maximum execution time" in str(error):
+            return out_of_time(self._seconds)
+        harmless = (duckdb.BinderException, duckdb.CatalogException, duckdb.IOException)
+        transient = isinstance(error, duckdb.IOException | duckdb.OutOfMemoryException)
+        return EngineError(first_words(error), quotes_data=not isinstance(error, harmless), transient=transient)

@@ -1,0 +1,114 @@
+"""Parquet files as SQL relations: a candidate with its provenance, and tables made of served slices."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from gate_pipeline.contract.model import PARTITION_KEY, Contract
+from gate_pipeline.contract.quoting import quoted, sql_list, sql_value
+from gate_pipeline.contract.types import NESTED
+from gate_pipeline.engines.duckdb import file_name
+from gate_pipeline.files.locations import Location
+from gate_pipeline.records.manifest import Layout, Manifest, Part, layout_of
+
+#: Every landed row, with the hidden columns below. Contract SQL cannot name it.
+ROWS = "__gate_rows"
+PART, ROW, QUARANTINED, MISTYPED = "__gate_part", "__gate_row", "__gate_quarantined", "__gate_mistyped"
+
+
+@dataclass(frozen=True)
+class Slice:
+    """The rows of one generation, as they are or would be served."""
+
+    partition: str
+    files: tuple[Location, ...]
+    layout: Layout
+    rows: int
+
+
+@dataclass(frozen=True)
+class Candidate:
+    folder: Location
+    manifest: Manifest
+    #: None when a partitioned dataset's files are checked without saying which partition they are.
+    partition: str | None
+    #: By rule id, how many rows passed it under `check` and were left out of the files.
+    cleared: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def slice(self) -> Slice:
+        files = tuple(self.folder / name for name in self.manifest.data_files)
+        return Slice(self.partition or "", files, self.manifest.layout, self.manifest.rows.accepted)
+
+
+def parquet(files: Iterable[Location], options: str = "") -> str:
+    # A folder named a=9 would otherwise overwrite column a.
+    return f"read_parquet([{sql_list(map(file_name.get(), files))}], hive_partitioning = false{options})"
+
+
+def flat_layout(contract: Contract) -> Layout:
+    """The columns that are not nested, which are all that Spark and Trino reconcile."""
+    pairs = zip(contract.columns, layout_of(contract), strict=True)
+    return tuple(entry for column, entry in pairs if column.kind not in NESTED) or (("__gate_none", "BIGINT"),)
+
+
+def scan(files: Sequence[Location], stored: Layout, wanted: Layout, extra: str = "") -> str:
+    """The files' rows with the wanted columns, null where the files lack one.
+
+    Columns are renamed by position, so that none can hide DuckDB's `filename` or `file_row_number`.
+    """
+    at = {name: f"c{index}" for index, (name, _) in enumerate(stored)}
+    columns = ", ".join(f"{at.get(name) or f'CAST(NULL AS {kind})'} AS {quoted(name)}" for name, kind in wanted)
+    return f"SELECT {columns}{extra} FROM {parquet(files)} AS stored({', '.join(at.values())})"
+
+
+def key_by_file(keys: Sequence[str]) -> str:
+    return f"[{sql_list(keys)}][CAST(file_index AS BIGINT) + 1]"
+
+
+def table(slices: Iterable[Slice], wanted: Layout, key: Callable[[Sequence[str]], str] | None = key_by_file) -> str:
+    """The slices as one table. `key` gives `partition_key` from each file's partition; None leaves it out."""
+    groups: defaultdict[Layout, dict[Location, str]] = defaultdict(dict)
+    for each in slices:
+        groups[each.layout].update(dict.fromkeys(each.files, each.partition))
+    scans = [
+        scan(list(files), stored, wanted, f", {key(list(files.values()))} AS {PARTITION_KEY}" if key else "")
+        for stored, files in groups.items()
+        if files
+    ]
+    return " UNION ALL ".join(scans) or _nothing(wanted, f", '' AS {PARTITION_KEY}" if key else "")
+
+
+def landed_rows(candidate: Candidate, wanted: Layout) -> str:
+    """The query behind ROWS."""
+    manifest, selects = candidate.manifest, []
+    for quarantined in (False, True):
+        parts = {at: part for at, part in enumerate(manifest.parts) if part.quarantined == quarantined}
+        if parts:
+            hidden = (
+                f", [{sql_list(parts)}][CAST(file_index AS BIGINT) + 1] AS {PART}"
+                f", file_row_number AS {ROW}, {sql_value(quarantined)} AS {QUARANTINED}"
+            )
+            files = [candidate.folder / part.data for part in parts.values()]
+            selects.append(scan(files, manifest.layout, wanted, hidden))
+    rows = " UNION ALL ".join(selects) or _nothing(wanted, f", 0 AS {PART}, 0 AS {ROW}, FALSE AS {QUARANTINED}")
+    mistyped = cells(candidate, lambda part: part.mistyped)
+    if mistyped is None:
+        return rows
+    by_row = f"SELECT {PART}, {ROW}, list(name) AS {MISTYPED} FROM ({mistyped}) GROUP BY ALL"
+    return f"SELECT * FROM ({rows}) LEFT JOIN ({by_row}) USING ({PART}, {ROW})"
+
+
+def cells(candidate: Candidate, file_of: Callable[[Part], str | None]) -> str | None:
+    """The mistyped or the undeclared values, each with its part, row and column `name`; None if none."""
+    files = {at: name for at, part in enumerate(candidate.manifest.parts) if (name := file_of(part))}
+    if not files:
+        return None
+    source = parquet(candidate.folder / name for name in files.values())
+    part = f"[{sql_list(files)}][CAST(file_index AS BIGINT) + 1]"
+    return f"SELECT {part} AS {PART}, position AS {ROW}, * EXCLUDE (position) FROM {source}"
+
+
+def _nothing(wanted: Layout, extra: str) -> str:
+    columns = ", ".join(f"CAST(NULL AS {kind}) AS {quoted(name)}" for name, kind in wanted)
+    return f"SELECT {columns}{extra} WHERE FALSE"

@@ -1,0 +1,42 @@
+"""A value that DuckDB computed, as a Spark literal of exactly that value and type."""
+
+import re
+
+import pyarrow as pa
+
+from gate_pipeline.engines.spark.translate.carriers import Type
+
+
+def literal(value: pa.Scalar, kind: Type) -> str | None:
+    """None for a struct or a map, which have no literals here."""
+    spark = kind.carrier.spark
+    if not value.is_valid:
+        return f"CAST(NULL AS {spark})"
+    if kind.kind == "list":
+        items = [_flat(each) if each.is_valid else "NULL" for each in value.values]
+        return None if None in items else f"CAST(array({', '.join(map(str, items))}) AS {spark})"
+    found = _flat(value)
+    # The cast also keeps a number in GROUP BY from being read as a position.
+    return found and (found if kind.kind in ("varchar", "boolean") else f"CAST({found} AS {spark})")
+
+
+def _flat(value: pa.Scalar) -> str | None:
+    kind = value.type
+    if pa.types.is_timestamp(kind):  # As a count, since text would be read by Spark's calendar and zone.
+        return f"timestamp_micros({value.value}L)"
+    if pa.types.is_date(kind):
+        return f"date_from_unix_date({value.value})"
+    if pa.types.is_nested(kind):
+        return None
+    plain = value.as_py()
+    if isinstance(plain, str):
+        return (
+            f"'{plain}'"
+            if re.fullmatch(r"[A-Za-z0-9 _.:*@+-]*", plain)
+            else f"CAST(X'{plain.encode().hex()}' AS STRING)"
+        )
+    if isinstance(plain, bytes):
+        return f"X'{plain.hex()}'"
+    if isinstance(plain, float):
+        return f"CAST('{plain!r}' AS DOUBLE)"
+    return f"{plain:f}BD" if pa.types.is_decimal(kind) else str(plain).upper()

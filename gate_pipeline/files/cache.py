@@ -1,0 +1,133 @@
+"""Private local copies of objects in S3, for what reads only local files. A local path is its own copy."""
+
+import atexit
+import hashlib
+import os
+import re
+import secrets
+import shutil
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+from gate_pipeline.errors import GateError
+from gate_pipeline.files.locations import Location
+from gate_pipeline.files.s3.objects import S3Path
+from gate_pipeline.settings import limit
+
+_PREFIX = "gate-copies-"
+
+_guard = threading.RLock()
+#: The digest and size of each copy that `local_copy` made, the longest unused first.
+_kept: dict[Path, tuple[str, int]] = {}
+_readers = 0
+
+
+def private_folder() -> Path:
+    """This process's own, for its owner only. It goes when the process ends, or, after a kill, with the next one."""
+    with _guard:
+        return _folder_of(os.getpid())
+
+
+@cache
+def _folder_of(process: int) -> Path:
+    import fcntl  # Not on Windows, where local files can still be checked.
+
+    temporary = Path(tempfile.gettempdir()).resolve()
+    for other in temporary.glob(f"{_PREFIX}*"):
+        with suppress(OSError), (other / "alive").open("rb") as mark:
+            fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(other)
+    folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=temporary))
+    # Locked before it has the name that others look for, and for as long as the process lives.
+    fcntl.flock(os.open(folder / "starting", os.O_CREAT | os.O_WRONLY, 0o600), fcntl.LOCK_EX)
+    (folder / "starting").rename(folder / "alive")
+    atexit.register(lambda: shutil.rmtree(folder, ignore_errors=True) if os.getpid() == process else None)
+    return folder
+
+
+@contextmanager
+def temporary_copy(file: Location) -> Iterator[Path]:
+    """A copy that is read once, and deleted at the end of the block."""
+    if isinstance(file, Path):
+        yield file
+        return
+    path = private_folder() / secrets.token_hex(8)
+    try:
+        _download(file, path)
+        yield path
+    finally:
+        path.unlink(missing_ok=True)
+
+
+def copy_path(path: Location) -> Path:
+    """Where `local_copy` puts its copy. Nothing is fetched."""
+    if isinstance(path, Path):
+        return path
+    return private_folder().joinpath("mirror", *map(_on_disk, path.parts))
+
+
+def _on_disk(name: str) -> str:
+    """A key may hold anything, such as `..`, or a name too long for a disk."""
+    return name if re.fullmatch(r"\w[\w.=-]{0,99}", name, re.ASCII) else hashlib.sha256(name.encode()).hexdigest()
+
+
+def local_copy(path: Location) -> Path:
+    """A copy of a sealed file or folder, fetched unless there is one. Call it, and read it, within `keep_copies`."""
+    if isinstance(path, Path):
+        return path
+    for name in path.digests or [""]:
+        file = path / name if name else path
+        copy = copy_path(file)
+        with _guard:
+            known = _kept.pop(copy, None)
+            if not (known and known[0] == file.digests.get("") and copy.exists()):
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                with temporary_copy(file) as fresh:
+                    known = (file.digests.get("", ""), fresh.replace(copy).stat().st_size)
+            _kept[copy] = known
+    return copy_path(path)
+
+
+@contextmanager
+def keep_copies() -> Iterator[None]:
+    """No copy is deleted while anyone is in such a block. Afterwards they are cut down to GATE_CACHE_MB."""
+    global _readers
+    with _guard:
+        _readers += 1
+    try:
+        yield
+    finally:
+        with _guard:
+            _readers -= 1
+            if _kept and not _readers:
+                _trim()
+
+
+def _trim() -> None:
+    excess = sum(size for _, size in _kept.values()) - (limit("GATE_CACHE_MB", 2048) << 20)
+    for copy in list(_kept):
+        if excess <= 0:
+            return
+        excess -= _kept.pop(copy)[1]
+        if copy.is_relative_to(private_folder()):  # After a fork, the others are the parent's.
+            copy.unlink(missing_ok=True)
+
+
+def _download(file: S3Path, path: Path) -> None:
+    sha = hashlib.sha256()
+    try:
+        with file.open("rb") as reader, path.open("wb") as writer:
+            while chunk := reader.read(4 << 20):
+                sha.update(chunk)
+                writer.write(chunk)
+    except OSError as error:
+        if file.digests and isinstance(error, FileNotFoundError):
+            raise GateError(f"{file} is gone. Unless retention removed it, run: gate repair") from None
+        error.filename = error.filename or str(path.parent)  # A full disk names no file by itself.
+        raise
+    if file.digests.get("") not in (None, sha.hexdigest()):
+        raise GateError(f"{file} has changed since it was stored, so it was not read. Run: gate repair")

@@ -1,0 +1,50 @@
+"""A file or a folder, on local disk or in S3."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from gate_pipeline.errors import UsageError
+from gate_pipeline.files.s3.objects import SCHEME, S3Path, S3Stat
+
+Location = Path | S3Path
+FileStatus = os.stat_result | S3Stat
+P = TypeVar("P", bound=Location)
+
+
+def parse_location(given: str | os.PathLike[str] | S3Path) -> Location:
+    """What a user named: a full local path, or an s3:// location."""
+    if isinstance(given, S3Path):
+        return given
+    text = os.fspath(given)
+    if text.startswith(SCHEME):
+        return S3Path.parse(text)
+    scheme, url, _ = text.partition("://")
+    if url and scheme.isalnum():
+        raise UsageError(f"Give a local path or an s3:// location, not a {scheme}:// URL.")
+    return Path(os.path.normpath(Path(text).absolute()))
+
+
+def relative(path: Location, folder: Location) -> str:
+    """Its path within a folder that holds it, with slashes."""
+    if isinstance(path, S3Path):
+        return path.relative_to(folder).as_posix()
+    return path.relative_to(str(folder)).as_posix()
+
+
+def within(path: Location, folder: Location) -> bool:
+    if isinstance(path, S3Path):
+        return path.is_relative_to(folder)
+    return isinstance(folder, Path) and path.is_relative_to(folder)
+
+
+def uncached(path: Location) -> Location:
+    """The same place, forgetting what a listing saw there."""
+    return replace(path, seen=None) if isinstance(path, S3Path) else path
+
+
+def with_digests(path: Location, digests: Mapping[str, str]) -> Location:
+    """The same place, knowing what a local copy of each file below it must be. A file's own name is ""."""
+    return replace(path, digests=digests) if isinstance(path, S3Path) else path

@@ -1,0 +1,1 @@
+"""S3: objects, uploads and the client."""

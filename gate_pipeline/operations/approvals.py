@@ -1,0 +1,64 @@
+"""Sign off one change of a contract. It publishes nothing: the next run makes the contract active, and decides."""
+
+import secrets
+from dataclasses import replace
+from time import time_ns
+
+from gate_pipeline.contract.diff.changes import Difference
+from gate_pipeline.contract.fingerprints import fingerprint
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.errors import UsageError
+from gate_pipeline.gate import Gate
+from gate_pipeline.operations.inspection import recorded_contract
+from gate_pipeline.operations.waivers import signed
+from gate_pipeline.records.events import Activated, Approved
+from gate_pipeline.records.evidence import ContractRecord
+from gate_pipeline.release.approvals import notice_owed
+from gate_pipeline.store.active_contract import require_same_slicing, review
+from gate_pipeline.store.store import Store, translate_os_errors
+
+
+@translate_os_errors()
+def approve(
+    gate: Gate, dataset: str | Contract, *, owner: str, reason: str, give_up_notice: bool = False
+) -> Approved | None:
+    """Approve the change from the active contract to the deployed one, or to a loaded one that is not deployed yet.
+
+    Returns None if nothing needs approval, and the earlier approval if this change already has one.
+    """
+    contract, store, signature = gate.contract(dataset), gate.store, signed(owner=owner, reason=reason)
+    recorded_contract(gate, contract.name)  # In the wrong store, "nothing to approve" would mislead.
+    with store.ledger.transaction():
+        found = review(store, contract.read_from(replace(contract.origin, read_ns=time_ns())))
+        require_same_slicing(store, contract)
+        if (difference := found.awaited) is None:
+            return found.approval if found.difference else None
+        approved = Approved(
+            at=store.now(),
+            id=f"a-{secrets.token_hex(5)}",
+            old=store.ledger.active(contract.dataset) or "",
+            new=fingerprint(contract),
+            contract=ContractRecord.of(contract),
+            changes=difference.to_approve,
+            consumers=difference.consumers,
+            notice_given_up=_cleared(store, contract, difference, give_up_notice),
+            owner=signature["owner"],
+            reason=signature["reason"],
+        )
+        return store.ledger.append(contract.dataset, approved)
+
+
+def _cleared(store: Store, contract: Contract, difference: Difference, give_up_notice: bool) -> tuple[str, ...]:
+    """Refuse a breaking change that is not ready. Returns the notice that is given up."""
+    history = [(each.at, each.contract.load()) for each in store.ledger.find(contract.dataset, Activated)]
+    owed, problems = tuple(notice_owed(contract, difference, history, store.now())), []
+    if difference.needs_version:
+        breaking = next(each for each in difference.changes if each.kind == "breaking")
+        now = f" than {history[0][1].version}" if history[0][1].version else ""
+        problems.append(f"This breaks consumers ({breaking}), so it needs a new version. Set another 'version'{now}.")
+    if owed and not give_up_notice:
+        problems += [f"{each}." for each in owed]
+        problems.append("Run the contract with 'deprecated: true' on the column and wait, or add --give-up-notice.")
+    if problems:
+        raise UsageError("\n".join([f"The change to {contract.name} was not approved.", *problems]))
+    return owed

@@ -1,0 +1,98 @@
+"""How each rule fared on each of a dataset's latest days."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from typing import Literal, get_args
+
+from gate_pipeline.common.model import Model
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.ledger import recent
+from gate_pipeline.operations.monitoring.status import DatasetStatus
+from gate_pipeline.records.events import Decided, Fault
+from gate_pipeline.store.store import Store
+
+#: Worst first, which is what a day of several partitions shows.
+State = Literal["blocked", "failing", "late", "waived", "set_aside", "warned", "refused_earlier", "passed"]
+_RANK = {state: rank for rank, state in enumerate(get_args(State))}
+
+
+class Cell(Model):
+    state: State
+    attempt: str | None = None
+
+
+class Day(Model):
+    """A partition's own day (or month); for an unpartitioned dataset, the day of the decision."""
+
+    day: str
+    verdict: Cell
+    #: Only the rules that did not simply pass.
+    rules: dict[str, Cell]
+    #: Of each partition's latest batch. A row that fails two rules is two failures.
+    accepted_rows: int
+    failures: int
+
+
+def grid(store: Store, contract: Contract, status: DatasetStatus, days: int) -> tuple[Day, ...]:
+    """The last `days` days on which anything was decided or late, however long ago they are."""
+    late = {
+        (each.partition or each.due.astimezone(contract.zone).isoformat())[:10]
+        for each in (status.timeliness.breaches if status.timeliness else ())
+    }
+    decided = _decisions(store, contract, days)
+    blocked = {(each.partition or "", each.attempt) for each in status.blocked}
+    failing = {each.generation: each for each in status.failing}
+    found = []
+    for day in sorted({*decided, *late})[-days:]:
+        cells = defaultdict[str, list[Cell]](list)
+        cells[""] += [Cell(state="late")] * (day in late)
+        for history in decided[day].values():
+            last = history[-1]
+            for rule, cell in _cells(history, (last.partition, last.attempt) in blocked):
+                cells[rule].append(cell)
+            if audit := failing.get(last.generation):
+                for rule in ("", *(fault.id for fault in audit.rules)):
+                    cells[rule].append(Cell(state="failing", attempt=audit.attempt))
+        worst = {rule: min(reversed(some), key=lambda cell: _RANK[cell.state]) for rule, some in cells.items()}
+        latest = [history[-1] for history in decided[day].values()]
+        rows = sum(each.rows for each in latest)
+        failures = sum(fault.failed_rows for each in latest for fault in each.faults)
+        found.append(Day(day=day, verdict=worst.pop(""), rules=worst, accepted_rows=rows, failures=failures))
+    return tuple(found)
+
+
+def _decisions(store: Store, contract: Contract, days: int) -> dict[str, dict[str, list[Decided]]]:
+    """By day and partition, oldest first."""
+    ledger, dataset = store.ledger, contract.dataset
+    if contract.partition:
+        known = sorted({key[:10] for key in recent.partitions(ledger, dataset, Decided) if key})[-days:]
+        decisions = recent.from_partition(ledger, dataset, Decided, known[0]) if known else []
+    elif last := ledger.last(dataset, Decided):
+        decisions = recent.since(ledger, dataset, Decided, last.at - timedelta(days=days))[::-1]
+    else:
+        decisions = []
+    found = defaultdict[str, dict[str, list[Decided]]](dict)
+    for each in decisions:
+        if each.outcome != "superseded":
+            day = each.partition[:10] or each.at.astimezone(contract.zone).date().isoformat()
+            found[day].setdefault(each.partition, []).append(each)
+    return found
+
+
+def _cells(history: Sequence[Decided], still_blocked: bool) -> Iterator[tuple[str, Cell]]:
+    """One partition's cells. The rule "" is its verdict."""
+    yield "", Cell(state="passed")
+    for decided in history:
+        is_last = decided is history[-1]
+        refused: State = "blocked" if is_last and still_blocked else "refused_earlier"
+        if decided.outcome == "blocked":
+            yield "", Cell(state=refused, attempt=decided.attempt)
+        for fault in decided.faults:
+            if fault.blocking or is_last:
+                cell = Cell(state=refused if fault.blocking else _let_through(fault), attempt=decided.attempt)
+                yield from ((rule, cell) for rule in ("", fault.id))
+
+
+def _let_through(fault: Fault) -> State:
+    return "waived" if fault.status == "waived" else "set_aside" if fault.severity == "quarantine" else "warned"

@@ -1,0 +1,162 @@
+"""What is wrong with a dataset now, and whose it is. Alerts, and `gate ack`, both start from here.
+
+For a new kind of incident, add a `Topic`, a finder to `_FINDERS`, and its words to `reports/messages.py`.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.rules import rules_of
+from gate_pipeline.ledger import recent
+from gate_pipeline.operations.monitoring.routes import consumer_teams
+from gate_pipeline.operations.monitoring.status import DatasetStatus, refused_since
+from gate_pipeline.records.alert_events import refusal_id
+from gate_pipeline.records.events import Approved, Decided, Fault, Landed, Rechecked
+from gate_pipeline.release.decision import CONTRACT_CHANGED
+from gate_pipeline.store.store import Store
+
+#: How long a release is news, and how long the same notice is then not repeated.
+NEWS = timedelta(days=1)
+
+
+@dataclass(frozen=True)
+class Topic:
+    """A kind of incident."""
+
+    name: str
+    #: Whether it may wake somebody.
+    pages: bool
+    #: Whether it stays open until a recovery. Otherwise it is a notice, told once.
+    lasts: bool
+
+
+REFUSED = Topic("refused", pages=True, lasts=True)
+CORRECTION = Topic("correction", pages=False, lasts=True)
+DRAFT = Topic("draft", pages=False, lasts=True)
+FAILING = Topic("failing", pages=True, lasts=True)
+LATE = Topic("late", pages=True, lasts=True)
+BROKEN = Topic("broken", pages=True, lasts=True)
+SET_ASIDE = Topic("set_aside", pages=False, lasts=False)
+WARNED = Topic("warned", pages=False, lasts=False)
+CHANGED = Topic("changed", pages=False, lasts=False)
+TOPICS = {each.name: each for each in (REFUSED, CORRECTION, DRAFT, FAILING, LATE, BROKEN, SET_ASIDE, WARNED, CHANGED)}
+
+
+@dataclass(frozen=True)
+class Incident:
+    """One team's share of an incident. The shares of several teams have the same id."""
+
+    id: str
+    topic: Topic
+    team: str
+    partition: str
+    since: datetime
+    decided: Decided | None = None
+    #: The team's own rules.
+    faults: tuple[Fault, ...] = ()
+    correction: bool = False
+    detail: str = ""
+
+    @property
+    def news(self) -> set[str]:
+        """What a notice of it tells, and so does not repeat."""
+        return {fault.id for fault in self.faults} or {self.id}
+
+
+def open_incidents(store: Store, contract: Contract | None, status: DatasetStatus) -> list[Incident]:
+    """The contract is None if it has never loaded. Then nobody is known to own the dataset."""
+    found = [each for finder in _FINDERS for each in finder(store, contract, status)] if contract else []
+    if status.contract_error:
+        found.append(Incident("broken", BROKEN, status.owner or "", "", store.now(), detail=status.contract_error))
+    return found
+
+
+def _by_owner(faults: list[Fault]) -> dict[str, tuple[Fault, ...]]:
+    return {fault.owner: tuple(each for each in faults if each.owner == fault.owner) for fault in faults}
+
+
+def _is_correction(store: Store, dataset: str, decided: Decided) -> bool:
+    landed = store.ledger.last(dataset, Landed, partition=decided.partition, landing=decided.landing)
+    return bool(landed and landed.correction)
+
+
+def _standing_refusals(store: Store, contract: Contract, status: DatasetStatus) -> Iterator[Decided]:
+    ledger, dataset = store.ledger, contract.dataset
+    blocked = {each.partition or "" for each in status.blocked}
+    for key, last in ledger.last_by_partition(dataset, Decided).items():
+        if key in blocked and last.outcome == "blocked":
+            yield last
+        elif last.reason == CONTRACT_CHANGED:  # That run decided nothing, so it must not read as a recovery.
+            verdicts = (each for each in ledger.find(dataset, Decided, partition=key) if each.reason != last.reason)
+            if (verdict := next(verdicts, None)) and verdict.outcome == "blocked":
+                yield verdict
+
+
+def _refused(store: Store, contract: Contract, status: DatasetStatus) -> Iterator[Incident]:
+    dataset = contract.dataset
+    shifts = {rule.id for rule in rules_of(contract) if rule.check.detects_shift}
+    for last in _standing_refusals(store, contract, status):
+        first, correction = refused_since(store, dataset, last), _is_correction(store, dataset, last)
+        shares = _by_owner([fault for fault in last.faults if fault.blocking]) or {contract.owner.team: ()}
+        for team, faults in shares.items():
+            expected = correction and all(fault.id in shifts and fault.status == "failed" for fault in faults)
+            topic = DRAFT if contract.status == "draft" else CORRECTION if expected else REFUSED
+            yield Incident(refusal_id(first, last), topic, team, last.partition, first.at, last, faults, correction)
+
+
+def _failing(store: Store, contract: Contract, status: DatasetStatus) -> Iterator[Incident]:
+    for each in status.failing:
+        last = store.ledger.last(contract.dataset, Rechecked, subject=each.attempt)
+        assert last
+        first = refused_since(store, contract.dataset, last)
+        for team, faults in _by_owner(list(each.rules)).items():
+            yield Incident(refusal_id(first, last), FAILING, team, last.partition, first.at, last, faults)
+
+
+def _late(store: Store, contract: Contract, status: DatasetStatus) -> Iterator[Incident]:
+    teams = dict.fromkeys([contract.owner.team, *consumer_teams(contract)])
+    causes = {each.partition or None: "its release was rolled back" for each in status.rollbacks}
+    causes |= {each.partition: "its delivery was refused" for each in status.blocked}
+    for breach in status.timeliness.breaches if status.timeliness else ():
+        name = f"late {breach.partition or breach.due.isoformat()}"
+        detail = causes.get(breach.partition, "no delivery has been published")
+        yield from (Incident(name, LATE, team, breach.partition or "", breach.due, detail=detail) for team in teams)
+
+
+def _released_with_flaws(store: Store, contract: Contract, _: DatasetStatus) -> Iterator[Incident]:
+    dataset = contract.dataset
+    for decided in recent.since(store.ledger, dataset, Decided, store.now() - NEWS):
+        if decided.outcome != "published" or not decided.faults:
+            continue
+        pointer = store.ledger.pointer(dataset, decided.partition)
+        if pointer is None or pointer.generation != decided.generation:
+            continue
+        correction = _is_correction(store, dataset, decided)
+        for topic, severity in ((SET_ASIDE, "quarantine"), (WARNED, "warn")):
+            failed = [fault for fault in decided.faults if (fault.status, fault.severity) == ("failed", severity)]
+            for team, faults in _by_owner(failed).items():
+                name = f"{topic.name} {decided.generation}"
+                yield Incident(name, topic, team, decided.partition, decided.at, decided, faults, correction)
+
+
+def _approved(store: Store, contract: Contract, _: DatasetStatus) -> Iterator[Incident]:
+    for approval in recent.since(store.ledger, contract.dataset, Approved, store.now() - NEWS):
+        for team in dict.fromkeys(each.team or "" for each in approval.consumers):
+            names = ", ".join(each.name for each in approval.consumers if (each.team or "") == team)
+            lines = [f"It affects {names}. Approved by {approval.owner}: {approval.reason}"]
+            lines += [f"Given up: {each}" for each in approval.notice_given_up]
+            lines += [f"{each.kind}  {each}" for each in approval.changes]
+            if migration := approval.contract.load().breaking_change_policy.migration_pattern:
+                lines.insert(1, f"To migrate: {migration}")
+            yield Incident(approval.id, CHANGED, team, "", approval.at, detail="\n".join(lines))
+
+
+_FINDERS: tuple[Callable[[Store, Contract, DatasetStatus], Iterator[Incident]], ...] = (
+    _refused,
+    _failing,
+    _late,
+    _released_with_flaws,
+    _approved,
+)

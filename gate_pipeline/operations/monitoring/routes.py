@@ -1,0 +1,70 @@
+"""Where each team's alerts go. The URLs hold credentials, so they come only from the environment."""
+
+import hashlib
+import os
+import re
+from dataclasses import dataclass, field
+
+from gate_pipeline.common.model import Model
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.rules import rules_of
+from gate_pipeline.ledger import recent
+from gate_pipeline.records.alert_events import Alerted
+from gate_pipeline.store.store import Store
+
+_PREFIX = "GATE_ALERTS_"
+_SCHEME = r"[A-Za-z][A-Za-z0-9]{1,19}(?=://)"
+
+
+@dataclass(frozen=True)
+class Route:
+    url: str = field(repr=False)
+
+    @property
+    def name(self) -> str:
+        """Enough to tell routes apart, and too little to recover a secret from."""
+        scheme = re.match(_SCHEME, self.url)
+        digest = hashlib.sha256(os.fsencode(self.url)).hexdigest()[:6]
+        return f"{scheme[0].lower() if scheme else 'unknown'}#{digest}"
+
+
+class RouteProblem(Model):
+    """Why a team would not hear of an incident."""
+
+    team: str
+    #: None if the team has no route at all.
+    route: str | None
+    problem: str
+
+
+def variable(team: str) -> str:
+    return _PREFIX + (re.sub(r"[\W_]+", "_", team).strip("_").upper() or "DEFAULT")
+
+
+def any_routes() -> bool:
+    return any(name.startswith(_PREFIX) and value.strip() for name, value in os.environ.items())
+
+
+def routes_of(team: str) -> list[Route]:
+    text = os.environ.get(variable(team), "").strip() or os.environ.get(variable(""), "").strip()
+    # A comma or a space can also be part of a URL, so only one that comes before a scheme separates.
+    urls = re.split(rf"[\s,]+(?={_SCHEME})", text)
+    return [Route(url) for url in dict.fromkeys(urls) if url]
+
+
+def consumer_teams(contract: Contract) -> list[str]:
+    return [consumer.team for consumer in contract.consumers if consumer.team]
+
+
+def route_problems(store: Store, contract: Contract) -> tuple[RouteProblem, ...]:
+    """The dataset's teams that have no route here, and the routes whose last delivery failed."""
+    owners = (rule.owner for rule in rules_of(contract))
+    last = {(each.team, each.route): each for each in recent.last_by_subject(store.ledger, contract.dataset, Alerted)}
+    found = []
+    for team in dict.fromkeys([contract.owner.team, *owners, *consumer_teams(contract)]):
+        if not (routes := routes_of(team)):
+            found.append(RouteProblem(team=team, route=None, problem=f"{variable(team)} is not set"))
+        for route in routes:
+            if (sent := last.get((team, route.name))) and sent.error:
+                found.append(RouteProblem(team=team, route=route.name, problem=sent.error))
+    return tuple(found)

@@ -1,0 +1,215 @@
+"""Where each dataset stands: what is served, blocked, late and waived."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Literal
+
+from gate_pipeline.common.model import Model
+from gate_pipeline.contract.diff.changes import Difference
+from gate_pipeline.contract.model import Contract, dataset_name
+from gate_pipeline.errors import ContractError, UsageError
+from gate_pipeline.gate import Gate
+from gate_pipeline.operations import selection
+from gate_pipeline.operations.monitoring.lateness import Timeliness, timeliness
+from gate_pipeline.operations.monitoring.routes import RouteProblem, route_problems
+from gate_pipeline.records.alert_events import Acknowledged, refusal_id
+from gate_pipeline.records.events import Decided, Fault, Pointer, Rechecked, Revoked, Waived
+from gate_pipeline.records.report import Serving
+from gate_pipeline.records.upkeep_events import Pinned, RolledBack
+from gate_pipeline.release.outcomes import serving
+from gate_pipeline.serving import view
+from gate_pipeline.store import rebuilds
+from gate_pipeline.store.active_contract import review
+from gate_pipeline.store.store import Store, translate_os_errors
+
+
+class Refusal(Model):
+    partition: str | None
+    generation: str
+    attempt: str
+    #: When the partition was first refused since it last passed.
+    since: datetime
+    rows: int
+    reason: str | None
+    rules: tuple[Fault, ...]
+    serving: Serving | None
+    acknowledged_by: str | None = None
+
+
+class WaiverStatus(Model):
+    id: str
+    partition: str | None
+    rule: str
+    owner: str
+    reason: str
+    expires: datetime
+    state: Literal["active", "expired", "revoked"]
+    #: Whether what is served now was released under it.
+    served: bool
+
+
+class DatasetStatus(Model):
+    dataset: str
+    owner: str | None = None
+    #: Why its contract does not load. The rest then follows the contract that was last active.
+    contract_error: str | None = None
+    contract_version: str | None = None
+    lifecycle: Literal["draft", "awaiting approval", "active"] | None = None
+    #: What the contract on disk changes in the active one, while that awaits approval.
+    unapproved: Difference | None = None
+    release: int = 0
+    #: False between a release and the end of its sync, or after a crash there.
+    synced: bool = True
+    served_partitions: int = 0
+    served_rows: int = 0
+    newest: Serving | None = None
+    #: Rows set aside from the generations that are served.
+    quarantined_rows: int = 0
+    blocked: tuple[Refusal, ...] = ()
+    #: Served partitions that the last `gate audit` found wanting.
+    failing: tuple[Refusal, ...] = ()
+    timeliness: Timeliness | None = None
+    waivers: tuple[WaiverStatus, ...] = ()
+    pins: tuple[Pinned, ...] = ()
+    #: The rollbacks that no later release has replaced.
+    rollbacks: tuple[RolledBack, ...] = ()
+    #: How many served partitions still have a type or an audience that the contract has since changed.
+    outdated: int = 0
+    #: As seen from this process's environment.
+    alert_problems: tuple[RouteProblem, ...] = ()
+
+
+@translate_os_errors()
+def status(gate: Gate, dataset: str | None = None) -> list[DatasetStatus]:
+    """The standing of one dataset, or of every one that has a contract or is in the store."""
+    contracts, broken = known_contracts(gate, dataset)
+    return [
+        dataset_status(gate.store, contracts[name], broken.get(name))
+        if name in contracts
+        else DatasetStatus(dataset=name, contract_error=broken[name])
+        for name in sorted({*contracts, *broken})
+    ]
+
+
+def known_contracts(gate: Gate, dataset: str | None = None) -> tuple[dict[str, Contract], dict[str, str]]:
+    """By dataset: its contract on disk or else its active one, and why the one on disk cannot be used."""
+    ledger, contracts = gate.store.ledger, dict[str, Contract]()
+    errors: dict[str, ContractError] = {}
+    stored = [name for name in ledger.datasets() if dataset is None or name == dataset_name(dataset)]
+    try:
+        contracts, errors = ({dataset_name(dataset): gate.catalog.get(dataset)}, {}) if dataset else gate.catalog.load()
+    except ContractError as error:
+        errors = {dataset_name(dataset or ""): error}
+    except UsageError:
+        if not stored:
+            raise
+    broken = {name: str(error) for name, error in errors.items()}
+    for name in stored:
+        if name not in contracts and (active := ledger.active(name)):
+            contracts[name] = ledger.contract(name, active)
+            broken.setdefault(name, f"no contract in {gate.settings.contracts} is named '{name}'")
+    return contracts, broken
+
+
+def dataset_status(store: Store, contract: Contract, error: str | None = None) -> DatasetStatus:
+    ledger, dataset = store.ledger, contract.dataset
+    release, served = ledger.release(dataset), {each.partition: each for each in ledger.served(dataset)}
+    newest = next(iter(served.values()), None)
+
+    def refusal(decided: Decided) -> Refusal:
+        pointer = served.get(decided.partition) if contract.accumulates else newest
+        return _refusal(store, dataset, decided, pointer)
+
+    blocked = selection.refusals(store, contract)
+    failing = [
+        last
+        for key, last in ledger.last_by_partition(dataset, Rechecked).items()
+        if last.outcome == "blocked" and key in served and served[key].generation == last.generation
+        if not ((passed := _last_pass(store, dataset, served[key])) and passed.at > last.at)
+    ]
+    unapproved = review(store, contract).awaited
+    return DatasetStatus(
+        dataset=contract.name,
+        owner=contract.owner.team,
+        contract_error=error,
+        contract_version=contract.version,
+        lifecycle="awaiting approval" if unapproved else contract.status,
+        unapproved=unapproved,
+        release=release,
+        synced=not release or view.shows(store.serving / dataset, release),
+        served_partitions=len(served),
+        served_rows=sum(each.rows for each in served.values()),
+        newest=serving(newest),
+        quarantined_rows=sum(each.quarantined for each in served.values()),
+        blocked=tuple(map(refusal, blocked.values())),
+        failing=tuple(map(refusal, failing)),
+        timeliness=timeliness(store, contract),
+        waivers=_waivers(store, dataset, served, blocked),
+        pins=tuple(ledger.pins(dataset)),
+        rollbacks=tuple(
+            _standing_rollbacks(store, dataset, newest.partition if newest and not contract.accumulates else "")
+        ),
+        outdated=0 if unapproved else len(rebuilds.outdated_pointers(store, contract)),
+        alert_problems=route_problems(store, contract),
+    )
+
+
+def _standing_rollbacks(store: Store, dataset: str, snapshot: str) -> Iterator[RolledBack]:
+    for key, event in store.ledger.last_by_partition(dataset, RolledBack).items():
+        if key >= snapshot and (pointer := store.ledger.pointer(dataset, key)) and pointer.landing <= pointer.barred:
+            yield event
+
+
+def refused_since(store: Store, dataset: str, decided: Decided) -> Decided:
+    """The first refusal of the unbroken run of them that this one belongs to."""
+    first = decided
+    for earlier in store.ledger.find(dataset, type(decided), partition=decided.partition):
+        if earlier.landing <= decided.landing and earlier.at <= decided.at:
+            if earlier.outcome in ("published", "unchanged", "passed"):
+                break
+            first = earlier if earlier.outcome == "blocked" else first
+    return first
+
+
+def _refusal(store: Store, dataset: str, decided: Decided, pointer: Pointer | None) -> Refusal:
+    first = refused_since(store, dataset, decided)
+    answer = store.ledger.last(dataset, Acknowledged, subject=refusal_id(first, decided))
+    return Refusal(
+        partition=decided.partition or None,
+        generation=decided.generation,
+        attempt=decided.attempt,
+        since=first.at,
+        rows=decided.rows + decided.quarantined,
+        reason=decided.reason,
+        rules=tuple(fault for fault in decided.faults if fault.blocking),
+        serving=serving(pointer),
+        acknowledged_by=answer.owner if answer else None,
+    )
+
+
+def _last_pass(store: Store, dataset: str, pointer: Pointer) -> Decided | None:
+    """When the served generation last passed: since its release, perhaps with other waivers or rules."""
+    decisions = store.ledger.find(dataset, Decided, partition=pointer.partition, landing=pointer.landing)
+    passed = (d for d in decisions if d.generation == pointer.generation and d.outcome in ("published", "unchanged"))
+    return next(passed, None)
+
+
+def _waivers(
+    store: Store, dataset: str, served: dict[str, Pointer], blocked: dict[str, Decided]
+) -> tuple[WaiverStatus, ...]:
+    """Those that could still let something through, and those under which something is served."""
+    ledger, now, found = store.ledger, store.now(), []
+    revoked = {each.id for each in ledger.find(dataset, Revoked)}
+    for waiver in reversed(ledger.find(dataset, Waived)):
+        pointer, refused = served.get(waiver.partition), blocked.get(waiver.partition)
+        in_use = pointer is not None and waiver.id in (_last_pass(store, dataset, pointer) or pointer).waivers
+        state = "revoked" if waiver.id in revoked else "active" if now < waiver.expires else "expired"
+        current = {pointer and pointer.generation, refused and refused.generation}
+        if in_use or (state == "active" and waiver.generation in current):
+            fields = waiver.model_dump(include={"id", "rule", "owner", "reason", "expires"})
+            found.append(
+                WaiverStatus.model_validate(
+                    {**fields, "partition": waiver.partition or None, "state": state, "served": in_use}
+                )
+            )
+    return tuple(found)

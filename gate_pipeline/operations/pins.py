@@ -1,0 +1,167 @@
+"""Pins, and all that they and the served tables keep from clean-up."""
+
+import secrets
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator
+
+from gate_pipeline.contract import checks
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import partition_key
+from gate_pipeline.contract.rules import rules_of
+from gate_pipeline.errors import GateError, UsageError
+from gate_pipeline.files.locations import relative
+from gate_pipeline.gate import Gate
+from gate_pipeline.operations.inspection import recorded_contract
+from gate_pipeline.operations.waivers import signed
+from gate_pipeline.records.events import Pointer
+from gate_pipeline.records.evidence import Evidence
+from gate_pipeline.records.upkeep_events import Pinned, Unpinned, removed_ids
+from gate_pipeline.store import attempts, generations
+from gate_pipeline.store.served_state import ServedState
+from gate_pipeline.store.store import Store, translate_os_errors
+
+#: Held by pinning and by clean-up. A pin reaches into other datasets, so no dataset's own lock would do.
+RETENTION_LOCK = ".retention"
+#: Sorts after every partition key.
+_AFTER_ALL = "9999"
+
+
+@translate_os_errors()
+def pin(
+    gate: Gate, dataset: str, partition: str | None = None, *, release: int | None = None, owner: str, reason: str
+) -> Pinned:
+    """Keep the table, or one partition, as a release served it (by default the last) until `unpin`."""
+    contract, store = recorded_contract(gate, dataset), gate.store
+    name, signature = contract.dataset, signed(owner=owner, reason=reason)
+    with store.ledger.lock(RETENTION_LOCK):
+        last = store.ledger.release(name)
+        if not last:
+            raise UsageError(f"{contract.name} has had no release, so there is nothing to pin.")
+        if not 1 <= (number := last if release is None else release) <= last:
+            raise UsageError(
+                f"{contract.name} has no release {number}: the last is {last}. See: gate history {contract.name}"
+            )
+        only = partition_key(contract, partition) if partition else None
+        event = Pinned(at=store.now(), id=f"p-{secrets.token_hex(5)}", release=number, only=only, **signature)
+        if not (pointers := _pinned_by(store, name, event)):
+            raise UsageError(f"Release {number} of {contract.name} serves nothing there, so there is nothing to pin.")
+        gone = removed_ids(entry.event for entry in store.ledger.history(name))
+        for pointer in pointers:
+            if pointer.generation in gone:
+                raise UsageError(
+                    f"Release {number} of {contract.name} can no longer be pinned: retention has removed its "
+                    f"generation {pointer.generation}."
+                )
+            generations.require_kept(store, generations.find_released(store, contract, pointer))
+        list(_evidence(store, name, event))  # Without it, clean-up could not tell what the pin keeps.
+        return store.ledger.append(name, event)
+
+
+@translate_os_errors()
+def lost_bases(gate: Gate, dataset: str, event: Pinned) -> list[str]:
+    """The releases that the pinned audits read, and of which some rows were gone before the pin."""
+    store, name = gate.store, recorded_contract(gate, dataset).dataset
+    read: defaultdict[tuple[str, int], set[str | None]] = defaultdict(set)
+    for evidence in _evidence(store, name, event):
+        for basis in evidence.basis.items():
+            read[basis].add(evidence.replaces)  # An audit sees the candidate in its place.
+    return [
+        f"release {release} of {other}"
+        for (other, release), unread in sorted(read.items())
+        if any(
+            each.generation not in unread and not (store.generations(other) / str(each.generation)).is_dir()
+            for each in store.ledger.served(other, release)
+        )
+    ]
+
+
+@translate_os_errors()
+def unpin(gate: Gate, id: str, *, owner: str | None = None, reason: str | None = None) -> Unpinned:
+    ledger = gate.store.ledger
+    if (dataset := ledger.dataset_of(Pinned, id)) is None:
+        raise UsageError(f"There is no pin {id}. See: gate status")
+    with ledger.transaction():
+        lifted = Unpinned(at=gate.store.now(), id=id, owner=owner, reason=reason)
+        return ledger.last(dataset, Unpinned, subject=id) or ledger.append(dataset, lifted)
+
+
+def _pinned_by(store: Store, dataset: str, event: Pinned) -> list[Pointer]:
+    return [each for each in store.ledger.served(dataset, event.release) if event.only in (None, each.partition)]
+
+
+def _evidence(store: Store, dataset: str, event: Pinned) -> Iterator[Evidence]:
+    return (
+        attempts.read_evidence(store, dataset, each.attempt)
+        for each in _pinned_by(store, dataset, event)
+        if each.attempt
+    )
+
+
+def _baseline(store: Store, contract: Contract, release: int, partition: str) -> set[str]:
+    """The generations that a distribution rule compares a delivery with, where nothing serves them any more."""
+    mixes = [rule.check.baseline for rule in rules_of(contract) if isinstance(rule.check, checks.Distribution)]
+    if contract.accumulates or not mixes:
+        return set()
+    # Daily data is compared with the same weekday, so its baseline reaches further back.
+    count = max(mixes) * (14 if contract.partition and contract.partition.grain == "daily" else 1)
+    slices = ServedState(store, contract, basis={contract.dataset: release}).earlier(partition, count)
+    return {relative(file, store.generations(contract.dataset)).split("/")[0] for each in slices for file in each.files}
+
+
+class Pins:
+    """What the pins of every dataset need. Take it under RETENTION_LOCK."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._generations: defaultdict[str, set[str]] = defaultdict(set)
+        #: By dataset, the releases that a pinned attempt read.
+        self._bases: defaultdict[str, set[int]] = defaultdict(set)
+        self._contracts: dict[str, Contract] = {}
+        for dataset in store.ledger.datasets():
+            for event in store.ledger.pins(dataset):
+                try:
+                    for evidence in _evidence(store, dataset, event):
+                        self._keep(evidence)
+                except GateError as error:
+                    raise GateError(
+                        f"Nothing was removed, since what the pin {event.id} needs is unknown. {error}"
+                    ) from error
+
+    def _keep(self, evidence: Evidence) -> None:
+        dataset, contract = evidence.dataset, self._contracts.get(evidence.contract.fingerprint)
+        if contract is None:
+            contract = self._contracts[evidence.contract.fingerprint] = evidence.contract.load()
+        self._generations[dataset] |= {evidence.generation, *evidence.together.values()}
+        self._generations[dataset] |= _baseline(self._store, contract, evidence.basis[dataset], evidence.partition)
+        for name, release in (*evidence.basis.items(), *evidence.inputs.items()):
+            self._bases[name].add(release)
+
+    def needed(self, dataset: str, history: list[Pointer]) -> set[str]:
+        """The generations that are served, pinned, read by a pinned attempt, or part of a baseline.
+
+        `history` is every pointer of the dataset, oldest release first.
+        """
+        ledger = self._store.ledger
+        releases = sorted({*self._bases[dataset], ledger.release(dataset)})
+        needed = set(self._generations[dataset])
+        for pointer, successor in tenures(history):
+            first = releases[bisect_left(releases, pointer.release)]
+            if pointer.generation and (successor is None or first < successor.release):
+                needed.add(pointer.generation)
+        if history and (active := ledger.active(dataset)):
+            contract = ledger.contract(dataset, active)
+            # The next delivery is of the snapshot that is served, of one that was rolled back, or of a later one.
+            current = next((each for each in reversed(history) if each.generation), history[-1]).partition
+            keys = {each.partition for each in history if each.partition >= current} | {current and _AFTER_ALL}
+            for key in () if contract.accumulates else keys:
+                needed |= _baseline(self._store, contract, releases[-1], key)
+        return needed
+
+
+def tenures(history: list[Pointer]) -> Iterator[tuple[Pointer, Pointer | None]]:
+    """Each pointer, with the one that replaced it."""
+    following: dict[str, Pointer] = {}
+    for pointer in reversed(history):
+        yield pointer, following.get(pointer.partition)
+        following[pointer.partition] = pointer

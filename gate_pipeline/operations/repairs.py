@@ -1,0 +1,142 @@
+"""Fix what `verify` finds, from the ledger and from whichever copy still has the recorded digest."""
+
+import secrets
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from gate_pipeline.builder.dispatch import build_partition
+from gate_pipeline.common.model import Model
+from gate_pipeline.errors import GateError, Unavailable
+from gate_pipeline.files import durable
+from gate_pipeline.files.digests import found_digest
+from gate_pipeline.files.fencing import require_locks
+from gate_pipeline.files.listing import files_below
+from gate_pipeline.files.locations import Location, relative, within
+from gate_pipeline.gate import Gate
+from gate_pipeline.ledger.integrity import rebuild_indexes
+from gate_pipeline.operations.verification import Damage, datasets_of, verified
+from gate_pipeline.records.upkeep_events import Repaired
+from gate_pipeline.serving import inventory, view
+from gate_pipeline.serving.delta import LOG
+from gate_pipeline.serving.sync import sync, sync_table
+from gate_pipeline.store import generations, landings
+from gate_pipeline.store.generations import Generation
+from gate_pipeline.store.store import Store, translate_os_errors
+
+_REMEDIES = {
+    "ledger": "Restore the ledger from a backup: nothing can be rebuilt from one that was edited.",
+    "raw": "Restore it from a backup, or delete it and deliver the same file again.",
+    "generation": (
+        "It could not be rebuilt byte for byte, which takes its raw files, the same pyarrow, and any audience's "
+        "secret. Restore it from a backup, or deliver the partition anew."
+    ),
+    "evidence": "Restore it from a backup: evidence is never written again.",
+    "serving": "Fix the generation that it is copied from. If readers must not get it meanwhile, withdraw it.",
+}
+_UNRELEASED = (
+    "This ledger has released nothing of the dataset. Use the ledger that belongs to this store; or, if this "
+    "is it, move that out of serving/ and run the dataset again."
+)
+
+
+class Unmended(Damage):
+    remedy: str
+
+
+class Repair(Model):
+    dataset: str
+    mended: tuple[str, ...]
+    remaining: tuple[Unmended, ...]
+
+
+@translate_os_errors()
+def repair(gate: Gate, dataset: str | None = None) -> list[Repair]:
+    """Rebuild damaged generations and serving. It never decides or releases anything."""
+    gate.store.follow_move()
+    names = datasets_of(gate, dataset)
+    gate.store.prepare()  # A restored folder may have lost its mode.
+    return [_repaired(gate.store, name) for name in names]
+
+
+def _repaired(store: Store, dataset: str) -> Repair:
+    ledger = store.ledger
+    with ledger.lock(dataset):
+        before = after = verified(store, dataset).problems
+        if any(each.part == "index" for each in before):
+            rebuild_indexes(ledger, dataset)
+            after = verified(store, dataset).problems
+            before += after
+        # With no events it is another ledger's table, and with a broken chain no one knows what was released.
+        if after and ledger.head(dataset)[0] and all(each.part != "ledger" for each in after):
+            for name in dict.fromkeys(each.subject for each in after if each.part == "generation"):
+                _restore(store, dataset, name)
+            _serve_again(store, dataset)
+            after = verified(store, dataset).problems
+        mended = tuple(each.message for each in before if each not in after)
+        if mended:
+            ledger.append(dataset, Repaired(at=store.now(), mended=mended))
+    remedies = _REMEDIES if ledger.release(dataset) else _REMEDIES | {"serving": _UNRELEASED}
+    remaining = tuple(Unmended(**dict(each), remedy=remedies.get(each.part, remedies["ledger"])) for each in after)
+    return Repair(dataset=dataset, mended=mended, remaining=remaining)
+
+
+def _restore(store: Store, dataset: str, name: str) -> None:
+    generation = generations.find_by_id(store, store.ledger.contract(dataset, store.ledger.active(dataset) or ""), name)
+    assert generation
+    digests = generation.event.digests
+    with generations.workspace(store, generation.contract) as spare:
+        for file, copy in _copies(store, generation, spare):
+            target = generation.folder / file
+            if copy.is_file() and found_digest(target) != digests[file]:
+                durable.copy_exact(copy, target, digests[file], mode=0o400)
+
+
+def _copies(store: Store, generation: Generation, spare: Location) -> Iterator[tuple[str, Location]]:
+    """Where each of its files might still be: in serving, or in a new build from the raw bytes."""
+    landed, digests = generation.landing.event, generation.event.digests
+    for table in inventory.expected(store, generation.contract.dataset):
+        for path, (source, _) in table.files.items():
+            if within(source, generation.folder):
+                yield relative(source, generation.folder), table.table.folder / path
+    if generations.damaged_files(store, generation):
+        try:
+            delivery, shaper = (
+                landings.verified_delivery(store, generation.landing),
+                generations.shaping_contract(store, generation),
+            )
+            build_partition(shaper, delivery, landed.partition, spare, landed.origin == "split")
+        except Unavailable:
+            raise
+        except (GateError, AssertionError):
+            return  # The raw file is damaged too, a secret is missing, or its contract never became active.
+        yield from ((file, spare / file) for file in digests)
+
+
+def _serve_again(store: Store, dataset: str) -> None:
+    tables = list(inventory.expected(store, dataset))
+    # A table that cannot be made whole keeps its log: readers may still be getting good rows from it.
+    whole = [each for each in tables if all([each.restore(path) for path in each.files])]  # noqa: C419
+    for each in whole:
+        folder = each.table.folder
+        if each.log_differences():
+            aside = durable.make_folder(store.restricted / dataset / "replaced-logs")
+            _set_aside(folder / LOG, aside / f"{folder.name}-{secrets.token_hex(4)}")
+        sync_table(store, dataset, each.table, each.release)
+        if each.view_differences():
+            view.replace(folder, each.select, each.release)
+    if tables and whole == tables:
+        sync(store, dataset)
+
+
+def _set_aside(log: Location, aside: Location) -> None:
+    if isinstance(log, Path):
+        require_locks()
+        shutil.move(log, str(aside))
+        return
+    files = files_below(log)
+    for file in files:
+        durable.upload(file, aside / relative(file, log))
+    # Checkpoints first, then from the oldest commit: what remains may fail a reader, but is never an older release.
+    for file in sorted(files, key=lambda each: "checkpoint" not in each.name):
+        durable.remove(file)

@@ -1,0 +1,219 @@
+"""Clean-up: apply `retention`, and sweep what crashes left behind."""
+
+import secrets
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Literal
+
+from gate_pipeline.common.model import Model
+from gate_pipeline.contract.model import Retention
+from gate_pipeline.errors import GateError
+from gate_pipeline.files import durable
+from gate_pipeline.files.durable import SCRATCH_PREFIX
+from gate_pipeline.files.fencing import require_locks
+from gate_pipeline.files.listing import entries, files_below
+from gate_pipeline.files.locations import FileStatus, Location, relative
+from gate_pipeline.files.s3.objects import S3Path
+from gate_pipeline.gate import Gate
+from gate_pipeline.ledger.integrity import broken_links, wrong_indexes
+from gate_pipeline.operations.inspection import recorded_contract
+from gate_pipeline.operations.pins import RETENTION_LOCK, Pins, tenures
+from gate_pipeline.records.events import Audited, Built, Decided, Landed, Received, Released
+from gate_pipeline.records.upkeep_events import Removed, raw_digests, removed_ids
+from gate_pipeline.serving import inventory
+from gate_pipeline.serving.sync import own_table, sync
+from gate_pipeline.store import attempts
+from gate_pipeline.store.store import Store, translate_os_errors
+
+#: For a reader or an audit that began just before a release.
+READERS_GRACE = timedelta(hours=1)
+#: For a run that has written a file and not yet told the ledger.
+WRITERS_GRACE = timedelta(days=1)
+
+
+class Removal(Model):
+    dataset: str
+    kind: Literal["generation", "raw", "samples", "replaced copy", "leftover"]
+    #: Relative to the store.
+    path: str
+    bytes: int
+
+
+@translate_os_errors()
+def gc(gate: Gate, dataset: str | None = None, *, dry_run: bool = False) -> list[Removal]:
+    """Remove what the active contract's `retention` no longer keeps. With `dry_run`, only say what that is."""
+    store, ledger = gate.store, gate.store.ledger
+    names = [recorded_contract(gate, dataset).dataset] if dataset else ledger.datasets()
+    if not names:
+        return []
+    removals, failures = dict[str, Removal](), list[str]()
+    with ledger.lock(RETENTION_LOCK):
+        pins = Pins(store)
+        for name in names:
+            try:
+                with translate_os_errors(), ledger.lock(name):
+                    removals |= {each.path: each for each in _collect(store, name, pins, dry_run)}
+            except GateError as error:  # One damaged dataset must not suspend the retention of all the others.
+                failures.append(f"Clean-up of {name} stopped: {error}")
+    if failures:
+        raise GateError("\n".join(failures))
+    return list(removals.values())
+
+
+def _collect(store: Store, dataset: str, pins: Pins, dry_run: bool) -> list[Removal]:
+    # A ledger that is edited, or older than the store, does not know what is needed.
+    if damage := next(broken_links(store.ledger, dataset), None) or next(wrong_indexes(store.ledger, dataset), None):
+        raise GateError(f"{damage}. See: gate verify {dataset}")
+    own_table(store, dataset)
+    plan = _Plan(store, dataset, pins)
+    found = [*plan.expired(), *plan.leftovers()]
+    if not dry_run:
+        _record(store, dataset, found, plan.gone)
+        _delete(store, found)
+        sync(store, dataset)  # Only now, since it may need the space that was just freed.
+    copies = list(plan.replaced_copies())
+    if not dry_run:
+        _delete(store, copies)
+    return [*found, *copies]
+
+
+def _record(store: Store, dataset: str, found: list[Removal], gone: set[str]) -> None:
+    def named(kind: str) -> tuple[str, ...]:
+        return tuple(name for each in found if each.kind == kind and (name := _id(Path(each.path))) not in gone)
+
+    event = Removed(at=store.now(), generations=named("generation"), raw=named("raw"), samples=named("samples"))
+    if event.generations or event.raw or event.samples:
+        store.ledger.append(dataset, event)
+
+
+def _id(path: Location) -> str:
+    """The name by which the ledger knows a restricted file."""
+    return path.name.partition(".")[0]
+
+
+def _delete(store: Store, found: list[Removal]) -> None:
+    for each in found:
+        path = store.root / each.path
+        if isinstance(path, Path) and path.is_dir():
+            require_locks()
+            # Renamed first, so that a generation is whole or gone.
+            path = path.rename(path.with_name(f"{SCRATCH_PREFIX}{secrets.token_hex(8)}"))
+        durable.remove(path)
+
+
+def _statuses(path: Location) -> list[FileStatus]:
+    """Of a file, or of a folder and all that is in it."""
+    if isinstance(path, S3Path):
+        return [each.stat() for each in ([path] if path.is_file() else path.files())]
+    return [each.lstat() for each in (path, *path.rglob("*"))]
+
+
+class _Plan:
+    """What may go from one dataset. Make it, and act on it, under the dataset's lock."""
+
+    def __init__(self, store: Store, dataset: str, pins: Pins) -> None:
+        ledger, active = store.ledger, store.ledger.active(dataset)
+        self._store, self._dataset, self._now = store, dataset, store.now()
+        # The active contract's, so that an edit that nobody approved deletes nothing.
+        self._retention = ledger.contract(dataset, active).retention if active else Retention()
+        self._events = [entry.event for entry in ledger.history(dataset)]
+        self._history = [p for event in self._events if isinstance(event, Released) for p in event.pointers]
+        self._needed = pins.needed(dataset, self._history)
+        self._waivers = ledger.waivers(dataset)
+        self.gone = removed_ids(self._events)
+
+    def expired(self) -> Iterator[Removal]:
+        store, dataset, kept = self._store, self._dataset, self._kept_generations()
+        built = {event.generation: event for event in self._events if isinstance(event, Built)}
+        raw = self._kept_raw(built, kept)
+        audits = (e.attempt for e in self._events if isinstance(e, Audited) and e.generation not in kept)
+        due = {
+            "generation": [store.generations(dataset) / name for name in built if name not in kept],
+            "raw": [store.raw(dataset) / sha for sha in sorted(self._known_raw() - raw)],
+            "samples": [attempts.samples_file(store, dataset, attempt) for attempt in audits],
+        }
+        there = {path for folder in (store.generations, store.raw, store.evidence) for path in entries(folder(dataset))}
+        for kind, paths in due.items():
+            # What was lost before it was due is recorded too, or verify would miss it for ever.
+            found = (path for path in paths if _id(path) not in self.gone or (path in there and path.exists()))
+            yield from self._removals(kind, found)
+
+    def _kept_generations(self) -> set[str]:
+        replaced: dict[str, datetime] = {}
+        for pointer, successor in tenures(self._history):
+            if pointer.generation and successor:
+                replaced.setdefault(pointer.generation, successor.at)
+        last = {e.generation: e for e in self._events if isinstance(e, Built | Audited | Decided)}
+        in_flight = self._in_flight()
+        # A waiver is given so that the next run publishes.
+        waived = {each.generation for each in self._waivers if each.expires > self._now} - replaced.keys()
+        # A run that has built or audited one may yet decide on it, even if a later delivery has landed.
+        awaited = {n for n, e in last.items() if not isinstance(e, Decided) and self._now - e.at <= WRITERS_GRACE}
+        kept = self._needed | waived | awaited
+        for event in self._events:
+            if isinstance(event, Built):
+                name = event.generation
+                days = self._retention.superseded_days if name in replaced else self._retention.quarantine_days
+                since = max(last[name].at, replaced.get(name, event.at))
+                if (event.partition, event.landing) in in_flight or not self._older(since, days):
+                    kept.add(name)
+        return kept
+
+    def _in_flight(self) -> set[tuple[str, int]]:
+        """Each partition's latest landing, for as long as nothing was decided on it."""
+        latest = {event.partition: event.landing for event in self._events if isinstance(event, Landed)}
+        return set(latest.items()) - {(e.partition, e.landing) for e in self._events if isinstance(e, Decided)}
+
+    def _kept_raw(self, built: dict[str, Built], kept: set[str]) -> set[str]:
+        """One file may belong to many landings, and stays while any of them does."""
+        were_built = {(event.partition, event.landing) for event in built.values()}
+        alive = {(built[name].partition, built[name].landing) for name in kept} | self._in_flight()
+        divided = {(e.at, e.files) for e in self._events if isinstance(e, Landed) and e.origin == "split"}
+        found: set[str] = set()
+        for event in self._events:
+            if isinstance(event, Landed):
+                landing = (event.partition, event.landing)
+                unbuilt = landing not in were_built
+                keep = landing in alive or (unbuilt and self._now - event.at <= WRITERS_GRACE)
+            elif isinstance(event, Received):
+                keep, unbuilt = self._now - event.at <= WRITERS_GRACE, (event.at, event.files) not in divided
+            else:
+                continue
+            if keep or (unbuilt and not self._older(event.at, self._retention.quarantine_days)):
+                found.update(raw_digests(event))
+        return found
+
+    def _known_raw(self) -> set[str]:
+        return {sha for event in self._events if isinstance(event, Landed | Received) for sha in raw_digests(event)}
+
+    def _older(self, since: datetime, days: int | None) -> bool:
+        return days is not None and self._now - since > max(timedelta(days=days), READERS_GRACE)
+
+    def leftovers(self) -> Iterator[Removal]:
+        store, dataset = self._store, self._dataset
+        known = {
+            store.raw(dataset): self._known_raw(),
+            store.generations(dataset): {event.generation for event in self._events if isinstance(event, Built)},
+            store.evidence(dataset): {event.attempt for event in self._events if isinstance(event, Audited)},
+        }
+        strays = [path for folder, names in known.items() for path in entries(folder) if _id(path) not in names]
+        strays += inventory.unfinished(store, dataset)
+        return self._removals("leftover", (path for path in strays if self._idle(path, WRITERS_GRACE)))
+
+    def replaced_copies(self) -> Iterator[Removal]:
+        replaced = inventory.unserved(self._store, self._dataset, self._now - READERS_GRACE)
+        return self._removals("replaced copy", (path for path in replaced if self._idle(path, READERS_GRACE)))
+
+    def _idle(self, path: Location, grace: timedelta) -> bool:
+        try:
+            written = max((each.st_mtime for each in _statuses(path)), default=self._now.timestamp())
+        except FileNotFoundError:  # Its writer is alive, and has just finished with it.
+            return False
+        return self._now - datetime.fromtimestamp(written, UTC) > grace
+
+    def _removals(self, kind: str, paths: Iterable[Location]) -> Iterator[Removal]:
+        for path in paths:
+            size = sum(each.stat().st_size for each in ([path] if path.is_file() else files_below(path)))
+            found = {"dataset": self._dataset, "kind": kind, "path": relative(path, self._store.root)}
+            yield Removal.model_validate({**found, "bytes": size})

@@ -1,0 +1,97 @@
+"""Which partitions a command is about."""
+
+from collections.abc import Iterable
+
+from gate_pipeline.contract.fingerprints import fingerprint
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import WHOLE, Calendar, span_of
+from gate_pipeline.contract.rules import APPROVED
+from gate_pipeline.errors import MissingDelivery, UsageError
+from gate_pipeline.records.events import Decided, Landed, Pointer
+from gate_pipeline.release.decision import CONTRACT_CHANGED
+from gate_pipeline.sources import paths
+from gate_pipeline.steps import derived
+from gate_pipeline.store import landings, rebuilds
+from gate_pipeline.store.active_contract import review
+from gate_pipeline.store.store import Store
+
+
+def within(store: Store, contract: Contract, keys: Iterable[str], first: str | None, last: str | None) -> list[str]:
+    """The keys that lie in a range, in date order. With no range, all of them."""
+    if not (first or last):
+        return sorted(keys)
+    return sorted({each.key for each in Calendar(contract).between(first, last, store.now())}.intersection(keys))
+
+
+def refusals(store: Store, contract: Contract) -> dict[str, Decided]:
+    """By partition, the refusal of its latest batch, where that still stands in the way."""
+    ledger, dataset = store.ledger, contract.dataset
+    refused = {
+        key: last for key, last in ledger.last_by_partition(dataset, Decided).items() if last.outcome == "blocked"
+    }
+    snapshot = "" if contract.accumulates else max((each.partition for each in ledger.served(dataset)), default="")
+    return {key: last for key, last in refused.items() if key >= snapshot}
+
+
+def has_new_delivery(store: Store, contract: Contract, key: str) -> bool:
+    """Whether the source has something that its last landing from there did not."""
+    known = landings.last_from_source(store, contract.dataset, key)
+    if contract.source.sql:
+        return not derived.is_current(store, contract, known)
+    try:
+        delivery = paths.find_delivery(contract, span_of(contract, key))
+        return not landings.is_same_delivery(store, contract, known, delivery, trust_stamps=True)
+    except MissingDelivery:
+        return False
+    except (UsageError, OSError):
+        return True  # Running it says what is wrong, and lets the other partitions go on.
+
+
+def offered(store: Store, contract: Contract) -> list[str]:
+    """The partitions for which the source has anything."""
+    if contract.partition is None:
+        return [WHOLE]
+    if contract.source.sql:
+        return [each.key for each in derived.partitions_with_inputs(store, contract, store.now())]
+    return [each.key for each in paths.partitions_at_source(contract, store.now())]
+
+
+def undecided(store: Store, contract: Contract) -> list[str]:
+    """The partitions whose latest landing has no final verdict: a run died, or the contract has moved on."""
+    decided, current = store.ledger.last_by_partition(contract.dataset, Decided), fingerprint(contract)
+    return [
+        key
+        for key, landed in store.ledger.last_by_partition(contract.dataset, Landed).items()
+        if (last := decided.get(key)) is None
+        or last.landing < landed.landing
+        or (last.outcome == "passed" and last.contract != current)
+        or last.reason == CONTRACT_CHANGED
+        if not key or ((span := span_of(contract, key)) and Calendar(contract).holds(span))
+    ]
+
+
+def left_behind(store: Store, contract: Contract) -> Pointer | None:
+    """A served partition that the contract would rebuild, unless that was tried under it and refused."""
+    ledger, dataset = store.ledger, contract.dataset
+    outdated = rebuilds.outdated_pointers(store, contract)
+    released = ledger.released_contract(dataset, ledger.release(dataset))
+    if not outdated and released and released.audiences.keys() - contract.audiences.keys():
+        outdated = ledger.served(dataset, limit=1)  # Any release takes a removed audience's table away.
+    if not outdated or contract.status == "draft" or review(store, contract).awaited:
+        return None
+    tried = (ledger.last(dataset, Decided, partition=each.partition, landing=each.landing) for each in outdated)
+    # One that only awaited the approval, or was held back with another, has not failed.
+    faults = (fault for each in tried if each and each.contract == fingerprint(contract) for fault in each.faults)
+    return None if any(fault.blocking and fault.id != APPROVED for fault in faults) else outdated[0]
+
+
+def no_longer_unapproved(store: Store, contract: Contract) -> list[str]:
+    """The partitions that were refused for an edit which has since been approved or undone."""
+    refused = refusals(store, contract).items()
+    keys = [key for key, last in refused if last.approval and last.approval.status == "failed"]
+    return [] if keys and review(store, contract).awaited else keys
+
+
+def with_new_files(store: Store, contract: Contract) -> list[str]:
+    new = (key for key in offered(store, contract) if has_new_delivery(store, contract, key))
+    return sorted({*new, *undecided(store, contract), *no_longer_unapproved(store, contract)})

@@ -1,0 +1,48 @@
+"""The detector beside the gate: audit what is already served, under today's contract. It moves nothing."""
+
+from gate_pipeline.common import progress
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.gate import Gate
+from gate_pipeline.operations.selection import within
+from gate_pipeline.records.events import Rechecked
+from gate_pipeline.records.report import Report
+from gate_pipeline.release import outcomes, waivers
+from gate_pipeline.release.decision import SERVED_BUT_FAILING, Decision, results_of
+from gate_pipeline.store import attempts, generations, rebuilds
+from gate_pipeline.store.generations import Generation
+from gate_pipeline.store.store import current_run, translate_os_errors
+
+
+@translate_os_errors()
+def audit_served(
+    gate: Gate, dataset: str | Contract, first: str | None = None, last: str | None = None
+) -> list[Report]:
+    """A report for each served partition: `passed`, or `blocked` if it would be refused today."""
+    contract = gate.contract(dataset)
+    served = {each.partition: each for each in gate.store.ledger.served(contract.dataset)}
+    keys, reports = within(gate.store, contract, served, first, last), []
+    # Today's rules cannot read yesterday's types, so they judge what a rebuild would serve.
+    outdated = rebuilds.outdated_pointers(gate.store, contract) if keys else []
+    rebuilt = {each.partition: gate.build(rebuilds.served_landing(gate.store, contract, each)) for each in outdated}
+    with progress.task(contract.name, len(keys)) as advance:
+        for key in keys:
+            generation = rebuilt.get(key) or generations.find_by_id(gate.store, contract, served[key].generation or "")
+            assert generation
+            reports.append(_recheck(gate, generation, [each for each in rebuilt.values() if each is not generation]))
+            advance(1)
+    return reports
+
+
+def _recheck(gate: Gate, generation: Generation, beside: list[Generation]) -> Report:
+    store, contract = gate.store, generation.contract
+    generations.verify(store, generation)
+    granted = store.ledger.waivers(contract.dataset, partition=generation.event.partition)
+    evidence = attempts.audit(store, generation, beside, waivers.narrowed(granted, generation.id))
+    results = results_of(contract, evidence, granted, evidence.clock)
+    decision = Decision(evidence, "passed", results)
+    if any(result.blocking for result in results):
+        decision = Decision(evidence, "blocked", results, SERVED_BUT_FAILING)
+    store.ledger.append(
+        contract.dataset, outcomes.decided_event(decision, evidence.clock, current_run.get(), Rechecked)
+    )
+    return gate.report(contract, decision)

@@ -1,0 +1,126 @@
+"""Check the ledger's chain, every digest, and that serving equals the ledger. It changes nothing."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from gate_pipeline.common import progress
+from gate_pipeline.common.model import Model
+from gate_pipeline.errors import UsageError
+from gate_pipeline.files.digests import found_digest
+from gate_pipeline.files.listing import entries
+from gate_pipeline.files.locations import Location, relative
+from gate_pipeline.gate import Gate
+from gate_pipeline.ledger.integrity import broken_links, wrong_indexes
+from gate_pipeline.operations.inspection import recorded_contract
+from gate_pipeline.records.events import Audited, Built, Event, Landed, Received
+from gate_pipeline.records.upkeep_events import raw_digests, removed_ids
+from gate_pipeline.serving import inventory
+from gate_pipeline.serving.delta import LOG
+from gate_pipeline.store import attempts
+from gate_pipeline.store.store import Store, translate_os_errors
+
+Part = Literal["ledger", "index", "raw", "generation", "evidence", "serving"]
+
+
+class Damage(Model):
+    part: Part
+    #: The raw file's SHA-256, the generation, the attempt or the dataset that it is about.
+    subject: str
+    message: str
+
+
+class Verification(Model):
+    dataset: str
+    events: int
+    #: How many files were compared with their digests.
+    files: int
+    #: The hash of the last event. Kept elsewhere, it shows later that the ledger was not cut or rewritten.
+    head: str
+    problems: tuple[Damage, ...]
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+
+@dataclass(frozen=True)
+class _Recorded:
+    part: Part
+    subject: str
+    path: Location
+    sha256: str
+    may_be_gone: bool
+
+
+@translate_os_errors()
+def verify(gate: Gate, dataset: str | None = None) -> list[Verification]:
+    return [verified(gate.store, name) for name in datasets_of(gate, dataset)]
+
+
+def datasets_of(gate: Gate, dataset: str | None) -> list[str]:
+    """The named dataset, or every one that the ledger or serving/ knows."""
+    store = gate.store
+    known = store.ledger.datasets()
+    tables = {table: re.sub("__[^_].*", "", table.name) for table in entries(store.serving)}
+    names = sorted({*known, *(name for table, name in tables.items() if name not in known and (table / LOG).is_dir())})
+    if dataset:
+        return [name] if (name := dataset.replace("-", "_")) in names else [recorded_contract(gate, dataset).dataset]
+    if not names:
+        raise UsageError(f"There is no store at {store.root}. Name it with --store or GATE_STORE.")
+    return names
+
+
+def verified(store: Store, dataset: str) -> Verification:
+    ledger = store.ledger
+    # Under the lock, a release that is halfway to serving does not look like damage.
+    with ledger.lock(dataset):
+        count, head = ledger.head(dataset)
+        # Each check trusts what the one before it has checked.
+        problems = [Damage(part="ledger", subject=dataset, message=text) for text in broken_links(ledger, dataset)]
+        problems = problems or [
+            Damage(part="index", subject=dataset, message=text) for text in wrong_indexes(ledger, dataset)
+        ]
+        if problems:
+            return Verification(dataset=dataset, events=count, files=0, head=head, problems=tuple(problems))
+        files = list(_recorded(store, dataset, [entry.event for entry in ledger.history(dataset)]))
+        tables = list(inventory.expected(store, dataset))
+        differences = [text for table in tables for text in table.differences()]
+        differences += [f"no release allows {relative(p, store.root)}" for p in inventory.forbidden(store, dataset)]
+        problems = [Damage(part="serving", subject=dataset, message=text) for text in differences]
+        problems += _damaged(store, files)
+        checked = sum(len(table.files) for table in tables) + sum(file.path.is_file() for file in files)
+    return Verification(dataset=dataset, events=count, files=checked, head=head, problems=tuple(problems))
+
+
+def _recorded(store: Store, dataset: str, events: list[Event]) -> Iterator[_Recorded]:
+    """Every restricted file that the ledger names."""
+    gone = removed_ids(events)
+    raw = {sha for event in events if isinstance(event, Landed | Received) for sha in raw_digests(event)}
+    built = {event.generation: event for event in events if isinstance(event, Built)}
+    yield from (_Recorded("raw", sha, store.raw(dataset) / sha, sha, sha in gone) for sha in sorted(raw))
+    for name, build in built.items():
+        folder = store.generations(dataset) / name
+        # In S3, a clean-up that was killed may have left a part of it.
+        absent = name in gone and not (isinstance(folder, Path) and folder.exists())
+        yield from (_Recorded("generation", name, folder / file, sha, absent) for file, sha in build.digests.items())
+    for event in events:
+        if isinstance(event, Audited):
+            attempt = event.attempt
+            yield _Recorded("evidence", attempt, attempts.evidence_file(store, dataset, attempt), event.evidence, False)
+            yield _Recorded(
+                "evidence", attempt, attempts.samples_file(store, dataset, attempt), event.samples, attempt in gone
+            )
+
+
+def _damaged(store: Store, files: list[_Recorded]) -> Iterator[Damage]:
+    with progress.task("Verifying", len(files)) as advance:
+        for file in files:
+            found, name = found_digest(file.path), relative(file.path, store.root)
+            if not found and not file.may_be_gone:
+                yield Damage(part=file.part, subject=file.subject, message=f"{name} is missing")
+            elif found and found != file.sha256:
+                yield Damage(part=file.part, subject=file.subject, message=f"{name} has changed")
+            advance(1)

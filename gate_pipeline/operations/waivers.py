@@ -1,0 +1,146 @@
+"""Grant and end waivers. Neither publishes anything: the next run decides."""
+
+import secrets
+from datetime import UTC, date, datetime
+
+from gate_pipeline.catalog.rule_validation import check_sql
+from gate_pipeline.contract import checks, sql
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import day_through, partition_key
+from gate_pipeline.contract.rules import Rule, rules_of
+from gate_pipeline.errors import UsageError, did_you_mean
+from gate_pipeline.gate import Gate
+from gate_pipeline.operations import selection
+from gate_pipeline.records.events import Built, Decided, Revoked, Waived
+from gate_pipeline.store.store import translate_os_errors
+
+
+def signed(**given: str) -> dict[str, str]:
+    """A recorded decision says whose it is and why."""
+    for name, text in given.items():
+        if not text.strip():
+            raise UsageError(f"The {name} is empty. It goes into the ledger, so give a real one.")
+    return {name: text.strip() for name, text in given.items()}
+
+
+def moment(contract: Contract, when: str | date | datetime) -> datetime:
+    """A time in the contract's zone unless it has an offset. A bare date means the end of that day."""
+    try:
+        if isinstance(when, str):
+            when = date.fromisoformat(when) if len(when) <= 10 else datetime.fromisoformat(when)
+        if not isinstance(when, datetime):
+            return day_through(contract, when)
+        return (when if when.tzinfo else when.replace(tzinfo=contract.zone)).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise UsageError(f"'{when}' is not a date or a time. Write it like 2026-10-08 or 2026-10-08T17:00.") from None
+
+
+@translate_os_errors()
+def waive(
+    gate: Gate,
+    dataset: str | Contract,
+    partition: str | None = None,
+    *,
+    rule: str,
+    owner: str,
+    reason: str,
+    expires: str | date | datetime,
+    where: str | None = None,
+    generation: str | None = None,
+    first: str | None = None,
+    last: str | None = None,
+) -> list[Waived]:
+    """Waive a rule for the partition's blocked generation, or for each that it blocks in a range."""
+    contract, store = gate.contract(dataset), gate.store
+    found, until, signature = (
+        _waivable(contract, rule, where),
+        moment(contract, expires),
+        signed(owner=owner, reason=reason),
+    )
+    if until <= store.now():
+        raise UsageError(f"That waiver would have expired already, at {until:%Y-%m-%d %H:%M} UTC. Give a later time.")
+    if (first or last) and (partition or generation):
+        raise UsageError("Give either a range, or one partition and its generation.")
+    with store.ledger.transaction():
+        if first or last:
+            refused = selection.refusals(store, contract)
+            keys = selection.within(store, contract, refused, first, last)
+            targets = {key: refused[key].generation for key in keys if _fails(refused[key], rule)}
+            if not targets:
+                raise UsageError(f"{rule} blocks no partition of {contract.name} in that range.")
+        else:
+            key = partition_key(contract, partition)
+            targets = {key: _target(gate, contract, key, rule, generation)}
+        fields = {
+            "rule": rule,
+            "fingerprint": found.fingerprint,
+            "expires": until,
+            "where": where,
+            **signature,
+        }
+        granted = [
+            Waived.model_validate(
+                {
+                    "at": store.now(),
+                    "id": f"w-{secrets.token_hex(5)}",
+                    "partition": key,
+                    "generation": name,
+                    **fields,
+                }
+            )
+            for key, name in targets.items()
+        ]
+        return [store.ledger.append(contract.dataset, waiver) for waiver in granted]
+
+
+def _waivable(contract: Contract, name: str, where: str | None) -> Rule:
+    rules = {rule.id: rule for rule in rules_of(contract)}
+    if name not in rules:
+        raise UsageError(f"{contract.name} has no rule '{name}'.{did_you_mean(name, rules)}")
+    rule = rules[name]
+    if rule.severity == "block":
+        raise UsageError(f"{name} has severity block, so it cannot be waived. The data must be corrected.")
+    if rule.severity != "waivable":
+        raise UsageError(f"{name} has severity {rule.severity}, which blocks nothing, so it needs no waiver.")
+    if where is not None:
+        if not rule.check.judges_rows:
+            raise UsageError(f"{name} judges the whole batch, so its waiver cannot be narrowed to rows.")
+        try:
+            if (condition := sql.expression(where)).tables or condition.uses("now"):
+                raise sql.SqlError("It may read only the row's own columns.")
+            check_sql(contract, checks.Filtered(where), {})
+        except sql.SqlError as error:
+            raise UsageError(f"The waiver's condition cannot be used: {error}") from None
+    return rule
+
+
+def _fails(decided: Decided, rule: str) -> bool:
+    return any(fault.id == rule and fault.status in ("failed", "waived") for fault in decided.faults)
+
+
+def _target(gate: Gate, contract: Contract, key: str, rule: str, generation: str | None) -> str:
+    ledger, chosen = gate.store.ledger, command_target(contract, key)
+    if generation:
+        built = ledger.last(contract.dataset, Built, subject=generation)
+        if built is None or built.partition != key:
+            raise UsageError(f"There is no generation {generation} of that partition. See: gate show {chosen}")
+        return generation
+    last = ledger.last(contract.dataset, Decided, partition=key)
+    if last is None or not _fails(last, rule):
+        raise UsageError(
+            f"{rule} did not fail in the last audit, so there is nothing to waive. See: gate show {chosen}"
+        )
+    return last.generation
+
+
+@translate_os_errors()
+def revoke(gate: Gate, id: str, *, owner: str | None = None, reason: str | None = None) -> Revoked:
+    """End a waiver. What was released under it stays served, and `status` says so."""
+    ledger = gate.store.ledger
+    dataset = ledger.dataset_of(Waived, id)
+    waiver = ledger.last(dataset, Waived, subject=id) if dataset else None
+    if dataset is None or waiver is None:
+        raise UsageError(f"There is no waiver {id}. See: gate status")
+    with ledger.transaction():
+        revoked = Revoked(at=gate.store.now(), id=id, partition=waiver.partition, owner=owner, reason=reason)
+        return ledger.last(dataset, Revoked, subject=id) or ledger.append(dataset, revoked)

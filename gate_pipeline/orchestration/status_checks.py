@@ -1,0 +1,79 @@
+"""Checks on the served asset that say how the whole dataset stands, not how its last run went."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+import dagster as dg
+
+from gate_pipeline.common.text import percent
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.gate import Gate
+from gate_pipeline.operations.monitoring.status import DatasetStatus, dataset_status
+from gate_pipeline.orchestration.scope import step
+from gate_pipeline.reports.markup import escaped, fenced
+from gate_pipeline.reports.status import late, status_text
+from gate_pipeline.reports.wording import when
+
+CONTRACT_LOADS, NOTHING_BLOCKED, ON_TIME = "contract_loads", "nothing_blocked", "on_time"
+_DESCRIPTIONS = {
+    CONTRACT_LOADS: "The contract's file is valid. While it is not, nothing of this dataset is published.",
+    NOTHING_BLOCKED: "No partition's latest delivery is refused, and nothing served has failed a later audit.",
+    ON_TIME: "Everything that is due is served. This fails on absence, even when no run has failed.",
+}
+
+
+def standing_specs(dataset: str, contract: Contract | None) -> list[dg.AssetCheckSpec]:
+    names = [
+        CONTRACT_LOADS,
+        *([NOTHING_BLOCKED] if contract else []),
+        *([ON_TIME] if contract and contract.freshness else []),
+    ]
+    return [dg.AssetCheckSpec(name, asset=dataset, description=_DESCRIPTIONS[name]) for name in names]
+
+
+def standing_checks(gate: Gate, contract: Contract) -> dg.AssetChecksDefinition:
+    """They run after each publication. In between, the watch sensor keeps them true."""
+    specs = standing_specs(contract.dataset, contract)
+
+    @dg.multi_asset_check(name=f"{contract.dataset}__standing", specs=specs, can_subset=True)
+    def standing(context: dg.AssetCheckExecutionContext) -> Iterator[Any]:
+        with step(context.op_execution_context):
+            found = results(dataset_status(gate.store, contract), gate.store.now())
+        for key in context.selected_asset_check_keys:
+            yield found.get(key.name) or _result(key.name, True, "A draft promises no time.", {})
+
+    return standing
+
+
+def _result(name: str, passed: bool, description: str, metadata: dict[str, Any]) -> dg.AssetCheckResult:
+    return dg.AssetCheckResult(check_name=name, passed=passed, description=description, metadata=metadata)
+
+
+def results(status: DatasetStatus, now: datetime) -> dict[str, dg.AssetCheckResult]:
+    """By name. Their metadata changes only when the standing does."""
+    error = status.contract_error
+    found = [
+        _result(CONTRACT_LOADS, not error, fenced(error) if error else "It loads.", {"error": error} if error else {})
+    ]
+    if status.lifecycle:
+        refusals = [*status.blocked, *status.failing]
+        owners = sorted({rule.owner for refusal in refusals for rule in refusal.rules})
+        metadata: dict[str, Any] = {"blocked": len(refusals), "lifecycle": status.lifecycle}
+        if refusals:
+            attempts = ", ".join(f"{each.partition or ''} {each.attempt}".strip() for each in refusals[-20:])
+            metadata |= {"owners": ", ".join(owners), "attempts": attempts}
+        text = (
+            fenced(f"As of {when(now)}:\n{status_text(status, now, everything=False)}")
+            if refusals
+            else "Nothing is blocked."
+        )
+        found.append(_result(NOTHING_BLOCKED, not refusals, text, metadata))
+    if timeliness := status.timeliness:
+        breaches = timeliness.breaches
+        text = f"Late as of {when(now)}: {late(timeliness, now)}." if breaches else "Nothing is late."
+        if timeliness.attainment is not None:
+            target = f" (target {percent(timeliness.target)})" if timeliness.target is not None else ""
+            text += f" On time: {percent(timeliness.attainment)}{target}."
+        found.append(_result(ON_TIME, not breaches, escaped(text), {"late": len(breaches)}))
+    return {each.check_name or "": each for each in found}

@@ -1,0 +1,1 @@
+"""`gate check` and `gate infer`, which need no store."""

@@ -1,0 +1,77 @@
+"""Audit files against a contract with no store: the producer's own gate."""
+
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+from gate_pipeline.audit.judge import causes, judge
+from gate_pipeline.audit.runner import measure, open_context
+from gate_pipeline.catalog.loader import load_contract
+from gate_pipeline.common.redaction import without_personal
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import Calendar
+from gate_pipeline.errors import MissingDelivery
+from gate_pipeline.files.locations import Location
+from gate_pipeline.producer.prefilter import sift
+from gate_pipeline.records.report import Report, file_reports
+from gate_pipeline.settings import PathLike
+from gate_pipeline.sources import paths
+from gate_pipeline.sources.delivery import Delivery
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A report, with what a CI system or a supplier needs besides."""
+
+    report: Report
+    contract: Contract
+    #: Where each file that the report names lies.
+    paths: Mapping[str, Location] = field(default_factory=dict)
+
+
+def check(data: paths.Data, contract: Contract | PathLike, *, partition: str | None = None) -> Report:
+    """Audit paths, or an Arrow, pandas or Polars frame, as one delivery. Nothing is stored.
+
+    Rules that need the served data are reported as skipped. So are those that need the partition,
+    unless it is given or the files lie at the contract's `source.path`.
+    """
+    return checked(data, contract, partition).report
+
+
+def checked(data: paths.Data, contract: Contract | PathLike, partition: str | None = None) -> Checked:
+    contract = contract if isinstance(contract, Contract) else load_contract(contract)
+    span, now = Calendar(contract).partition(partition) if partition else None, datetime.now(UTC)
+    with tempfile.TemporaryDirectory(prefix="gate-") as spare:
+        folder = Path(spare).resolve()
+        try:
+            delivery = paths.given(contract, data, span, folder)
+        except MissingDelivery as error:
+            return missing(contract, partition, str(error))
+        found = {paths.partition_of(contract, file.path) for file in delivery.files}
+        if span is None and len(found) == 1 and (span := found.pop()):
+            delivery = Delivery(delivery.files, delivery.control or paths.control_at_source(contract, span))
+        sifted = sift(contract, delivery, span, now, folder)
+        with open_context(contract, sifted.suspects, now) as context:
+            measured = measure(context, lambda rule: rule.id in sifted.suspects.cleared)
+        with open_context(contract, sifted.whole, now) as context:
+            measured += measure(context, lambda rule: rule.id not in sifted.suspects.cleared)
+    results, manifest = judge(contract, measured, now), sifted.whole.manifest
+    blocked = bool(causes(results))
+    report = Report(
+        dataset=contract.name,
+        partition=sifted.whole.partition,
+        outcome="blocked" if blocked else "passed",
+        audited_at=now,
+        contract_version=contract.version,
+        rows=manifest.rows,
+        files=file_reports(manifest.files),
+        rules=tuple(results),
+        next_step="correct the data, then check it again" if blocked else None,
+    )
+    return Checked(report, contract, {without_personal(file.name): file.path for file in delivery.files})
+
+
+def missing(contract: Contract, partition: str | None, reason: str) -> Checked:
+    return Checked(Report(dataset=contract.name, partition=partition, outcome="missing", reason=reason), contract)

@@ -1,0 +1,56 @@
+"""Every row of some files, read through intake into a profile for each column."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gate_pipeline.common.redaction import without_personal
+from gate_pipeline.contract.model import Source
+from gate_pipeline.errors import UsageError
+from gate_pipeline.files.listing import display_path, files_in
+from gate_pipeline.intake.survey import Surveyed, survey
+from gate_pipeline.producer.infer.profile import Profile, profile_in
+
+_UNNAMED = re.compile(r"\(unnamed column \d+\)|\s*")
+
+
+@dataclass
+class Sample:
+    files: list[Path]
+    rows: int = 0
+    columns: dict[str, Profile] = field(default_factory=dict)
+    #: What intake detected, such as the sheet or where the records are.
+    detected: dict[str, str] = field(default_factory=dict)
+    point_may_group: bool = False
+
+    def see(self, some: Surveyed) -> None:
+        self.rows += some.rows
+        self.point_may_group |= some.point_may_group
+        for name, sent in some.columns.items():
+            if not _UNNAMED.fullmatch(name):
+                profile_in(self.columns, name).see(sent, some.point_may_group)
+
+
+def sampled(paths: Sequence[Path], source: Source) -> Sample:
+    for path in paths:
+        if not path.exists():
+            raise UsageError(f"There is no file {display_path(path)}.")
+    sample = Sample([file for path in paths for file in files_in(path)])
+    for file in sample.files:
+        if not file.is_file():
+            raise UsageError(f"{display_path(file)} is not a regular file. Save the data to a file first.")
+        for name, findings in survey(file, source, sample.see):
+            if findings.broken:
+                flaw = findings.broken[0]
+                message = re.sub(r"source\.(sheet|records|delimiter|encoding)", r"--\1", flaw.message)
+                raise UsageError(f"{name}{f':{flaw.line}' if flaw.line else ''}: {message}")
+            sample.detected |= findings.detected
+            for column in findings.extra:
+                if not _UNNAMED.fullmatch(column):
+                    profile_in(sample.columns, column)
+    if not sample.columns:
+        raise UsageError(f"There are no columns in {', '.join(map(display_path, paths))}. Give a file that has rows.")
+    if any(without_personal(column.name) != column.name for column in sample.columns.values()):
+        raise UsageError("A column's name looks like personal data. Give a file with a header and one record a row.")
+    return sample

@@ -1,0 +1,122 @@
+"""A commented contract to start from, which its sample is known to pass."""
+
+import re
+import tempfile
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from gate_pipeline.audit.judge import causes
+from gate_pipeline.catalog.loader import from_document
+from gate_pipeline.common.redaction import without_personal
+from gate_pipeline.common.text import plural
+from gate_pipeline.contract import sql
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.yaml_document import parse_document
+from gate_pipeline.errors import UsageError
+from gate_pipeline.producer.check import check
+from gate_pipeline.producer.infer.choosing import options_for
+from gate_pipeline.producer.infer.constraints import guessed
+from gate_pipeline.producer.infer.draft import Entry, contract_text
+from gate_pipeline.producer.infer.pasted import pasted_columns
+from gate_pipeline.producer.infer.sample import sampled
+from gate_pipeline.records.report import Report
+
+_NEXT = """
+# To publish a delivery a day, add partition: {grain: daily, start: YYYY-MM-DD}
+# and say under source where it arrives, like path: ../data/incoming/%s/{partition}/*"""
+
+
+@dataclass(frozen=True)
+class Starter:
+    text: str
+    #: The sample's audit under that text. None when there were no rows to audit.
+    report: Report | None = None
+
+
+def from_files(
+    paths: Sequence[Path],
+    name: str | None = None,
+    owner: str | None = None,
+    reading: Mapping[str, str] | None = None,
+    classified: Collection[str] = (),
+) -> Starter:
+    """`reading` holds keys of `source`, and `classified` the columns already known to be personal."""
+    name, reading = name or _name_for(paths[0]), dict(reading or {})
+    # Loaded first, so that a bad name or option is refused before a large file is read.
+    bare = _loaded(contract_text(name, owner, "", reading, [Entry({"name": "a", "type": "string"})]))
+    sample = sampled(paths, bare.source)
+    options = options_for(sample)
+    columns = guessed(sample, options, name, classified)
+    if "records" in sample.detected:
+        reading["records"] = sample.detected["records"]
+    source = reading | options.document()
+    about = (
+        f"Inferred from {plural(sample.rows, 'row')}. Every rule is a guess, so read it before you rely on it. "
+        "The less certain ones only warn: remove their severity to have them block."
+    )
+    after = ["", "volume: {min_rows: 0}  # The sample has no rows."] * (not sample.rows)
+    after.append(_NEXT % name)
+
+    def audited() -> Starter:
+        text = contract_text(name, owner, about, source, columns, after)
+        return Starter(text, check(sample.files, _loaded(text)))
+
+    starter = audited()
+    assert starter.report
+    # Profiles see a batch at a time, so only the audit finds a key that repeats far apart.
+    failed = {result.id for result in starter.report.rules if result.status == "failed"}
+    keys = [column for column in columns if f"{column.keys['name']}.unique" in failed]
+    for column in keys:
+        del column.keys["unique"]
+        column.notes = [note for note in column.notes if "the key" not in note]
+        if column.keys.get("severity", {}).pop("unique", None) and not column.keys["severity"]:
+            del column.keys["severity"]
+    starter = audited() if keys else starter
+    assert starter.report
+    for result in causes(starter.report.rules)[:1]:
+        places = [f" ({each.file}:{each.line} {each.note})" for each in result.samples[:1] if each.line and each.note]
+        raise UsageError(
+            f"No contract was written, as the sample would fail {result.id}: {result.message}{''.join(places)}. "
+            "Correct the sample, and infer again."
+        )
+    return starter
+
+
+def from_batches(batches: Iterator[pa.RecordBatch], name: str, owner: str, classified: Collection[str]) -> Starter:
+    """There must be a first batch, even if it has no rows."""
+    first = next(batches)
+    with tempfile.TemporaryDirectory(prefix="gate-") as spare:
+        path = Path(spare, "served.arrow")
+        with pa.ipc.new_stream(str(path), first.schema) as writer:
+            writer.write_batch(first)
+            for batch in batches:
+                writer.write_batch(batch)
+        return from_files([path], name, owner, classified=classified)
+
+
+def from_printed_schema(text: str, name: str | None = None, owner: str | None = None) -> Starter | None:
+    """None unless the text is what pandas' `dtypes` or Spark's `printSchema()` prints."""
+    columns = pasted_columns(text)
+    if columns is None:
+        return None
+    about = "Written from a printed schema. No data was seen, so add keys, enums and ranges, or infer from a file."
+    written = contract_text(name or "my_dataset", owner, about, {}, columns, [_NEXT % (name or "my_dataset")])
+    _loaded(written)
+    return Starter(written)
+
+
+def _loaded(text: str) -> Contract:
+    return from_document(parse_document(text, "the inferred contract"))
+
+
+def _name_for(path: Path) -> str:
+    """The file's name without its date, or else that of the nearest folder that has one."""
+    for part in (path.name.partition(".")[0], *(parent.name for parent in path.absolute().parents)):
+        words = re.findall(r"[a-z][a-z0-9]*", without_personal(part).lower())
+        name = "_".join(words)[:80].rstrip("_")
+        if name:
+            return f"{name}_data" if name.endswith(("_raw", "_candidate")) or name in sql.OWN_TABLES else name
+    return "my_dataset"

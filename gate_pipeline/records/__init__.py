@@ -1,0 +1,1 @@
+"""Everything that is stored: events, manifests, evidence and reports."""

@@ -1,0 +1,278 @@
+"""What the ledger records. A stored body must load in every later release: only add fields, with defaults."""
+
+from datetime import datetime
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from gate_pipeline.common.model import Model
+from gate_pipeline.common.text import plural
+from gate_pipeline.contract.diff.changes import Change, summary
+from gate_pipeline.contract.model import Consumer
+from gate_pipeline.contract.scalars import Severity
+from gate_pipeline.records.evidence import ContractRecord
+from gate_pipeline.records.manifest import AudienceFile, Layout, Manifest
+from gate_pipeline.records.measurement import Finding, Status
+from gate_pipeline.records.report import Outcome
+
+#: Every kind of event, by name.
+KINDS: dict[str, type["Event"]] = {}
+
+
+class Event(Model):
+    kind: ClassVar[str]
+
+    at: datetime
+
+    def __init_subclass__(cls) -> None:
+        cls.kind = cls.__name__.lower()
+        KINDS[cls.kind] = cls
+
+    def subject(self) -> str | None:
+        """The id by which it is looked up."""
+        return None
+
+    def describe(self) -> str:
+        """One line for `gate history`."""
+        return ""
+
+
+class Activated(Event):
+    contract: ContractRecord
+    #: When the contract's file was read, so that a run which read it earlier cannot bring back an old one.
+    read_ns: int
+    reads: tuple[str, ...]
+    #: The id of the approval that it needed.
+    approval: str | None = None
+
+    def subject(self) -> str:
+        return self.contract.fingerprint
+
+    def describe(self) -> str:
+        version = self.contract.version
+        under = f", under approval {self.approval}" if self.approval else ""
+        return f"contract {self.contract.fingerprint}" + (f", version {version}" if version else "") + under
+
+
+class Approved(Event):
+    """The sign-off of one change: from the contract with the fingerprint `old` to that with `new`."""
+
+    id: str
+    old: str
+    new: str
+    #: What was signed, which may never be deployed.
+    contract: ContractRecord
+    changes: tuple[Change, ...]
+    consumers: tuple[Consumer, ...]
+    #: The notice that consumers were still owed.
+    notice_given_up: tuple[str, ...]
+    owner: str
+    reason: str
+
+    def subject(self) -> str:
+        return self.id
+
+    def describe(self) -> str:
+        early = ", giving up the notice" * bool(self.notice_given_up)
+        signed = f"approval {self.id} of {self.old} → {self.new} by {self.owner}{early}"
+        return f"{signed}: {self.reason} ({summary(self.changes)})"
+
+
+class RawFile(Model):
+    name: str
+    sha256: str
+    bytes: int
+    #: Its path, size and times where it was found, if it had been left alone for a moment by then.
+    stamp: str | None = None
+
+
+class Landed(Event):
+    partition: str
+    landing: int
+    origin: Literal["source", "file", "split"]
+    files: tuple[RawFile, ...]
+    control: RawFile | None = None
+    #: For a derived dataset: the query, and the release of each dataset that it read.
+    query: str | None = None
+    inputs: dict[str, int] = Field(default_factory=dict)
+    correction: bool = False
+
+    @property
+    def raw(self) -> tuple[RawFile, ...]:
+        return (*self.files, self.control) if self.control else self.files
+
+    def describe(self) -> str:
+        names = ", ".join(file.name for file in self.files[:3]) + (", …" if len(self.files) > 3 else "")
+        source = (
+            "a query" if self.query else {"source": "the source", "file": "--file", "split": "--split"}[self.origin]
+        )
+        return f"landing {self.landing} from {source}: {names}" + (" (correction)" if self.correction else "")
+
+
+class Received(Event):
+    """A delivery to be split, stored before anyone knows which partitions it is for."""
+
+    files: tuple[RawFile, ...]
+    control: RawFile | None = None
+
+    def describe(self) -> str:
+        return f"to be split: {', '.join(file.name for file in self.files[:3])}"
+
+
+class Requeried(Event):
+    """A derived dataset's query was run again and gave the rows of a landing that it already has."""
+
+    partition: str
+    landing: int
+    query: str
+    inputs: dict[str, int]
+
+    def describe(self) -> str:
+        read = ", ".join(f"{name} release {release}" for name, release in self.inputs.items())
+        return f"the query gave landing {self.landing} again from {read}"
+
+
+class Built(Event):
+    partition: str
+    landing: int
+    generation: str
+    shaping: str
+    manifest: Manifest
+    digests: dict[str, str]
+
+    def subject(self) -> str:
+        return self.generation
+
+    def describe(self) -> str:
+        rows = self.manifest.rows
+        aside = f", {rows.quarantined:,} quarantined" if rows.quarantined else ""
+        return f"generation {self.generation} from landing {self.landing}: {plural(rows.accepted, 'row')}{aside}"
+
+
+class Audited(Event):
+    partition: str
+    landing: int
+    generation: str
+    attempt: str
+    #: The SHA-256 of the evidence, and of its samples.
+    evidence: str
+    samples: str
+
+    def subject(self) -> str:
+        return self.attempt
+
+    def describe(self) -> str:
+        return f"attempt {self.attempt} of generation {self.generation}"
+
+
+class Fault(Model):
+    """A rule that did not pass."""
+
+    id: str
+    status: Status
+    severity: Severity
+    owner: str
+    blocking: bool
+    failed_rows: int
+    message: str
+    transient: bool = False
+
+
+class Decided(Event):
+    partition: str
+    landing: int
+    generation: str
+    attempt: str
+    contract: str
+    outcome: Outcome
+    reason: str | None = None
+    rows: int
+    quarantined: int
+    faults: tuple[Fault, ...]
+    waivers: tuple[str, ...]
+    #: The Dagster run that made it, if one did.
+    run: str | None = None
+    #: The verdict of `contract.approved`, which no evidence holds.
+    approval: Finding | None = None
+
+    def subject(self) -> str:
+        return self.attempt
+
+    def describe(self) -> str:
+        blocking = ", ".join(fault.id for fault in self.faults if fault.blocking)
+        why = self.reason or blocking
+        return f"{self.outcome} on attempt {self.attempt}" + (f": {why}" if why else "")
+
+
+class Rechecked(Decided):
+    """The verdict of an audit of what was already served. It moves nothing."""
+
+
+class Pointer(Model):
+    """What one release says of one partition."""
+
+    partition: str
+    release: int
+    at: datetime
+    #: None takes the partition out of service.
+    generation: str | None
+    landing: int
+    #: Landings up to this one were rolled back, and are not published again.
+    barred: int = 0
+    attempt: str | None = None
+    #: The waivers that it was released under.
+    waivers: tuple[str, ...] = ()
+    rows: int = 0
+    quarantined: int = 0
+    files: int = 0
+    layout: Layout = ()
+    audiences: tuple[AudienceFile, ...] = ()
+
+
+class Released(Event):
+    release: int
+    contract: str
+    pointers: tuple[Pointer, ...]
+
+    def subject(self) -> str:
+        return str(self.release)
+
+    def describe(self) -> str:
+        moves = [f"{each.partition} → {each.generation or 'nothing'}".strip() for each in self.pointers]
+        more = f" and {len(moves) - 3:,} more" if len(moves) > 3 else ""
+        return f"release {self.release}: {', '.join(moves[:3])}{more}"
+
+
+class Waived(Event):
+    id: str
+    partition: str
+    generation: str
+    rule: str
+    #: Of the rule as it was then defined.
+    fingerprint: str
+    owner: str
+    reason: str
+    expires: datetime
+    where: str | None = None
+
+    def subject(self) -> str:
+        return self.id
+
+    def describe(self) -> str:
+        rows = f" where {self.where}" if self.where else ""
+        until = self.expires.strftime("%Y-%m-%d %H:%M UTC")
+        return f"waiver {self.id} of {self.rule}{rows} by {self.owner} until {until}: {self.reason}"
+
+
+class Revoked(Event):
+    id: str
+    partition: str
+    owner: str | None = None
+    reason: str | None = None
+
+    def subject(self) -> str:
+        return self.id
+
+    def describe(self) -> str:
+        by, why = f" by {self.owner}" if self.owner else "", f": {self.reason}" if self.reason else ""
+        return f"waiver {self.id} ended{by}{why}"

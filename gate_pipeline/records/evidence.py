@@ -1,0 +1,73 @@
+"""The immutable report of one attempt. It is also all that a replay needs besides the raw bytes."""
+
+from datetime import datetime
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+from gate_pipeline.common.model import Model
+from gate_pipeline.contract.fingerprints import fingerprint
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.records.manifest import FileRead, RowCounts
+from gate_pipeline.records.measurement import Measurement
+
+
+class ContractRecord(Model):
+    """A contract as the store keeps it."""
+
+    fingerprint: str
+    version: str | None
+    #: As it was written, for people; and as it was understood, to load it again.
+    text: str
+    document: dict[str, Any]
+
+    @classmethod
+    def of(cls, contract: Contract) -> "ContractRecord":
+        return cls(
+            fingerprint=fingerprint(contract),
+            version=contract.version,
+            text=contract.origin.text,
+            document=contract.document(),
+        )
+
+    def load(self) -> Contract:
+        return Contract.model_validate(self.document)
+
+
+class Evidence(Model):
+    attempt: str
+    dataset: str
+    partition: str
+    generation: str
+    #: The SHA-256 of every file of the generation.
+    digests: dict[str, str]
+    landing: int
+    #: The SHA-256 of every delivered file.
+    raw: dict[str, str]
+    #: For a derived dataset, the release of each dataset that it was built from.
+    inputs: dict[str, int]
+    contract: ContractRecord
+    #: The release of each dataset that the audit read; 0 for none yet.
+    basis: dict[str, int]
+    #: The generation that publishing would have taken out of service.
+    replaces: str | None
+    #: By partition, the other candidates that would be released with it.
+    together: dict[str, str]
+    #: By rule, the id and condition of each narrowed waiver whose rows were counted.
+    narrowed: dict[str, dict[str, str]]
+    #: Whether it was audited as the target of a rollback. Then it authorises nothing else.
+    rollback: bool = False
+    versions: dict[str, str]
+    clock: datetime
+    #: Whether that is the clock of an earlier attempt, as for a rollback or a rebuild of what is served.
+    past_clock: bool = False
+    #: Seconds that each step took.
+    timings: dict[str, float]
+    rows: RowCounts
+    files: tuple[FileRead, ...]
+    measurements: tuple[Measurement, ...]
+
+
+@cache
+def versions() -> dict[str, str]:
+    return {name: version(name) for name in ("gate-pipeline", "duckdb", "pyarrow", "deltalake")}

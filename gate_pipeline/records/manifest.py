@@ -1,0 +1,94 @@
+"""What a generation's folder holds. `build` writes it and every later step reads it."""
+
+from pydantic import Field
+
+from gate_pipeline.common.model import Model
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.quoting import sql_type
+from gate_pipeline.intake.batches import Flaw
+
+#: The name and SQL type of each column in a Parquet file, in order.
+Layout = tuple[tuple[str, str], ...]
+
+CONTROL_FILE = "control.parquet"
+
+
+def layout_of(contract: Contract) -> Layout:
+    return tuple((column.name, sql_type(column)) for column in contract.columns)
+
+
+def data_file(number: int) -> str:
+    """The accepted rows. Besides the audiences' files, only these are ever served."""
+    return f"data/part-{number:05}.parquet"
+
+
+def audience_file(name: str) -> str:
+    return f"audiences/{name}.parquet"
+
+
+class AudienceFile(Model):
+    name: str
+    #: Of the audience's definition.
+    fingerprint: str
+    #: Tells which secret its hashes were made with.
+    key: str | None = None
+    rows: int = 0
+    #: Why it has no file.
+    problem: str | None = None
+
+
+class FileRead(Model):
+    """What reading found in one file of the delivery."""
+
+    name: str
+    rows: int
+    detected: dict[str, str] = Field(default_factory=dict)
+    broken: tuple[Flaw, ...] = ()
+    suspicious: tuple[Flaw, ...] = ()
+    absent: tuple[str, ...] = ()
+    extra: tuple[str, ...] = ()
+
+
+class Part(Model):
+    """The accepted, or the quarantined, rows of one file. Paths are relative to the generation."""
+
+    #: Its place in `Manifest.files`.
+    file: int
+    quarantined: bool
+    rows: int
+    data: str
+    #: For each row, its number and line in the file; if quarantined, also its text and the rules that fired.
+    places: str
+    #: The values that failed their type, and how many did in each column.
+    mistyped: str | None = None
+    mistyped_counts: dict[str, int] = Field(default_factory=dict)
+    #: The values of undeclared columns that might be personal.
+    undeclared: str | None = None
+
+
+class RowCounts(Model):
+    landed: int = 0
+    accepted: int = 0
+    quarantined: int = 0
+
+
+class Manifest(Model):
+    layout: Layout
+    files: tuple[FileRead, ...]
+    parts: tuple[Part, ...]
+    #: Why there is no control table, when the contract names a control file.
+    control_problem: str | None = None
+    has_control: bool = False
+    audiences: tuple[AudienceFile, ...] = ()
+
+    @property
+    def rows(self) -> RowCounts:
+        return RowCounts(
+            landed=sum(file.rows for file in self.files),
+            accepted=sum(part.rows for part in self.parts if not part.quarantined),
+            quarantined=sum(part.rows for part in self.parts if part.quarantined),
+        )
+
+    @property
+    def data_files(self) -> list[str]:
+        return [part.data for part in self.parts if not part.quarantined]

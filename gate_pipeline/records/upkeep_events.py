@@ -1,0 +1,102 @@
+"""The events of rollback, pins, clean-up and repair."""
+
+from collections.abc import Iterable
+
+from gate_pipeline.common.text import plural
+from gate_pipeline.records.events import Built, Event, Landed, Received, Released
+
+
+class RolledBack(Event):
+    """Who asked for a release that went backwards, and why. The release itself is a `released` event."""
+
+    partition: str
+    release: int
+    #: The generation that was taken out of service, and the one that took its place.
+    removed: str | None
+    restored: str | None
+    owner: str
+    reason: str
+
+    def subject(self) -> str:
+        return str(self.release)
+
+    def describe(self) -> str:
+        move = f"from {self.removed or 'nothing'} to {self.restored or 'nothing'}"
+        return f"release {self.release} went {move}, by {self.owner}: {self.reason}"
+
+
+class Pinned(Event):
+    """Keeps what a release served, and all that replaying it needs, from clean-up."""
+
+    id: str
+    release: int
+    #: The one partition that is pinned, or None for the whole table.
+    only: str | None
+    owner: str
+    reason: str
+
+    def subject(self) -> str:
+        return self.id
+
+    def describe(self) -> str:
+        what = f"{self.only} in release {self.release}" if self.only else f"release {self.release}"
+        return f"pin {self.id} on {what} by {self.owner}: {self.reason}"
+
+
+class Unpinned(Event):
+    id: str
+    owner: str | None = None
+    reason: str | None = None
+
+    def subject(self) -> str:
+        return self.id
+
+    def describe(self) -> str:
+        by, why = f" by {self.owner}" if self.owner else "", f": {self.reason}" if self.reason else ""
+        return f"pin {self.id} lifted{by}{why}"
+
+
+class Removed(Event):
+    """Written before the files are deleted, so that nothing is ever gone without a record."""
+
+    generations: tuple[str, ...]
+    #: Raw files, by SHA-256.
+    raw: tuple[str, ...]
+    #: The attempts whose samples went. Their evidence stays.
+    samples: tuple[str, ...]
+
+    def describe(self) -> str:
+        files = f"{plural(len(self.generations), 'generation')}, {plural(len(self.raw), 'raw file')}"
+        return f"{files}, and the samples of {plural(len(self.samples), 'attempt')}"
+
+
+def raw_digests(event: Landed | Received) -> list[str]:
+    return [file.sha256 for file in (*event.files, event.control) if file]
+
+
+def removed_ids(events: Iterable[Event]) -> set[str]:
+    """The generations, raw files and samples that clean-up has removed, and that have not come back since."""
+    gone: set[str] = set()
+    raw: dict[tuple[str, int], list[str]] = {}
+    for event in events:
+        if isinstance(event, Removed):
+            gone.update(event.generations, event.raw, event.samples)
+        elif isinstance(event, Landed | Received):
+            gone.difference_update(raw_digests(event))
+            if isinstance(event, Landed):
+                raw[event.partition, event.landing] = raw_digests(event)
+        elif isinstance(event, Built):
+            gone.discard(event.generation)
+        elif isinstance(event, Released):
+            # The same file delivered again is no new landing, but a release proves that it is back.
+            for each in event.pointers:
+                if each.generation:
+                    gone.difference_update([each.generation], raw.get((each.partition, each.landing), ()))
+    return gone
+
+
+class Repaired(Event):
+    mended: tuple[str, ...]
+
+    def describe(self) -> str:
+        return "; ".join(self.mended[:3]) + ("; …" if len(self.mended) > 3 else "")

@@ -1,0 +1,48 @@
+"""Partitions that are released together: those of an atomic range, and those rebuilt to go with them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gate_pipeline.audit.judge import causes
+from gate_pipeline.common.text import plural
+from gate_pipeline.release.decision import Decision
+
+#: How the reason begins when a change of type or audience is what holds a partition back.
+NOT_REBUILT = "the change of type or audience moves nothing"
+_GOES = ("published", "unchanged")
+
+
+def all_or_none(asked: Sequence[Decision], rebuilt: Sequence[Decision], held_by: Sequence[str]) -> list[Decision]:
+    """The decisions on the partitions that were asked for, and then those on the rebuilt ones that are news.
+
+    A rebuilt partition that passed but cannot move is still served as it was, so nothing is said of it.
+    """
+    failing = [each for each in rebuilt if each.outcome not in (*_GOES, "passed")]
+    if failing:
+        named = [f"{each.evidence.partition} ({_why(each)})" for each in failing]
+        reason = f"{NOT_REBUILT}: rebuilt from raw, these served partitions fail: {_few(named, 20)}"
+        held = [
+            replace(each, outcome="blocked", reason=reason)
+            if each.outcome == "published" or (each.outcome == "blocked" and not each.reason)
+            else each
+            for each in asked
+        ]
+        own = f"{NOT_REBUILT}: this partition is served, and fails when it is rebuilt from raw"
+        return [*held, *(replace(each, reason=each.reason or own) for each in failing)]
+    if refused := [*held_by, *(each.evidence.partition for each in asked if each.outcome not in _GOES)]:
+        reason = f"it passed, but is held back with {_few(refused, 5)}"
+        return [replace(d, outcome="blocked", reason=reason) if d.outcome == "published" else d for d in asked]
+    if not rebuilt:
+        return list(asked)
+    reason = (
+        f"for the change of type or audience, {plural(len(rebuilt), 'other partition')} rebuilt from raw moved with it"
+    )
+    return [*(replace(each, reason=reason) for each in asked), *rebuilt]
+
+
+def _why(decision: Decision) -> str:
+    return _few([result.id for result in causes(decision.results)], 3) or decision.outcome
+
+
+def _few(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + ", …" * (len(names) > most)

@@ -1,0 +1,106 @@
+"""A decision as the ledger records it, and as a report tells it."""
+
+import shlex
+from datetime import datetime
+
+from gate_pipeline.audit.judge import causes
+from gate_pipeline.common.redaction import without_personal
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.rules import APPROVED
+from gate_pipeline.records.events import Decided, Fault, Pointer
+from gate_pipeline.records.report import Report, Serving, file_reports
+from gate_pipeline.release.atomic import NOT_REBUILT
+from gate_pipeline.release.decision import CONTRACT_CHANGED, SERVED_BUT_FAILING, Decision
+
+
+def decided_event(decision: Decision, at: datetime, run: str | None, kind: type[Decided] = Decided) -> Decided:
+    evidence = decision.evidence
+    return kind(
+        at=at,
+        run=run,
+        partition=evidence.partition,
+        landing=evidence.landing,
+        generation=evidence.generation,
+        attempt=evidence.attempt,
+        contract=evidence.contract.fingerprint,
+        outcome=decision.outcome,
+        reason=decision.reason,
+        rows=evidence.rows.accepted,
+        quarantined=evidence.rows.quarantined,
+        faults=tuple(
+            Fault(**{name: getattr(result, name) for name in Fault.model_fields})
+            for result in decision.results
+            if result.status not in ("passed", "skipped") and (not result.cause or result in causes(decision.results))
+        ),
+        waivers=decision.waivers,
+        approval=decision.approval,
+    )
+
+
+def serving(pointer: Pointer | None) -> Serving | None:
+    if pointer is None or pointer.generation is None:
+        return None
+    return Serving(
+        partition=pointer.partition or None,
+        generation=pointer.generation,
+        release=pointer.release,
+        rows=pointer.rows,
+    )
+
+
+def report(contract: Contract, decision: Decision, served: Pointer | None, kept: str) -> Report:
+    evidence = decision.evidence
+    return Report(
+        dataset=contract.name,
+        partition=evidence.partition or None,
+        outcome=decision.outcome,
+        reason=decision.reason,
+        generation=evidence.generation,
+        attempt=evidence.attempt,
+        landing=evidence.landing,
+        audited_at=evidence.clock,
+        contract_version=evidence.contract.version,
+        rows=evidence.rows,
+        files=file_reports(evidence.files),
+        rules=tuple(decision.results),
+        serving=serving(served),
+        kept=kept,
+        raw={without_personal(name): sha256 for name, sha256 in evidence.raw.items()},
+        next_step=next_step(contract, decision),
+    )
+
+
+def command_target(contract: Contract, partition: str) -> str:
+    """How a command names one partition."""
+    return f"{contract.name} --partition {partition}" if partition else contract.name
+
+
+def next_step(contract: Contract, decision: Decision) -> str | None:
+    evidence, blocking = decision.evidence, causes(decision.results)
+    chosen = command_target(contract, evidence.partition)
+    again = f"gate run {contract.name} --quarantined"
+    if decision.outcome == "rolled_back":
+        return (
+            f"deliver a corrected file, or  gate rollback {chosen} --to {evidence.generation} --owner YOU --reason WHY"
+        )
+    if decision.reason == CONTRACT_CHANGED:
+        return f"run it under the new contract with  gate run {chosen}"
+    if decision.outcome != "blocked":
+        return f"see the rows set aside with  gate show {chosen} --rows rows.csv" if evidence.rows.quarantined else None
+    if any(result.id == APPROVED for result in blocking):
+        return f"gate approve {contract.name} --owner YOU --reason WHY  or undo the edit, then  gate run {chosen}"
+    if (decision.reason or "").startswith(NOT_REBUILT):
+        return f"correct or waive the partitions that fail, then  {again} --atomic  or undo the edit"
+    if decision.reason == SERVED_BUT_FAILING:
+        return f"readers still get these rows: deliver a corrected file, then  gate run {chosen}"
+    if not blocking:
+        return "fix the other partitions, then run the range again with --atomic"
+    if all(result.status == "errored" for result in blocking):
+        return f"fix what stopped {blocking[0].id}, then  {again}"
+    fix = "correct its inputs or its query" if contract.source.sql else "deliver a corrected file"
+    if not (contract.source.path or contract.source.sql):
+        again = f"gate run {chosen} --file FILE"
+    if all(result.severity == "waivable" and result.status == "failed" for result in blocking):
+        waive = f"gate waive {chosen} --rule {shlex.quote(blocking[0].id)} --owner YOU --reason WHY --expires DATE"
+        return f"{fix}, or accept it with  {waive}  and then  gate run {chosen}"
+    return f"{fix}, then  {again}"

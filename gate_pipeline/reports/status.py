@@ -1,0 +1,131 @@
+"""`gate status` and `gate history` as plain text."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from gate_pipeline.common.text import percent, plural
+from gate_pipeline.ledger.ledger import Entry
+from gate_pipeline.operations.monitoring.lateness import Timeliness
+from gate_pipeline.operations.monitoring.status import DatasetStatus, Refusal
+from gate_pipeline.reports.wording import duration, printable, readers_see, when
+
+_MOST = 10
+_EVENT_FIELDS = (
+    "landing",
+    "generation",
+    "attempt",
+    "outcome",
+    "release",
+    "id",
+    "rule",
+    "owner",
+    "reason",
+    "expires",
+)
+
+
+def status_text(status: DatasetStatus, now: datetime, everything: bool) -> str:
+    return "\n".join(map(printable, _lines(status, now, None if everything else _MOST)))
+
+
+def _lines(status: DatasetStatus, now: datetime, most: int | None) -> Iterator[str]:
+    version = status.contract_version and f"version {status.contract_version}"
+    about = ", ".join(filter(None, (status.owner, version, status.lifecycle)))
+    yield f"{status.dataset}  ({about})" if about else status.dataset
+    for line in (status.contract_error or "").splitlines():
+        yield f"  BROKEN CONTRACT  {line}"
+    for change in status.unapproved.to_approve[:most] if status.unapproved else ():
+        yield f"  UNAPPROVED  {change} ({change.kind})"
+    if status.newest:
+        partitions = f" in {plural(status.served_partitions, 'partition')}, the newest {status.newest.partition}"
+        aside = f"; {status.quarantined_rows:,} set aside" if status.quarantined_rows else ""
+        rows = plural(status.served_rows, "row") + (partitions if status.newest.partition else "")
+        yield f"  serving  {rows} (release {status.release}){aside}"
+    else:
+        yield "  serving  nothing"
+    if not status.synced:
+        yield f"  BEHIND   release {status.release} is not in serving/ yet. Finish it with  gate run {status.dataset}"
+    if status.outdated:
+        waiting = f"an earlier type or audience is still served for {plural(status.outdated, 'partition')}"
+        yield f"  OUTDATED  {waiting}. Rebuild with  gate run {status.dataset}"
+    for label, refusals in (("BLOCKED", status.blocked), ("FAILING", status.failing)):
+        yield from (f"  {label}  {_refusal(refusal, now)}" for refusal in refusals[-(most or 0) :])
+        if most and len(refusals) > most:
+            yield f"  {label}  … and {len(refusals) - most:,} earlier. See all with  gate status {status.dataset}"
+    if unrouted := [each for each in status.alert_problems if each.route is None]:
+        teams = ", ".join(each.team for each in unrouted)
+        yield f"  alerts   none for {teams}: {unrouted[0].problem}, nor is GATE_ALERTS_DEFAULT"
+    for each in status.alert_problems:
+        if each.route:
+            yield f"  alerts   the last to {each.team} by {each.route} was not delivered: {each.problem}"
+    if status.timeliness:
+        yield from _timeliness(status.timeliness, now)
+    for waiver in status.waivers:
+        what = " ".join(filter(None, (waiver.partition, waiver.rule)))
+        signed = f"({waiver.id}, {waiver.owner}: {waiver.reason})"
+        if waiver.state == "active":
+            yield f"  waived   {what} until {when(waiver.expires)}{'' if waiver.served else ', not run yet'} {signed}"
+        else:
+            ended = f"expired {when(waiver.expires)}" if waiver.state == "expired" else "was revoked"
+            yield f"  {waiver.state.upper()}  {what} is served under a waiver that {ended} {signed}"
+    for rollback in status.rollbacks[-(most or 0) :]:
+        what = f"{rollback.partition} {rollback.describe()}".strip()
+        yield f"  {'ROLLED BACK' if rollback.restored else 'WITHDRAWN'}  {what}"
+    yield from (f"  pinned   {each.describe()}" for each in status.pins)
+    if status.unapproved:
+        first = "give the contract a new version, then  " * status.unapproved.needs_version
+        yield f"  Next: {first}gate approve {status.dataset} --owner YOU --reason WHY  or undo the edit"
+    elif status.blocked:
+        partition = status.blocked[-1].partition
+        yield f"  Next: gate show {status.dataset}" + (f" --partition {partition}" if partition else "")
+    elif status.failing:
+        yield f"  Next: gate show {status.dataset} --attempt {status.failing[-1].attempt}"
+
+
+def _refusal(refusal: Refusal, now: datetime) -> str:
+    rules = ", ".join(f"{rule.id} ({rule.owner})" for rule in refusal.rules[:4]) + ", …" * (len(refusal.rules) > 4)
+    served = readers_see(refusal.serving, refusal.partition)
+    age = duration(now - refusal.since)
+    seen = f"; acknowledged by {refusal.acknowledged_by}" if refusal.acknowledged_by else ""
+    return f"{refusal.partition or ''}  {rules or refusal.reason}, for {age}; serving {served}{seen}".strip()
+
+
+def late(timeliness: Timeliness, now: datetime) -> str:
+    breaches = timeliness.breaches
+    oldest = f"due {when(breaches[0].due)}, {duration(now - breaches[0].due)} ago"
+    if breaches[0].partition is None:
+        return f"a new delivery was {oldest}"
+    listed = ", ".join(each.partition or "" for each in breaches[-5:])
+    more = f" and {len(breaches) - 5:,} earlier" if len(breaches) > 5 else ""
+    return f"{listed}{more} not served; {'the oldest was ' * (len(breaches) > 1)}{oldest}"
+
+
+def _timeliness(timeliness: Timeliness, now: datetime) -> Iterator[str]:
+    if timeliness.breaches:
+        yield f"  LATE     {late(timeliness, now)}"
+    if timeliness.attainment is not None:
+        side = "below" if timeliness.below_target else "meeting"
+        target = f", {side} the target of {percent(timeliness.target)}" if timeliness.target is not None else ""
+        yield f"  on time  {percent(timeliness.attainment)}{target}"
+
+
+def history_line(entry: Entry) -> str:
+    event = entry.event
+    partition = getattr(event, "partition", "")
+    return printable(
+        f"{entry.number:>5}  {event.at:%Y-%m-%d %H:%M:%S}  {event.kind:<9}  {partition:<10}  {event.describe()}"
+    )
+
+
+def history_object(dataset: str, entry: Entry) -> dict[str, object]:
+    """An event with its ids. The rest of its body is the store's own business."""
+    event = entry.event.model_dump(mode="json")
+    ids = {key: event[key] for key in _EVENT_FIELDS if key in event}
+    about = {"dataset": dataset, "number": entry.number, "kind": entry.event.kind, "at": event["at"]}
+    return {
+        **about,
+        "partition": event.get("partition") or None,
+        **ids,
+        "text": entry.event.describe(),
+        "hash": entry.hash,
+    }

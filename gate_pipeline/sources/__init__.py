@@ -1,0 +1,1 @@
+"""Where deliveries come from: one module for each kind of source."""

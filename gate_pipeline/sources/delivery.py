@@ -1,0 +1,20 @@
+"""The files of one delivery."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gate_pipeline.files.locations import Location
+
+
+@dataclass(frozen=True)
+class Input:
+    """A file of a delivery: its name as delivered, and where its bytes are."""
+
+    name: str
+    path: Location
+
+
+@dataclass(frozen=True)
+class Delivery:
+    files: Sequence[Input]
+    control: Input | None = None

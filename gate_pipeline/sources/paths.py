@@ -1,0 +1,186 @@
+"""Finding a delivery: at the contract's source, among given paths, or in a frame."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import Calendar, Partition
+from gate_pipeline.errors import MissingDelivery, UsageError
+from gate_pipeline.files.listing import display_path, files_in, is_unfinished, join, matching, sort_key
+from gate_pipeline.files.locations import Location, parse_location, relative, within
+from gate_pipeline.files.s3.objects import S3Path
+from gate_pipeline.settings import PathLike
+from gate_pipeline.sources.delivery import Delivery, Input
+
+#: One path or s3:// location, several, or anything with the Arrow stream interface, such as a pandas or Polars frame.
+Data = PathLike | Sequence[PathLike] | Any
+
+_DIGITS = {"year": r"\d{4}", "month": r"\d\d", "day": r"\d\d", "hour": r"\d\d"}
+_KEY = r"\d{4}-\d\d(?:-\d\d(?:-\d\d:00(?:[+-]\d{4})?)?)?"
+
+
+def fill_template(contract: Contract, template: str, span: Partition | None) -> str:
+    if span is None:
+        return template
+    local = span.start.astimezone(contract.zone)
+    values = {"year": "%Y", "month": "%m", "day": "%d", "hour": "%H", "partition": span.key}
+    return re.sub(r"\{(\w+)\}", lambda match: local.strftime(values[match[1]]), template)
+
+
+def source_location(contract: Contract, template: str, span: Partition | None) -> Location:
+    return join(contract.folder, fill_template(contract, template, span))
+
+
+def find_delivery(contract: Contract, span: Partition | None) -> Delivery:
+    """The finished files at `source.path`. Raises `MissingDelivery`, which says where it looked."""
+    source = contract.source
+    if not source.path:
+        raise MissingDelivery(f"{contract.name} has no source.path, so its files must be given with --file")
+    control = control_at_source(contract, span)
+    ready = source.ready and _beside(source.path, source.ready)
+    markers = matching(contract.folder, fill_template(contract, ready, span)) if ready else []
+    pattern = fill_template(contract, source.path, span)
+    named = not re.search(r"[*?]", Path(pattern).name)
+    found = [
+        file
+        for path in matching(contract.folder, pattern)
+        if named or not is_unfinished(path.name)
+        for file in files_in(path)
+        if file not in markers and not (control and file == control.path)
+    ]
+    if not found:
+        raise MissingDelivery(f"no files at {display_path(source_location(contract, source.path, span))}")
+    if ready and not markers:
+        raise MissingDelivery(
+            f"the files are not complete until {display_path(source_location(contract, ready, span))} exists"
+        )
+    return Delivery(_named(dict.fromkeys(found)), control)
+
+
+def _beside(path: str, marker: str) -> str:
+    """A marker given as a bare name lies in the folder of the files."""
+    return marker if "/" in marker else posixpath.join(posixpath.dirname(path.rstrip("/")), marker)
+
+
+def control_at_source(contract: Contract, span: Partition | None) -> Input | None:
+    template = contract.source.control
+    if not template or (contract.partition and span is None and re.search(r"\{\w+\}", template)):
+        return None
+    found = matching(contract.folder, fill_template(contract, template, span))
+    if len(found) > 1:
+        raise UsageError(f"source.control names {len(found)} files, such as {found[0].name}. It must name one.")
+    return Input(found[0].name, found[0]) if found else None
+
+
+def given(contract: Contract, data: Data, span: Partition | None, spare: Path) -> Delivery:
+    """The delivery that a user hands over. A frame is written to a file in `spare`, unchanged."""
+    if hasattr(data, "__arrow_c_stream__"):
+        return Delivery([_frame(data, spare)], control_at_source(contract, span))
+    listed: list[Any] = list(data) if isinstance(data, list | tuple | set | Iterator) else [data]
+    if not all(isinstance(each, str | os.PathLike | S3Path) for each in listed):
+        raise UsageError(f"Give file paths, or an Arrow, pandas or Polars frame, not a {type(data).__name__}.")
+    paths = require_existing(listed)
+    files = list(dict.fromkeys(file for path in paths for file in files_in(path)))
+    controls = [file for file in files if _is_control(contract, file)]
+    files = [file for file in files if file not in controls]
+    if len(controls) > 1:
+        raise UsageError(f"{len(controls)} of these files are named like the control file. Give one.")
+    if not files:
+        raise MissingDelivery(f"no data files in {', '.join(map(display_path, paths)) or 'the empty list'}")
+    control = Input(controls[0].name, controls[0]) if controls else control_at_source(contract, span)
+    return Delivery(_named(files), control)
+
+
+def require_existing(named: Iterable[PathLike | S3Path]) -> list[Location]:
+    paths = list(map(parse_location, named))
+    for path in paths:
+        if not path.exists():
+            raise UsageError(f"There is no file {display_path(path)}.")
+    return paths
+
+
+def _is_control(contract: Contract, file: Location) -> bool:
+    """Going by its name, and by its folders too where the data files are named alike."""
+    if not contract.source.control:
+        return False
+    control, data = Path(contract.source.control).parts, Path(contract.source.path or contract.source.control).parts
+    alike = "{" in control[-1] and fnmatchcase(control[-1], data[-1])
+    depth = next((n for n in range(2, len(control) + 1) if alike and control[-n:-1] != data[-n:-1]), 1)
+    return bool(re.fullmatch(_expression("/".join(control[-depth:])), "/".join(Path(str(file)).parts[-depth:])))
+
+
+def _frame(frame: Any, spare: Path) -> Input:
+    path = spare / "frame.arrow"
+    spare.mkdir(parents=True, exist_ok=True)
+    try:
+        reader = pa.RecordBatchReader.from_stream(frame)
+        # Filtering a pandas frame leaves it an unnamed index, which is not a column that anyone sent.
+        sent = [at for at, name in enumerate(reader.schema.names) if not re.fullmatch(r"__index_level_\d+__", name)]
+        schema = pa.schema([reader.schema.field(at) for at in sent])
+        with pa.ipc.new_stream(str(path), schema) as writer:
+            for batch in reader:
+                writer.write_batch(batch.select(sent))
+    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError) as error:
+        column = re.search(r"for column (.*) with type", str(error))
+        what = f"Column {column[1]} of this frame" if column else "This frame"
+        raise UsageError(f"{what} cannot be converted to Arrow. Give each column a single type.") from None
+    return Input(path.name, path)
+
+
+def _named(files: Iterable[Location]) -> list[Input]:
+    """Each file named from the folder that they share, so that a moved delivery is the same delivery."""
+    ordered = sorted(files, key=sort_key)
+    for file in ordered:
+        if not file.is_file():
+            raise UsageError(f"{display_path(file)} is not a regular file. Save the data to a file first.")
+    shared = next((each for each in ordered[0].parents if all(within(file, each) for file in ordered)), None)
+    if shared is None:
+        raise UsageError("The files of one delivery must all lie on local disk, or all in one bucket.")
+    return [Input(os.fsencode(relative(file, shared)).decode(errors="backslashreplace"), file) for file in ordered]
+
+
+def partitions_at_source(contract: Contract, now: datetime) -> list[Partition]:
+    """Every partition that has begun and has something at `source.path`."""
+    if not contract.source.path:
+        return []
+    paths = matching(contract.folder, re.sub(r"(\{\w+\})+", "?*", contract.source.path))
+    found = {partition_of(contract, path) for path in paths}
+    return sorted(partition for partition in found if partition and partition.start <= now)
+
+
+def _expression(template: str) -> str:
+    """A path with wildcards and placeholders as a regular expression, with a group for each placeholder."""
+    seen: set[str] = set()
+
+    def translate(token: str) -> str:
+        name = token[1:-1]
+        if token[:1] == "{" and name in (*_DIGITS, "partition"):
+            repeated = name in seen
+            seen.add(name)
+            return f"(?P={name})" if repeated else f"(?P<{name}>{_DIGITS.get(name, _KEY)})"
+        return {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}.get(token) or re.escape(token)
+
+    return "".join(map(translate, re.split(r"(\{\w+\}|\*\*/?|[*?])", template)))
+
+
+def partition_of(contract: Contract, path: Location) -> Partition | None:
+    """The partition whose `source.path` names this file or folder, if there is one."""
+    if not (contract.partition and contract.source.path):
+        return None
+    pattern = _expression(str(join(contract.folder, contract.source.path)))
+    match = re.fullmatch(f"{pattern}(?:/.*)?", str(parse_location(path)))
+    if match is None:
+        return None
+    parts = match.groupdict()
+    try:
+        return Calendar(contract).partition(parts.get("partition") or "-".join(parts[n] for n in _DIGITS if n in parts))
+    except UsageError:
+        return None

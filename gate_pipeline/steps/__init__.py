@@ -1,0 +1,1 @@
+"""The four steps. Read land, build, audit and publish, in that order."""

@@ -1,0 +1,1 @@
+"""The stored files: raw deliveries, generations and evidence."""

@@ -1,0 +1,88 @@
+"""An edited contract becomes its dataset's active contract when it is run, if it needs no approval or has one."""
+
+from dataclasses import dataclass
+
+from gate_pipeline.contract.diff.changes import Difference
+from gate_pipeline.contract.diff.compare import compare
+from gate_pipeline.contract.fingerprints import fingerprint
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import Calendar
+from gate_pipeline.contract.rules import datasets_read
+from gate_pipeline.errors import UsageError
+from gate_pipeline.records.events import Activated, Approved
+from gate_pipeline.records.evidence import ContractRecord
+from gate_pipeline.store.store import Store
+
+
+@dataclass(frozen=True)
+class Review:
+    """Where a contract stands with the ledger."""
+
+    #: What it changes in the active contract. None if it is that one, or if nothing has been released.
+    difference: Difference | None = None
+    #: The approval under which it became active, or may.
+    approval: Approved | None = None
+    #: Whether a later edit became active after this one was read.
+    overtaken: bool = False
+
+    @property
+    def awaited(self) -> Difference | None:
+        """The difference, if it still needs an approval."""
+        return self.difference if self.difference and self.difference.needs_approval and not self.approval else None
+
+
+def review(store: Store, contract: Contract) -> Review:
+    ledger, dataset, own = store.ledger, contract.dataset, fingerprint(contract)
+    active = ledger.last(dataset, Activated)
+    if active is None:
+        return Review()
+    if active.contract.fingerprint == own:
+        return Review(approval=ledger.last(dataset, Approved, subject=active.approval) if active.approval else None)
+    # A slow run still holds the contract as it read it, which must not displace a later edit.
+    if active.read_ns > contract.origin.read_ns:
+        return Review(overtaken=True)
+    if not ledger.release(dataset):
+        return Review()
+    # An approval lapses when any contract becomes active, so an edit that was undone cannot be made again on it.
+    standing = ledger.after_last(dataset, Approved, Activated)
+    approval = next((each for each in standing if (each.old, each.new) == (active.contract.fingerprint, own)), None)
+    return Review(compare(ledger.contract(dataset, active.contract.fingerprint), contract, store.now()), approval)
+
+
+def activate(store: Store, contract: Contract) -> None:
+    """An edit that awaits approval leaves the active contract as it is. The decision then refuses its data."""
+    ledger, dataset = store.ledger, contract.dataset
+    store.prepare()
+    if ledger.active(dataset) == fingerprint(contract):
+        return
+    with ledger.transaction():
+        found = review(store, contract)
+        if found.overtaken or ledger.active(dataset) == fingerprint(contract):
+            return
+        require_same_slicing(store, contract)
+        if not found.awaited:
+            activated = Activated(
+                at=store.now(),
+                contract=ContractRecord.of(contract),
+                read_ns=contract.origin.read_ns,
+                reads=tuple(sorted(datasets_read(contract))),
+                approval=found.approval.id if found.approval else None,
+            )
+            ledger.append(dataset, activated)
+
+
+def _slicing(contract: Contract) -> str:
+    if contract.partition is None:
+        return "not partitioned"
+    calendar = Calendar(contract)
+    return f"weekly from {calendar.day(calendar.first):%A}" if calendar.grain == "weekly" else calendar.grain
+
+
+def require_same_slicing(store: Store, contract: Contract) -> None:
+    """No approval could make partitions of two grains one table."""
+    released = store.ledger.released_contract(contract.dataset, store.ledger.release(contract.dataset))
+    if released and _slicing(released) != _slicing(contract):
+        raise UsageError(
+            f"{contract.name} was released as {_slicing(released)}, so it cannot become {_slicing(contract)}. "
+            "Give the new contract a new name."
+        )

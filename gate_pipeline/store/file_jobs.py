@@ -1,0 +1,37 @@
+"""Hash or copy many files, on a contract's workers wherever they can reach them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from gate_pipeline.common.progress import Advance
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.engines.workers import for_each_file
+from gate_pipeline.files.locations import Location
+from gate_pipeline.store.store import Store
+
+A = TypeVar("A")
+R = TypeVar("R")
+
+
+def run_file_jobs(
+    store: Store, contract: Contract, work: Callable[[A], R], files: Sequence[A], read: Iterable[Location] = ()
+) -> list[R]:
+    """`read` names what the work reads outside the store. Beside a store in S3, a local file is on this host only."""
+    if not files or (not isinstance(store.root, Path) and any(isinstance(each, Path) for each in read)):
+        return [work(file) for file in files]
+    return for_each_file(contract, work, files)
+
+
+class PortableProgress:
+    """Progress that may be sent along with the work. On another host it shows nothing."""
+
+    def __init__(self, advance: Advance | None = None) -> None:
+        self._advance = advance
+
+    def __call__(self, amount: int) -> None:
+        if self._advance:
+            self._advance(amount)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PortableProgress, ()

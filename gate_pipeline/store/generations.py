@@ -1,0 +1,281 @@
+"""Keep what was built from a landing, immutable and named for what it was built from."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import chain
+from pathlib import Path
+
+from gate_pipeline.audit.audience_sql import hash_key, key_id
+from gate_pipeline.contract.fingerprints import shaping_fingerprint
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.engines.relations import Candidate
+from gate_pipeline.errors import GateError, UsageError
+from gate_pipeline.files import durable
+from gate_pipeline.files.digests import digest, file_digest, found_digest
+from gate_pipeline.files.listing import files_below
+from gate_pipeline.files.locations import Location, relative, with_digests
+from gate_pipeline.records.events import Activated, Built, Landed, Pointer
+from gate_pipeline.records.manifest import Manifest
+from gate_pipeline.store.file_jobs import run_file_jobs
+from gate_pipeline.store.landings import Landing
+from gate_pipeline.store.store import Store
+
+
+@dataclass(frozen=True)
+class Rollback:
+    """Someone's request to take a partition's release back."""
+
+    partition: str
+    #: The release of the pointer that they saw. If it has moved since, the request no longer means the same.
+    seen: int
+    #: The time as of which the target's clock-based rules are judged.
+    clock: datetime
+    owner: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Generation:
+    """Typed rows built from one landing: a candidate until it is released."""
+
+    landing: Landing
+    event: Built = field(repr=False)
+    folder: Location
+    #: How long it took to build, or None if it was built earlier.
+    seconds: float | None = field(default=None, repr=False)
+    #: Set when it is offered as the target of a rollback.
+    rollback: Rollback | None = field(default=None, repr=False)
+
+    @property
+    def id(self) -> str:
+        return self.event.generation
+
+    @property
+    def contract(self) -> Contract:
+        return self.landing.contract
+
+    @property
+    def candidate(self) -> Candidate:
+        return Candidate(with_digests(self.folder, self.event.digests), self.event.manifest, self.event.partition)
+
+
+def generation_id(landing: Landing) -> str:
+    event, contract = landing.event, landing.contract
+    raw = [(file.name, file.sha256) for file in event.raw]
+    return digest([contract.dataset, event.partition, event.landing, raw, shaping_fingerprint(contract)])[:16]
+
+
+def find_by_id(store: Store, contract: Contract, name: str) -> Generation | None:
+    """A generation by its id, whether or not its files are still there."""
+    built = store.ledger.last(contract.dataset, Built, subject=name)
+    if built is None:
+        return None
+    landed = store.ledger.last(contract.dataset, Landed, partition=built.partition, landing=built.landing)
+    assert landed
+    return Generation(Landing(contract, landed), built, store.generations(contract.dataset) / name)
+
+
+def find_released(store: Store, contract: Contract, pointer: Pointer) -> Generation:
+    generation = find_by_id(store, contract, pointer.generation or "")
+    assert generation
+    return generation
+
+
+def has_raw(store: Store, landing: Landing) -> bool:
+    return all((store.raw(landing.contract.dataset) / file.sha256).is_file() for file in landing.event.raw)
+
+
+def require_raw(store: Store, landing: Landing) -> None:
+    if not has_raw(store, landing):
+        raise UsageError(f"The files of landing {landing.number} are gone, as retention has it. Deliver them again.")
+
+
+def is_kept(store: Store, generation: Generation) -> bool:
+    """Clean-up deletes under the dataset's lock, so under that lock this stays true."""
+    return _is_there(generation.folder, generation.event) and has_raw(store, generation.landing)
+
+
+def require_kept(store: Store, generation: Generation) -> None:
+    if not is_kept(store, generation):
+        raise missing_files_error(generation)
+
+
+def _is_there(folder: Location, built: Built) -> bool:
+    """On disk it comes and goes by one rename. In S3 a run that was killed may have left a part of it."""
+    if isinstance(folder, Path):
+        return folder.is_dir()
+    return built.digests.keys() <= {relative(file, folder) for file in files_below(folder)}
+
+
+def missing_files_error(generation: Generation) -> GateError:
+    return GateError(
+        f"The files of generation {generation.id} are gone. If retention removed them (see gate history), "
+        f"deliver them again; if not, run: gate repair {generation.contract.name}"
+    )
+
+
+def require_secrets(store: Store, contract: Contract) -> None:
+    _require_keys(store, contract, {name: key_id(hash_key(each)) for name, each in contract.audiences.items()})
+
+
+def require_served_secrets(store: Store, generation: Generation) -> None:
+    """It may have been built before the rows that are served now were."""
+    _require_keys(store, generation.contract, {each.name: each.key for each in generation.event.manifest.audiences})
+
+
+def _require_keys(store: Store, contract: Contract, keys: Mapping[str, str | None]) -> None:
+    """Hashes made with another secret than the served ones would silently stop matching them."""
+    for pointer in store.ledger.served(contract.dataset, limit=1) if any(keys.values()) else ():
+        released = store.ledger.released_contract(contract.dataset, pointer.release)
+        assert released
+        for each in pointer.audiences:
+            if each.key and keys.get(each.name) not in (None, each.key):
+                variable = contract.audiences[each.name].key
+                if released.audiences[each.name].key == variable:
+                    raise UsageError(
+                        f"{variable} is not the secret that the audience {each.name} was hashed with so far. "
+                        "Restore it. To change the secret, name a new variable under the audience's 'key'."
+                    )
+
+
+def _built_with_wrong_key(store: Store, contract: Contract, built: Built) -> bool:
+    """Whether it was never served and has another secret than today's, so that it never could be."""
+    try:
+        same = all(
+            each.key in (None, key_id(hash_key(contract.audiences[each.name]))) for each in built.manifest.audiences
+        )
+    except UsageError:
+        return False
+    dataset, ledger = contract.dataset, store.ledger
+    return not (same or ledger.ever_served(dataset, ledger.release(dataset), generation=built.generation))
+
+
+def shaping_contract(store: Store, generation: Generation) -> Contract:
+    """A contract that builds this generation from its landing."""
+    found = _shaper(store, generation.contract, generation.event)
+    assert found
+    return found.model_copy(update={"engine": generation.contract.engine})
+
+
+def _shaper(store: Store, contract: Contract, built: Built) -> Contract | None:
+    """None if it was built under another edit that never became active."""
+    ever_active = (each.contract.load() for each in store.ledger.find(contract.dataset, Activated))
+    return next((each for each in chain([contract], ever_active) if shaping_fingerprint(each) == built.shaping), None)
+
+
+def find_built(store: Store, landing: Landing) -> Generation | None:
+    name, dataset = generation_id(landing), landing.contract.dataset
+    built, folder = store.ledger.last(dataset, Built, subject=name), store.generations(dataset) / name
+    if built is None or not _is_there(folder, built) or _built_with_wrong_key(store, landing.contract, built):
+        return None
+    return Generation(landing, built, folder)
+
+
+def require_same_share(store: Store, landing: Landing, manifest: Manifest) -> None:
+    """One day of a split delivery may be rebuilt alone only if no row moves to or from another day."""
+    contract, event = landing.contract, landing.event
+    if event.origin != "split":
+        return
+    builds = store.ledger.find(contract.dataset, Built, partition=event.partition, landing=event.landing)
+    if not builds:
+        return
+    # If only an abandoned edit has built it, nothing shows that the days were cut in this time zone.
+    shares = ((s.timezone, each.manifest.rows.landed) for each in builds if (s := _shaper(store, contract, each)))
+    if next(shares, None) != (contract.timezone, manifest.rows.landed):
+        raise UsageError(
+            f"{event.partition} came from --split, and the changed contract divides those rows differently. "
+            f"Split the file again: gate run {contract.name} --split --atomic --file {event.files[0].name}"
+        )
+
+
+def workspace(store: Store, contract: Contract) -> AbstractContextManager[Location]:
+    """A folder to build in, which whoever builds can reach."""
+    folder = store.generations(contract.dataset)
+    return durable.shared_scratch(folder) if contract.engine == "spark" else durable.scratch(folder)
+
+
+def store_generation(
+    store: Store, landing: Landing, temporary: Location, manifest: Manifest, seconds: float
+) -> Generation:
+    """Make a finished folder the landing's generation, unless another run got there first."""
+    name, dataset = generation_id(landing), landing.contract.dataset
+    digests = seal(store, landing.contract, temporary)
+    with store.ledger.lock(dataset):
+        if found := find_built(store, landing):
+            return found
+        folder = store.generations(dataset) / name
+        built = Built(
+            at=store.now(),
+            partition=landing.event.partition,
+            landing=landing.number,
+            generation=name,
+            shaping=shaping_fingerprint(landing.contract),
+            manifest=manifest,
+            digests=digests,
+        )
+        earlier = store.ledger.last(dataset, Built, subject=name)
+        if earlier and earlier.digests != digests:
+            _refuse_if_served(store, dataset, earlier)
+        _move(store, landing.contract, temporary, folder, digests)
+        store.ledger.append(dataset, built)
+    return Generation(landing, built, folder, seconds)
+
+
+def seal(store: Store, contract: Contract, folder: Location) -> dict[str, str]:
+    files = files_below(folder)
+    digests = run_file_jobs(store, contract, _seal_one, files, [folder])
+    return {relative(file, folder): sha256 for file, sha256 in zip(files, digests, strict=True)}
+
+
+def _seal_one(file: Location) -> str:
+    if isinstance(file, Path):
+        file.chmod(0o400)
+        durable.flush(file)
+    return file_digest(file)
+
+
+def _move(store: Store, contract: Contract, temporary: Location, folder: Location, digests: dict[str, str]) -> None:
+    """What is there already was left by a run that died before it could tell the ledger."""
+    if isinstance(folder, Path):
+        assert isinstance(temporary, Path)
+        durable.remove(folder)
+        durable.commit(temporary, folder)
+        return
+    for file in files_below(folder):
+        if relative(file, folder) not in digests:
+            durable.remove(file)
+    jobs = [(temporary / name, folder / name, sha256) for name, sha256 in digests.items()]
+    if not all(run_file_jobs(store, contract, _move_one, jobs, [temporary])):
+        raise GateError(f"A file in {temporary} changed while it was being stored. Run again.")
+
+
+def _move_one(job: tuple[Location, Location, str]) -> bool:
+    return durable.copy_exact(*job)
+
+
+def _refuse_if_served(store: Store, dataset: str, earlier: Built) -> None:
+    pointer = store.ledger.pointer(dataset, earlier.partition)
+    if pointer and pointer.generation == earlier.generation:
+        raise GateError(
+            f"The files of the served generation {earlier.generation} are gone, and building it again gave "
+            f"other bytes than were audited. Restore them from a backup, or deliver the partition anew."
+        )
+
+
+def damaged_files(store: Store, generation: Generation) -> list[str]:
+    """The files that are missing or no longer have their digest."""
+    digests = generation.event.digests
+    found = run_file_jobs(store, generation.contract, found_digest, [generation.folder / name for name in digests])
+    return [name for name, sha256 in zip(digests, found, strict=True) if sha256 != digests[name]]
+
+
+def verify(store: Store, generation: Generation) -> None:
+    if not _is_there(generation.folder, generation.event):
+        raise missing_files_error(generation)
+    if changed := damaged_files(store, generation):
+        raise GateError(
+            f"{changed[0]} of generation {generation.id} has changed since it was built, so it cannot be "
+            f"used. Rebuild it from the raw files: gate repair {generation.contract.name}"
+        )

@@ -1,0 +1,125 @@
+"""A store and its ledger belong together: with another ledger, clean-up would delete what this one needs.
+
+A SQLite ledger lies in its store, and moves with it. A PostgreSQL ledger names its store, which holds its id.
+"""
+
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from gate_pipeline.errors import GateError, UsageError
+from gate_pipeline.files import durable
+from gate_pipeline.files.listing import entries
+from gate_pipeline.files.locations import Location, parse_location
+from gate_pipeline.files.s3 import uploads
+from gate_pipeline.files.s3.objects import S3Path
+from gate_pipeline.ledger.database import Database, about
+from gate_pipeline.settings import SQLITE_FILE, LedgerUrl
+
+MARK = "ledger.id"
+_LOCK = ".store"
+
+
+def require_sqlite_fits(root: Location, ledger: Path) -> None:
+    if isinstance(root, S3Path):
+        raise UsageError(
+            f"The store {root} needs a ledger that every host shares: SQLite's file and locks are on one host only. "
+            "Set GATE_LEDGER=postgresql://user@host/database"
+        )
+    if (root / MARK).exists():
+        raise GateError(f"The store {root} keeps its ledger in PostgreSQL. Name that in GATE_LEDGER.")
+    if ledger.name == SQLITE_FILE and ledger.parent != root and (ledger.parent / "restricted").is_dir():
+        raise GateError(
+            f"The ledger {ledger} belongs to the store {ledger.parent}, not to {root}. Name that store, or leave "
+            "out the ledger. To restore a ledger, copy it into the store."
+        )
+
+
+class StoreIdentity:
+    """Of a store and a ledger in PostgreSQL."""
+
+    def __init__(self, root: Location, url: LedgerUrl, database: Database) -> None:
+        self._root, self._url, self._database, self._bound = root, url, database, False
+
+    def require(self) -> None:
+        """Refuse them unless they belong together, or neither belongs to anything yet. It writes nothing."""
+        # In the reverse of the order in which `bind` writes, as another host may be doing so.
+        used = any(each.exists() for name in ("restricted", "serving") for each in entries(self._root / name)[:9])
+        home, mark, own = self._fact("store"), _mark(self._root), self._fact("id")
+        root, url = self._root, self._url
+        if home and (home, mark) != (str(root), own):
+            if mark == own:
+                raise GateError(f"The ledger {url} has its store at {home}. If that moved to {root}, run: gate repair")
+            if home != str(root):
+                raise GateError(
+                    f"The ledger {url} belongs to the store {home}, not to {root}. Name that store, or give this "
+                    "one a database of its own."
+                )
+            if mark is None:
+                raise GateError(
+                    f"The ledger {url} belongs to a store at {root}, but {MARK} is not there. See that this host "
+                    "reaches the same disk or S3 endpoint as the others. If the store was emptied to start again, "
+                    "use an empty database too. If only that file was lost, run: gate repair"
+                )
+        if mark not in (None, own) or (used and mark is None):
+            raise GateError(
+                f"The store {root} belongs to another ledger than {url}. Name its own in GATE_LEDGER, or start "
+                "with an empty store."
+            )
+        self._bound = bool(home)
+
+    def bind(self) -> None:
+        """Before the first write to the store."""
+        if self._bound:
+            return
+        with self._database.lock(_LOCK):
+            self.require()
+            if not self._bound:
+                self._claim()
+
+    def follow(self) -> None:
+        """Accept that the store has moved here, or write its lost mark again."""
+        with self._database.unchecked():
+            home, mark, own = self._fact("store"), _mark(self._root), self._fact("id")
+            if home and home != str(self._root) and mark == own:
+                if _mark(old := parse_location(home)) == own:
+                    raise GateError(
+                        f"{self._root} is a copy: the ledger's store is still at {home}. To move it, stop every "
+                        f"writer, delete {old / MARK}, and run gate repair again."
+                    )
+            elif not (home == str(self._root) and mark is None and (self._root / "restricted").is_dir()):
+                return
+            with self._database.lock(_LOCK):
+                self._claim()
+
+    def _claim(self) -> None:
+        file, own = self._root / MARK, f"{self._fact('id')}\n".encode()
+        if isinstance(file, S3Path):
+            uploads.create(file, own)
+            if uploads.create(file, own):
+                durable.remove(file)
+                raise GateError(
+                    f"The server of {self._root} ignores If-None-Match, without which two Delta commits could "
+                    "overwrite each other. Use one that has conditional writes."
+                )
+        elif not file.exists():
+            durable.write(file, own)
+        self._require_marked(file, own)
+        with self._database.transaction() as connection:
+            connection.execute(about.delete().where(about.c.key == "store"))
+            connection.execute(about.insert(), {"key": "store", "value": str(self._root)})
+        self._bound = True
+
+    def _require_marked(self, file: Location, own: bytes) -> None:
+        if file.read_bytes() != own:
+            raise GateError(f"Another ledger than {self._url} has just taken the store {self._root}. Name that one.")
+
+    def _fact(self, key: str) -> str | None:
+        return next((row[0] for row in self._database.read(sa.select(about.c.value).where(about.c.key == key))), None)
+
+
+def _mark(root: Location) -> str | None:
+    try:
+        return (root / MARK).read_bytes().decode(errors="replace").strip()
+    except FileNotFoundError:
+        return None

@@ -1,0 +1,75 @@
+"""The served data as an audit sees it. Each dataset is pinned to one release when it is first read."""
+
+from collections.abc import Mapping, Sequence
+
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.engines.relations import Slice
+from gate_pipeline.records.events import Activated, Pointer
+from gate_pipeline.store.store import Store
+
+
+def replaced_by(store: Store, contract: Contract, partition: str, as_of: int | None = None) -> Pointer | None:
+    """What readers get now, and would lose, if that partition were published."""
+    if contract.accumulates:
+        pointer = store.ledger.pointer(contract.dataset, partition, as_of)
+        return pointer if pointer and pointer.generation else None
+    return next(iter(store.ledger.served(contract.dataset, as_of, limit=1)), None)
+
+
+class ServedState:
+    def __init__(
+        self,
+        store: Store,
+        own: Contract,
+        together: Sequence[Slice] = (),
+        basis: Mapping[str, int] | None = None,
+    ) -> None:
+        self._store, self._own, self._together = store, own, {each.partition: each for each in together}
+        self._replaying = basis is not None
+        self.root = store.restricted
+        #: The release of each dataset that was read.
+        self.basis = dict(basis or {})
+        self.release(own.dataset)
+
+    def release(self, dataset: str) -> int:
+        if dataset not in self.basis:
+            self.basis[dataset] = 0 if self._replaying else self._store.ledger.release(dataset)
+        return self.basis[dataset]
+
+    def contract(self, dataset: str) -> Contract | None:
+        return self._store.ledger.released_contract(dataset, self.release(dataset))
+
+    def slices(self, dataset: str) -> list[Slice]:
+        served = [self._store.slice(dataset, p) for p in self._store.ledger.served(dataset, self.release(dataset))]
+        return self._overlaid(served) if dataset == self._own.dataset else served
+
+    def replaced(self, partition: str) -> Slice | None:
+        dataset = self._own.dataset
+        pointer = replaced_by(self._store, self._own, partition, self.release(dataset))
+        return self._store.slice(dataset, pointer) if pointer else None
+
+    def earlier(self, partition: str, count: int) -> list[Slice]:
+        dataset, ledger = self._own.dataset, self._store.ledger
+        release = self.release(dataset)
+        if self._own.accumulates:
+            found = ledger.served(dataset, release, before=partition, limit=count)
+        else:
+            # Snapshots and unpartitioned tables no longer serve their past, but the ledger knows it.
+            newest: dict[str | None, Pointer] = {}
+            for each in ledger.ever_served(dataset, release, partition, limit=count * 8):
+                newest.setdefault(each.partition or each.generation, each)
+            found = [each for each in newest.values() if not partition or each.partition < partition]
+        slices = [self._store.slice(dataset, each) for each in found]
+        if partition:
+            slices = [each for each in self._overlaid(slices) if each.partition < partition]
+        return slices[:count]
+
+    def dependents(self) -> list[Contract]:
+        ledger, own = self._store.ledger, self._own.dataset
+        names = self.basis if self._replaying else ledger.datasets()
+        readers = [name for name in names if (active := ledger.last(name, Activated)) and own in active.reads]
+        return list(filter(None, map(self.contract, readers)))
+
+    def _overlaid(self, slices: list[Slice]) -> list[Slice]:
+        merged = {each.partition: each for each in slices} | self._together
+        return [merged[key] for key in sorted(merged, reverse=True)]

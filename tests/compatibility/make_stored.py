@@ -1,0 +1,97 @@
+"""Write a small project whose store holds every kind of event: python -m tests.compatibility.make_stored
+
+Run it once for each new format. A committed store is never made again, since it stands for those that users have.
+"""
+
+import os
+import shutil
+import sqlite3
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from gate_pipeline import operations
+from gate_pipeline.ledger.database import FORMAT
+from gate_pipeline.records.alert_events import Alerted
+from tests.support.project import DAY, DAY2, DAY3, Project
+
+SECRET = "the secret of the stored projects"
+SIGNED = {"owner": "ops", "reason": "for the record"}
+PAYMENTS = """
+    name: payments
+    owner: {team: payments-eng}
+    source: {path: "../incoming/payments/{partition}/*"}
+    partition: {grain: daily, start: 2024-03-01, column: day}
+    retention: {superseded_days: 5, quarantine_days: 5}
+    audiences: {analysts: {columns: [id, amount], masks: {id: hash}}}
+    max_quarantined: 50%
+    schema:
+      - {name: id, type: string, required: true, unique: true}
+      - {name: day, type: date, required: true}
+      - {name: amount, type: "decimal(12,2)", minimum: 1, maximum: 99, severity: {minimum: waivable}}
+      - {name: note, type: string, max_length: 3, severity: quarantine}
+"""
+TOTALS = """
+    name: totals
+    owner: {team: finance}
+    source: {sql: "SELECT max(amount) AS largest FROM payments"}
+    schema:
+      - {name: largest, type: "decimal(12,2)", required: true}
+"""
+
+
+def rows(*lines):
+    return "id,day,amount,note\n" + "".join(f"{line}\n" for line in lines)
+
+
+def fill(project):
+    gate = project.gate
+    project.contract(PAYMENTS)
+    project.contract(TOTALS, name="totals")
+    project.run(rows(f"gone,{DAY},500,"))
+    project.wait(days=6)
+    operations.split(gate, "payments", project.write("all.csv", rows(f"a,{DAY},9,", f"b,{DAY2},5,")))
+    operations.gc(gate)
+    gate.run("totals")
+    project.wait(hours=1)
+    project.run(rows(f"wrong,{DAY2},6,"), DAY2)
+    operations.rollback(gate, "payments", DAY2, **SIGNED)
+    gate.run("totals")
+
+    project.run(rows(f"c,{DAY3},0.50,", f"aside,{DAY3},2,too long"), DAY3)
+    told = {"team": "payments-eng", "route": "json 0000", "topic": "refused", "title": f"payments {DAY3} BLOCKED"}
+    gate.store.ledger.append("payments", Alerted(at=project.now, **told))
+    operations.acknowledge(gate, "payments", DAY3, owner="ops")
+    waiver = {"rule": "amount.minimum", "expires": "2024-12-31", **SIGNED}
+    operations.revoke(gate, operations.waive(gate, "payments", DAY3, **waiver)[0].id)
+    operations.waive(gate, "payments", DAY3, **waiver)
+    project.contract(PAYMENTS.replace("maximum: 99", "maximum: 100"))
+    operations.approve(gate, "payments", **SIGNED)
+    gate.run("payments", DAY3)
+    operations.audit_served(gate, "payments", DAY, DAY)
+    operations.unpin(gate, operations.pin(gate, "payments", **SIGNED).id)
+    operations.pin(gate, "payments", release=1, **SIGNED)
+    (project.store / "serving/totals.duckdb").unlink()
+    operations.repair(gate)
+
+
+def export(project, target):
+    # Views name their files by full path, so they are left for `gate repair` to write.
+    shutil.copytree(project.store, target / "data/store", ignore=shutil.ignore_patterns("ledger.*", "*.duckdb"))
+    shutil.copytree(project.root / "contracts", target / "contracts")
+    with closing(sqlite3.connect(project.store / "ledger.sqlite")) as ledger:
+        ledger.execute("VACUUM INTO ?", [str(target / "data/store/ledger.sqlite")])
+    with closing(sqlite3.connect(target / "data/store/ledger.sqlite")) as ledger:
+        ledger.execute("PRAGMA journal_mode = WAL")
+    for commit in target.glob("data/store/serving/*/_delta_log/*.json"):
+        commit.write_text(commit.read_text().replace(str(project.root), ""))
+    (target / ".gitattributes").write_text("* binary\n")
+    for path in filter(Path.is_file, target.rglob("*")):
+        assert project.root.name.encode() not in path.read_bytes(), path
+
+
+if __name__ == "__main__":
+    os.environ["GATE_HASH_KEY"] = SECRET
+    with tempfile.TemporaryDirectory() as folder:
+        fill(made := Project(Path(folder).resolve()))
+        export(made, Path(__file__).parent / f"stored/format-{FORMAT}")

@@ -1,0 +1,44 @@
+"""Every later version must work on the committed stores. If this fails, fix the code, never the store."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from gate_pipeline import operations
+from gate_pipeline.ledger.database import FORMAT
+from tests.compatibility.make_stored import SECRET, rows
+from tests.support.project import DAY, DAY2, DAY3
+from tests.support.stores import delta_ids, problems
+
+
+@pytest.mark.parametrize("format", range(1, FORMAT + 1))
+def test_a_store_of_each_format_opens_verifies_replays_and_takes_a_release(project, monkeypatch, format):
+    monkeypatch.setenv("GATE_HASH_KEY", SECRET)
+    shutil.copytree(Path(__file__).parent / f"stored/format-{format}", project.root, dirs_exist_ok=True)
+    gate = project.gate
+    project.wait(days=7)
+    assert len({event.kind for name in ("payments", "totals") for event in project.events(dataset=name)}) >= 19
+    assert [each.partition(" ")[0] for each in problems(project)] == [
+        f"{name}.duckdb" for name in ("payments__analysts", "payments", "totals")
+    ]
+    assert project.cli("repair").code == 0
+    for command in (["status"], ["history", "payments"], ["history", "totals"]):
+        ran = project.cli(*command)
+        assert ran.out and not ran.err, ran
+
+    def ids(**options):
+        return operations.query(gate, "FROM payments ORDER BY id", **options)["id"].to_pylist()
+
+    assert (ids(), ids(as_of="2024-06-07T12:30")) == (["a", "b", "c"], ["a", "b"])
+    for dataset, partition in (("payments", DAY), ("payments", DAY2), ("payments", DAY3), ("totals", None)):
+        attempt = operations.show(gate, dataset, partition, served=True).attempt
+        assert operations.replay(gate, dataset, attempt).same
+
+    assert [gate.run("payments", day).outcome for day in (DAY3, DAY2)] == ["unchanged", "rolled_back"]
+    assert project.run(rows(f"a,{DAY2},7,"), DAY2).outcome == "blocked"
+    assert project.run(rows(f"d,{DAY2},70,"), DAY2).outcome == gate.run("totals").outcome == "published"
+    project.wait(days=6)
+    assert operations.gc(gate)
+    assert ids() == delta_ids(project) == ["a", "c", "d"]
+    assert len(delta_ids(project, "payments__analysts")) == 3 and problems(project) == []

@@ -1,0 +1,22 @@
+import dagster as dg
+
+from tests.operations.test_rollbacks import LATEST
+from tests.orchestration.test_sensors import Daemon
+from tests.support.project import DAY, DAY2, payments
+
+
+def test_the_job_shows_the_restored_snapshot_once_and_no_run_undoes_it(project, deployment, monkeypatch):
+    project.contract(LATEST, "audiences: {few: {columns: [id], rows: id <> 'b'}}")
+    project.run(payments("a", "b"))
+    project.run(payments("c"), DAY2)
+    daemon, request = Daemon(deployment, monkeypatch), {"dataset": "payments", "owner": "ana", "reason": "wrong"}
+    daemon.tick("gate_watch")
+    assert deployment.operate("rollback", partition=DAY2, **request).success
+    shown = deployment.instance.get_latest_materialization_event(dg.AssetKey("payments")).asset_materialization
+    [audience] = shown.metadata["audience tables"].records
+    assert (shown.partition, shown.metadata["dagster/row_count"].value, audience.data["rows"]) == (DAY, 2, "1")
+    daemon.tick("gate_watch")
+    assert len(deployment.instance.fetch_observations(dg.AssetKey("payments"), limit=9).records) == 1
+    deployment.run(DAY2)
+    assert (daemon.work(), project.served()) == ([], ["a", "b"])
+    assert "no earlier delivery" in deployment.failure(deployment.operate("rollback", partition=DAY, **request))
