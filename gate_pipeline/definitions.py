@@ -1,10 +1,10 @@
 """What workspace.yaml loads: the contracts and the store that the environment names."""
 
-import os
 from functools import cache
 
 import dagster as dg
 
+from gate_pipeline import settings
 from gate_pipeline.gate import Gate
 from gate_pipeline.orchestration.assembly import definitions_of
 from gate_pipeline.orchestration.repository import repository_of
@@ -12,7 +12,7 @@ from gate_pipeline.orchestration.repository import repository_of
 
 @cache
 def _built(dataset: str | None) -> dg.Definitions:
-    automate = os.environ.get("GATE_AUTOMATE", "true").lower() not in ("false", "0", "no", "off")
+    automate = settings.AUTOMATE.read().lower() not in ("false", "0", "no", "off")
     # The executor is also for the Materialize button, which runs no named job.
     return dg.Definitions.merge(
         definitions_of(Gate(), "gate", automate, dataset), dg.Definitions(executor=dg.in_process_executor)

@@ -1,4 +1,4 @@
-"""Where the contracts, the store and the ledger are: given, from the environment, or the default."""
+"""Every GATE_* environment variable, and where the contracts, the store and the ledger are."""
 
 import os
 import re
@@ -10,8 +10,64 @@ from gate_pipeline.errors import UsageError
 PathLike = str | os.PathLike[str]
 
 
+@dataclass(frozen=True)
+class Variable:
+    """An environment variable, read each time that it is used."""
+
+    name: str
+    default: str = ""
+
+    def read(self) -> str:
+        return os.environ.get(self.name) or self.default
+
+
+@dataclass(frozen=True)
+class NumberVariable:
+    """An environment variable that holds a positive whole number."""
+
+    name: str
+    default: int
+
+    def read(self) -> int:
+        text = os.environ.get(self.name, str(self.default))
+        if not (text.isascii() and text.isdigit() and int(text)):
+            raise UsageError(f"{self.name} must be a positive whole number, not '{text}'.")
+        return int(text)
+
+
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+CONTRACTS = Variable("GATE_CONTRACTS", "contracts")
+STORE = Variable("GATE_STORE", "data/store")
+LEDGER = Variable("GATE_LEDGER")
+THREADS = NumberVariable("GATE_THREADS", _CORES)
+MEMORY_LIMIT = Variable("GATE_MEMORY_LIMIT")
+CACHE_MB = NumberVariable("GATE_CACHE_MB", 2048)
+RETRY_SECONDS = NumberVariable("GATE_RETRY_SECONDS", 60)
+MAX_CONTRACT_BYTES = NumberVariable("GATE_MAX_CONTRACT_BYTES", 2 << 20)
+MAX_CONTRACT_NODES = NumberVariable("GATE_MAX_CONTRACT_NODES", 200_000)
+SPARK = Variable("GATE_SPARK")
+TRINO = Variable("GATE_TRINO")
+AUTOMATE = Variable("GATE_AUTOMATE", "true")
+SENSOR_SECONDS = NumberVariable("GATE_SENSOR_SECONDS", 30)
+SETTLE_SECONDS = NumberVariable("GATE_SETTLE_SECONDS", 30)
+DAGSTER_URL = Variable("GATE_DAGSTER_URL")
+#: An audience may name another variable for its secret.
+HASH_KEY = Variable("GATE_HASH_KEY")
+_ALERTS_PREFIX = "GATE_ALERTS_"
+
+
+def alert_routes(team: str) -> Variable:
+    """The variable that holds a team's alert URLs. For no team, the default one."""
+    suffix = re.sub(r"[\W_]+", "_", team).strip("_").upper()
+    return Variable(_ALERTS_PREFIX + (suffix or "DEFAULT"))
+
+
+def has_alert_routes() -> bool:
+    return any(name.startswith(_ALERTS_PREFIX) and value.strip() for name, value in os.environ.items())
+
+
 SQLITE_FILE = "ledger.sqlite"
-_STORE = "data/store"
 # Strict, since in a URL that can be read two ways, part of the password could pass for the host.
 _POSTGRES = re.compile(
     r"postgres(?:ql)?(?:\+psycopg2?)?://(?P<rest>(?:(?P<user>[^:@/?#]*)(?::[^@/?#\s]*)?@)?"
@@ -32,6 +88,8 @@ class LedgerUrl:
 
 @dataclass(frozen=True)
 class Settings:
+    """Where the contracts, the store and the ledger are: given, from the environment, or the default."""
+
     contracts: Path
     #: Text is an s3:// location.
     store: Path | str
@@ -41,25 +99,21 @@ class Settings:
     def resolve(
         cls, contracts: PathLike | None = None, store: PathLike | None = None, ledger: PathLike | None = None
     ) -> "Settings":
-        root = _store(_given(store, "GATE_STORE", _STORE))
-        beside = (root if isinstance(root, Path) else Path(_STORE)) / SQLITE_FILE
+        root = _store(os.fspath(store or STORE.read()))
+        default_ledger = (root if isinstance(root, Path) else Path(STORE.default)) / SQLITE_FILE
         return cls(
-            _path(_given(contracts, "GATE_CONTRACTS", "contracts"), "GATE_CONTRACTS must be a local path"),
+            _path(os.fspath(contracts or CONTRACTS.read()), "GATE_CONTRACTS must be a local path"),
             root,
-            _ledger(_given(ledger, "GATE_LEDGER", beside)),
+            parse_ledger(os.fspath(ledger or LEDGER.read() or default_ledger)),
         )
 
     def environment(self) -> dict[str, str]:
         """The variables that give a child process these same settings. They hold the ledger's password."""
         return {
-            "GATE_CONTRACTS": str(self.contracts),
-            "GATE_STORE": str(self.store),
-            "GATE_LEDGER": self.ledger.with_password if isinstance(self.ledger, LedgerUrl) else str(self.ledger),
+            CONTRACTS.name: str(self.contracts),
+            STORE.name: str(self.store),
+            LEDGER.name: self.ledger.with_password if isinstance(self.ledger, LedgerUrl) else str(self.ledger),
         }
-
-
-def _given(given: PathLike | None, variable: str, default: PathLike) -> str:
-    return os.fspath(given or os.environ.get(variable) or default)
 
 
 def _store(text: str) -> Path | str:
@@ -74,7 +128,7 @@ def _store(text: str) -> Path | str:
     return text.rstrip("/")
 
 
-def _ledger(text: str) -> Path | LedgerUrl:
+def parse_ledger(text: str) -> Path | LedgerUrl:
     # A secret that was read from a file often ends in a line break. An escaped colon puts the password in the user.
     if (found := _POSTGRES.fullmatch(text.strip())) and "%3a" not in (found["user"] or "").lower():
         user = f"{found['user']}@" if found["user"] else ""
@@ -93,11 +147,3 @@ def _path(text: str, rule: str) -> Path:
     if text.startswith("s3:/"):
         raise UsageError(f"{rule}. Give an s3:// location as text: pathlib drops one of its slashes.")
     return Path(text).expanduser().resolve()
-
-
-def limit(variable: str, default: int) -> int:
-    """A positive whole number from the environment."""
-    text = os.environ.get(variable, str(default))
-    if not (text.isascii() and text.isdigit() and int(text)):
-        raise UsageError(f"{variable} must be a positive whole number, not '{text}'.")
-    return int(text)

@@ -13,10 +13,11 @@ from gate_pipeline.files.digests import digest
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger import recent
 from gate_pipeline.operations.monitoring.incidents import BROKEN, NEWS, TOPICS, Incident, Topic, open_incidents
-from gate_pipeline.operations.monitoring.routes import Route, any_routes, routes_of
+from gate_pipeline.operations.monitoring.routes import Route, routes_of
 from gate_pipeline.operations.monitoring.status import DatasetStatus, dataset_status, known_contracts
 from gate_pipeline.records.alert_events import Alerted, stream
 from gate_pipeline.reports.wording import printable
+from gate_pipeline.settings import has_alert_routes
 from gate_pipeline.store.store import Store, translate_os_errors
 
 _LONGEST_WAIT_MINUTES = 60
@@ -45,7 +46,7 @@ def send_alerts(gate: Gate, dataset: str | None = None) -> list[str]:
     It can be called at any time, from any number of processes. A failed delivery raises nothing: it is recorded, and
     a later call tries again.
     """
-    if not any_routes():
+    if not has_alert_routes():
         return []
     contracts, broken = known_contracts(gate, dataset)
     lines: list[str] = []

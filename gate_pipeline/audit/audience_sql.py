@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import os
 
+from gate_pipeline import settings
 from gate_pipeline.audit.predicates import column_of
 from gate_pipeline.common.redaction import MASK
 from gate_pipeline.contract import sql
@@ -19,7 +20,7 @@ def hash_key(audience: Audience) -> bytes | None:
     """The audience's secret, or None if it hashes nothing."""
     if "hash" not in audience.masks.values():
         return None
-    key = os.fsencode(os.environ.get(audience.key, ""))
+    key = os.fsencode(settings.Variable(audience.key).read())
     if len(key) < _SHORTEST_KEY:
         raise UsageError(f"The hash mask needs a secret of at least {_SHORTEST_KEY} characters in {audience.key}.")
     return key

@@ -17,7 +17,7 @@ from gate_pipeline.contract.model import Contract, Origin
 from gate_pipeline.contract.yaml_document import Document, Where, parse_document
 from gate_pipeline.errors import ContractError, Problem, did_you_mean
 from gate_pipeline.files.listing import display_path
-from gate_pipeline.settings import PathLike, limit
+from gate_pipeline.settings import PathLike
 
 # What other tools call the same things, where spelling alone would suggest nothing.
 _OTHER_NAMES = {
@@ -119,7 +119,7 @@ def from_document(document: Document) -> Contract:
 
 
 def read_text(file: Path) -> str:
-    most = limit("GATE_MAX_CONTRACT_BYTES", 2 << 20)
+    most = settings.MAX_CONTRACT_BYTES.read()
     try:
         with file.open("rb") as reader:
             content = reader.read(most + 1)

@@ -23,9 +23,9 @@ def alerting(gate: "Gate", dataset: str) -> Iterator[None]:
 
 
 def _send(gate: "Gate", dataset: str) -> None:
-    from gate_pipeline.operations.monitoring.routes import any_routes
+    from gate_pipeline.settings import has_alert_routes
 
-    if any_routes():
+    if has_alert_routes():
         from gate_pipeline.alerts.send import send_alerts
 
         try:

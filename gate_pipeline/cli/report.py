@@ -137,9 +137,9 @@ def alert(
     gate alert
     """
     from gate_pipeline.alerts.send import send_alerts
-    from gate_pipeline.operations.monitoring.routes import any_routes
+    from gate_pipeline.settings import has_alert_routes
 
-    if not any_routes():
+    if not has_alert_routes():
         raise UsageError("Alerts have nowhere to go. Set GATE_ALERTS_DEFAULT or GATE_ALERTS_<TEAM> to an Apprise URL.")
     for line in (lines := send_alerts(open_gate(contracts, store, ledger), dataset)):
         say(line)

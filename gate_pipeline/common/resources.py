@@ -1,20 +1,18 @@
 """How much of the machine the gate may use."""
 
-import os
 import re
 
+from gate_pipeline import settings
 from gate_pipeline.errors import UsageError
-from gate_pipeline.settings import limit
 
 
 def threads() -> int:
-    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return limit("GATE_THREADS", available)
+    return settings.THREADS.read()
 
 
 def memory_bytes() -> int | None:
     """What the rule engine may hold before it spills to disk; None leaves it to the engine."""
-    text = os.environ.get("GATE_MEMORY_LIMIT", "").strip()
+    text = settings.MEMORY_LIMIT.read().strip()
     if not text:
         return None
     size = re.fullmatch(r"(\d+(?:\.\d+)?) ?([MGT])i?B?", text, re.IGNORECASE)

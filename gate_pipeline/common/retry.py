@@ -3,7 +3,7 @@
 import random
 import time
 
-from gate_pipeline.settings import limit
+from gate_pipeline import settings
 
 
 class RetryBudget:
@@ -14,7 +14,7 @@ class RetryBudget:
 
     @property
     def seconds(self) -> int:
-        return limit("GATE_RETRY_SECONDS", 60)
+        return settings.RETRY_SECONDS.read()
 
     def answered(self) -> None:
         self._last = float("-inf")

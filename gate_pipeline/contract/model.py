@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 import pyarrow as pa
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
+from gate_pipeline import settings
 from gate_pipeline.common.model import Model
 from gate_pipeline.contract.scalars import (
     Allowance,
@@ -242,7 +243,7 @@ class Audience(Model):
     allow: Texts = ()
     rows: Text | None = None
     #: The environment variable that holds the secret for `hash`.
-    key: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")] = "GATE_HASH_KEY"
+    key: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")] = settings.HASH_KEY.name
 
 
 class Retention(Model):

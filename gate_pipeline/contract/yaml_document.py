@@ -10,8 +10,8 @@ from typing import Any
 
 import yaml
 
+from gate_pipeline import settings
 from gate_pipeline.errors import ContractError, Problem
-from gate_pipeline.settings import limit
 
 Where = tuple[str | int, ...]
 #: Among a value's lines, this marks that a foreign contract gave it no type.
@@ -88,7 +88,7 @@ class _Reader:
         self.document = document
         self.problems: list[Problem] = []
         self._source = source
-        self._most = self._left = limit("GATE_MAX_CONTRACT_NODES", 200_000)
+        self._most = self._left = settings.MAX_CONTRACT_NODES.read()
 
     def read(self, node: yaml.Node, where: Where) -> Any:
         # Long text counts for more, or aliases could multiply it without limit.

@@ -1,6 +1,5 @@
 """Trino as a second opinion on a candidate's files, through a Hive table that lasts for one query."""
 
-import os
 import re
 import secrets
 from contextlib import closing, suppress
@@ -11,6 +10,7 @@ from urllib.parse import unquote, urlsplit
 
 import pyarrow as pa
 
+from gate_pipeline import settings
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.quoting import quoted, sql_value
 from gate_pipeline.engines import relations
@@ -18,7 +18,7 @@ from gate_pipeline.engines.duckdb import EngineError, out_of_time
 from gate_pipeline.engines.relations import Candidate
 from gate_pipeline.engines.transpile import transpiled
 
-SETTING = "GATE_TRINO"
+SETTING = settings.TRINO.name
 _FORM = "https://user:password@host:port/catalog/schema, where the catalog is a Hive one"
 _TYPES = {"BLOB": "VARBINARY", "TIMESTAMP": "TIMESTAMP(6)", "TIMESTAMPTZ": "TIMESTAMP(6)"}
 _SIMPLE = re.compile(r"BIGINT|DOUBLE|BOOLEAN|DATE|VARCHAR|BLOB|TIMESTAMP(TZ)?|DECIMAL\(\d+,\d+\)")
@@ -40,7 +40,7 @@ class Server:
 
 def server() -> Server:
     """No error quotes the setting, since it may hold a password."""
-    if not (text := os.environ.get(SETTING, "").strip()):
+    if not (text := settings.TRINO.read().strip()):
         raise EngineError(f"{SETTING} is not set. Set it to {_FORM}", transient=True)
     try:
         url = urlsplit(text)

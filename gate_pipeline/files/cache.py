@@ -13,10 +13,10 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
+from gate_pipeline import settings
 from gate_pipeline.errors import GateError
 from gate_pipeline.files.locations import Location
 from gate_pipeline.files.s3.objects import S3Path
-from gate_pipeline.settings import limit
 
 _PREFIX = "gate-copies-"
 
@@ -108,7 +108,7 @@ def keep_copies() -> Iterator[None]:
 
 
 def _trim() -> None:
-    excess = sum(size for _, size in _kept.values()) - (limit("GATE_CACHE_MB", 2048) << 20)
+    excess = sum(size for _, size in _kept.values()) - (settings.CACHE_MB.read() << 20)
     for copy in list(_kept):
         if excess <= 0:
             return

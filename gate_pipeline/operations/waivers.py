@@ -12,6 +12,7 @@ from gate_pipeline.errors import UsageError, did_you_mean
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations import selection
 from gate_pipeline.records.events import Built, Decided, Revoked, Waived
+from gate_pipeline.release.outcomes import command_target
 from gate_pipeline.store.store import translate_os_errors
 
 

@@ -1,11 +1,11 @@
 """The gate as a component, for a project's `defs.yaml`."""
 
-import os
 import re
 
 import dagster as dg
 from pydantic import Field
 
+from gate_pipeline import settings
 from gate_pipeline.orchestration.assembly import build_definitions
 
 
@@ -20,7 +20,7 @@ class PublishGateComponent(dg.Component, dg.Model, dg.Resolvable):
 
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
         root, folder = context.project_root, context.path if context.path.is_dir() else context.path.parent
-        store = self.store or os.environ.get("GATE_STORE") or "data/store"
+        store = self.store or settings.STORE.read()
         # Several instances may share one defs.yaml, and their names must not clash.
         index = context.component_path.instance_key
         prefix = self.prefix or re.sub(r"\W", "_", folder.name, flags=re.ASCII) + (f"_{index}" if index else "")

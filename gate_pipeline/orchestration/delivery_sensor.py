@@ -9,6 +9,7 @@ from typing import Any
 
 import dagster as dg
 
+from gate_pipeline import settings
 from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import datasets_read
@@ -19,7 +20,6 @@ from gate_pipeline.operations import selection
 from gate_pipeline.operations.pending import Wanted, wanted
 from gate_pipeline.orchestration import events, jobs
 from gate_pipeline.orchestration.scope import DATASET_TAG, JUDGED_TAG, Scope, under_way
-from gate_pipeline.settings import limit
 from gate_pipeline.store.store import translate_os_errors
 
 REQUEST_TAG = "gate/request"
@@ -37,7 +37,7 @@ def deliveries_sensor(scope: Scope, targets: list[Any], running: bool) -> dg.Sen
     @dg.sensor(
         name=f"{scope.prefix}_deliveries",
         jobs=targets,
-        minimum_interval_seconds=limit("GATE_SENSOR_SECONDS", 30),
+        minimum_interval_seconds=settings.SENSOR_SECONDS.read(),
         default_status=dg.DefaultSensorStatus.RUNNING if running else dg.DefaultSensorStatus.STOPPED,
         description="Runs a partition when its files have arrived and settled, or when a waiver, a contract change or "
         "a parent's release could unblock it. It retries errors with backoff, and never an unchanged refusal.",
@@ -57,7 +57,7 @@ def await_settled(context: dg.OpExecutionContext, gate: Gate, contract: Contract
     """Hold an unattended run while its files are being written: a schedule or a queue starts it at any moment."""
     if not context.run.tags.keys() & {REQUEST_TAG, _SCHEDULE_TAG}:
         return
-    settle = limit("GATE_SETTLE_SECONDS", 30)
+    settle = settings.SETTLE_SECONDS.read()
     deadline = clock() + max(_ARRIVAL_PATIENCE, 2 * settle)
     while True:
         with translate_os_errors():
@@ -91,7 +91,7 @@ class Tick:
                 f"Reload the definitions: {', '.join(outdated)} changed or is new since they were loaded."
             )
         running = under_way(self.instance, self.now)
-        busy, settle = set(running), limit("GATE_SETTLE_SECONDS", 30)
+        busy, settle = set(running), settings.SETTLE_SECONDS.read()
         for name, contract in contracts.items():
             try:
                 with translate_os_errors():

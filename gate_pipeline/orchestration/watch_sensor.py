@@ -6,6 +6,7 @@ from typing import Any
 
 import dagster as dg
 
+from gate_pipeline import settings
 from gate_pipeline.alerts.send import send_alerts
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.errors import GateError
@@ -19,7 +20,6 @@ from gate_pipeline.orchestration.scope import Scope, under_way
 from gate_pipeline.records.events import Decided
 from gate_pipeline.records.upkeep_events import RolledBack
 from gate_pipeline.serving.sync import sync
-from gate_pipeline.settings import limit
 from gate_pipeline.store import attempts
 from gate_pipeline.store.store import translate_os_errors
 
@@ -32,7 +32,7 @@ _ALERT_PATIENCE = 1800
 def watch_sensor(scope: Scope, running: bool) -> dg.SensorDefinition:
     @dg.sensor(
         name=f"{scope.prefix}_watch",
-        minimum_interval_seconds=limit("GATE_SENSOR_SECONDS", 30),
+        minimum_interval_seconds=settings.SENSOR_SECONDS.read(),
         default_status=dg.DefaultSensorStatus.RUNNING if running else dg.DefaultSensorStatus.STOPPED,
         description="Sends alerts, keeps the served assets' checks true, shows work done outside Dagster, and finishes "
         "a publication that was cut short.",

@@ -1,9 +1,9 @@
 """The run and the report behind a decision."""
 
-import os
 import re
 from urllib.parse import quote
 
+from gate_pipeline import settings
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.errors import GateError
 from gate_pipeline.gate import Gate
@@ -14,7 +14,7 @@ from gate_pipeline.store import attempts
 
 
 def run_link(decided: Decided) -> str | None:
-    base, run = os.environ.get("GATE_DAGSTER_URL", "").strip().rstrip("/"), decided.run
+    base, run = settings.DAGSTER_URL.read().strip().rstrip("/"), decided.run
     base = re.sub(r"(?<=://)[^/]*@", "", base, count=1)  # A proxy's login is not for everyone who reads an alert.
     return f"{base}/runs/{quote(run, safe='')}" if run and base.startswith(("http://", "https://")) else None
 

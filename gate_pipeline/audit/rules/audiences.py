@@ -22,7 +22,8 @@ def confined(context: AuditContext, rule: Rule) -> Finding:
     assert isinstance(rule.check, checks.AudienceConfined)
     name, contract = rule.check.audience, context.contract
     audience, built = contract.audiences[name], next((e for e in context.manifest.audiences if e.name == name), None)
-    fix = f"Run the partition again under this contract; if that changes nothing, delete {context.candidate.folder} first."
+    folder = context.candidate.folder
+    fix = f"Run the partition again under this contract; if that changes nothing, delete {folder} first."
     if built is None or built.fingerprint != audience_fingerprint(contract, name):
         return verdict(False, "these rows were not built for the audience as it is now defined", fix)
     try:

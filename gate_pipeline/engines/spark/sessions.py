@@ -12,12 +12,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from gate_pipeline import settings
 from gate_pipeline.errors import Unavailable, UsageError
 
 #: A classic or a Connect `SparkSession`. pyspark is an extra, so its types cannot be relied on.
 Session = Any
 
-SETTING = "GATE_SPARK"
+SETTING = settings.SPARK.name
 _URLS = "local[*], a master such as spark://host:7077, or Spark Connect as sc://host:15002"
 #: Whatever a cluster's own defaults could otherwise change in a result.
 _RESULTS = {
@@ -47,7 +48,7 @@ _sessions: dict[tuple[int, str, str], Session] = {}
 
 def session(timezone: str = "UTC") -> Session:
     """Started once for each process, since that takes seconds."""
-    url = os.environ.get(SETTING, "").strip()
+    url = settings.SPARK.read().strip()
     key = os.getpid(), url, timezone
     with _lock:
         if not (key in _sessions and _answers(_sessions[key], url)):
@@ -57,7 +58,7 @@ def session(timezone: str = "UTC") -> Session:
 
 def shown(text: str) -> str:
     """The text without the token, or any other parameter, of a Spark Connect URL."""
-    for value in re.findall(r";\s*token=([^;]+)", os.environ.get(SETTING, ""), re.IGNORECASE):
+    for value in re.findall(r";\s*token=([^;]+)", settings.SPARK.read(), re.IGNORECASE):
         text = text.replace(value, "***")
     return re.sub(r"(sc://[^/;\s]*)/?;\S*", r"\1", text)
 

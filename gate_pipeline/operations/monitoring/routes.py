@@ -5,6 +5,7 @@ import os
 import re
 from dataclasses import dataclass, field
 
+from gate_pipeline import settings
 from gate_pipeline.common.model import Model
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import rules_of
@@ -12,7 +13,6 @@ from gate_pipeline.ledger import recent
 from gate_pipeline.records.alert_events import Alerted
 from gate_pipeline.store.store import Store
 
-_PREFIX = "GATE_ALERTS_"
 _SCHEME = r"[A-Za-z][A-Za-z0-9]{1,19}(?=://)"
 
 
@@ -37,16 +37,8 @@ class RouteProblem(Model):
     problem: str
 
 
-def variable(team: str) -> str:
-    return _PREFIX + (re.sub(r"[\W_]+", "_", team).strip("_").upper() or "DEFAULT")
-
-
-def any_routes() -> bool:
-    return any(name.startswith(_PREFIX) and value.strip() for name, value in os.environ.items())
-
-
 def routes_of(team: str) -> list[Route]:
-    text = os.environ.get(variable(team), "").strip() or os.environ.get(variable(""), "").strip()
+    text = settings.alert_routes(team).read().strip() or settings.alert_routes("").read().strip()
     # A comma or a space can also be part of a URL, so only one that comes before a scheme separates.
     urls = re.split(rf"[\s,]+(?={_SCHEME})", text)
     return [Route(url) for url in dict.fromkeys(urls) if url]
@@ -63,7 +55,7 @@ def route_problems(store: Store, contract: Contract) -> tuple[RouteProblem, ...]
     found = []
     for team in dict.fromkeys([contract.owner.team, *owners, *consumer_teams(contract)]):
         if not (routes := routes_of(team)):
-            found.append(RouteProblem(team=team, route=None, problem=f"{variable(team)} is not set"))
+            found.append(RouteProblem(team=team, route=None, problem=f"{settings.alert_routes(team).name} is not set"))
         for route in routes:
             if (sent := last.get((team, route.name))) and sent.error:
                 found.append(RouteProblem(team=team, route=route.name, problem=sent.error))
