@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from gate_pipeline import settings
 from gate_pipeline.catalog.dialects import translations
 from gate_pipeline.catalog.validation import problems_in
 from gate_pipeline.contract.model import Contract, Origin
