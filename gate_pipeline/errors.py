@@ -1,6 +1,8 @@
 """The errors that users see. Refused data is an outcome, never an error."""
 
-from collections.abc import Iterable, Sequence
+import errno
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
 
@@ -60,3 +62,22 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     if near := get_close_matches(word.casefold(), by_folded, n=1, cutoff=0.6):
         return f" Did you mean '{by_folded[near[0]]}'?"
     return f" Choose from: {', '.join(list(by_folded.values())[:40])}." if by_folded else ""
+
+
+_OS_REMEDIES = {
+    **dict.fromkeys((errno.ENOSPC, errno.EDQUOT), "Free some space, then run again."),
+    errno.EROFS: "Make the store writable, then run again.",
+}
+
+
+@contextmanager
+def translate_os_errors() -> Iterator[None]:
+    """Turn a failure of the disk into a `GateError` that says what to do."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        file = f" ({error.filename})" if error.filename else ""
+        remedy = _OS_REMEDIES.get(error.errno or 0, "Fix that, then run again.")
+        raise GateError(f"{error.strerror or error}{file}. {remedy}") from error

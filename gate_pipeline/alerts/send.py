@@ -9,6 +9,7 @@ from gate_pipeline.alerts import apprise_client
 from gate_pipeline.alerts.apprise_client import Message
 from gate_pipeline.alerts.messages import Writer
 from gate_pipeline.contract.model import Contract, dataset_name
+from gate_pipeline.errors import translate_os_errors
 from gate_pipeline.files.digests import digest
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger import recent
@@ -18,7 +19,7 @@ from gate_pipeline.operations.monitoring.status import DatasetStatus, dataset_st
 from gate_pipeline.records.alert_events import Alerted, stream
 from gate_pipeline.reports.wording import printable
 from gate_pipeline.settings import has_alert_routes
-from gate_pipeline.store.store import Store, translate_os_errors
+from gate_pipeline.store.store import Store
 
 _LONGEST_WAIT_MINUTES = 60
 

@@ -1,44 +1,76 @@
 """Measurements to results: which of them block."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
-from gate_pipeline.contract import checks
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import day_through
 from gate_pipeline.contract.rules import Rule, rules_of
 from gate_pipeline.records.measurement import Finding, Measurement, skipped
 from gate_pipeline.records.report import RuleResult
 
+_NO_RESULT = Finding(status="errored", message="the evidence has no result for this rule")
+
 
 def judge(
     contract: Contract, measurements: Iterable[Measurement], now: datetime, approval: Finding | None = None
 ) -> list[RuleResult]:
-    """A result for every rule of the contract, whether or not it was measured. `approval` comes from the ledger."""
-    measured, rules = {measurement.id: measurement for measurement in measurements}, rules_of(contract)
+    """A result for every rule of the contract. One that was not measured as it is defined today is an error."""
+    measured = {measurement.id: measurement for measurement in measurements}
     approval = approval or skipped("needs the ledger, which only `gate run` has")
-    measured |= {
-        r.id: Measurement(**dict(approval), **_about(r)) for r in rules if isinstance(r.check, checks.ContractApproved)
-    }
-    results = [_judged(contract, rule, measured.pop(rule.id, None), now) for rule in rules]
-    return [*results, *(RuleResult(**dict(advice)) for advice in measured.values())]
+    results = []
+    for rule in rules_of(contract):
+        measurement = measured.pop(rule.id, None)
+        if rule.check.scope == "contract":
+            measurement = _as_measurement(rule, approval)
+        elif measurement is None or measurement.fingerprint != rule.fingerprint:
+            measurement = _as_measurement(rule, _NO_RESULT)
+        results.append(_result(contract, rule, measurement, now))
+    return [*results, *_advice(measured.values())]
 
 
-def _about(rule: Rule) -> dict[str, Any]:
-    return {name: getattr(rule, name) for name in ("id", "severity", "owner", "expected", "fingerprint")}
+def judge_as_recorded(
+    contract: Contract,
+    measurements: Iterable[Measurement],
+    then: datetime,
+    approval: Finding,
+    fault_ids: Collection[str],
+) -> list[RuleResult]:
+    """The results of a past attempt. Rules that the gate has gained or redefined since then play no part."""
+    measured = {measurement.id: measurement for measurement in measurements}
+    results = []
+    for rule in rules_of(contract):
+        if rule.check.scope == "contract":
+            results.append(_result(contract, rule, _as_measurement(rule, approval), then))
+        elif rule.id in measured or rule.id in fault_ids:
+            measurement = measured.pop(rule.id, None) or _as_measurement(rule, _NO_RESULT)
+            results.append(_result(contract, rule, measurement, then))
+    return [*results, *_advice(measured.values())]
 
 
-def _judged(contract: Contract, rule: Rule, measurement: Measurement | None, now: datetime) -> RuleResult:
-    fields: dict[str, Any]
-    if measurement and measurement.fingerprint == rule.fingerprint:
-        fields = dict(measurement)
-    else:
-        fields = {"status": "errored", "message": "the evidence has no result for this rule", **_about(rule)}
+def measures_every_rule(contract: Contract, measurements: Iterable[Measurement]) -> bool:
+    """Whether each rule was measured as it is defined today, which an upgrade can make untrue."""
+    measured = {(measurement.id, measurement.fingerprint) for measurement in measurements}
+    return all((rule.id, rule.fingerprint) in measured for rule in rules_of(contract) if rule.check.scope != "contract")
+
+
+def _as_measurement(rule: Rule, finding: Finding) -> Measurement:
+    about = {name: getattr(rule, name) for name in ("id", "severity", "owner", "expected", "fingerprint")}
+    return Measurement(**dict(finding), **about)
+
+
+def _result(contract: Contract, rule: Rule, measurement: Measurement, now: datetime) -> RuleResult:
+    fields: dict[str, Any] = dict(measurement)
     if rule.warn_until and now < day_through(contract, rule.warn_until):
         fields |= {"severity": "warn", "warn_until": rule.warn_until}
     failed = fields["status"] == "failed" and fields["severity"] in ("block", "waivable")
     return RuleResult(**fields, blocking=failed or fields["status"] == "errored")
+
+
+def _advice(measurements: Iterable[Measurement]) -> list[RuleResult]:
+    """Measurements that belong to no rule of the contract, and so never block."""
+    return [RuleResult(**dict(measurement)) for measurement in measurements]
 
 
 def causes(results: Sequence[RuleResult]) -> list[RuleResult]:

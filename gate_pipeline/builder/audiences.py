@@ -12,7 +12,7 @@ from gate_pipeline.engines.duckdb import DuckDB, EngineError
 from gate_pipeline.engines.relations import Candidate
 from gate_pipeline.errors import GateError, UsageError
 from gate_pipeline.files.locations import Location
-from gate_pipeline.records.manifest import AudienceFile, Manifest, audience_file
+from gate_pipeline.records.manifest import AudienceFile, Manifest, WriterSettings, audience_file
 
 
 def with_audiences(contract: Contract, folder: Path, manifest: Manifest, rows_in: Location | None = None) -> Manifest:
@@ -24,7 +24,7 @@ def with_audiences(contract: Contract, folder: Path, manifest: Manifest, rows_in
     threads = 1 if any(each.rows for each in contract.audiences.values()) else None
     with DuckDB([candidate.folder], contract.timezone, contract.timeout_seconds, threads) as engine:
         source = f"({relations.table([candidate.slice], manifest.layout, None)})"
-        written = tuple(_write(contract, name, engine, source, folder) for name in contract.audiences)
+        written = tuple(_write(contract, name, engine, source, folder, manifest.writer) for name in contract.audiences)
     return manifest.model_copy(update={"audiences": written})
 
 
@@ -34,13 +34,14 @@ def _write(
     engine: DuckDB,
     source: str,
     folder: Path,
+    settings: WriterSettings,
 ) -> AudienceFile:
     fingerprint, path, rows = audience_fingerprint(contract, name), folder / audience_file(name), 0
     schema = as_served(contract, name).arrow_schema
     path.parent.mkdir(exist_ok=True)
     try:
         key = hash_key(contract.audiences[name])
-        with pq.ParquetWriter(str(path), schema) as writer:
+        with pq.ParquetWriter(str(path), schema, compression=settings.compression) as writer:
             for batch in engine.stream(audience_rows(contract, name, source, key)):
                 if batch.num_rows:
                     writer.write_batch(batch.cast(schema))

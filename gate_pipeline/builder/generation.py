@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from gate_pipeline.builder import quarantine
 from gate_pipeline.builder.audiences import with_audiences
+from gate_pipeline.builder.parquet_options import CURRENT_WRITER
 from gate_pipeline.builder.parquet_spool import Spool
 from gate_pipeline.builder.parts import PartWriter, Rows
 from gate_pipeline.common import progress
@@ -25,7 +26,7 @@ from gate_pipeline.intake.arrays import from_numpy
 from gate_pipeline.intake.batches import Findings, Reading
 from gate_pipeline.intake.control import ControlError, read_control
 from gate_pipeline.intake.reading import read_file
-from gate_pipeline.records.manifest import CONTROL_FILE, FileRead, Manifest, Part, data_file, layout_of
+from gate_pipeline.records.manifest import CONTROL_FILE, FileRead, Manifest, Part, WriterSettings, data_file, layout_of
 from gate_pipeline.sources.delivery import Delivery, Input
 
 
@@ -45,9 +46,15 @@ def numbered_rows(reading: Reading) -> Iterator[Rows]:
             first += count
 
 
-def build(contract: Contract, delivery: Delivery, span: Partition | None, folder: Path) -> Manifest:
+def build(
+    contract: Contract,
+    delivery: Delivery,
+    span: Partition | None,
+    folder: Path,
+    writer: WriterSettings = CURRENT_WRITER,
+) -> Manifest:
     with ExitStack() as stack:
-        builder = Builder(contract, span, folder, BuildResources(contract, stack))
+        builder = Builder(contract, span, folder, BuildResources(contract, stack, writer))
         for reading in read_delivery(contract, delivery):
             for rows in numbered_rows(reading):
                 builder.add(rows)
@@ -58,10 +65,12 @@ def build(contract: Contract, delivery: Delivery, span: Partition | None, folder
 class BuildResources:
     """What the generations of one delivery share. Those that are not `lasting` are written for speed, not size."""
 
-    def __init__(self, contract: Contract, stack: ExitStack, lasting: bool = True) -> None:
+    def __init__(
+        self, contract: Contract, stack: ExitStack, writer: WriterSettings = CURRENT_WRITER, lasting: bool = True
+    ) -> None:
         self._contract, self._stack, self.lasting = contract, stack, lasting
         self.rules = rules_of(contract)
-        self.spool = Spool(stack)
+        self.spool = Spool(stack, writer)
 
     @cached_property
     def engine(self) -> DuckDB:
@@ -116,6 +125,7 @@ class Builder:
             parts=tuple(self.parts),
             control_problem=problem,
             has_control=control is not None and problem is None,
+            writer=self._resources.spool.writer,
         )
         return with_audiences(self._contract, self._folder, manifest)
 

@@ -15,12 +15,9 @@ from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import Partition
 from gate_pipeline.engines.workers import for_each_file
 from gate_pipeline.errors import GateError
-from gate_pipeline.files import durable
-from gate_pipeline.files.listing import files_below
-from gate_pipeline.files.locations import Location, relative
-from gate_pipeline.files.s3 import uploads
-from gate_pipeline.files.s3.objects import S3Path
-from gate_pipeline.records.manifest import CONTROL_FILE, FileRead, Manifest, Part, data_file
+from gate_pipeline.files import durable, folders
+from gate_pipeline.files.locations import Location, is_local
+from gate_pipeline.records.manifest import CONTROL_FILE, FileRead, Manifest, Part, WriterSettings, data_file
 from gate_pipeline.sources.delivery import Delivery
 
 
@@ -33,36 +30,33 @@ class Piece:
     digests: Mapping[str, str]
 
 
-Move = tuple[Location, Location, str]
-
-
-def build_on_executors(contract: Contract, delivery: Delivery, span: Partition | None, folder: Location) -> Manifest:
+def build_on_executors(
+    contract: Contract, delivery: Delivery, span: Partition | None, folder: Location, writer: WriterSettings
+) -> Manifest:
     """A file's names in the generation depend on what the files before it held. So each is built apart, then moved."""
     alone = [*(Delivery([file]) for file in delivery.files), Delivery([], delivery.control)]
     with durable.shared_scratch(folder.parent) as staging, progress.task("Building on Spark"):
         durable.make_folder(staging)
         durable.make_folder(folder)
         without_audiences = contract.model_copy(update={"audiences": {}})
-        pieces = for_each_file(contract, partial(_piece, without_audiences, span, staging), alone)
+        pieces = for_each_file(contract, partial(_piece, without_audiences, span, writer, staging), alone)
         manifest, moves = _merged(pieces, folder)
-        if isinstance(folder, Path):
-            for move in moves:
-                _move(move)
-        else:
-            for_each_file(contract, _move, moves)
+        on_executors = partial(for_each_file, contract)
+        folders.move_files(moves, on_executors)
         if not contract.audiences:
             return manifest
         keys = {each.key: os.environ[each.key] for each in contract.audiences.values() if each.key in os.environ}
         [whole] = for_each_file(contract, partial(_audiences, contract, keys, manifest, folder), [staging])
         moved = [(whole.folder / name, folder / name, sha256) for name, sha256 in whole.digests.items()]
-        for move in moved:
-            _move(move)
+        folders.move_files(moved, on_executors)
         return whole.manifest
 
 
-def _piece(contract: Contract, span: Partition | None, staging: Location, delivery: Delivery) -> Piece:
+def _piece(
+    contract: Contract, span: Partition | None, writer: WriterSettings, staging: Location, delivery: Delivery
+) -> Piece:
     with _own_folder(staging) as (written, staged):
-        return _staged(build(contract, delivery, span, written), written, staged)
+        return _staged(build(contract, delivery, span, written, writer), written, staged)
 
 
 def _audiences(
@@ -84,27 +78,21 @@ def _audiences(
 @contextmanager
 def _own_folder(staging: Location) -> Iterator[tuple[Path, Location]]:
     """Where this try at a task writes, and where that is left. Another try may be running too."""
-    staged = staging / secrets.token_hex(8)
-    if isinstance(staged, S3Path):
-        with durable.scratch(staging) as spare:
-            yield durable.make_folder(spare), staged
-    elif staging.is_dir():
-        yield durable.make_folder(staged), staged
-    else:
+    if is_local(staging) and not staging.is_dir():
         raise GateError(f"An executor does not see {staging.parent}. Every executor needs the store at that same path.")
+    staged = staging / secrets.token_hex(8)
+    with folders.local_stand_in(staged) as written:
+        yield durable.make_folder(written), staged
 
 
 def _staged(manifest: Manifest, written: Path, staged: Location) -> Piece:
-    files = {relative(path, written): path for path in files_below(written)}
-    if isinstance(staged, S3Path):
-        return Piece(staged, manifest, {name: durable.upload(path, staged / name) for name, path in files.items()})
-    return Piece(staged, manifest, dict.fromkeys(files, ""))
+    return Piece(staged, manifest, folders.upload_files(written, staged))
 
 
-def _merged(pieces: list[Piece], folder: Location) -> tuple[Manifest, list[Move]]:
+def _merged(pieces: list[Piece], folder: Location) -> tuple[Manifest, list[folders.Transfer]]:
     files: list[FileRead] = []
     parts: list[Part] = []
-    moves: list[Move] = []
+    moves: list[folders.Transfer] = []
     accepted = 0
     for piece in pieces:
         for part in piece.manifest.parts:
@@ -120,13 +108,3 @@ def _merged(pieces: list[Piece], folder: Location) -> tuple[Manifest, list[Move]
     if control.manifest.has_control:
         moves.append((control.folder / CONTROL_FILE, folder / CONTROL_FILE, control.digests[CONTROL_FILE]))
     return control.manifest.model_copy(update={"files": tuple(files), "parts": tuple(parts)}), moves
-
-
-def _move(move: Move) -> None:
-    source, target, sha256 = move
-    if isinstance(source, Path):
-        assert isinstance(target, Path)
-        target.parent.mkdir(exist_ok=True)
-        source.rename(target)
-    elif not (isinstance(target, S3Path) and uploads.copy(source.pinned(), target, sha256)):
-        raise GateError(f"{source} was removed while the generation was being built. Run again.")

@@ -11,8 +11,8 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-#: A row group is written once it has this many rows, or bytes.
-GROUP_ROWS, GROUP_BYTES = 65_536, 32 << 20
+from gate_pipeline.records.manifest import WriterSettings
+
 #: What all the files of one build may hold in memory together.
 MEMORY_BYTES = 96 << 20
 # What Arrow spends on an array, however short.
@@ -24,7 +24,8 @@ EARLY_WRITERS = 8
 class Spool:
     """The memory that a build's files share, and one scratch file for what does not fit."""
 
-    def __init__(self, stack: ExitStack) -> None:
+    def __init__(self, stack: ExitStack, writer: WriterSettings) -> None:
+        self.writer = writer
         self._stack = stack
         self._scratch: IO[bytes] | None = None
         self._holders: dict[SpooledParquet, int] = {}
@@ -87,9 +88,8 @@ class _Group:
     rows: int = 0
     size: int = 0
 
-    @property
-    def full(self) -> bool:
-        return self.rows >= GROUP_ROWS or self.size >= GROUP_BYTES
+    def is_full(self, writer: WriterSettings) -> bool:
+        return self.rows >= writer.group_rows or self.size >= writer.group_bytes
 
 
 class SpooledParquet:
@@ -103,13 +103,13 @@ class SpooledParquet:
         self._begun = False
 
     def write(self, batch: pa.RecordBatch) -> None:
-        if not self._groups or self._groups[-1].full:
+        if not self._groups or self._groups[-1].is_full(self._spool.writer):
             self._groups.append(_Group())
         group = self._groups[-1]
         group.batches.append(batch)
         group.rows += batch.num_rows
         group.size += batch.nbytes
-        if group.full and self._spool.may_write(self):
+        if group.is_full(self._spool.writer) and self._spool.may_write(self):
             self._encode()
         else:
             self._spool.hold(self, batch.get_total_buffer_size() + _ARRAY_BYTES * batch.num_columns)

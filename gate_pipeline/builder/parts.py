@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gate_pipeline.builder.parquet_options import parquet_options
+from gate_pipeline.builder.parquet_options import data_options
 from gate_pipeline.builder.parquet_spool import Spool, SpooledParquet
 from gate_pipeline.intake.arrays import from_numpy, ints, strings
 from gate_pipeline.intake.batches import TypedBatch
@@ -55,7 +55,8 @@ class PartWriter:
 
     def write(self, rows: Rows, notes: dict[str, pa.Array] | None = None) -> None:
         batch = rows.batch
-        self._write("data", batch.rows, **({} if self._rows else parquet_options(batch.rows, self._lasting)))
+        options = {} if self._rows else data_options(batch.rows, self._spool.writer, self._lasting)
+        self._write("data", batch.rows, **options)
         places = pa.record_batch({"number": rows.numbers, "line": batch.lines, **(notes or {})})
         counters = {"number": "DELTA_BINARY_PACKED", "line": "DELTA_BINARY_PACKED"}
         self._write("places", places, use_dictionary=False, column_encoding=counters)

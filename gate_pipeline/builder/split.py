@@ -11,12 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gate_pipeline.builder.generation import Builder, BuildResources, numbered_rows, read_delivery
+from gate_pipeline.builder.parquet_options import CURRENT_WRITER
 from gate_pipeline.builder.parts import Rows
 from gate_pipeline.contract.model import Column, Contract
 from gate_pipeline.contract.partitions import Partition
 from gate_pipeline.errors import UsageError
 from gate_pipeline.intake.batches import Findings
-from gate_pipeline.records.manifest import Manifest
+from gate_pipeline.records.manifest import Manifest, WriterSettings
 from gate_pipeline.sources.delivery import Delivery
 
 
@@ -43,11 +44,12 @@ def divide(
     spans: list[Partition],
     folder_for: Callable[[Partition], Path],
     always: bool = False,
+    writer: WriterSettings = CURRENT_WRITER,
 ) -> Split:
     """Build a generation for each of the consecutive `spans` that has rows, or `always` for each."""
     split, builders, done = Split(), dict[Partition, Builder](), list[tuple[str, Findings]]()
     with ExitStack() as stack:
-        resources, edges = BuildResources(contract, stack), _edges(contract, spans)
+        resources, edges = BuildResources(contract, stack, writer), _edges(contract, spans)
 
         def builder(partition: Partition) -> Builder:
             if partition not in builders:

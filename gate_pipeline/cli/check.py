@@ -218,10 +218,11 @@ def _short_text(given: str) -> str:
 def _from_served(gate: "Gate", dataset: str, name: str | None, owner: str | None) -> "Starter":
     from gate_pipeline.contract.model import dataset_name
     from gate_pipeline.contract.quoting import quoted
-    from gate_pipeline.operations.queries import served_names, streamed
+    from gate_pipeline.operations.queries import streamed
     from gate_pipeline.producer.infer.starter import from_batches
+    from gate_pipeline.serving.delta.readers import table_names
 
-    if dataset_name(dataset) not in served_names(gate.store):
+    if dataset_name(dataset) not in table_names(gate.store.serving):
         raise UsageError(f"There is no file {dataset}, and no dataset of that name is served.")
     known = gate.contract(dataset)
     columns = ", ".join(quoted(column.name) for column in known.columns)

@@ -163,3 +163,26 @@ def repair(
     for each in found:
         emit(each, format, repair_text(each))
     raise typer.Exit(any(each.remaining for each in found))
+
+
+@app.command()
+def migrate(
+    to_ledger: Annotated[
+        str | None, typer.Option("--to-ledger", metavar="URL", help="Move the SQLite ledger to this postgresql:// URL.")
+    ] = None,
+    format: FormatOption = Format.text,
+    contracts: ContractsOption = None,
+    store: StoreOption = None,
+    ledger: LedgerOption = None,
+) -> None:
+    """Bring the store's format up to date, or move its ledger, with all its history, to PostgreSQL.
+
+    \b
+    gate migrate
+    gate migrate --to-ledger postgresql://gate@db.example.com/gate
+    """
+    from gate_pipeline import operations
+    from gate_pipeline.reports.upkeep import migration_text
+
+    result = operations.migrate(open_gate(contracts, store, ledger), to_ledger=to_ledger)
+    emit(result, format, migration_text(result))

@@ -12,7 +12,7 @@ from gate_pipeline.common.parallel import map_in_threads
 from gate_pipeline.common.progress import Advance
 from gate_pipeline.errors import GateError
 from gate_pipeline.files.cache import private_folder
-from gate_pipeline.files.digests import file_digest, found_digest
+from gate_pipeline.files.digests import file_digest
 from gate_pipeline.files.fencing import require_locks
 from gate_pipeline.files.locations import Location, P
 from gate_pipeline.files.s3 import uploads
@@ -138,15 +138,19 @@ def copy_exact(
     return intact
 
 
-def keep_by_digest(source: Location, folder: S3Path) -> str | None:
-    """Store a file under its SHA-256, and return that. None if it changed meanwhile."""
-    if isinstance(source, Path):
-        sha256 = file_digest(source)
-        return sha256 if uploads.upload(source, folder / sha256, sha256) else None
-    sha256 = file_digest(source := source if source.seen else source.pinned())
-    # An earlier landing may own that object, and a copy that turns out to have other bytes is deleted.
-    kept = found_digest(folder / sha256) == sha256 or uploads.copy(source, folder / sha256, sha256)
-    return sha256 if kept else None
+def create(target: Location, content: bytes) -> None:
+    """Write `content` unless the file is there. In S3 this also proves that the server has conditional writes."""
+    if isinstance(target, Path):
+        if not target.exists():
+            write(target, content)
+        return
+    uploads.create(target, content)
+    if uploads.create(target, content):
+        remove(target)
+        raise GateError(
+            f"The server of {target.parent} ignores If-None-Match, without which two Delta commits could "
+            "overwrite each other. Use one that has conditional writes."
+        )
 
 
 def upload(source: Location, target: Location) -> str:

@@ -70,11 +70,11 @@ def files_below(folder: Location) -> list[Location]:
     return sorted(found, key=sort_key)
 
 
-def entries(folder: Location, start: str = "") -> list[Location]:
+def entries(folder: Location, start: str = "") -> Iterator[Location]:
     """The files and folders directly in a folder whose names start so, hidden or not."""
     if isinstance(folder, S3Path):
-        return [*folder.children(start)]
-    return [*folder.glob(f"{glob.escape(start)}*")]
+        return folder.children(start)
+    return folder.glob(f"{glob.escape(start)}*")
 
 
 @overload

@@ -1,10 +1,10 @@
 """A file or a folder, on local disk or in S3."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeGuard, TypeVar
 
 from gate_pipeline.errors import UsageError
 from gate_pipeline.files.s3.objects import SCHEME, S3Path, S3Stat
@@ -27,6 +27,16 @@ def parse_location(given: str | os.PathLike[str] | S3Path) -> Location:
     return Path(os.path.normpath(Path(text).absolute()))
 
 
+def is_local(location: Location) -> TypeGuard[Path]:
+    """Whether it is on this host's disk. Ask only for what S3 cannot do at all; `files` hides the other differences."""
+    return isinstance(location, Path)
+
+
+def as_url(location: Location) -> str:
+    """The location as another program's file system layer names it."""
+    return f"file://{location}" if isinstance(location, Path) else str(location)
+
+
 def relative(path: Location, folder: Location) -> str:
     """Its path within a folder that holds it, with slashes."""
     if isinstance(path, S3Path):
@@ -45,6 +55,11 @@ def uncached(path: Location) -> Location:
     return replace(path, seen=None) if isinstance(path, S3Path) else path
 
 
-def with_digests(path: Location, digests: Mapping[str, str]) -> Location:
-    """The same place, knowing what a local copy of each file below it must be. A file's own name is ""."""
-    return replace(path, digests=digests) if isinstance(path, S3Path) else path
+def with_digests(path: Location, digests: Mapping[str, str] | Callable[[], Mapping[str, str]]) -> Location:
+    """The location, knowing the SHA-256 that a local copy of each file below it must have. Its own name is "".
+
+    A local path is never copied, so for one `digests` is not called.
+    """
+    if isinstance(path, Path):
+        return path
+    return replace(path, digests=digests() if callable(digests) else digests)

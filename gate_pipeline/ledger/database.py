@@ -8,10 +8,6 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from gate_pipeline.errors import GateError
-
-FORMAT = 1
-
 
 class _PostgresKey(sa.TypeDecorator[str]):
     """Text as SQLite has it: sorted by its bytes, whatever the database's language, and able to hold a NUL."""
@@ -60,20 +56,16 @@ pointers = sa.Table(
 )
 
 
-def require_format(found: str | None, ledger: object) -> None:
-    if found != str(FORMAT):
-        raise GateError(
-            f"The ledger {ledger} has format {found}, and this version of gate-pipeline reads "
-            f"format {FORMAT}. Upgrade gate-pipeline; the store was not touched."
-        )
-
-
 class Database(ABC):
     """Nothing is created until the first write, so looking at a store that is not there leaves none."""
 
     def __init__(self, admit: Callable[[], None]) -> None:
         """`admit` is called before the first use, and raises if this is not the store's ledger."""
-        self._admit, self._admitted, self._checking = admit, False, threading.local()
+        self._admit = admit
+        self._admitted = False
+        self._checking = threading.local()
+        #: Set by `gate migrate`, the one command that may open a ledger whose format is too old.
+        self.migrating = False
 
     @abstractmethod
     def read(self, statement: sa.Executable, **values: Any) -> Sequence[Any]: ...

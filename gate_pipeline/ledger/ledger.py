@@ -9,10 +9,10 @@ import sqlalchemy as sa
 
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.files.digests import digest
-from gate_pipeline.ledger import queries
+from gate_pipeline.ledger import migrations, queries
 from gate_pipeline.ledger.database import Database, events, pointers
 from gate_pipeline.records import upkeep_events
-from gate_pipeline.records.events import KINDS, Activated, Event, Pointer, Released, Revoked, Waived
+from gate_pipeline.records.events import KINDS, Activated, Event, Pointer, Released, Revoked, Waived, unreadable_event
 
 E = TypeVar("E", bound=Event)
 
@@ -46,7 +46,8 @@ class Ledger:
     def append(self, dataset: str, event: E) -> E:
         with self.transaction() as connection:
             number, previous = self.head(dataset)
-            body = event.model_dump_json()
+            self.require_format(event.format_needed())
+            body = event.body()
             link = chain_hash(previous, dataset, number + 1, event.kind, body)
             connection.execute(
                 events.insert(),
@@ -55,6 +56,12 @@ class Ledger:
             if isinstance(event, Released):
                 connection.execute(pointers.insert(), [pointer_row(dataset, each) for each in event.pointers])
         return event
+
+    def require_format(self, needed: int) -> None:
+        """Call before storing something: from then on, versions that cannot read that format refuse the store."""
+        if needed > migrations.oldest_usable_format():
+            with self.transaction() as connection:
+                migrations.raise_format(connection, needed)
 
     def head(self, dataset: str) -> tuple[int, str]:
         """The number and hash of the dataset's last event."""
@@ -69,12 +76,14 @@ class Ledger:
         select = sa.select(events.c.number, events.c.kind, events.c.body, events.c.hash)
         select = select.where(events.c.dataset == dataset, events.c.number > after).order_by(events.c.number)
         for number, kind, body, link in self.database.read(select):
-            yield Entry(number, KINDS[kind].model_validate_json(body), link)
+            if kind not in KINDS:
+                raise unreadable_event(kind)
+            yield Entry(number, KINDS[kind].from_body(body), link)
 
     def find(self, dataset: str, kind: type[E], limit: int | None = None, **where: str | int) -> list[E]:
         """Events of one kind, newest first. `where` takes partition, landing and subject."""
         rows = self.database.read(queries.of_kind(tuple(where), limit), dataset=dataset, kind=kind.kind, **where)
-        return [kind.model_validate_json(row[0]) for row in rows]
+        return [kind.from_body(row[0]) for row in rows]
 
     def last(self, dataset: str, kind: type[E], **where: str | int) -> E | None:
         return next(iter(self.find(dataset, kind, 1, **where)), None)
@@ -85,7 +94,7 @@ class Ledger:
         last = sa.select(sa.func.coalesce(sa.func.max(events.c.number), 0)).where(own, events.c.kind == mark.kind)
         later = events.c.number > last.correlate(None).scalar_subquery()
         select = sa.select(events.c.body).where(own, events.c.kind == kind.kind, later)
-        return [kind.model_validate_json(row[0]) for row in self.database.read(select.order_by(events.c.number.desc()))]
+        return [kind.from_body(row[0]) for row in self.database.read(select.order_by(events.c.number.desc()))]
 
     def last_by_partition(self, dataset: str, kind: type[E]) -> dict[str, E]:
         newest = (events.c.landing.desc(), events.c.number.desc())
@@ -94,7 +103,7 @@ class Ledger:
         numbers = sa.select((inner := ranked.subquery()).c.number).where(inner.c.place == 1)
         select = sa.select(events.c.partition, events.c.body)
         rows = self.database.read(select.where(events.c.dataset == dataset, events.c.number.in_(numbers)))
-        return {partition: kind.model_validate_json(body) for partition, body in sorted(map(tuple, rows))}
+        return {partition: kind.from_body(body) for partition, body in sorted(map(tuple, rows))}
 
     def dataset_of(self, kind: type[Event], subject: str) -> str | None:
         select = sa.select(events.c.dataset).where(events.c.subject == subject, events.c.kind == kind.kind)
@@ -183,4 +192,4 @@ def _pointer(body: str) -> Pointer:
 
 def pointer_row(dataset: str, pointer: Pointer) -> dict[str, Any]:
     listed = pointer.model_dump(include={"partition", "release", "generation"})
-    return {"dataset": dataset, "body": pointer.model_dump_json(), **listed}
+    return {"dataset": dataset, "body": pointer.model_dump_json(exclude_defaults=True), **listed}

@@ -20,7 +20,8 @@ from sqlalchemy.dialects.postgresql import insert
 
 from gate_pipeline.errors import Interrupted
 from gate_pipeline.files.fencing import fenced
-from gate_pipeline.ledger.database import FORMAT, Database, about, metadata, require_format
+from gate_pipeline.ledger import migrations
+from gate_pipeline.ledger.database import Database, about, metadata
 from gate_pipeline.ledger.postgres_server import Server, is_broken
 from gate_pipeline.settings import LedgerUrl
 
@@ -232,8 +233,8 @@ class Postgres(Database):
 
     def _is_there(self, session: _Session) -> bool:
         if not self._has_tables and self._ask(session, lambda connection: connection.scalar(_HAS_TABLES)):
-            select = sa.select(about.c.value).where(about.c.key == "format")
-            require_format(self._ask(session, lambda connection: connection.scalar(select)), self._server.url)
+            found = self._ask(session, lambda connection: connection.scalar(migrations.FORMAT_QUERY))
+            migrations.require_usable(found, self._server.url, self.migrating)
             self._has_tables = True
         return self._has_tables
 
@@ -244,7 +245,7 @@ class Postgres(Database):
                     self._server.require_unicode(connection)
                     metadata.create_all(connection)
                     _own.create_all(connection)
-                    facts = {"format": str(FORMAT), "id": secrets.token_hex(16)}
+                    facts = {"format": str(migrations.oldest_usable_format()), "id": secrets.token_hex(16)}
                     connection.execute(about.insert(), [{"key": key, "value": value} for key, value in facts.items()])
 
 

@@ -53,7 +53,7 @@ def is_broken(error: sa.exc.DBAPIError) -> bool:
 
 class Server:
     def __init__(self, url: LedgerUrl) -> None:
-        self.url, self._patience = url, RetryBudget()
+        self.url, self._budget = url, RetryBudget()
 
     def connect(self) -> sa.Connection:
         return _engine(self.url, os.getpid()).connect()
@@ -72,12 +72,12 @@ class Server:
             raise Unavailable(f"The ledger {self.url} is in {encoding}. Create its database with ENCODING 'UTF8'.")
 
     def answered(self) -> None:
-        self._patience.answered()
+        self._budget.reset()
 
     def wait(self, began: float, error: sa.exc.DBAPIError) -> None:
-        if not self._patience.wait(began):
+        if not self._budget.wait(began):
             raise Unavailable(
-                f"The ledger {self.url} has not answered for {self._patience.seconds} s: {_cause(error)}. "
+                f"The ledger {self.url} has not answered for {self._budget.seconds} s: {_cause(error)}. "
                 "See that PostgreSQL is up and that GATE_LEDGER is right, then run again."
             ) from None
 

@@ -23,7 +23,7 @@ def from_partition(ledger: Ledger, dataset: str, kind: type[E], first: str) -> l
         events.c.dataset == dataset, events.c.kind == kind.kind, events.c.partition >= first
     )
     rows = ledger.database.read(select.order_by(events.c.partition, events.c.landing, events.c.number))
-    return [kind.model_validate_json(row[0]) for row in rows]
+    return [kind.from_body(row[0]) for row in rows]
 
 
 def partitions(ledger: Ledger, dataset: str, kind: type[E]) -> list[str]:
@@ -38,4 +38,4 @@ def last_by_subject(ledger: Ledger, dataset: str, kind: type[E]) -> list[E]:
     select = sa.select(events.c.body).where(
         events.c.dataset == dataset, events.c.number.in_(numbers.group_by(events.c.subject).correlate(None))
     )
-    return [kind.model_validate_json(row[0]) for row in ledger.database.read(select.order_by(events.c.number))]
+    return [kind.from_body(row[0]) for row in ledger.database.read(select.order_by(events.c.number))]

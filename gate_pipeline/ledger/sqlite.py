@@ -13,8 +13,10 @@ from filelock import FileLock
 
 from gate_pipeline.errors import GateError
 from gate_pipeline.files.durable import make_folder
-from gate_pipeline.ledger.database import FORMAT, Database, about, metadata, require_format
+from gate_pipeline.ledger import migrations
+from gate_pipeline.ledger.database import Database, about, events, metadata
 
+_FROZEN = "gate_frozen"
 _RESTORE = "Restore it from a backup, then run: gate repair"
 #: By the start of SQLite's name for an error.
 _REMEDIES = {
@@ -22,6 +24,7 @@ _REMEDIES = {
     "SQLITE_IOERR": "See whether its disk is full or failing, then run again.",
     "SQLITE_READONLY": "Make it and its folder writable, then run again.",
     "SQLITE_CANTOPEN": "It and its folder must be writable, even to be read. Fix that, then run again.",
+    "SQLITE_CONSTRAINT_TRIGGER": "Name the new ledger in GATE_LEDGER, or finish the move: gate migrate --to-ledger URL",
     "SQLITE_CORRUPT": _RESTORE,
     "SQLITE_NOTADB": _RESTORE,
 }
@@ -65,13 +68,26 @@ class Sqlite(Database):
         with self._locks.setdefault(dataset, FileLock(folder / dataset)).acquire(poll_interval=0.005):
             yield
 
+    def freeze(self) -> None:
+        """Refuse every later event. A trigger also stops the processes that have the ledger open already."""
+        with self.transaction() as connection:
+            connection.exec_driver_sql(
+                f"CREATE TRIGGER IF NOT EXISTS {_FROZEN} BEFORE INSERT ON {events.name} "
+                "BEGIN SELECT RAISE(ABORT, 'it was moved to PostgreSQL'); END"
+            )
+
+    def unfreeze(self) -> None:
+        with self.transaction() as connection:
+            connection.exec_driver_sql(f"DROP TRIGGER IF EXISTS {_FROZEN}")
+
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
         except sa.exc.DBAPIError as error:
-            name = "_".join(getattr(error.orig, "sqlite_errorname", "").split("_")[:2])
-            remedy = _REMEDIES.get(name, "Fix that, then run again.")
+            name = getattr(error.orig, "sqlite_errorname", "")
+            remedies = (remedy for start, remedy in _REMEDIES.items() if name.startswith(start))
+            remedy = next(remedies, "Fix that, then run again.")
             raise GateError(f"The ledger cannot be used: {error.orig} ({self.path}). {remedy}") from error
 
     def _open(self) -> sa.Engine:
@@ -97,9 +113,10 @@ class Sqlite(Database):
                     connection.exec_driver_sql("PRAGMA journal_mode = WAL")
                     with _immediate(connection):
                         metadata.create_all(connection)
-                        connection.execute(about.insert().prefix_with("OR IGNORE"), {"key": "format", "value": FORMAT})
-            found = connection.scalar(sa.select(about.c.value).where(about.c.key == "format"))
-        require_format(found, self.path)
+                        first_format = {"key": "format", "value": migrations.oldest_usable_format()}
+                        connection.execute(about.insert().prefix_with("OR IGNORE"), first_format)
+            found = connection.scalar(migrations.FORMAT_QUERY)
+        migrations.require_usable(found, self.path, self.migrating)
         if self.path.stat().st_mode & stat.S_IRWXO:  # A backup is written with the umask's mode.
             with suppress(OSError):
                 self.path.chmod(0o600)

@@ -4,6 +4,7 @@ from gate_pipeline.operations.acknowledgements import acknowledge
 from gate_pipeline.operations.approvals import approve
 from gate_pipeline.operations.contract_diff import diff
 from gate_pipeline.operations.inspection import failing_rows, show
+from gate_pipeline.operations.migration import migrate
 from gate_pipeline.operations.monitoring.status import status
 from gate_pipeline.operations.pins import pin, unpin
 from gate_pipeline.operations.queries import query
@@ -24,6 +25,7 @@ __all__ = [
     "diff",
     "failing_rows",
     "gc",
+    "migrate",
     "pin",
     "query",
     "repair",

@@ -2,14 +2,14 @@
 
 from gate_pipeline.contract.model import Contract, dataset_name
 from gate_pipeline.contract.partitions import partition_key
-from gate_pipeline.errors import UsageError
+from gate_pipeline.errors import UsageError, translate_os_errors
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations.monitoring.incidents import REFUSED, Incident, open_incidents
 from gate_pipeline.operations.monitoring.status import dataset_status, known_contracts, refused_since
 from gate_pipeline.operations.waivers import signed
 from gate_pipeline.records.alert_events import Acknowledged, refusal_id
 from gate_pipeline.records.events import Decided
-from gate_pipeline.store.store import Store, translate_os_errors
+from gate_pipeline.store.store import Store
 
 
 @translate_os_errors()

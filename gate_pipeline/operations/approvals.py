@@ -7,7 +7,7 @@ from time import time_ns
 from gate_pipeline.contract.diff.changes import Difference
 from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.errors import UsageError
+from gate_pipeline.errors import UsageError, translate_os_errors
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations.inspection import recorded_contract
 from gate_pipeline.operations.waivers import signed
@@ -15,7 +15,7 @@ from gate_pipeline.records.events import Activated, Approved
 from gate_pipeline.records.evidence import ContractRecord
 from gate_pipeline.release.approvals import notice_owed
 from gate_pipeline.store.active_contract import require_same_slicing, review
-from gate_pipeline.store.store import Store, translate_os_errors
+from gate_pipeline.store.store import Store
 
 
 @translate_os_errors()

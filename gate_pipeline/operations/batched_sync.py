@@ -8,13 +8,12 @@ from time import monotonic
 from typing import Self
 
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.errors import GateError
+from gate_pipeline.errors import GateError, translate_os_errors
 from gate_pipeline.gate import Gate
 from gate_pipeline.records.report import Report
 from gate_pipeline.serving.sync import sync
 from gate_pipeline.store.generations import Generation
 from gate_pipeline.store.landings import Landing
-from gate_pipeline.store.store import translate_os_errors
 
 #: A release waits for its sync only if its partition took less than the first, and the oldest less than the second.
 QUICK_SECONDS, WAIT_SECONDS = 1.0, 3.0

@@ -13,17 +13,17 @@ from gate_pipeline.builder.generation import numbered_rows, read_delivery
 from gate_pipeline.contract.model import Contract, dataset_name
 from gate_pipeline.contract.partitions import partition_key
 from gate_pipeline.engines.relations import Candidate
-from gate_pipeline.errors import UsageError, did_you_mean
+from gate_pipeline.errors import UsageError, did_you_mean, translate_os_errors
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger.ledger import Entry
 from gate_pipeline.records.events import Audited, Decided, Event, Rechecked, Released
 from gate_pipeline.records.evidence import Evidence
 from gate_pipeline.records.report import Outcome, Report
-from gate_pipeline.release.decision import Decision, results_of
-from gate_pipeline.store import attempts, generations, landings
+from gate_pipeline.release.decision import Decision, recorded_results
+from gate_pipeline.store import attempts, generations, raw
 from gate_pipeline.store.generations import Generation
 from gate_pipeline.store.served_state import ServedState, replaced_by
-from gate_pipeline.store.store import Store, translate_os_errors
+from gate_pipeline.store.store import Store
 
 
 def recorded_contract(gate: Gate, name: str) -> Contract:
@@ -97,9 +97,9 @@ def report_of(gate: Gate, evidence: Evidence) -> Report:
     )
     if decided:
         used = attempts.waivers_used(gate.store, evidence.dataset, decided)
-        results = results_of(contract, evidence, used, decided.at, decided.approval)
-        return gate.report(contract, Decision(evidence, decided.outcome, results, decided.reason))
-    results = results_of(contract, evidence, (), evidence.clock)
+        results = recorded_results(contract, evidence, used, decided)
+        return gate.report(contract, Decision(evidence, decided.outcome, results, decided.reason, decided.code))
+    results = recorded_results(contract, evidence, (), None)
     outcome: Outcome = "blocked" if any(result.blocking for result in results) else "passed"
     return gate.report(contract, Decision(evidence, outcome, results, "nothing was decided on this attempt"))
 
@@ -167,7 +167,7 @@ def _originals(store: Store, generation: Generation, index: pa.Table, schema: pa
     if not index.num_rows:
         return
     contract = generation.contract
-    for at, reading in enumerate(read_delivery(contract, landings.verified_delivery(store, generation.landing))):
+    for at, reading in enumerate(read_delivery(contract, raw.verified_delivery(store, generation.landing))):
         wanted = index.filter(pc.equal(index["file"], at)).combine_chunks()
         numbers = wanted["number"].to_numpy()
         for rows in numbered_rows(reading):

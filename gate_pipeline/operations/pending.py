@@ -7,19 +7,15 @@ from typing import Literal
 
 from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import span_of
-from gate_pipeline.contract.rules import APPROVED, inputs_of, rules_of
-from gate_pipeline.errors import MissingDelivery, UsageError
+from gate_pipeline.contract.rules import APPROVED, rules_of
 from gate_pipeline.files.digests import digest
 from gate_pipeline.operations import selection
 from gate_pipeline.records.events import Audited, Built, Decided, Landed
-from gate_pipeline.sources import paths
-from gate_pipeline.store import attempts, landings
+from gate_pipeline.sources.registry import source_of
+from gate_pipeline.store import attempts
 from gate_pipeline.store.active_contract import review
 from gate_pipeline.store.store import Store
 
-# A control file comes last. After this many settling times without it, the run says that it is missing.
-_CONTROL_PATIENCE = 10
 # Work this recent is probably still going on.
 _IN_HAND = timedelta(minutes=5)
 
@@ -49,33 +45,10 @@ def wanted(store: Store, contract: Contract, settle_seconds: float, now: float) 
 
 
 def _delivered(store: Store, contract: Contract, settle_seconds: float, now: float) -> Iterator[Wanted]:
+    source = source_of(store, contract)
     for key in selection.offered(store, contract):
-        if contract.source.sql:
-            releases = {name: store.ledger.release(name) for name in inputs_of(contract)}
-            if all(releases.values()) and selection.has_new_delivery(store, contract, key):
-                yield Wanted(key, "inputs", "an input has a new release", digest([releases, contract.source.sql]))
-        elif arrived := _files(store, contract, key, settle_seconds, now):
-            yield arrived
-
-
-def _files(store: Store, contract: Contract, key: str, settle_seconds: float, now: float) -> Wanted | None:
-    try:
-        delivery = paths.find_delivery(contract, span_of(contract, key))
-        statuses = {file.path: file.path.stat() for file in landings.inputs(delivery)}
-    except (MissingDelivery, FileNotFoundError):
-        return None
-    except (UsageError, OSError) as error:
-        return Wanted(key, "files", "its files cannot be listed", digest(str(error)))  # The run says why.
-    # Copying can keep a file's old modification time, but never its change time.
-    quiet = now - max(status.st_ctime for status in statuses.values())
-    patience = _CONTROL_PATIENCE if contract.source.control and not delivery.control else 1
-    if quiet < settle_seconds * patience and not contract.source.ready:
-        known = landings.last_from_source(store, contract.dataset, key)
-        landed = known is not None and now - known.at.timestamp() < quiet
-        return None if landed else Wanted(key, "settling", "its files are still arriving", "")
-    if not selection.has_new_delivery(store, contract, key):
-        return None
-    return Wanted(key, "files", "new files", digest([landings.stamp(*each) for each in statuses.items()]))
+        if arrival := source.poll(key, settle_seconds, now):
+            yield Wanted(key, arrival.kind, arrival.why, arrival.cause)
 
 
 def _unfinished(store: Store, contract: Contract) -> Iterator[Wanted]:

@@ -9,7 +9,7 @@ from gate_pipeline.contract import checks
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import partition_key
 from gate_pipeline.contract.rules import rules_of
-from gate_pipeline.errors import GateError, UsageError
+from gate_pipeline.errors import GateError, UsageError, translate_os_errors
 from gate_pipeline.files.locations import relative
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations.inspection import recorded_contract
@@ -19,7 +19,7 @@ from gate_pipeline.records.evidence import Evidence
 from gate_pipeline.records.upkeep_events import Pinned, Unpinned, removed_ids
 from gate_pipeline.store import attempts, generations
 from gate_pipeline.store.served_state import ServedState
-from gate_pipeline.store.store import Store, translate_os_errors
+from gate_pipeline.store.store import Store
 
 #: Held by pinning and by clean-up. A pin reaches into other datasets, so no dataset's own lock would do.
 RETENTION_LOCK = ".retention"

@@ -10,7 +10,7 @@ from gate_pipeline.common import progress
 from gate_pipeline.common.text import plural
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import WHOLE, Calendar, Partition, span_of
-from gate_pipeline.errors import GateError, MissingDelivery, UsageError
+from gate_pipeline.errors import GateError, MissingDelivery, UsageError, translate_os_errors
 from gate_pipeline.files import durable
 from gate_pipeline.files.listing import display_path
 from gate_pipeline.gate import Gate
@@ -20,10 +20,12 @@ from gate_pipeline.records.events import Landed
 from gate_pipeline.records.report import Report
 from gate_pipeline.serving.sync import sync
 from gate_pipeline.sources import paths
-from gate_pipeline.store import generations, landings, rebuilds
+from gate_pipeline.sources.registry import source_of
+from gate_pipeline.sources.source import Cursor
+from gate_pipeline.steps.land import record_landing
+from gate_pipeline.store import generations, raw, rebuilds
 from gate_pipeline.store.active_contract import activate
 from gate_pipeline.store.generations import Generation
-from gate_pipeline.store.store import translate_os_errors
 
 
 def backfill(
@@ -56,9 +58,7 @@ def each_of(
     with translate_os_errors():
         keys = _selected(gate, contract, first, last, quarantined)
     if not keys and not (first or last or quarantined or gate.store.ledger.last(contract.dataset, Landed)):
-        looked = contract.source.path and display_path(paths.source_location(contract, contract.source.path, None))
-        cause = f"no files at {looked}" if looked else "its inputs serve nothing yet" if contract.source.sql else None
-        yield gate.missing(contract, WHOLE, MissingDelivery(cause or "the contract has no source.path"))
+        yield gate.missing(contract, WHOLE, MissingDelivery(source_of(gate.store, contract).why_empty()))
     yield from run_all(gate, contract, keys, atomic, correction)
     with translate_os_errors():
         if gate.store.ledger.release(contract.dataset):
@@ -182,21 +182,19 @@ def _divided(
     with ExitStack() as stack:
         started = time.perf_counter()
         delivery = paths.given(contract, data, None, stack.enter_context(durable.scratch(store.raw(name))))
-        with landings.store_raw(store, contract, delivery) as received:
+        with raw.store_raw(store, contract, delivery) as received:
             store.ledger.append(name, received)
         landed, folders = time.perf_counter(), dict[str, Path]()
 
         def folder_for(partition: Partition) -> Path:
             return folders.setdefault(partition.key, stack.enter_context(durable.scratch(store.generations(name))))
 
-        found = divide(contract, landings.delivery_of(store, name, received), spans, folder_for)
+        found = divide(contract, raw.stored_delivery(store, name, received), spans, folder_for)
         if found.broken or found.unplaced or not found.manifests:
             return _refused_whole(gate, contract, found)
         built, candidates = time.perf_counter() - landed, []
         for key, manifest in found.manifests.items():
-            landing = landings.record_landing(
-                store, contract, key, received, "split", landed - started, correction=correction
-            )
+            landing = record_landing(store, contract, key, received, "split", landed - started, correction, Cursor())
             candidates.append(generations.store_generation(store, landing, folders[key], manifest, built))
         return candidates
 

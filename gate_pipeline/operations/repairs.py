@@ -1,28 +1,21 @@
 """Fix what `verify` finds, from the ledger and from whichever copy still has the recorded digest."""
 
-import secrets
-import shutil
 from collections.abc import Iterator
-from pathlib import Path
 
 from gate_pipeline.builder.dispatch import build_partition
 from gate_pipeline.common.model import Model
-from gate_pipeline.errors import GateError, Unavailable
+from gate_pipeline.errors import GateError, Unavailable, translate_os_errors
 from gate_pipeline.files import durable
 from gate_pipeline.files.digests import found_digest
-from gate_pipeline.files.fencing import require_locks
-from gate_pipeline.files.listing import files_below
-from gate_pipeline.files.locations import Location, relative, within
+from gate_pipeline.files.locations import Location
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger.integrity import rebuild_indexes
 from gate_pipeline.operations.verification import Damage, datasets_of, verified
 from gate_pipeline.records.upkeep_events import Repaired
-from gate_pipeline.serving import inventory, view
-from gate_pipeline.serving.delta import LOG
-from gate_pipeline.serving.sync import sync, sync_table
-from gate_pipeline.store import generations, landings
+from gate_pipeline.serving.sync import targets_of
+from gate_pipeline.store import generations, raw
 from gate_pipeline.store.generations import Generation
-from gate_pipeline.store.store import Store, translate_os_errors
+from gate_pipeline.store.store import Store
 
 _REMEDIES = {
     "ledger": "Restore the ledger from a backup: nothing can be rebuilt from one that was edited.",
@@ -71,7 +64,8 @@ def _repaired(store: Store, dataset: str) -> Repair:
         if after and ledger.head(dataset)[0] and all(each.part != "ledger" for each in after):
             for name in dict.fromkeys(each.subject for each in after if each.part == "generation"):
                 _restore(store, dataset, name)
-            _serve_again(store, dataset)
+            for target in targets_of(store, dataset):
+                target.repair()
             after = verified(store, dataset).problems
         mended = tuple(each.message for each in before if each not in after)
         if mended:
@@ -95,48 +89,19 @@ def _restore(store: Store, dataset: str, name: str) -> None:
 def _copies(store: Store, generation: Generation, spare: Location) -> Iterator[tuple[str, Location]]:
     """Where each of its files might still be: in serving, or in a new build from the raw bytes."""
     landed, digests = generation.landing.event, generation.event.digests
-    for table in inventory.expected(store, generation.contract.dataset):
-        for path, (source, _) in table.files.items():
-            if within(source, generation.folder):
-                yield relative(source, generation.folder), table.table.folder / path
+    for target in targets_of(store, generation.contract.dataset):
+        yield from target.copies_of(generation.folder)
     if generations.damaged_files(store, generation):
         try:
             delivery, shaper = (
-                landings.verified_delivery(store, generation.landing),
+                raw.verified_delivery(store, generation.landing),
                 generations.shaping_contract(store, generation),
             )
-            build_partition(shaper, delivery, landed.partition, spare, landed.origin == "split")
+            build_partition(
+                shaper, delivery, landed.partition, spare, landed.origin == "split", generation.event.manifest.writer
+            )
         except Unavailable:
             raise
         except (GateError, AssertionError):
             return  # The raw file is damaged too, a secret is missing, or its contract never became active.
         yield from ((file, spare / file) for file in digests)
-
-
-def _serve_again(store: Store, dataset: str) -> None:
-    tables = list(inventory.expected(store, dataset))
-    # A table that cannot be made whole keeps its log: readers may still be getting good rows from it.
-    whole = [each for each in tables if all([each.restore(path) for path in each.files])]  # noqa: C419
-    for each in whole:
-        folder = each.table.folder
-        if each.log_differences():
-            aside = durable.make_folder(store.restricted / dataset / "replaced-logs")
-            _set_aside(folder / LOG, aside / f"{folder.name}-{secrets.token_hex(4)}")
-        sync_table(store, dataset, each.table, each.release)
-        if each.view_differences():
-            view.replace(folder, each.select, each.release)
-    if tables and whole == tables:
-        sync(store, dataset)
-
-
-def _set_aside(log: Location, aside: Location) -> None:
-    if isinstance(log, Path):
-        require_locks()
-        shutil.move(log, str(aside))
-        return
-    files = files_below(log)
-    for file in files:
-        durable.upload(file, aside / relative(file, log))
-    # Checkpoints first, then from the oldest commit: what remains may fail a reader, but is never an older release.
-    for file in sorted(files, key=lambda each: "checkpoint" not in each.name):
-        durable.remove(file)

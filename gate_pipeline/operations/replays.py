@@ -9,6 +9,7 @@ from gate_pipeline.audit.runner import measure
 from gate_pipeline.builder.dispatch import build_partition
 from gate_pipeline.common.model import Model
 from gate_pipeline.engines.relations import Candidate
+from gate_pipeline.errors import translate_os_errors
 from gate_pipeline.files.digests import file_digest
 from gate_pipeline.files.locations import Location
 from gate_pipeline.gate import Gate
@@ -16,9 +17,8 @@ from gate_pipeline.operations.inspection import evidence_of, generation_of, rest
 from gate_pipeline.records.evidence import Evidence, versions
 from gate_pipeline.records.manifest import Manifest
 from gate_pipeline.records.measurement import Measurement
-from gate_pipeline.store import generations, landings
+from gate_pipeline.store import generations, raw
 from gate_pipeline.store.file_jobs import run_file_jobs
-from gate_pipeline.store.store import translate_os_errors
 
 
 class Replay(Model):
@@ -41,14 +41,16 @@ def replay(gate: Gate, dataset: str, attempt: str) -> Replay:
     # An audit of served data may judge rows that an earlier contract shaped.
     shaper = generations.shaping_contract(store, generation)
     delivery, is_split = (
-        landings.verified_delivery(store, generation.landing),
+        raw.verified_delivery(store, generation.landing),
         generation.landing.event.origin == "split",
     )
     with ExitStack() as stack:
         folder: Location = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gate-"))).resolve()
         if shaper.engine == "spark":
             folder = stack.enter_context(generations.workspace(store, shaper))
-        manifest = build_partition(shaper, delivery, evidence.partition, folder, is_split)
+        manifest = build_partition(
+            shaper, delivery, evidence.partition, folder, is_split, generation.event.manifest.writer
+        )
         rebuilt = run_file_jobs(store, shaper, file_digest, [folder / name for name in manifest.data_files])
         with restaged(store, evidence, Candidate(folder, manifest, evidence.partition)) as context:
             differences = tuple(_differences(evidence, manifest, measure(context)))

@@ -1,6 +1,5 @@
 """Clean-up: apply `retention`, and sweep what crashes left behind."""
 
-import secrets
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -8,23 +7,19 @@ from typing import Literal
 
 from gate_pipeline.common.model import Model
 from gate_pipeline.contract.model import Retention
-from gate_pipeline.errors import GateError
-from gate_pipeline.files import durable
-from gate_pipeline.files.durable import SCRATCH_PREFIX
-from gate_pipeline.files.fencing import require_locks
+from gate_pipeline.errors import GateError, translate_os_errors
+from gate_pipeline.files import folders
 from gate_pipeline.files.listing import entries, files_below
-from gate_pipeline.files.locations import FileStatus, Location, relative
-from gate_pipeline.files.s3.objects import S3Path
+from gate_pipeline.files.locations import Location, relative
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger.integrity import broken_links, wrong_indexes
 from gate_pipeline.operations.inspection import recorded_contract
 from gate_pipeline.operations.pins import RETENTION_LOCK, Pins, tenures
 from gate_pipeline.records.events import Audited, Built, Decided, Landed, Received, Released
 from gate_pipeline.records.upkeep_events import Removed, raw_digests, removed_ids
-from gate_pipeline.serving import inventory
-from gate_pipeline.serving.sync import own_table, sync
+from gate_pipeline.serving.sync import require_not_ahead, sync, targets_of
 from gate_pipeline.store import attempts
-from gate_pipeline.store.store import Store, translate_os_errors
+from gate_pipeline.store.store import Store
 
 #: For a reader or an audit that began just before a release.
 READERS_GRACE = timedelta(hours=1)
@@ -65,7 +60,7 @@ def _collect(store: Store, dataset: str, pins: Pins, dry_run: bool) -> list[Remo
     # A ledger that is edited, or older than the store, does not know what is needed.
     if damage := next(broken_links(store.ledger, dataset), None) or next(wrong_indexes(store.ledger, dataset), None):
         raise GateError(f"{damage}. See: gate verify {dataset}")
-    own_table(store, dataset)
+    require_not_ahead(store, dataset)
     plan = _Plan(store, dataset, pins)
     found = [*plan.expired(), *plan.leftovers()]
     if not dry_run:
@@ -94,19 +89,7 @@ def _id(path: Location) -> str:
 
 def _delete(store: Store, found: list[Removal]) -> None:
     for each in found:
-        path = store.root / each.path
-        if isinstance(path, Path) and path.is_dir():
-            require_locks()
-            # Renamed first, so that a generation is whole or gone.
-            path = path.rename(path.with_name(f"{SCRATCH_PREFIX}{secrets.token_hex(8)}"))
-        durable.remove(path)
-
-
-def _statuses(path: Location) -> list[FileStatus]:
-    """Of a file, or of a folder and all that is in it."""
-    if isinstance(path, S3Path):
-        return [each.stat() for each in ([path] if path.is_file() else path.files())]
-    return [each.lstat() for each in (path, *path.rglob("*"))]
+        folders.uninstall(store.root / each.path)
 
 
 class _Plan:
@@ -198,16 +181,17 @@ class _Plan:
             store.evidence(dataset): {event.attempt for event in self._events if isinstance(event, Audited)},
         }
         strays = [path for folder, names in known.items() for path in entries(folder) if _id(path) not in names]
-        strays += inventory.unfinished(store, dataset)
+        strays += [path for target in targets_of(store, dataset) for path in target.unfinished_files()]
         return self._removals("leftover", (path for path in strays if self._idle(path, WRITERS_GRACE)))
 
     def replaced_copies(self) -> Iterator[Removal]:
-        replaced = inventory.unserved(self._store, self._dataset, self._now - READERS_GRACE)
+        targets = targets_of(self._store, self._dataset)
+        replaced = [path for target in targets for path in target.replaced_files(self._now - READERS_GRACE)]
         return self._removals("replaced copy", (path for path in replaced if self._idle(path, READERS_GRACE)))
 
     def _idle(self, path: Location, grace: timedelta) -> bool:
         try:
-            written = max((each.st_mtime for each in _statuses(path)), default=self._now.timestamp())
+            written = max((each.st_mtime for each in folders.statuses(path)), default=self._now.timestamp())
         except FileNotFoundError:  # Its writer is alive, and has just finished with it.
             return False
         return self._now - datetime.fromtimestamp(written, UTC) > grace

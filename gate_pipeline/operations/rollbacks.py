@@ -5,7 +5,7 @@ from datetime import datetime
 
 from gate_pipeline.common.model import Model
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.errors import UsageError
+from gate_pipeline.errors import UsageError, translate_os_errors
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations.inspection import recorded_contract, recorded_key
 from gate_pipeline.operations.waivers import signed
@@ -14,11 +14,11 @@ from gate_pipeline.records.report import Report, Serving
 from gate_pipeline.records.upkeep_events import RolledBack
 from gate_pipeline.release.outcomes import command_target, serving
 from gate_pipeline.serving.sync import sync
-from gate_pipeline.store import attempts, generations
+from gate_pipeline.store import attempts, generations, raw
 from gate_pipeline.store.active_contract import review
 from gate_pipeline.store.generations import Generation, Rollback
 from gate_pipeline.store.served_state import replaced_by
-from gate_pipeline.store.store import Store, translate_os_errors
+from gate_pipeline.store.store import Store
 
 
 class RollbackResult(Model):
@@ -72,7 +72,7 @@ def rollback(
     else:
         target = _named(store, contract, key, to) if to else _previous(store, contract, current)
         intent = replace(intent, clock=_own_clock(store, target))
-        generations.require_raw(store, target.landing)
+        raw.require_raw(store, target.landing)
         report = gate.publish(replace(gate.build(target.landing), rollback=intent))
     ok = report is None or report.outcome in ("published", "unchanged")
     done = store.ledger.last(name, RolledBack, partition=key) if ok else None

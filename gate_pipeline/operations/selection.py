@@ -6,12 +6,9 @@ from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import WHOLE, Calendar, span_of
 from gate_pipeline.contract.rules import APPROVED
-from gate_pipeline.errors import MissingDelivery, UsageError
 from gate_pipeline.records.events import Decided, Landed, Pointer
-from gate_pipeline.release.decision import CONTRACT_CHANGED
-from gate_pipeline.sources import paths
-from gate_pipeline.steps import derived
-from gate_pipeline.store import landings, rebuilds
+from gate_pipeline.sources.registry import source_of
+from gate_pipeline.store import rebuilds
 from gate_pipeline.store.active_contract import review
 from gate_pipeline.store.store import Store
 
@@ -33,27 +30,9 @@ def refusals(store: Store, contract: Contract) -> dict[str, Decided]:
     return {key: last for key, last in refused.items() if key >= snapshot}
 
 
-def has_new_delivery(store: Store, contract: Contract, key: str) -> bool:
-    """Whether the source has something that its last landing from there did not."""
-    known = landings.last_from_source(store, contract.dataset, key)
-    if contract.source.sql:
-        return not derived.is_current(store, contract, known)
-    try:
-        delivery = paths.find_delivery(contract, span_of(contract, key))
-        return not landings.is_same_delivery(store, contract, known, delivery, trust_stamps=True)
-    except MissingDelivery:
-        return False
-    except (UsageError, OSError):
-        return True  # Running it says what is wrong, and lets the other partitions go on.
-
-
 def offered(store: Store, contract: Contract) -> list[str]:
     """The partitions for which the source has anything."""
-    if contract.partition is None:
-        return [WHOLE]
-    if contract.source.sql:
-        return [each.key for each in derived.partitions_with_inputs(store, contract, store.now())]
-    return [each.key for each in paths.partitions_at_source(contract, store.now())]
+    return source_of(store, contract).partitions() if contract.partition else [WHOLE]
 
 
 def undecided(store: Store, contract: Contract) -> list[str]:
@@ -65,7 +44,7 @@ def undecided(store: Store, contract: Contract) -> list[str]:
         if (last := decided.get(key)) is None
         or last.landing < landed.landing
         or (last.outcome == "passed" and last.contract != current)
-        or last.reason == CONTRACT_CHANGED
+        or last.code == "contract_changed"
         if not key or ((span := span_of(contract, key)) and Calendar(contract).holds(span))
     ]
 
@@ -93,5 +72,5 @@ def no_longer_unapproved(store: Store, contract: Contract) -> list[str]:
 
 
 def with_new_files(store: Store, contract: Contract) -> list[str]:
-    new = (key for key in offered(store, contract) if has_new_delivery(store, contract, key))
+    new = filter(source_of(store, contract).has_new, offered(store, contract))
     return sorted({*new, *undecided(store, contract), *no_longer_unapproved(store, contract)})

@@ -2,15 +2,17 @@
 
 from gate_pipeline.common import progress
 from gate_pipeline.contract.model import Contract
+from gate_pipeline.errors import translate_os_errors
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations.selection import within
 from gate_pipeline.records.events import Rechecked
 from gate_pipeline.records.report import Report
-from gate_pipeline.release import outcomes, waivers
+from gate_pipeline.release import outcomes
 from gate_pipeline.release.decision import SERVED_BUT_FAILING, Decision, results_of
-from gate_pipeline.store import attempts, generations, rebuilds
+from gate_pipeline.steps.audit import run_attempt
+from gate_pipeline.store import generations, rebuilds
 from gate_pipeline.store.generations import Generation
-from gate_pipeline.store.store import current_run, translate_os_errors
+from gate_pipeline.store.store import current_run
 
 
 @translate_os_errors()
@@ -37,11 +39,11 @@ def _recheck(gate: Gate, generation: Generation, beside: list[Generation]) -> Re
     store, contract = gate.store, generation.contract
     generations.verify(store, generation)
     granted = store.ledger.waivers(contract.dataset, partition=generation.event.partition)
-    evidence = attempts.audit(store, generation, beside, waivers.narrowed(granted, generation.id))
+    evidence = run_attempt(store, generation, beside)
     results = results_of(contract, evidence, granted, evidence.clock)
     decision = Decision(evidence, "passed", results)
     if any(result.blocking for result in results):
-        decision = Decision(evidence, "blocked", results, SERVED_BUT_FAILING)
+        decision = Decision(evidence, "blocked", results, SERVED_BUT_FAILING, "served_but_failing")
     store.ledger.append(
         contract.dataset, outcomes.decided_event(decision, evidence.clock, current_run.get(), Rechecked)
     )

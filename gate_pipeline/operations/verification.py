@@ -3,24 +3,23 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 from gate_pipeline.common import progress
 from gate_pipeline.common.model import Model
-from gate_pipeline.errors import UsageError
+from gate_pipeline.errors import UsageError, translate_os_errors
+from gate_pipeline.files import folders
 from gate_pipeline.files.digests import found_digest
-from gate_pipeline.files.listing import entries
 from gate_pipeline.files.locations import Location, relative
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger.integrity import broken_links, wrong_indexes
 from gate_pipeline.operations.inspection import recorded_contract
 from gate_pipeline.records.events import Audited, Built, Event, Landed, Received
 from gate_pipeline.records.upkeep_events import raw_digests, removed_ids
-from gate_pipeline.serving import inventory
-from gate_pipeline.serving.delta import LOG
+from gate_pipeline.serving.delta.readers import table_names
+from gate_pipeline.serving.sync import targets_of
 from gate_pipeline.store import attempts
-from gate_pipeline.store.store import Store, translate_os_errors
+from gate_pipeline.store.store import Store
 
 Part = Literal["ledger", "index", "raw", "generation", "evidence", "serving"]
 
@@ -64,8 +63,8 @@ def datasets_of(gate: Gate, dataset: str | None) -> list[str]:
     """The named dataset, or every one that the ledger or serving/ knows."""
     store = gate.store
     known = store.ledger.datasets()
-    tables = {table: re.sub("__[^_].*", "", table.name) for table in entries(store.serving)}
-    names = sorted({*known, *(name for table, name in tables.items() if name not in known and (table / LOG).is_dir())})
+    unknown = {re.sub("__[^_].*", "", table) for table in table_names(store.serving)}  # Less any audience's name.
+    names = sorted({*known, *unknown})
     if dataset:
         return [name] if (name := dataset.replace("-", "_")) in names else [recorded_contract(gate, dataset).dataset]
     if not names:
@@ -86,12 +85,12 @@ def verified(store: Store, dataset: str) -> Verification:
         if problems:
             return Verification(dataset=dataset, events=count, files=0, head=head, problems=tuple(problems))
         files = list(_recorded(store, dataset, [entry.event for entry in ledger.history(dataset)]))
-        tables = list(inventory.expected(store, dataset))
-        differences = [text for table in tables for text in table.differences()]
-        differences += [f"no release allows {relative(p, store.root)}" for p in inventory.forbidden(store, dataset)]
-        problems = [Damage(part="serving", subject=dataset, message=text) for text in differences]
+        served = [target.compare() for target in targets_of(store, dataset)]
+        problems = [
+            Damage(part="serving", subject=dataset, message=text) for each in served for text in each.differences
+        ]
         problems += _damaged(store, files)
-        checked = sum(len(table.files) for table in tables) + sum(file.path.is_file() for file in files)
+        checked = sum(each.files for each in served) + sum(file.path.is_file() for file in files)
     return Verification(dataset=dataset, events=count, files=checked, head=head, problems=tuple(problems))
 
 
@@ -104,7 +103,7 @@ def _recorded(store: Store, dataset: str, events: list[Event]) -> Iterator[_Reco
     for name, build in built.items():
         folder = store.generations(dataset) / name
         # In S3, a clean-up that was killed may have left a part of it.
-        absent = name in gone and not (isinstance(folder, Path) and folder.exists())
+        absent = name in gone and not folders.is_installed(folder, build.digests)
         yield from (_Recorded("generation", name, folder / file, sha, absent) for file, sha in build.digests.items())
     for event in events:
         if isinstance(event, Audited):

@@ -8,12 +8,11 @@ from gate_pipeline.contract import checks, sql
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import day_through, partition_key
 from gate_pipeline.contract.rules import Rule, rules_of
-from gate_pipeline.errors import UsageError, did_you_mean
+from gate_pipeline.errors import UsageError, did_you_mean, translate_os_errors
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations import selection
 from gate_pipeline.records.events import Built, Decided, Revoked, Waived
 from gate_pipeline.release.outcomes import command_target
-from gate_pipeline.store.store import translate_os_errors
 
 
 def signed(**given: str) -> dict[str, str]:

@@ -23,6 +23,7 @@ from gate_pipeline.records.events import Landed
 from gate_pipeline.records.report import Report
 from gate_pipeline.reports.text import report_text
 from gate_pipeline.sources.paths import Data
+from gate_pipeline.sources.registry import source_type
 from gate_pipeline.store.active_contract import activate
 from gate_pipeline.store.generations import Generation
 from gate_pipeline.store.landings import Landing
@@ -46,7 +47,7 @@ class Steps:
         self, context: dg.AssetExecutionContext, data: Data, correction: bool = False
     ) -> dg.MaterializeResult[Any]:
         with step(context.op_execution_context):
-            if data is None and self.contract.source.path:
+            if data is None and source_type(self.contract).fetches:
                 await_settled(context.op_execution_context, self.gate, self.contract, [partition_of(context) or ""])
             try:
                 landing = self.gate.land(self.contract, partition_of(context), data, correction=correction)

@@ -18,6 +18,7 @@ from gate_pipeline.orchestration.broken import asset_name
 from gate_pipeline.orchestration.scope import Scope
 from gate_pipeline.orchestration.specs import quietly, specs_of
 from gate_pipeline.settings import PathLike
+from gate_pipeline.sources.registry import source_type
 
 
 def gated_asset(
@@ -38,7 +39,7 @@ def gated_asset(
         # Raising would take every other asset of the code location with it.
         return lambda _: assembly.assemble(Scope(gate, {}, broken, asset_name(next(iter(broken)))), automate)
     loaded = load_contract(contract)
-    if loaded.source.path or loaded.source.sql:
+    if source_type(loaded).fetches:
         raise UsageError(f"{loaded.name} has a source of its own. Remove source.path and source.sql, or the decorator.")
 
     def decorate(function: Callable[..., Any]) -> dg.Definitions:

@@ -13,14 +13,14 @@ from gate_pipeline import settings
 from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import datasets_read
-from gate_pipeline.errors import GateError
+from gate_pipeline.errors import GateError, translate_os_errors
 from gate_pipeline.files.digests import digest
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations import selection
 from gate_pipeline.operations.pending import Wanted, wanted
 from gate_pipeline.orchestration import events, jobs
 from gate_pipeline.orchestration.scope import DATASET_TAG, JUDGED_TAG, Scope, under_way
-from gate_pipeline.store.store import translate_os_errors
+from gate_pipeline.sources.registry import source_type
 
 REQUEST_TAG = "gate/request"
 _PARTITION_TAG = "dagster/partition"
@@ -171,6 +171,6 @@ class Tick:
 
 def _without_landing(contract: Contract) -> list[dg.AssetKey] | None:
     """With no source, the raw asset is a user's own, and judging its landing again must not fetch another."""
-    if contract.source.path or contract.source.sql:
+    if source_type(contract).fetches:
         return None
     return [dg.AssetKey(events.candidate_key(contract)), dg.AssetKey(contract.dataset)]

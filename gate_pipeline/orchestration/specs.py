@@ -14,6 +14,7 @@ from gate_pipeline.contract.rules import Rule, datasets_read, inputs_of, rules_o
 from gate_pipeline.orchestration.events import BLOCKING, SUMMARY, candidate_key, check_names, raw_key
 from gate_pipeline.orchestration.partitioning import dependency, partitions_def
 from gate_pipeline.reports.markup import code, escaped
+from gate_pipeline.sources.registry import source_type
 
 # The addresses that Dagster takes as an owner.
 _EMAIL = re.compile(r"\w[\w.%+-]*@[a-zA-Z0-9.-]+\.[a-zA-Z]{2,7}", re.ASCII)
@@ -35,7 +36,8 @@ class Specs:
 
 def specs_of(contract: Contract, parents: Mapping[str, Contract]) -> Specs:
     """`parents` are the contracts to which it may be linked without closing a cycle."""
-    partitions, inputs, source = partitions_def(contract), inputs_of(contract), contract.source
+    partitions = partitions_def(contract)
+    inputs = inputs_of(contract)
     email = contract.owner.email if _EMAIL.fullmatch(contract.owner.email or "") else None
     owners = [f"team:{re.sub(r'[^A-Za-z0-9_]', '_', contract.owner.team)}", *filter(None, [email])]
 
@@ -53,9 +55,9 @@ def specs_of(contract: Contract, parents: Mapping[str, Contract]) -> Specs:
     def links(names: frozenset[str] | set[str]) -> list[str | dg.AssetDep]:
         return [dependency(contract, parents[name]) for name in sorted(names) if name in parents]
 
-    origin = f"the result of {code(' '.join(source.sql.split()))}" if source.sql else "the delivery"
-    origin += f" at {code(source.path)}" if source.path else ""
-    raw = spec(raw_key(contract), {"sql" if source.sql else "file"}, f"Landed unchanged: {origin}.", links(inputs))
+    source = source_type(contract)
+    origin = source.description.format(code(source.address(contract)))
+    raw = spec(raw_key(contract), {source.dagster_kind}, f"Landed unchanged: {origin}.", links(inputs))
     candidate = spec(
         candidate_key(contract),
         {"parquet", "duckdb"},

@@ -9,7 +9,7 @@ import dagster as dg
 from gate_pipeline import settings
 from gate_pipeline.alerts.send import send_alerts
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.errors import GateError
+from gate_pipeline.errors import GateError, translate_os_errors
 from gate_pipeline.files.digests import digest
 from gate_pipeline.operations.inspection import report_of
 from gate_pipeline.operations.monitoring.status import DatasetStatus, dataset_status
@@ -21,7 +21,6 @@ from gate_pipeline.records.events import Decided
 from gate_pipeline.records.upkeep_events import RolledBack
 from gate_pipeline.serving.sync import sync
 from gate_pipeline.store import attempts
-from gate_pipeline.store.store import translate_os_errors
 
 # Dagster ends a tick after a minute. What is left over is done by the next.
 _BUDGET = 20

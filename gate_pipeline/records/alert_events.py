@@ -18,7 +18,7 @@ def stream(team: str, route: str, topic: str) -> str:
     return f"{topic} {route} {team}"
 
 
-class Alerted(Event):
+class Alerted(Event, kind="alerted"):
     """One attempt to send one message to one of a team's routes."""
 
     team: str
@@ -47,7 +47,7 @@ class Alerted(Event):
         return f"told {whom}: {self.title}"
 
 
-class Acknowledged(Event):
+class Acknowledged(Event, kind="acknowledged"):
     partition: str
     incident: str
     #: When the incident began.

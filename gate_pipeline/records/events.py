@@ -1,18 +1,20 @@
-"""What the ledger records. A stored body must load in every later release: only add fields, with defaults."""
+"""The events that the ledger records. A stored body must load in every later release: only add fields."""
 
 from datetime import datetime
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, ValidationError
 
-from gate_pipeline.common.model import Model
+from gate_pipeline.common.model import Model, added_in
 from gate_pipeline.common.text import plural
 from gate_pipeline.contract.diff.changes import Change, summary
 from gate_pipeline.contract.model import Consumer
 from gate_pipeline.contract.scalars import Severity
+from gate_pipeline.errors import GateError
 from gate_pipeline.records.evidence import ContractRecord
 from gate_pipeline.records.manifest import AudienceFile, Layout, Manifest
 from gate_pipeline.records.measurement import Finding, Status
+from gate_pipeline.records.reasons import ReasonCode, format_1_code
 from gate_pipeline.records.report import Outcome
 
 #: Every kind of event, by name.
@@ -20,13 +22,31 @@ KINDS: dict[str, type["Event"]] = {}
 
 
 class Event(Model):
+    """The base of every event. Give a subclass its stored `kind`, and `since` if it came with a later format."""
+
     kind: ClassVar[str]
+    first_format: ClassVar[int]
 
     at: datetime
 
-    def __init_subclass__(cls) -> None:
-        cls.kind = cls.__name__.lower()
-        KINDS[cls.kind] = cls
+    def __init_subclass__(cls, kind: str, since: int = 1) -> None:
+        cls.kind = kind
+        cls.first_format = since
+        KINDS[kind] = cls
+
+    @classmethod
+    def from_body(cls, body: str) -> Self:
+        try:
+            return cls.model_validate_json(body)
+        except ValidationError:
+            raise unreadable_event(cls.kind) from None
+
+    def body(self) -> str:
+        """The JSON that is stored. Defaults are left out, so a new field does not trouble an older reader."""
+        return self.model_dump_json(exclude_defaults=True)
+
+    def format_needed(self) -> int:
+        return max(self.first_format, super().format_needed())
 
     def subject(self) -> str | None:
         """The id by which it is looked up."""
@@ -37,7 +57,14 @@ class Event(Model):
         return ""
 
 
-class Activated(Event):
+def unreadable_event(kind: str) -> GateError:
+    return GateError(
+        f"This version of gate-pipeline cannot read a '{kind}' event in the ledger. If another host runs a newer "
+        "version, upgrade this one. If not, run: gate verify"
+    )
+
+
+class Activated(Event, kind="activated"):
     contract: ContractRecord
     #: When the contract's file was read, so that a run which read it earlier cannot bring back an old one.
     read_ns: int
@@ -54,7 +81,7 @@ class Activated(Event):
         return f"contract {self.contract.fingerprint}" + (f", version {version}" if version else "") + under
 
 
-class Approved(Event):
+class Approved(Event, kind="approved"):
     """The sign-off of one change: from the contract with the fingerprint `old` to that with `new`."""
 
     id: str
@@ -86,7 +113,7 @@ class RawFile(Model):
     stamp: str | None = None
 
 
-class Landed(Event):
+class Landed(Event, kind="landed"):
     partition: str
     landing: int
     origin: Literal["source", "file", "split"]
@@ -109,7 +136,7 @@ class Landed(Event):
         return f"landing {self.landing} from {source}: {names}" + (" (correction)" if self.correction else "")
 
 
-class Received(Event):
+class Received(Event, kind="received"):
     """A delivery to be split, stored before anyone knows which partitions it is for."""
 
     files: tuple[RawFile, ...]
@@ -119,7 +146,7 @@ class Received(Event):
         return f"to be split: {', '.join(file.name for file in self.files[:3])}"
 
 
-class Requeried(Event):
+class Requeried(Event, kind="requeried"):
     """A derived dataset's query was run again and gave the rows of a landing that it already has."""
 
     partition: str
@@ -132,7 +159,7 @@ class Requeried(Event):
         return f"the query gave landing {self.landing} again from {read}"
 
 
-class Built(Event):
+class Built(Event, kind="built"):
     partition: str
     landing: int
     generation: str
@@ -149,7 +176,7 @@ class Built(Event):
         return f"generation {self.generation} from landing {self.landing}: {plural(rows.accepted, 'row')}{aside}"
 
 
-class Audited(Event):
+class Audited(Event, kind="audited"):
     partition: str
     landing: int
     generation: str
@@ -178,7 +205,7 @@ class Fault(Model):
     transient: bool = False
 
 
-class Decided(Event):
+class Decided(Event, kind="decided"):
     partition: str
     landing: int
     generation: str
@@ -186,6 +213,8 @@ class Decided(Event):
     contract: str
     outcome: Outcome
     reason: str | None = None
+    #: Stored only where `format_1_code` cannot tell it from the reason. Read `code` instead.
+    reason_code: ReasonCode | None = added_in(2, None)
     rows: int
     quarantined: int
     faults: tuple[Fault, ...]
@@ -194,6 +223,10 @@ class Decided(Event):
     run: str | None = None
     #: The verdict of `contract.approved`, which no evidence holds.
     approval: Finding | None = None
+
+    @property
+    def code(self) -> ReasonCode | None:
+        return self.reason_code or format_1_code(self.reason)
 
     def subject(self) -> str:
         return self.attempt
@@ -204,7 +237,7 @@ class Decided(Event):
         return f"{self.outcome} on attempt {self.attempt}" + (f": {why}" if why else "")
 
 
-class Rechecked(Decided):
+class Rechecked(Decided, kind="rechecked"):
     """The verdict of an audit of what was already served. It moves nothing."""
 
 
@@ -229,7 +262,7 @@ class Pointer(Model):
     audiences: tuple[AudienceFile, ...] = ()
 
 
-class Released(Event):
+class Released(Event, kind="released"):
     release: int
     contract: str
     pointers: tuple[Pointer, ...]
@@ -243,7 +276,7 @@ class Released(Event):
         return f"release {self.release}: {', '.join(moves[:3])}{more}"
 
 
-class Waived(Event):
+class Waived(Event, kind="waived"):
     id: str
     partition: str
     generation: str
@@ -264,7 +297,7 @@ class Waived(Event):
         return f"waiver {self.id} of {self.rule}{rows} by {self.owner} until {until}: {self.reason}"
 
 
-class Revoked(Event):
+class Revoked(Event, kind="revoked"):
     id: str
     partition: str
     owner: str | None = None

@@ -33,6 +33,9 @@ class ContractRecord(Model):
     def load(self) -> Contract:
         return Contract.model_validate(self.document)
 
+    def format_needed(self) -> int:
+        return self.load().format_needed()
+
 
 class Evidence(Model):
     attempt: str

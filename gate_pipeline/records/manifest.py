@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from gate_pipeline.common.model import Model
+from gate_pipeline.common.model import Model, added_in
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.quoting import sql_type
 from gate_pipeline.intake.batches import Flaw
@@ -72,6 +72,21 @@ class RowCounts(Model):
     quarantined: int = 0
 
 
+class WriterSettings(Model):
+    """How a generation's Parquet files were encoded, which a repair needs to rebuild the audited bytes.
+
+    The defaults are what format 1 used, and never change. To encode differently, edit `builder.parquet_options`.
+    """
+
+    compression: str = "snappy"
+    decimals_as_integers: bool = True
+    #: How many of a file's first rows decide which columns get a dictionary.
+    dictionary_sample_rows: int = 2048
+    #: A row group ends with the batch that brings it to this many rows, or bytes.
+    group_rows: int = 65_536
+    group_bytes: int = 32 << 20
+
+
 class Manifest(Model):
     layout: Layout
     files: tuple[FileRead, ...]
@@ -80,6 +95,7 @@ class Manifest(Model):
     control_problem: str | None = None
     has_control: bool = False
     audiences: tuple[AudienceFile, ...] = ()
+    writer: WriterSettings = added_in(2, WriterSettings())
 
     @property
     def rows(self) -> RowCounts:

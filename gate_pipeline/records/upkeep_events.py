@@ -6,7 +6,7 @@ from gate_pipeline.common.text import plural
 from gate_pipeline.records.events import Built, Event, Landed, Received, Released
 
 
-class RolledBack(Event):
+class RolledBack(Event, kind="rolledback"):
     """Who asked for a release that went backwards, and why. The release itself is a `released` event."""
 
     partition: str
@@ -25,7 +25,7 @@ class RolledBack(Event):
         return f"release {self.release} went {move}, by {self.owner}: {self.reason}"
 
 
-class Pinned(Event):
+class Pinned(Event, kind="pinned"):
     """Keeps what a release served, and all that replaying it needs, from clean-up."""
 
     id: str
@@ -43,7 +43,7 @@ class Pinned(Event):
         return f"pin {self.id} on {what} by {self.owner}: {self.reason}"
 
 
-class Unpinned(Event):
+class Unpinned(Event, kind="unpinned"):
     id: str
     owner: str | None = None
     reason: str | None = None
@@ -56,7 +56,7 @@ class Unpinned(Event):
         return f"pin {self.id} lifted{by}{why}"
 
 
-class Removed(Event):
+class Removed(Event, kind="removed"):
     """Written before the files are deleted, so that nothing is ever gone without a record."""
 
     generations: tuple[str, ...]
@@ -95,7 +95,7 @@ def removed_ids(events: Iterable[Event]) -> set[str]:
     return gone
 
 
-class Repaired(Event):
+class Repaired(Event, kind="repaired"):
     mended: tuple[str, ...]
 
     def describe(self) -> str:

@@ -7,8 +7,7 @@ from gate_pipeline.audit.judge import causes
 from gate_pipeline.common.text import plural
 from gate_pipeline.release.decision import Decision
 
-#: How the reason begins when a change of type or audience is what holds a partition back.
-NOT_REBUILT = "the change of type or audience moves nothing"
+_NOT_REBUILT = "the change of type or audience moves nothing"
 _GOES = ("published", "unchanged")
 
 
@@ -20,15 +19,15 @@ def all_or_none(asked: Sequence[Decision], rebuilt: Sequence[Decision], held_by:
     failing = [each for each in rebuilt if each.outcome not in (*_GOES, "passed")]
     if failing:
         named = [f"{each.evidence.partition} ({_why(each)})" for each in failing]
-        reason = f"{NOT_REBUILT}: rebuilt from raw, these served partitions fail: {_few(named, 20)}"
+        reason = f"{_NOT_REBUILT}: rebuilt from raw, these served partitions fail: {_few(named, 20)}"
         held = [
-            replace(each, outcome="blocked", reason=reason)
+            replace(each, outcome="blocked", reason=reason, code="not_rebuilt")
             if each.outcome == "published" or (each.outcome == "blocked" and not each.reason)
             else each
             for each in asked
         ]
-        own = f"{NOT_REBUILT}: this partition is served, and fails when it is rebuilt from raw"
-        return [*held, *(replace(each, reason=each.reason or own) for each in failing)]
+        own = f"{_NOT_REBUILT}: this partition is served, and fails when it is rebuilt from raw"
+        return [*held, *(each if each.reason else replace(each, reason=own, code="not_rebuilt") for each in failing)]
     if refused := [*held_by, *(each.evidence.partition for each in asked if each.outcome not in _GOES)]:
         reason = f"it passed, but is held back with {_few(refused, 5)}"
         return [replace(d, outcome="blocked", reason=reason) if d.outcome == "published" else d for d in asked]
@@ -37,7 +36,7 @@ def all_or_none(asked: Sequence[Decision], rebuilt: Sequence[Decision], held_by:
     reason = (
         f"for the change of type or audience, {plural(len(rebuilt), 'other partition')} rebuilt from raw moved with it"
     )
-    return [*(replace(each, reason=reason) for each in asked), *rebuilt]
+    return [*(replace(each, reason=reason, code=None) for each in asked), *rebuilt]
 
 
 def _why(decision: Decision) -> str:

@@ -4,19 +4,19 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from gate_pipeline.audit.judge import judge
+from gate_pipeline.audit.judge import judge, judge_as_recorded, measures_every_rule
 from gate_pipeline.contract.fingerprints import fingerprint, shaping_fingerprint
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import APPROVED, rules_of
-from gate_pipeline.records.events import Built, Pointer, Waived
+from gate_pipeline.records.events import Built, Decided, Pointer, Waived
 from gate_pipeline.records.evidence import Evidence
 from gate_pipeline.records.measurement import Finding
+from gate_pipeline.records.reasons import ReasonCode
 from gate_pipeline.records.report import Outcome, RuleResult
 from gate_pipeline.release import approvals, waivers
 from gate_pipeline.store.active_contract import Review
 
 SERVED_BUT_FAILING = "it is served already, but would not pass its contract today"
-CONTRACT_CHANGED = "the contract has changed since this run read it"
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,8 @@ class Decision:
     outcome: Outcome
     results: Sequence[RuleResult]
     reason: str | None = None
+    #: Set for the reasons that other code acts on.
+    code: ReasonCode | None = None
 
     @property
     def approval(self) -> Finding:
@@ -61,13 +63,24 @@ def results_of(
     return [waivers.apply(each, evidence, granted, now) for each in judged]
 
 
+def recorded_results(
+    contract: Contract, evidence: Evidence, used: Sequence[Waived], decided: Decided | None
+) -> list[RuleResult]:
+    """The results of a past attempt, as they stood when it was decided, if it was."""
+    then = decided.at if decided else evidence.clock
+    approval = (decided and decided.approval) or approvals.NOT_JUDGED
+    fault_ids = [fault.id for fault in decided.faults] if decided else []
+    judged = judge_as_recorded(contract, evidence.measurements, then, approval, fault_ids)
+    return [waivers.apply(result, evidence, used, then) for result in judged]
+
+
 def decide(contract: Contract, built: Built, evidence: Evidence, state: State, now: datetime) -> Decision:
     """The outcome `published` means that the generation may be released now."""
     results = results_of(contract, evidence, state.waivers, now, approvals.finding(state.review))
     blocked, pointer, replaced = any(result.blocking for result in results), state.pointer, state.replaced
 
-    def decision(outcome: Outcome, reason: str | None = None) -> Decision:
-        return Decision(evidence, outcome, results, reason)
+    def decision(outcome: Outcome, reason: str | None = None, code: ReasonCode | None = None) -> Decision:
+        return Decision(evidence, outcome, results, reason, code)
 
     if not evidence_matches(evidence, contract, built):
         return decision("blocked", "this evidence is of another generation or another contract")
@@ -75,7 +88,7 @@ def decide(contract: Contract, built: Built, evidence: Evidence, state: State, n
         return decision("blocked")
     # Rows that another contract shaped are not the rows that this one would build.
     if state.active != evidence.contract.fingerprint or built.shaping != shaping_fingerprint(contract):
-        return decision("superseded", CONTRACT_CHANGED)
+        return decision("superseded", "the contract has changed since this run read it", "contract_changed")
     if evidence.rollback != (state.rollback_holds is not None):
         return decision("blocked", "evidence for a rollback authorises a rollback, and nothing else")
     if evidence.rollback:
@@ -83,7 +96,7 @@ def decide(contract: Contract, built: Built, evidence: Evidence, state: State, n
             return decision("superseded", "another release of that partition came first; look again")
     elif pointer and pointer.generation == built.generation:
         if blocked:
-            return decision("blocked", SERVED_BUT_FAILING)
+            return decision("blocked", SERVED_BUT_FAILING, "served_but_failing")
         return decision("unchanged")
     # The delivery that a rollback chose may be rebuilt, like any that is served.
     elif pointer and built.landing <= pointer.barred and not (pointer.generation and built.landing == pointer.landing):
@@ -139,6 +152,7 @@ def is_current(
     refusing = any(each.status == "failed" and each.severity in ("block", "waivable") for each in measurements)
     return (
         evidence_matches(evidence, contract, built)
+        and measures_every_rule(contract, measurements)
         and evidence.together == together
         and not (evidence.rollback or state.rollback_holds is not None)
         and still_holds(evidence, contract, state, now)

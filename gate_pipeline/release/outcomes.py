@@ -8,9 +8,10 @@ from gate_pipeline.common.redaction import without_personal
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import APPROVED
 from gate_pipeline.records.events import Decided, Fault, Pointer
+from gate_pipeline.records.reasons import format_1_code
 from gate_pipeline.records.report import Report, Serving, file_reports
-from gate_pipeline.release.atomic import NOT_REBUILT
-from gate_pipeline.release.decision import CONTRACT_CHANGED, SERVED_BUT_FAILING, Decision
+from gate_pipeline.release.decision import Decision
+from gate_pipeline.sources.registry import source_type
 
 
 def decided_event(decision: Decision, at: datetime, run: str | None, kind: type[Decided] = Decided) -> Decided:
@@ -25,6 +26,8 @@ def decided_event(decision: Decision, at: datetime, run: str | None, kind: type[
         contract=evidence.contract.fingerprint,
         outcome=decision.outcome,
         reason=decision.reason,
+        # Left out where the wording gives it, which keeps the store readable for older hosts.
+        reason_code=None if format_1_code(decision.reason) == decision.code else decision.code,
         rows=evidence.rows.accepted,
         quarantined=evidence.rows.quarantined,
         faults=tuple(
@@ -70,6 +73,20 @@ def report(contract: Contract, decision: Decision, served: Pointer | None, kept:
     )
 
 
+def missing_report(contract: Contract, partition: str, cause: str, served: Pointer | None) -> Report:
+    """The report of a partition that has nothing to land."""
+    source = source_type(contract)
+    file_option = "" if source.fetches else " --file FILE"
+    return Report(
+        dataset=contract.name,
+        partition=partition or None,
+        outcome="missing",
+        reason=cause,
+        serving=serving(served),
+        next_step=f"{source.how_to_deliver}, then  gate run {command_target(contract, partition)}{file_option}",
+    )
+
+
 def command_target(contract: Contract, partition: str) -> str:
     """How a command names one partition."""
     return f"{contract.name} --partition {partition}" if partition else contract.name
@@ -83,22 +100,23 @@ def next_step(contract: Contract, decision: Decision) -> str | None:
         return (
             f"deliver a corrected file, or  gate rollback {chosen} --to {evidence.generation} --owner YOU --reason WHY"
         )
-    if decision.reason == CONTRACT_CHANGED:
+    if decision.code == "contract_changed":
         return f"run it under the new contract with  gate run {chosen}"
     if decision.outcome != "blocked":
         return f"see the rows set aside with  gate show {chosen} --rows rows.csv" if evidence.rows.quarantined else None
     if any(result.id == APPROVED for result in blocking):
         return f"gate approve {contract.name} --owner YOU --reason WHY  or undo the edit, then  gate run {chosen}"
-    if (decision.reason or "").startswith(NOT_REBUILT):
+    if decision.code == "not_rebuilt":
         return f"correct or waive the partitions that fail, then  {again} --atomic  or undo the edit"
-    if decision.reason == SERVED_BUT_FAILING:
+    if decision.code == "served_but_failing":
         return f"readers still get these rows: deliver a corrected file, then  gate run {chosen}"
     if not blocking:
         return "fix the other partitions, then run the range again with --atomic"
     if all(result.status == "errored" for result in blocking):
         return f"fix what stopped {blocking[0].id}, then  {again}"
-    fix = "correct its inputs or its query" if contract.source.sql else "deliver a corrected file"
-    if not (contract.source.path or contract.source.sql):
+    source = source_type(contract)
+    fix = source.how_to_correct
+    if not source.fetches:
         again = f"gate run {chosen} --file FILE"
     if all(result.severity == "waivable" and result.status == "failed" for result in blocking):
         waive = f"gate waive {chosen} --rule {shlex.quote(blocking[0].id)} --owner YOU --reason WHY --expires DATE"

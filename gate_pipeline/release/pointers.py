@@ -1,6 +1,6 @@
 """What a release says of each partition."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 
 from gate_pipeline.records.events import Built, Pointer
@@ -36,14 +36,3 @@ def one_snapshot(new: Sequence[Pointer], served: Sequence[Pointer]) -> list[Poin
     newest = max(new, key=lambda each: each.partition)
     others = {each.partition: each for each in (*served, *new) if each.partition != newest.partition}
     return [newest, *(to_nothing(each, newest.release, newest.at) for each in others.values())]
-
-
-def with_bars(moves: Sequence[Pointer], before: Sequence[Pointer], landings: Mapping[str, int]) -> list[Pointer]:
-    """A rollback's moves, such that no run publishes these partitions' deliveries so far."""
-    release, now = moves[0].release, moves[0].at
-    found, previous = ({each.partition: each for each in some} for some in (moves, before))
-    for key, landing in landings.items():
-        last = previous.get(key) or Pointer(partition=key, release=release, at=now, generation=None, landing=0)
-        if key in found or last.barred < landing:
-            found[key] = (found.get(key) or to_nothing(last, release, now)).model_copy(update={"barred": landing})
-    return list(found.values())

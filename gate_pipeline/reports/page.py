@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 
 from gate_pipeline.common.text import percent, plural
 from gate_pipeline.contract.model import dataset_name
+from gate_pipeline.errors import translate_os_errors
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations.monitoring.figures import EXPIRING, DatasetFigures, Figures
 from gate_pipeline.operations.monitoring.status import Refusal, known_contracts
@@ -16,7 +17,6 @@ from gate_pipeline.records.report import Report
 from gate_pipeline.reports import wording
 from gate_pipeline.reports.links import report_for, run_link
 from gate_pipeline.reports.status import late
-from gate_pipeline.store.store import translate_os_errors
 
 #: Each state of a cell has a mark and a name, so that none depends on its colour.
 _STATES = {

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from gate_pipeline.common.text import plural
+from gate_pipeline.operations.migration import MigrationResult
 from gate_pipeline.operations.repairs import Repair
 from gate_pipeline.operations.retention import Removal
 from gate_pipeline.operations.rollbacks import RollbackResult
@@ -64,3 +65,11 @@ def repair_text(found: Repair) -> str:
     ]
     lines += [f"  ✓ repaired: {message}" for message in found.mended]
     return "\n".join([*lines, *(f"  ✗ {each.message}. {each.remedy}" for each in found.remaining)])
+
+
+def migration_text(result: MigrationResult) -> str:
+    lines = [f"Migrated to {migration}." for migration in result.applied]
+    if result.moved:
+        lines.append(f"{plural(result.events, 'event')} of {plural(result.datasets, 'dataset')} are in {result.ledger}")
+        lines.append("Next: set GATE_LEDGER to that URL on every host, restart Dagster, then  gate verify")
+    return "\n".join(lines) or f"The store has format {result.format}, and needs no migration."

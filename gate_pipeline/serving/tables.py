@@ -1,7 +1,6 @@
 """The tables that a dataset serves: its own, and one for each audience."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import pyarrow as pa
 
@@ -11,7 +10,6 @@ from gate_pipeline.engines.relations import Slice
 from gate_pipeline.files.locations import Location
 from gate_pipeline.records.events import Pointer
 from gate_pipeline.records.manifest import audience_file, data_file, layout_of
-from gate_pipeline.serving import view
 from gate_pipeline.serving.paths import served_path
 from gate_pipeline.store.store import Store
 
@@ -45,13 +43,6 @@ class Table:
         paths = [generation / name if generation else self.folder / path for path, name in files.items()]
         layout = layout_of(self.contract) if self.audience else pointer.layout
         return Slice(pointer.partition, tuple(paths), layout, pointer.rows)
-
-    def select(self, served: list[Pointer]) -> str | None:
-        """The query of its view. A table in S3 has none: DuckDB cannot read S3 without an extension."""
-        if not isinstance(self.folder, Path):
-            return None
-        slices = [self.slice(pointer) for pointer in reversed(served)]
-        return view.view_select(slices, layout_of(self.contract), self.contract.partition is not None)
 
 
 def tables_of(store: Store, contract: Contract) -> list[Table]:

@@ -18,3 +18,7 @@ class Input:
 class Delivery:
     files: Sequence[Input]
     control: Input | None = None
+
+    @property
+    def all_files(self) -> list[Input]:
+        return [*self.files, self.control] if self.control else list(self.files)

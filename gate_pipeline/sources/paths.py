@@ -16,7 +16,6 @@ from gate_pipeline.contract.partitions import Calendar, Partition
 from gate_pipeline.errors import MissingDelivery, UsageError
 from gate_pipeline.files.listing import display_path, files_in, is_unfinished, join, matching, sort_key
 from gate_pipeline.files.locations import Location, parse_location, relative, within
-from gate_pipeline.files.s3.objects import S3Path
 from gate_pipeline.settings import PathLike
 from gate_pipeline.sources.delivery import Delivery, Input
 
@@ -42,8 +41,7 @@ def source_location(contract: Contract, template: str, span: Partition | None) -
 def find_delivery(contract: Contract, span: Partition | None) -> Delivery:
     """The finished files at `source.path`. Raises `MissingDelivery`, which says where it looked."""
     source = contract.source
-    if not source.path:
-        raise MissingDelivery(f"{contract.name} has no source.path, so its files must be given with --file")
+    assert source.path
     control = control_at_source(contract, span)
     ready = source.ready and _beside(source.path, source.ready)
     markers = matching(contract.folder, fill_template(contract, ready, span)) if ready else []
@@ -85,7 +83,7 @@ def given(contract: Contract, data: Data, span: Partition | None, spare: Path) -
     if hasattr(data, "__arrow_c_stream__"):
         return Delivery([_frame(data, spare)], control_at_source(contract, span))
     listed: list[Any] = list(data) if isinstance(data, list | tuple | set | Iterator) else [data]
-    if not all(isinstance(each, str | os.PathLike | S3Path) for each in listed):
+    if not all(isinstance(each, str | os.PathLike | Location) for each in listed):
         raise UsageError(f"Give file paths, or an Arrow, pandas or Polars frame, not a {type(data).__name__}.")
     paths = require_existing(listed)
     files = list(dict.fromkeys(file for path in paths for file in files_in(path)))
@@ -99,7 +97,7 @@ def given(contract: Contract, data: Data, span: Partition | None, spare: Path) -
     return Delivery(_named(files), control)
 
 
-def require_existing(named: Iterable[PathLike | S3Path]) -> list[Location]:
+def require_existing(named: Iterable[PathLike | Location]) -> list[Location]:
     paths = list(map(parse_location, named))
     for path in paths:
         if not path.exists():

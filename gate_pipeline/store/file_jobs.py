@@ -1,13 +1,12 @@
 """Hash or copy many files, on a contract's workers wherever they can reach them."""
 
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from typing import Any, TypeVar
 
 from gate_pipeline.common.progress import Advance
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.engines.workers import for_each_file
-from gate_pipeline.files.locations import Location
+from gate_pipeline.files.locations import Location, is_local
 from gate_pipeline.store.store import Store
 
 A = TypeVar("A")
@@ -18,7 +17,7 @@ def run_file_jobs(
     store: Store, contract: Contract, work: Callable[[A], R], files: Sequence[A], read: Iterable[Location] = ()
 ) -> list[R]:
     """`read` names what the work reads outside the store. Beside a store in S3, a local file is on this host only."""
-    if not files or (not isinstance(store.root, Path) and any(isinstance(each, Path) for each in read)):
+    if not files or (not is_local(store.root) and any(map(is_local, read))):
         return [work(file) for file in files]
     return for_each_file(contract, work, files)
 

@@ -1,25 +1,25 @@
 """Keep what was built from a landing, immutable and named for what it was built from."""
 
-from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from itertools import chain
-from pathlib import Path
 
-from gate_pipeline.audit.audience_sql import hash_key, key_id
 from gate_pipeline.contract.fingerprints import shaping_fingerprint
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.engines.relations import Candidate
 from gate_pipeline.errors import GateError, UsageError
-from gate_pipeline.files import durable
-from gate_pipeline.files.digests import digest, file_digest, found_digest
+from gate_pipeline.files import durable, folders
+from gate_pipeline.files.digests import digest, found_digest
 from gate_pipeline.files.listing import files_below
 from gate_pipeline.files.locations import Location, relative, with_digests
 from gate_pipeline.records.events import Activated, Built, Landed, Pointer
 from gate_pipeline.records.manifest import Manifest
+from gate_pipeline.store import hash_keys
 from gate_pipeline.store.file_jobs import run_file_jobs
 from gate_pipeline.store.landings import Landing
+from gate_pipeline.store.raw import has_raw
 from gate_pipeline.store.store import Store
 
 
@@ -83,18 +83,9 @@ def find_released(store: Store, contract: Contract, pointer: Pointer) -> Generat
     return generation
 
 
-def has_raw(store: Store, landing: Landing) -> bool:
-    return all((store.raw(landing.contract.dataset) / file.sha256).is_file() for file in landing.event.raw)
-
-
-def require_raw(store: Store, landing: Landing) -> None:
-    if not has_raw(store, landing):
-        raise UsageError(f"The files of landing {landing.number} are gone, as retention has it. Deliver them again.")
-
-
 def is_kept(store: Store, generation: Generation) -> bool:
     """Clean-up deletes under the dataset's lock, so under that lock this stays true."""
-    return _is_there(generation.folder, generation.event) and has_raw(store, generation.landing)
+    return folders.is_installed(generation.folder, generation.event.digests) and has_raw(store, generation.landing)
 
 
 def require_kept(store: Store, generation: Generation) -> None:
@@ -102,54 +93,11 @@ def require_kept(store: Store, generation: Generation) -> None:
         raise missing_files_error(generation)
 
 
-def _is_there(folder: Location, built: Built) -> bool:
-    """On disk it comes and goes by one rename. In S3 a run that was killed may have left a part of it."""
-    if isinstance(folder, Path):
-        return folder.is_dir()
-    return built.digests.keys() <= {relative(file, folder) for file in files_below(folder)}
-
-
 def missing_files_error(generation: Generation) -> GateError:
     return GateError(
         f"The files of generation {generation.id} are gone. If retention removed them (see gate history), "
         f"deliver them again; if not, run: gate repair {generation.contract.name}"
     )
-
-
-def require_secrets(store: Store, contract: Contract) -> None:
-    _require_keys(store, contract, {name: key_id(hash_key(each)) for name, each in contract.audiences.items()})
-
-
-def require_served_secrets(store: Store, generation: Generation) -> None:
-    """It may have been built before the rows that are served now were."""
-    _require_keys(store, generation.contract, {each.name: each.key for each in generation.event.manifest.audiences})
-
-
-def _require_keys(store: Store, contract: Contract, keys: Mapping[str, str | None]) -> None:
-    """Hashes made with another secret than the served ones would silently stop matching them."""
-    for pointer in store.ledger.served(contract.dataset, limit=1) if any(keys.values()) else ():
-        released = store.ledger.released_contract(contract.dataset, pointer.release)
-        assert released
-        for each in pointer.audiences:
-            if each.key and keys.get(each.name) not in (None, each.key):
-                variable = contract.audiences[each.name].key
-                if released.audiences[each.name].key == variable:
-                    raise UsageError(
-                        f"{variable} is not the secret that the audience {each.name} was hashed with so far. "
-                        "Restore it. To change the secret, name a new variable under the audience's 'key'."
-                    )
-
-
-def _built_with_wrong_key(store: Store, contract: Contract, built: Built) -> bool:
-    """Whether it was never served and has another secret than today's, so that it never could be."""
-    try:
-        same = all(
-            each.key in (None, key_id(hash_key(contract.audiences[each.name]))) for each in built.manifest.audiences
-        )
-    except UsageError:
-        return False
-    dataset, ledger = contract.dataset, store.ledger
-    return not (same or ledger.ever_served(dataset, ledger.release(dataset), generation=built.generation))
 
 
 def shaping_contract(store: Store, generation: Generation) -> Contract:
@@ -168,7 +116,11 @@ def _shaper(store: Store, contract: Contract, built: Built) -> Contract | None:
 def find_built(store: Store, landing: Landing) -> Generation | None:
     name, dataset = generation_id(landing), landing.contract.dataset
     built, folder = store.ledger.last(dataset, Built, subject=name), store.generations(dataset) / name
-    if built is None or not _is_there(folder, built) or _built_with_wrong_key(store, landing.contract, built):
+    if (
+        built is None
+        or not folders.is_installed(folder, built.digests)
+        or hash_keys.built_with_wrong_key(store, landing.contract, built)
+    ):
         return None
     return Generation(landing, built, folder)
 
@@ -218,41 +170,16 @@ def store_generation(
         earlier = store.ledger.last(dataset, Built, subject=name)
         if earlier and earlier.digests != digests:
             _refuse_if_served(store, dataset, earlier)
-        _move(store, landing.contract, temporary, folder, digests)
+        run = partial(run_file_jobs, store, landing.contract, read=[temporary])
+        folders.install(temporary, folder, digests, run)
         store.ledger.append(dataset, built)
     return Generation(landing, built, folder, seconds)
 
 
 def seal(store: Store, contract: Contract, folder: Location) -> dict[str, str]:
     files = files_below(folder)
-    digests = run_file_jobs(store, contract, _seal_one, files, [folder])
+    digests = run_file_jobs(store, contract, folders.seal, files, [folder])
     return {relative(file, folder): sha256 for file, sha256 in zip(files, digests, strict=True)}
-
-
-def _seal_one(file: Location) -> str:
-    if isinstance(file, Path):
-        file.chmod(0o400)
-        durable.flush(file)
-    return file_digest(file)
-
-
-def _move(store: Store, contract: Contract, temporary: Location, folder: Location, digests: dict[str, str]) -> None:
-    """What is there already was left by a run that died before it could tell the ledger."""
-    if isinstance(folder, Path):
-        assert isinstance(temporary, Path)
-        durable.remove(folder)
-        durable.commit(temporary, folder)
-        return
-    for file in files_below(folder):
-        if relative(file, folder) not in digests:
-            durable.remove(file)
-    jobs = [(temporary / name, folder / name, sha256) for name, sha256 in digests.items()]
-    if not all(run_file_jobs(store, contract, _move_one, jobs, [temporary])):
-        raise GateError(f"A file in {temporary} changed while it was being stored. Run again.")
-
-
-def _move_one(job: tuple[Location, Location, str]) -> bool:
-    return durable.copy_exact(*job)
 
 
 def _refuse_if_served(store: Store, dataset: str, earlier: Built) -> None:
@@ -272,7 +199,7 @@ def damaged_files(store: Store, generation: Generation) -> list[str]:
 
 
 def verify(store: Store, generation: Generation) -> None:
-    if not _is_there(generation.folder, generation.event):
+    if not folders.is_installed(generation.folder, generation.event.digests):
         raise missing_files_error(generation)
     if changed := damaged_files(store, generation):
         raise GateError(

@@ -3,6 +3,7 @@
 A SQLite ledger lies in its store, and moves with it. A PostgreSQL ledger names its store, which holds its id.
 """
 
+from itertools import islice
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -10,9 +11,7 @@ import sqlalchemy as sa
 from gate_pipeline.errors import GateError, UsageError
 from gate_pipeline.files import durable
 from gate_pipeline.files.listing import entries
-from gate_pipeline.files.locations import Location, parse_location
-from gate_pipeline.files.s3 import uploads
-from gate_pipeline.files.s3.objects import S3Path
+from gate_pipeline.files.locations import Location, is_local, parse_location
 from gate_pipeline.ledger.database import Database, about
 from gate_pipeline.settings import SQLITE_FILE, LedgerUrl
 
@@ -21,13 +20,20 @@ _LOCK = ".store"
 
 
 def require_sqlite_fits(root: Location, ledger: Path) -> None:
-    if isinstance(root, S3Path):
+    if is_local(root) and (root / MARK).exists():
+        raise GateError(
+            f"The store {root} keeps its ledger in PostgreSQL. Name that in GATE_LEDGER. If gate migrate was "
+            "interrupted, run it again."
+        )
+    require_own_sqlite(root, ledger)
+
+
+def require_own_sqlite(root: Location, ledger: Path) -> None:
+    if not is_local(root):
         raise UsageError(
             f"The store {root} needs a ledger that every host shares: SQLite's file and locks are on one host only. "
             "Set GATE_LEDGER=postgresql://user@host/database"
         )
-    if (root / MARK).exists():
-        raise GateError(f"The store {root} keeps its ledger in PostgreSQL. Name that in GATE_LEDGER.")
     if ledger.name == SQLITE_FILE and ledger.parent != root and (ledger.parent / "restricted").is_dir():
         raise GateError(
             f"The ledger {ledger} belongs to the store {ledger.parent}, not to {root}. Name that store, or leave "
@@ -44,7 +50,9 @@ class StoreIdentity:
     def require(self) -> None:
         """Refuse them unless they belong together, or neither belongs to anything yet. It writes nothing."""
         # In the reverse of the order in which `bind` writes, as another host may be doing so.
-        used = any(each.exists() for name in ("restricted", "serving") for each in entries(self._root / name)[:9])
+        used = any(
+            each.exists() for name in ("restricted", "serving") for each in islice(entries(self._root / name), 9)
+        )
         home, mark, own = self._fact("store"), _mark(self._root), self._fact("id")
         root, url = self._root, self._url
         if home and (home, mark) != (str(root), own):
@@ -64,7 +72,7 @@ class StoreIdentity:
         if mark not in (None, own) or (used and mark is None):
             raise GateError(
                 f"The store {root} belongs to another ledger than {url}. Name its own in GATE_LEDGER, or start "
-                "with an empty store."
+                "with an empty store. To move a SQLite ledger there, run: gate migrate --to-ledger URL"
             )
         self._bound = bool(home)
 
@@ -76,6 +84,25 @@ class StoreIdentity:
             self.require()
             if not self._bound:
                 self._claim()
+
+    def require_free(self) -> None:
+        """Refuse to move the store to this ledger if either belongs to another already."""
+        home, mark = self._fact("store"), _mark(self._root)
+        if home not in (None, str(self._root)):
+            raise UsageError(
+                f"The ledger {self._url} belongs to the store {home}. Give this one a database of its own."
+            )
+        if mark not in (None, self._fact("id")):
+            raise UsageError(f"The store {self._root} keeps its ledger in another PostgreSQL database already.")
+
+    def is_claimed(self) -> bool:
+        return self._fact("store") == str(self._root) and _mark(self._root) == self._fact("id")
+
+    def adopt(self) -> None:
+        """Make this the ledger of a store that had a SQLite one. From then on the store refuses that."""
+        with self._database.lock(_LOCK):
+            self.require_free()
+            self._claim()
 
     def follow(self) -> None:
         """Accept that the store has moved here, or write its lost mark again."""
@@ -94,16 +121,7 @@ class StoreIdentity:
 
     def _claim(self) -> None:
         file, own = self._root / MARK, f"{self._fact('id')}\n".encode()
-        if isinstance(file, S3Path):
-            uploads.create(file, own)
-            if uploads.create(file, own):
-                durable.remove(file)
-                raise GateError(
-                    f"The server of {self._root} ignores If-None-Match, without which two Delta commits could "
-                    "overwrite each other. Use one that has conditional writes."
-                )
-        elif not file.exists():
-            durable.write(file, own)
+        durable.create(file, own)
         self._require_marked(file, own)
         with self._database.transaction() as connection:
             connection.execute(about.delete().where(about.c.key == "store"))

@@ -12,6 +12,7 @@ from gate_pipeline.builder import parquet_spool
 from gate_pipeline.builder.dispatch import build_partition
 from gate_pipeline.builder.split import divide
 from gate_pipeline.contract.partitions import Calendar
+from gate_pipeline.records.manifest import WriterSettings
 from gate_pipeline.sources.delivery import Delivery, Input
 from tests.support.rule_cases import HEAD
 
@@ -62,7 +63,7 @@ def test_a_shuffled_history_is_split_into_whole_row_groups_with_few_open_files(p
             assert file.num_row_groups == 1
             assert file.read()["n"].to_pylist() == [n for n, each in enumerate(hours) if each == hour]
     # A replay builds one partition alone, and spills nothing.
-    build_partition(contract, delivery, spans[7].key, project.root / "alone", split=True)
+    build_partition(contract, delivery, spans[7].key, project.root / "alone", split=True, writer=WriterSettings())
     assert contents(project.root / "alone") == contents(project.root / "split" / spans[7].key)
 
 
@@ -70,7 +71,11 @@ def test_waiting_rows_stay_within_the_memory_budget(tmp_path, monkeypatch):
     monkeypatch.setattr(parquet_spool, "MEMORY_BYTES", 1 << 20)
     monkeypatch.setattr(parquet_spool, "EARLY_WRITERS", 2)
     with ExitStack() as stack:
-        spool, schema, before = parquet_spool.Spool(stack), pa.schema({"n": pa.int64()}), pa.total_allocated_bytes()
+        spool, schema, before = (
+            parquet_spool.Spool(stack, WriterSettings()),
+            pa.schema({"n": pa.int64()}),
+            pa.total_allocated_bytes(),
+        )
         files = [parquet_spool.SpooledParquet(tmp_path / f"{at}.parquet", schema, spool) for at in range(20)]
         for step in range(10):
             for file in files:

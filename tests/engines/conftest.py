@@ -84,6 +84,6 @@ def audited_twice(spark, monkeypatch, request):
                 assert theirs.model_dump() == ours.model_dump()
         return found
 
-    for module in ("producer.check", "store.attempts"):
+    for module in ("producer.check", "steps.audit"):
         monkeypatch.setattr(f"gate_pipeline.{module}.measure", twice)
     return refused

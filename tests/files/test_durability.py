@@ -10,7 +10,7 @@ import pytest
 import sqlalchemy as sa
 
 from gate_pipeline.ledger.ledger import Ledger
-from gate_pipeline.serving.delta import ServedTable
+from gate_pipeline.serving.delta.log import ServedTable
 from tests.support.project import DAY, DAY2, payments
 from tests.support.stores import SIGNATURE, contents, delta_ids, problems
 

@@ -11,7 +11,7 @@ from gate_pipeline.files import durable
 from gate_pipeline.files.s3 import objects, uploads
 from gate_pipeline.operations import retention
 from gate_pipeline.records.upkeep_events import Unpinned
-from gate_pipeline.serving.delta import ServedTable
+from gate_pipeline.serving.delta.log import ServedTable
 from tests.support.project import DAY, DAY2, PAYMENTS, payments
 from tests.support.sites import AUDIENCE, SIGNED
 

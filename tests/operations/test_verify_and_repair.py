@@ -9,7 +9,7 @@ from deltalake import DeltaTable, write_deltalake
 
 from gate_pipeline import operations
 from gate_pipeline.records.events import Released
-from gate_pipeline.serving import view
+from gate_pipeline.serving.delta import view
 from gate_pipeline.serving.sync import sync
 from tests.support.project import DAY, DAY2, DAY3, PAYMENTS, Project, payments
 from tests.support.stores import SIGNED, contents, delta_ids, overwrite, problems

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from gate_pipeline import Gate
-from gate_pipeline.store import attempts
+from gate_pipeline.steps import audit
 from tests.support.observers import CONTRACT, delivery, events, shown
 from tests.support.processes import CONTEXT, PATIENCE, commands, finished, started, succeed
 from tests.support.project import DAY, DAY2
@@ -14,7 +14,7 @@ from tests.support.project import DAY, DAY2
 pytestmark = pytest.mark.proof
 
 SIGNED = "--owner ana --reason agreed"
-HOLDS = {"built": (Gate, "build"), "audited": (attempts, "audit")}
+HOLDS = {"built": (Gate, "build"), "audited": (audit, "run_attempt")}
 at_each_hold = pytest.mark.parametrize("hold", HOLDS)
 
 

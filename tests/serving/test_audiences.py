@@ -118,8 +118,8 @@ def test_a_mask_reaches_an_unpartitioned_table_without_undoing_its_rollback(proj
     ],
 )
 def test_the_rule_refuses_a_file_that_was_built_wrongly(project, monkeypatch, columns, found):
-    def wrongly(contract, name, engine, source, folder, write=building._write):
-        written = write(contract, name, engine, source, folder)
+    def wrongly(contract, name, engine, source, folder, settings, write=building._write):
+        written = write(contract, name, engine, source, folder, settings)
         pq.write_table(pa.table(columns), folder / building.audience_file(name))
         return written
 

@@ -12,8 +12,8 @@ import pytest
 from deltalake import DeltaTable
 
 from gate_pipeline import Gate, operations
-from gate_pipeline import gate as gate_module
 from gate_pipeline.errors import GateError, UsageError
+from gate_pipeline.steps import publish
 from tests.support.contract_edits import VERSION_2, approved
 from tests.support.contracts import CUSTOMERS, outcomes, read_everywhere, run_customers, with_columns
 from tests.support.project import DAY, DAY2, DAY3, PAYMENTS, Project, payments
@@ -172,7 +172,7 @@ def test_after_a_crash_between_release_and_sync_the_next_command_finishes(projec
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch, pytest.raises(GateError, match="No space left"):
-        patch.setattr(gate_module, "sync", disk_full)
+        patch.setattr(publish, "sync", disk_full)
         project.run(payments("new"))
     assert project.served() == ["old"]
     assert "BEHIND" in project.cli("status").out

@@ -8,12 +8,14 @@ import duckdb
 import polars as pl
 import pytest
 
-from gate_pipeline import gate as gate_module
 from gate_pipeline import operations
 from gate_pipeline.errors import GateError
 from gate_pipeline.ledger.ledger import chain_hash
 from gate_pipeline.release.decision import decide
-from gate_pipeline.store import attempts, generations, landings
+from gate_pipeline.steps import audit, publish
+from gate_pipeline.steps import land as land_step
+from gate_pipeline.steps.decisions import read_states
+from gate_pipeline.store import attempts, generations
 from tests.support.contract_edits import approved
 from tests.support.contracts import (
     COUNTRY,
@@ -67,9 +69,9 @@ def test_promise_3_the_bytes_audited_are_the_bytes_served(project, monkeypatch):
     assert project.events("released") == []
 
     overwrite(part, audited)
-    sync = gate_module.sync
+    sync = publish.sync
     with monkeypatch.context() as patch, pytest.raises(GateError, match="has changed since it was audited"):
-        patch.setattr(gate_module, "sync", lambda *given: (overwrite(part, bad), sync(*given)))
+        patch.setattr(publish, "sync", lambda *given: (overwrite(part, bad), sync(*given)))
         gate.publish(generation)
     assert ids_under_serving(project) == set()
 
@@ -86,7 +88,7 @@ def test_promise_4_evidence_belongs_to_one_generation_and_one_contract(project):
     good = candidate(project, "id,amount,note\na,5,long\n")
     evidence = attempts.read_evidence(gate.store, "payments", gate.audit(good).attempt)
     bad = candidate(project, payments("b", "b"))
-    assert decide(bad.contract, bad.event, evidence, gate._state(bad), project.now).outcome == "blocked"
+    assert decide(bad.contract, bad.event, evidence, *read_states(gate.store, [bad]), project.now).outcome == "blocked"
     assert gate.publish(bad).outcome == "blocked"
 
     # A generation handed on by its id meets whatever the contract has become.
@@ -116,8 +118,8 @@ def test_promise_5_fail_closed_when_a_rule_times_out(project):
 
 def test_promise_5_fail_closed_without_a_result_or_with_an_unknown_key(project, monkeypatch):
     project.contract()
-    measure = attempts.measure
-    monkeypatch.setattr(attempts, "measure", lambda context: [m for m in measure(context) if m.id != "id.unique"])
+    measure = audit.measure
+    monkeypatch.setattr(audit, "measure", lambda context: [m for m in measure(context) if m.id != "id.unique"])
     report = project.run(payments("a"))
     assert (report.outcome, failed(report)) == ("blocked", ["id.unique"])
     project.contract(PAYMENTS, "volumne: {min_rows: 5}")
@@ -214,16 +216,19 @@ def test_promise_9_nothing_moves_backwards(project):
 def test_promise_9_what_a_slow_run_saw_earlier_does_not_land_later(project, monkeypatch):
     project.contract()
     project.deliver(payments("a"), name="1.csv")
-    land, fast = landings.land, threading.Thread(target=Project(project.root).gate.land, args=("payments", DAY))
+    land, fast = (
+        land_step._land_if_new,
+        threading.Thread(target=Project(project.root).gate.land, args=("payments", DAY)),
+    )
 
     def overtaken(*given, **notes):
-        monkeypatch.setattr(landings, "land", land)
+        monkeypatch.setattr(land_step, "_land_if_new", land)
         project.deliver(payments("b"), name="2.csv")
         fast.start()
         fast.join(0.5)  # It ends in time only if nothing makes it wait its turn.
         return land(*given, **notes)
 
-    monkeypatch.setattr(landings, "land", overtaken)
+    monkeypatch.setattr(land_step, "_land_if_new", overtaken)
     project.gate.land("payments", DAY)
     fast.join()
     assert [len(landed.files) for landed in project.events("landed")] == [1, 2]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gate_pipeline.store import attempts
+from gate_pipeline.steps import audit as audit_step
 from tests.support.contracts import CUSTOMERS, candidate, read_everywhere, run_customers, with_columns
 from tests.support.project import DAY, DAY2, Project, failed, payments
 
@@ -45,7 +45,7 @@ def test_of_two_processes_publishing_the_same_key_exactly_one_gets_through(proje
 @pytest.fixture
 def after_each_audit(monkeypatch):
     """Have something happen between each of the next audits of payments and its decision."""
-    audit, waiting = attempts.audit, []
+    audit, waiting = audit_step.run_attempt, []
 
     def interrupted(store, generation, *rest):
         evidence = audit(store, generation, *rest)
@@ -53,7 +53,7 @@ def after_each_audit(monkeypatch):
             waiting.pop(0)()
         return evidence
 
-    monkeypatch.setattr(attempts, "audit", interrupted)
+    monkeypatch.setattr(audit_step, "run_attempt", interrupted)
     return waiting
 
 

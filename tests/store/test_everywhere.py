@@ -21,8 +21,8 @@ from gate_pipeline.operations.pending import wanted
 from gate_pipeline.orchestration import build_definitions
 from gate_pipeline.records.events import Requeried
 from gate_pipeline.records.upkeep_events import Unpinned
-from gate_pipeline.serving.delta import ServedTable
-from gate_pipeline.store import landings
+from gate_pipeline.serving.delta.log import ServedTable
+from gate_pipeline.store import raw
 from tests.support.project import DAY, DAY2, DAY3, PAYMENTS, failed, payments
 from tests.support.receivers import webhook
 from tests.support.sites import AUDIENCE, SIGNATURE, SIGNED
@@ -273,14 +273,14 @@ def test_an_audience_that_is_taken_away_leaves_serving(site):
 @pytest.mark.parametrize("cause", ["changed", "vanished"])
 def test_a_delivery_that_moves_while_it_is_copied_is_not_landed(site, monkeypatch, cause, copied):
     site.contract()
-    source, copy = site.deliver(payments("a")), landings._copy_one
+    source, copy = site.deliver(payments("a")), raw._stage_one
 
     def meddled(*given):
         digest = copy(*given) if copied else None
         site.deliver(payments("a", "b")) if cause == "changed" else durable.remove(source)
         return digest or copy(*given)
 
-    monkeypatch.setattr(landings, "_copy_one", meddled)
+    monkeypatch.setattr(raw, "_stage_one", meddled)
     report = site.gate.run("payments", DAY)
     assert (report.outcome, site.events("landed")) == ("missing", [])
     assert f"payments.csv {cause} while it was being copied" in report.reason

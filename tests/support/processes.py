@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from deltalake import DeltaTable
 
 from gate_pipeline import Gate
-from gate_pipeline.serving import delta
+from gate_pipeline.serving.delta import log
 from tests.support.project import Project
 
 #: Seconds after which a process counts as hung.
@@ -118,7 +118,7 @@ def killed_at_write(root, line, ahead, nth):
         watch(os, attribute, name)
     watch(os, "unlink", "unlink")
     watch(DeltaTable, "create_write_transaction", "Delta commit", also_after=True)
-    watch(delta, "create_table_with_add_actions", "Delta commit", also_after=True)
+    watch(log, "create_table_with_add_actions", "Delta commit", also_after=True)
     sa.event.listen(sa.Engine, "before_cursor_execute", at_commit("ledger commit"))
     sa.event.listen(sa.Engine, "after_cursor_execute", at_commit("after ledger commit"))
     [ran] = commands(root, [line], ahead)

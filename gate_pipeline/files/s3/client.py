@@ -84,7 +84,7 @@ def _no_credentials() -> Unavailable:
 
 def request(place: object, send: "Callable[[S3Client], T]") -> T:
     """`send` must be safe to repeat: it is called again when its reply is lost."""
-    _, client, patience = _connection()
+    _, client, budget = _connection()
     from botocore import exceptions
     from urllib3.exceptions import HTTPError
 
@@ -104,7 +104,7 @@ def request(place: object, send: "Callable[[S3Client], T]") -> T:
             code, message = (str(error.response.get("Error", {}).get(key) or "") for key in ("Code", "Message"))
             cause = f"{code}: {message}".strip(":. ")
             if not (status in (429, 500, 502, 503, 504) or code in _BUSY):
-                patience.answered()
+                budget.reset()
                 raise _refusal(str(place), status, code, cause) from None
         except exceptions.SSLError as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
@@ -119,11 +119,11 @@ def request(place: object, send: "Callable[[S3Client], T]") -> T:
         except exceptions.BotoCoreError as error:
             raise Unavailable(f"S3 cannot be used: {error} ({place}). Fix that, then run again.") from None
         else:
-            patience.answered()
+            budget.reset()
             return result
-        if not patience.wait(began):
+        if not budget.wait(began):
             raise Unavailable(
-                f"S3 at {client.meta.endpoint_url.rpartition('@')[2]} has failed for {patience.seconds} s: "
+                f"S3 at {client.meta.endpoint_url.rpartition('@')[2]} has failed for {budget.seconds} s: "
                 f"{cause} ({place}). See that it is up and that AWS_ENDPOINT_URL is right, then run again."
             )
 

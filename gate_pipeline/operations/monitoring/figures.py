@@ -7,7 +7,7 @@ from statistics import median
 
 from gate_pipeline.common.model import Model
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.errors import UsageError
+from gate_pipeline.errors import UsageError, translate_os_errors
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger import recent
 from gate_pipeline.operations.monitoring.enforcement import Enforcement, enforcement
@@ -15,7 +15,7 @@ from gate_pipeline.operations.monitoring.grid import Day, grid
 from gate_pipeline.operations.monitoring.status import DatasetStatus, dataset_status, known_contracts
 from gate_pipeline.records.alert_events import Acknowledged
 from gate_pipeline.records.events import Decided
-from gate_pipeline.store.store import Store, translate_os_errors
+from gate_pipeline.store.store import Store
 
 #: A waiver that ends within this is `expiring`.
 EXPIRING = timedelta(days=3)

@@ -14,7 +14,6 @@ from gate_pipeline.operations.monitoring.routes import consumer_teams
 from gate_pipeline.operations.monitoring.status import DatasetStatus, refused_since
 from gate_pipeline.records.alert_events import refusal_id
 from gate_pipeline.records.events import Approved, Decided, Fault, Landed, Rechecked
-from gate_pipeline.release.decision import CONTRACT_CHANGED
 from gate_pipeline.store.store import Store
 
 #: How long a release is news, and how long the same notice is then not repeated.
@@ -88,8 +87,8 @@ def _standing_refusals(store: Store, contract: Contract, status: DatasetStatus) 
     for key, last in ledger.last_by_partition(dataset, Decided).items():
         if key in blocked and last.outcome == "blocked":
             yield last
-        elif last.reason == CONTRACT_CHANGED:  # That run decided nothing, so it must not read as a recovery.
-            verdicts = (each for each in ledger.find(dataset, Decided, partition=key) if each.reason != last.reason)
+        elif last.code == "contract_changed":  # That run decided nothing, so it must not read as a recovery.
+            verdicts = (each for each in ledger.find(dataset, Decided, partition=key) if each.code != last.code)
             if (verdict := next(verdicts, None)) and verdict.outcome == "blocked":
                 yield verdict
 

@@ -7,7 +7,7 @@ from typing import Literal
 from gate_pipeline.common.model import Model
 from gate_pipeline.contract.diff.changes import Difference
 from gate_pipeline.contract.model import Contract, dataset_name
-from gate_pipeline.errors import ContractError, UsageError
+from gate_pipeline.errors import ContractError, UsageError, translate_os_errors
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations import selection
 from gate_pipeline.operations.monitoring.lateness import Timeliness, timeliness
@@ -17,10 +17,10 @@ from gate_pipeline.records.events import Decided, Fault, Pointer, Rechecked, Rev
 from gate_pipeline.records.report import Serving
 from gate_pipeline.records.upkeep_events import Pinned, RolledBack
 from gate_pipeline.release.outcomes import serving
-from gate_pipeline.serving import view
+from gate_pipeline.serving.sync import is_synced
 from gate_pipeline.store import rebuilds
 from gate_pipeline.store.active_contract import review
-from gate_pipeline.store.store import Store, translate_os_errors
+from gate_pipeline.store.store import Store
 
 
 class Refusal(Model):
@@ -136,7 +136,7 @@ def dataset_status(store: Store, contract: Contract, error: str | None = None) -
         lifecycle="awaiting approval" if unapproved else contract.status,
         unapproved=unapproved,
         release=release,
-        synced=not release or view.shows(store.serving / dataset, release),
+        synced=not release or is_synced(store, dataset, release),
         served_partitions=len(served),
         served_rows=sum(each.rows for each in served.values()),
         newest=serving(newest),

@@ -1,10 +1,13 @@
 """deltalake and pyarrow have S3 clients of their own. They are given the settings that boto3 found, so all agree."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gate_pipeline.files.locations import Location
 from gate_pipeline.files.s3.client import access
 from gate_pipeline.files.s3.objects import S3Path
+
+if TYPE_CHECKING:
+    from deltalake import DeltaTable
 
 
 def delta_options(folder: Location) -> dict[str, str] | None:
@@ -26,7 +29,16 @@ def delta_options(folder: Location) -> dict[str, str] | None:
     return {name: value for name, value in options.items() if value}
 
 
-def filesystem(folder: S3Path) -> Any:
+def open_delta(folder: Location) -> "DeltaTable":
+    from deltalake import DeltaTable
+
+    return DeltaTable(str(folder) if isinstance(folder, S3Path) else folder, storage_options=delta_options(folder))
+
+
+def filesystem(folder: Location) -> Any:
+    """pyarrow's file system below the folder. None for a local one, which needs none."""
+    if not isinstance(folder, S3Path):
+        return None
     from pyarrow import fs
 
     found = access()

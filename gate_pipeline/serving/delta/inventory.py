@@ -3,17 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
 
 from gate_pipeline.errors import GateError, Unavailable
 from gate_pipeline.files import durable
 from gate_pipeline.files.digests import found_digest
-from gate_pipeline.files.durable import SCRATCH_PREFIX
-from gate_pipeline.files.listing import files_below, sort_key
-from gate_pipeline.files.locations import Location, relative
-from gate_pipeline.records.events import Built
-from gate_pipeline.serving import sync, view
-from gate_pipeline.serving.delta import LOG, ServedTable, log_problems, removed_since
+from gate_pipeline.files.listing import entries, files_below, sort_key
+from gate_pipeline.files.locations import Location, is_local, relative
+from gate_pipeline.records.events import Built, Pointer
+from gate_pipeline.records.upkeep_events import RolledBack
+from gate_pipeline.serving.delta import view
+from gate_pipeline.serving.delta.log import LOG, ServedTable, log_problems, removed_since
 from gate_pipeline.serving.tables import Table, tables_of
 from gate_pipeline.store.store import Store
 
@@ -32,10 +31,14 @@ class Expected:
     def intact(self, path: str) -> bool:
         return found_digest(self.table.folder / path) == self.files[path][1]
 
-    def restore(self, path: str) -> bool:
-        """Copy a file again if it needs it. False if the original is damaged too."""
-        source, sha256 = self.files[path]
-        return self.intact(path) or (source.is_file() and durable.copy_exact(source, self.table.folder / path, sha256))
+    def restore_files(self) -> bool:
+        """Copy again each file that needs it. False if an original is damaged too."""
+        restored = [
+            original.is_file() and durable.copy_exact(original, self.table.folder / path, sha256)
+            for path, (original, sha256) in self.files.items()
+            if not self.intact(path)
+        ]
+        return all(restored)
 
     def file_differences(self) -> list[str]:
         folder = self.table.folder
@@ -73,7 +76,7 @@ class Expected:
         return [*log, *self.file_differences(), *self.view_differences()]
 
 
-def _tables(store: Store, dataset: str) -> list[Table]:
+def released_tables(store: Store, dataset: str) -> list[Table]:
     contract = store.ledger.released_contract(dataset, store.ledger.release(dataset))
     return tables_of(store, contract) if contract else []
 
@@ -81,49 +84,65 @@ def _tables(store: Store, dataset: str) -> list[Table]:
 def expected(store: Store, dataset: str) -> Iterator[Expected]:
     release, served = store.ledger.release(dataset), store.ledger.served(dataset)
     digests = {built.generation: built.digests for built in reversed(store.ledger.find(dataset, Built))}
-    for table in _tables(store, dataset):
+    for table in released_tables(store, dataset):
         files, partitions = {}, {}
         for pointer in served:
             generation = pointer.generation or ""
             for path, name in table.files(pointer).items():
                 files[path] = (store.generations(dataset) / generation / name, digests[generation][name])
                 partitions[path] = pointer.partition
-        yield Expected(table, release, files, partitions, table.select(served))
+        yield Expected(table, release, files, partitions, view.query_of(table, served))
 
 
 def forbidden(store: Store, dataset: str) -> list[Location]:
     """What lies in serving/ although no release allows it to."""
-    if not (tables := _tables(store, dataset)):
-        return [
-            path for path in (store.serving / dataset, view.view_file(store.serving / dataset)) if path.exists()
-        ] + sync.retired(store, dataset, [])
-    return [
-        *sync.retired(store, dataset, tables),
-        *(path for table in tables for path in sync.barred(store, dataset, table)),
-    ]
+    tables = released_tables(store, dataset)
+    found = [path for table in tables for path in barred(store, dataset, table)]
+    if not tables:
+        folder = store.serving / dataset
+        found = [path for path in (folder, view.view_file(folder)) if path.exists()]
+        return [*found, *retired(store, dataset, tables)]
+    return [*retired(store, dataset, tables), *found]
 
 
-def unserved(store: Store, dataset: str, since: datetime) -> list[Location]:
+def unserved(store: Store, dataset: str, before: datetime) -> list[Location]:
     """Data files that neither the ledger nor the Delta log names any more.
 
-    An object's time cannot be set when it is replaced, so in S3 those that the log dropped since then are left out.
+    An object's time cannot be set when it is replaced, so in S3 those that the log dropped later are left out.
     """
-    served, replaced = store.ledger.served(dataset), list[Location]()
-    for table in _tables(store, dataset):
+    served = store.ledger.served(dataset)
+    replaced: list[Location] = []
+    for table in released_tables(store, dataset):
         folder = table.folder
         named = {path for pointer in served for path in table.files(pointer)} | ServedTable(folder).files().keys()
-        named |= set() if isinstance(folder, Path) else removed_since(folder, since)
+        if not is_local(folder):
+            named |= removed_since(folder, before)
         data = {relative(file, folder): file for file in files_below(folder) if file.name.endswith(".parquet")}
         replaced += [file for path, file in data.items() if path not in named and LOG not in path.split("/")]
     return sorted(replaced, key=sort_key)
 
 
-def unfinished(store: Store, dataset: str) -> list[Path]:
-    """Copies and views that are being written, or whose writer died. S3 has none."""
-    if not isinstance(serving := store.serving, Path):
-        return []
-    pattern = f"{SCRATCH_PREFIX}*"
-    return [
-        *serving.glob(pattern),
-        *(p for table in _tables(store, dataset) for p in (serving / table.folder.name).rglob(pattern)),
-    ]
+def retired(store: Store, dataset: str, tables: list[Table]) -> list[Location]:
+    """The views and tables of audiences that the contract no longer has, views first."""
+    names = {table.folder.name for table in tables}
+    found = (path for path in entries(store.serving, f"{dataset}__") if path.name.removesuffix(".duckdb") not in names)
+    # The table of an audience of `a_` would begin with three underscores.
+    own = (path for path in found if not path.name.startswith(f"{dataset}___") and path.exists())
+    return sorted(own, key=str, reverse=True)
+
+
+def barred(store: Store, dataset: str, table: Table) -> Iterator[Location]:
+    """What must leave serving/ at once, or Delta's time travel would bring it back: looser and rolled-back rows."""
+    if table.fingerprint:
+        yield from (p for p in list(entries(table.folder)) if p.name not in (LOG, table.fingerprint) and p.exists())
+    for rollback in store.ledger.find(dataset, RolledBack):
+        for pointer in _rolled_back(store, dataset, rollback):
+            yield from (file for path in table.files(pointer) if (file := table.folder / path).is_file())
+
+
+def _rolled_back(store: Store, dataset: str, rollback: RolledBack) -> Iterator[Pointer]:
+    """Each earlier release of the delivery that was taken out: a rebuild serves the same rows under another id."""
+    ledger = store.ledger
+    if removed := ledger.last(dataset, Built, subject=rollback.removed or ""):
+        for built in ledger.find(dataset, Built, partition=removed.partition, landing=removed.landing):
+            yield from ledger.ever_served(dataset, rollback.release - 1, generation=built.generation)

@@ -4,9 +4,9 @@ import json
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
@@ -15,21 +15,19 @@ from deltalake import CommitProperties, DeltaTable, Schema, TableFeatures, Trans
 from deltalake.exceptions import DeltaError
 from deltalake.transaction import AddAction, create_table_with_add_actions
 
+from gate_pipeline.common.retry import ATTEMPTS
 from gate_pipeline.contract.model import PARTITION_KEY
 from gate_pipeline.errors import GateError, Interrupted, Unavailable, UsageError
 from gate_pipeline.files import durable
 from gate_pipeline.files.fencing import require_locks
 from gate_pipeline.files.listing import entries, sort_key
-from gate_pipeline.files.locations import Location
-from gate_pipeline.files.s3.objects import S3Path
-from gate_pipeline.serving import s3_access
+from gate_pipeline.files.locations import Location, is_local
+from gate_pipeline.files.s3 import libraries
 
 APP_ID = "gate-pipeline"
 LOG = "_delta_log"
 
 T = TypeVar("T")
-
-_TRIES = 4
 
 
 @dataclass(frozen=True)
@@ -41,25 +39,28 @@ class ServedFile:
 
 
 def _commits(folder: Location) -> Iterator[Location]:
-    log = folder / LOG
-    found = log.children("0") if isinstance(log, S3Path) else log.glob("0*")
-    return (path for path in found if re.fullmatch(r"\d{20}\.json", path.name))
+    return (path for path in entries(folder / LOG, "0") if re.fullmatch(r"\d{20}\.json", path.name))
 
 
-def _patiently(folder: Location, work: Callable[[bool], T]) -> T:
-    """Call deltalake, and explain its failure. In S3 `work` is tried again, and is told so."""
-    for tried in range(_TRIES):
+def _has_commits(folder: Location) -> bool:
+    return next(_commits(folder), None) is not None
+
+
+def _call_deltalake(folder: Location, work: Callable[[bool], T]) -> T:
+    """Run `work`, and explain its failure. In S3 it is tried again, and is told whether this is a retry."""
+    for attempt in range(ATTEMPTS):
         try:
-            return work(tried > 0)
+            return work(attempt > 0)
         except (DeltaError, OSError) as error:
-            if isinstance(folder, Path) and isinstance(error, OSError):
-                raise
             cause = " ".join(re.sub(r"\x1b\[[\d;]*m|↳", "", str(error)).split())[:300]
-        if isinstance(folder, Path):
-            break
-        next(_commits(folder), None)  # Our own request waits out an outage, and can name a refusal.
-    if isinstance(folder, S3Path) and re.search(r"S3 error|Error performing|HTTP error|privileges", cause):
-        raise Unavailable(f"S3 failed deltalake on {folder}: {cause}. Fix that, then run again.")
+            if is_local(folder):
+                if isinstance(error, OSError):
+                    raise
+                break
+        _has_commits(folder)  # Our own request waits out an outage, and can name a refusal.
+    else:
+        if re.search(r"S3 error|Error performing|HTTP error|privileges", cause):
+            raise Unavailable(f"S3 failed deltalake on {folder}: {cause}. Fix that, then run again.")
     raise GateError(f"The served table {folder} cannot be used: {cause}. If it is damaged, run: gate repair")
 
 
@@ -107,34 +108,31 @@ class ServedTable:
             raise UsageError(
                 f"Readers would take the '{found[0]}' in {folder} for part of a URL. Give the store a path without it."
             )
-        self._table = _patiently(folder, lambda _: self._opened())
+        self._table = _call_deltalake(folder, lambda _: self._opened())
 
     def _opened(self) -> DeltaTable | None:
-        if next(_commits(self.folder), None) is None:
+        if not _has_commits(self.folder):
             return None
-        return DeltaTable(self._location, storage_options=s3_access.delta_options(self.folder))
-
-    @property
-    def _location(self) -> Path | str:
-        return self.folder if isinstance(self.folder, Path) else str(self.folder)
+        return libraries.open_delta(self.folder)
 
     @property
     def release(self) -> int:
         """The release that it serves; 0 for none."""
-        return _patiently(self.folder, lambda _: _release_of(self._table))
+        return _call_deltalake(self.folder, lambda _: _release_of(self._table))
 
     def files(self) -> dict[str, str]:
         """The partition of each file that it serves, by path."""
         if (table := self._table) is None:
             return {}
-        adds = _patiently(self.folder, lambda _: pa.table(table.get_add_actions(flatten=True)).to_pylist())
+        adds = _call_deltalake(self.folder, lambda _: pa.table(table.get_add_actions(flatten=True)).to_pylist())
         return {unquote(add["path"]): add.get(f"partition.{PARTITION_KEY}") or "" for add in adds}
 
     def dataset(self) -> Any:
         """Its rows in S3 as a pyarrow dataset, which reads only the files and columns that a query needs."""
         table, folder = self._table, self.folder
-        assert isinstance(folder, S3Path)
-        return table and _patiently(folder, lambda _: table.to_pyarrow_dataset(filesystem=s3_access.filesystem(folder)))
+        return table and _call_deltalake(
+            folder, lambda _: table.to_pyarrow_dataset(filesystem=libraries.filesystem(folder))
+        )
 
     def holds(self, files: Mapping[str, str], schema: pa.Schema) -> bool:
         same_columns = self._table is not None and self._table.schema() == Schema.from_arrow(schema)
@@ -176,7 +174,7 @@ class ServedTable:
                     adds,
                     partition_by=by,
                     configuration={"delta.enableExpiredLogCleanup": "false"},  # Or history would vanish.
-                    storage_options=s3_access.delta_options(self.folder),
+                    storage_options=libraries.delta_options(self.folder),
                     commit_properties=properties,
                 )
             else:
@@ -186,7 +184,7 @@ class ServedTable:
                     [*adds], "overwrite", delta_schema, by, filters, commit_properties=properties
                 )
 
-        _patiently(self.folder, send)
+        _call_deltalake(self.folder, send)
         self.flush()
 
     def _add(self, file: ServedFile, partitioned: bool) -> AddAction:
@@ -200,15 +198,15 @@ class ServedTable:
         ours = CommitProperties(custom_metadata={"gate.protocol": "timestampNtz"})
         feature = TableFeatures.TimestampWithoutTimezone
         table.alter.add_feature(feature, allow_protocol_versions_increase=True, commit_properties=ours)
-        return DeltaTable(self._location, storage_options=s3_access.delta_options(self.folder))
+        return libraries.open_delta(self.folder)
 
     def flush(self) -> None:
         """Force this version, and any commit made from it, to disk: deltalake syncs nothing."""
-        if not isinstance(self.folder, Path):
-            return
-        log, first = self.folder / LOG, self._table.version() if self._table else 0
+        log = self.folder / LOG
+        first = self._table.version() if self._table else 0
         names = [f"{first + step:020}.{suffix}" for step in range(3) for suffix in ("json", "checkpoint.parquet")]
-        for path in filter(Path.exists, (log / name for name in (*names, "_last_checkpoint"))):
-            durable.flush(path)
+        for name in (*names, "_last_checkpoint"):
+            with suppress(FileNotFoundError):
+                durable.flush(log / name)
         durable.flush(log)
         durable.flush(self.folder)

@@ -10,13 +10,14 @@ import duckdb
 from gate_pipeline.contract.quoting import quoted, sql_value
 from gate_pipeline.contract.sql import CONFINED, first_words
 from gate_pipeline.engines import relations
-from gate_pipeline.engines.relations import Slice
 from gate_pipeline.errors import GateError, Unavailable
 from gate_pipeline.files import durable
-from gate_pipeline.files.locations import Location
-from gate_pipeline.records.manifest import Layout
-from gate_pipeline.serving.delta import ServedTable
+from gate_pipeline.files.locations import Location, is_local
+from gate_pipeline.records.events import Pointer
+from gate_pipeline.records.manifest import layout_of
+from gate_pipeline.serving.delta.log import ServedTable
 from gate_pipeline.serving.paths import KEY_FROM_PATH
+from gate_pipeline.serving.tables import Table
 
 
 @overload
@@ -32,8 +33,17 @@ def _label(table: Path, release: int) -> str:
     return f"release {release} of {table}"
 
 
-def view_select(slices: Sequence[Slice], layout: Layout, partitioned: bool) -> str:
-    return relations.table(slices, layout, (lambda _: KEY_FROM_PATH) if partitioned else None)
+def query_of(table: Table, served: Sequence[Pointer]) -> str | None:
+    """The query of a table's view. A table in S3 has none: DuckDB cannot read S3 without an extension."""
+    if not is_local(table.folder):
+        return None
+    slices = [table.slice(pointer) for pointer in reversed(served)]
+    partition_key = (lambda _: KEY_FROM_PATH) if table.contract.partition else None
+    return relations.table(slices, layout_of(table.contract), partition_key)
+
+
+def is_stale(table: Location, release: int) -> bool:
+    return is_local(table) and not shows(table, release)
 
 
 def shows(table: Location, release: int, select: str | None = None) -> bool:
@@ -41,7 +51,7 @@ def shows(table: Location, release: int, select: str | None = None) -> bool:
 
     In S3 there is no view, so the Delta table answers.
     """
-    if not isinstance(table, Path):
+    if not is_local(table):
         try:
             return ServedTable(table).release == release
         except Unavailable:
@@ -71,7 +81,7 @@ def replace(table: Location, select: str | None, release: int) -> None:
 @contextmanager
 def replacing(table: Location, select: str | None, release: int) -> Iterator[None]:
     """Write the new view now, and swap it in afterwards, which takes no space."""
-    if select is None or not isinstance(table, Path):
+    if select is None or not is_local(table):
         yield
         return
     with durable.scratch(table.parent) as folder:

@@ -1,0 +1,51 @@
+"""A rollback's bar: the landings that no run may publish again."""
+
+from collections.abc import Mapping, Sequence
+
+from gate_pipeline.records.events import Landed, Pointer
+from gate_pipeline.records.upkeep_events import RolledBack
+from gate_pipeline.release.pointers import to_nothing
+from gate_pipeline.store.generations import Rollback
+
+
+def rolled_back_event(request: Rollback, move: Pointer, before: Sequence[Pointer]) -> RolledBack:
+    current = next(pointer for pointer in before if pointer.partition == request.partition)
+    return RolledBack(
+        at=move.at,
+        partition=request.partition,
+        release=move.release,
+        removed=current.generation,
+        restored=move.generation,
+        owner=request.owner,
+        reason=request.reason,
+    )
+
+
+def with_bars(
+    request: Rollback,
+    moves: Sequence[Pointer],
+    before: Sequence[Pointer],
+    latest: Mapping[str, Landed],
+    accumulates: bool,
+) -> list[Pointer]:
+    """The rollback's moves, with every landing so far barred in each partition that it takes back."""
+    first = moves[0]
+    # Any snapshot that the rollback passes over would take the table back if it were run again.
+    if accumulates:
+        oldest = request.partition
+    elif first.generation:
+        oldest = first.partition
+    else:
+        oldest = ""
+    moved = {pointer.partition: pointer for pointer in moves}
+    previous = {pointer.partition: pointer for pointer in before}
+    for key, landed in latest.items():
+        if not oldest <= key <= request.partition:
+            continue
+        last = previous.get(key) or Pointer(
+            partition=key, release=first.release, at=first.at, generation=None, landing=0
+        )
+        if key in moved or last.barred < landed.landing:
+            move = moved.get(key) or to_nothing(last, first.release, first.at)
+            moved[key] = move.model_copy(update={"barred": landed.landing})
+    return list(moved.values())

@@ -1,0 +1,53 @@
+"""Copying the audited files of a release into a served table's folder."""
+
+from functools import partial
+
+import pyarrow.parquet as pq
+
+from gate_pipeline.common import progress
+from gate_pipeline.errors import GateError
+from gate_pipeline.files import durable
+from gate_pipeline.files.locations import Location
+from gate_pipeline.records.events import Built, Pointer
+from gate_pipeline.serving.delta.log import ServedFile
+from gate_pipeline.serving.tables import Table
+from gate_pipeline.store.file_jobs import PortableProgress, run_file_jobs
+from gate_pipeline.store.store import Store
+
+
+def copy_files(store: Store, dataset: str, moved: list[Pointer], table: Table) -> list[ServedFile]:
+    jobs, named = list[tuple[Location, Location, str]](), list[tuple[str, str]]()
+    for pointer in moved:
+        if pointer.generation and (files := table.files(pointer)):
+            built = store.ledger.last(dataset, Built, subject=pointer.generation)
+            assert built
+            folder = store.generations(dataset) / pointer.generation
+            jobs += [(folder / name, table.folder / path, built.digests[name]) for path, name in files.items()]
+            named += [(path, pointer.partition) for path in files]
+    sizes = [_size(source, dataset) for source, _, _ in jobs]
+    with progress.task("Publishing", sum(sizes)) as advance:
+        counts = run_file_jobs(store, table.contract, partial(_copy_one, PortableProgress(advance)), jobs)
+    served = []
+    for (source, _, _), (path, partition), size, rows in zip(jobs, named, sizes, counts, strict=True):
+        if rows is None:
+            raise GateError(
+                f"{source} has changed since it was audited, so it was not served. Run: gate repair {dataset}"
+            )
+        served.append(ServedFile(path, partition, rows, size))
+    return served
+
+
+def _size(source: Location, dataset: str) -> int:
+    try:
+        return source.stat().st_size
+    except FileNotFoundError:
+        raise GateError(f"{source} is missing, so it was not served. Run: gate repair {dataset}") from None
+
+
+def _copy_one(advance: PortableProgress, job: tuple[Location, Location, str]) -> int | None:
+    """The rows of the copy. None, and no copy, unless the source has the audited bytes."""
+    source, target, sha256 = job
+    if not durable.copy_exact(source, target, sha256, advance):
+        return None
+    with target.open("rb") as reader:
+        return int(pq.read_metadata(reader).num_rows)

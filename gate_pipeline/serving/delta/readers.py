@@ -1,0 +1,44 @@
+"""Reading serving/ as a consumer would, without the ledger."""
+
+import re
+from pathlib import Path
+
+from gate_pipeline.contract.quoting import quoted, sql_value
+from gate_pipeline.contract.sql import SqlError, tables_read
+from gate_pipeline.engines.duckdb import DuckDB
+from gate_pipeline.files.listing import entries
+from gate_pipeline.files.locations import Location, is_local
+from gate_pipeline.serving.delta.log import LOG, ServedTable
+
+
+def table_names(serving: Location) -> list[str]:
+    return sorted(table.name for table in entries(serving) if (table / LOG).is_dir())
+
+
+def attach_served(engine: DuckDB, serving: Location, sql: str) -> None:
+    """Give the engine the served tables that the query may read, each under its name."""
+    if is_local(serving):
+        _attach_views(engine, serving, sql)
+    else:
+        _attach_tables(engine, serving, sql)
+
+
+def _attach_views(engine: DuckDB, serving: Path, sql: str) -> None:
+    views = {path.stem: path for path in sorted(serving.glob("*.duckdb"))}
+    for name, path in views.items():
+        if name in sql.lower() or not any(known in sql.lower() for known in views):
+            engine.rows(f"ATTACH {sql_value(str(path))} AS {quoted(f'__gate_{name}')} (READ_ONLY)")
+            engine.define(name, f"SELECT * FROM {quoted(f'__gate_{name}')}.{quoted(name)}")
+
+
+def _attach_tables(engine: DuckDB, serving: Location, sql: str) -> None:
+    """Only those that the query reads, and with no listing of the rest: its author may be granted just one."""
+    try:
+        names = tables_read(sql)
+    except SqlError:
+        names = set(re.findall(r"\w+", sql.lower()))
+    if re.search(r"^\s*show\b|\binformation_schema\b|\bduckdb_(tables|views|columns)\b", sql, re.IGNORECASE):
+        names = {table.name for table in entries(serving)}
+    for name in sorted(names):
+        if re.fullmatch(r"\w+", name) and (rows := ServedTable(serving / name).dataset()) is not None:
+            engine.attach(name, rows)

@@ -1,0 +1,122 @@
+"""A dataset's Delta tables and their views, as a `Target`."""
+
+import json
+import secrets
+from collections.abc import Iterator
+from datetime import datetime
+
+from gate_pipeline.errors import GateError
+from gate_pipeline.files import durable, folders
+from gate_pipeline.files.locations import Location, relative, within
+from gate_pipeline.serving.delta import inventory, view
+from gate_pipeline.serving.delta.copies import copy_files
+from gate_pipeline.serving.delta.log import LOG, ServedTable
+from gate_pipeline.serving.tables import Table
+from gate_pipeline.serving.target import Comparison, Target
+
+
+class DeltaTarget(Target):
+    def shows(self, release: int) -> bool:
+        return view.shows(self.store.serving / self.dataset, release)
+
+    def require_not_ahead(self) -> None:
+        self._open(self.store.serving / self.dataset)
+
+    def catch_up(self) -> None:
+        store, dataset = self.store, self.dataset
+        tables = inventory.released_tables(store, dataset)
+        if not tables:
+            self.require_not_ahead()
+            return
+        for path in inventory.retired(store, dataset, tables):
+            _delete(path)
+        for table in tables:
+            self._catch_up_table(table)
+            for path in inventory.barred(store, dataset, table):
+                _delete(path)
+
+    def compare(self) -> Comparison:
+        tables = list(inventory.expected(self.store, self.dataset))
+        differences = [text for table in tables for text in table.differences()]
+        for path in inventory.forbidden(self.store, self.dataset):
+            differences.append(f"no release allows {relative(path, self.store.root)}")
+        return Comparison(differences, sum(len(table.files) for table in tables))
+
+    def repair(self) -> None:
+        tables = list(inventory.expected(self.store, self.dataset))
+        # A table that cannot be made whole keeps its log: readers may still be getting good rows from it.
+        whole = [expected for expected in tables if expected.restore_files()]
+        for expected in whole:
+            if expected.log_differences():
+                self._set_log_aside(expected.table.folder)
+            self._catch_up_table(expected.table)
+            if expected.view_differences():
+                view.replace(expected.table.folder, expected.select, expected.release)
+        if tables and whole == tables:
+            self.catch_up()
+
+    def copies_of(self, generation: Location) -> Iterator[tuple[str, Location]]:
+        for expected in inventory.expected(self.store, self.dataset):
+            for path, (original, _) in expected.files.items():
+                if within(original, generation):
+                    yield relative(original, generation), expected.table.folder / path
+
+    def unfinished_files(self) -> list[Location]:
+        found: list[Location] = [*folders.scratch_entries(self.store.serving, recursive=False)]
+        for table in inventory.released_tables(self.store, self.dataset):
+            found += folders.scratch_entries(table.folder, recursive=True)
+        return found
+
+    def replaced_files(self, before: datetime) -> list[Location]:
+        return inventory.unserved(self.store, self.dataset, before)
+
+    def _open(self, folder: Location) -> ServedTable:
+        table = ServedTable(folder)
+        synced = table.release
+        release = self.store.ledger.release(self.dataset)
+        if synced > release:
+            raise GateError(
+                f"{folder} serves release {synced}, but the ledger ends at release {release}. Use the ledger "
+                f"that belongs to this store. If it was restored from a backup, run: gate repair {self.dataset}"
+            )
+        return table
+
+    def _catch_up_table(self, table: Table) -> None:
+        ledger, dataset = self.store.ledger, self.dataset
+        delta = self._open(table.folder)
+        synced = delta.release
+        release = ledger.release(dataset)
+        if synced == release:
+            if view.is_stale(table.folder, release):
+                delta.flush()  # The run that made the last commit may have died before it could.
+                view.replace(table.folder, view.query_of(table, ledger.served(dataset, release)), release)
+            return
+        moved = ledger.moved_since(dataset, synced)
+        files = copy_files(self.store, dataset, moved, table)
+        if synced:
+            self._start_grace(table, [pointer.partition for pointer in moved], synced)
+        replacing = [pointer.partition for pointer in moved] if table.contract.partition else None
+        attempts = {pointer.partition: pointer.attempt for pointer in moved}
+        metadata = {"gate.release": str(release), "gate.evidence": json.dumps(attempts, sort_keys=True)}
+        # A full disk must not leave the table on one release and the view on another.
+        with view.replacing(table.folder, view.query_of(table, ledger.served(dataset, release)), release):
+            delta.commit(table.schema, files, replacing, release, metadata)
+
+    def _start_grace(self, table: Table, partitions: list[str], release: int) -> None:
+        """Set the time of the copies that are being replaced: on disk, clean-up counts their readers' hour from it."""
+        for partition in partitions:
+            if replaced := self.store.ledger.pointer(self.dataset, partition, release):
+                for path in table.files(replaced):
+                    folders.touch(table.folder / path)
+
+    def _set_log_aside(self, folder: Location) -> None:
+        aside = durable.make_folder(self.store.restricted / self.dataset / "replaced-logs")
+        # Checkpoints first, then from the oldest commit: what remains may fail a reader, but is never an older release.
+        folders.move_folder(
+            folder / LOG, aside / f"{folder.name}-{secrets.token_hex(4)}", lambda file: "checkpoint" in file.name
+        )
+
+
+def _delete(path: Location) -> None:
+    durable.remove(path)
+    durable.flush(path.parent)

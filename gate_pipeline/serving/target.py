@@ -1,0 +1,61 @@
+"""The interface of a target. To add one, implement `Target` here in `serving/` and name it in `sync.targets_of`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+
+from gate_pipeline.files.locations import Location
+from gate_pipeline.store.store import Store
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """How a target differs from the ledger's last release."""
+
+    differences: list[str]
+    #: How many files were compared with their digests.
+    files: int
+
+
+class Target(ABC):
+    """A place where readers get one dataset. It only follows the ledger, and decides nothing.
+
+    Call `catch_up`, `compare` and `repair` under the dataset's lock.
+    """
+
+    def __init__(self, store: Store, dataset: str) -> None:
+        self.store = store
+        self.dataset = dataset
+
+    @abstractmethod
+    def shows(self, release: int) -> bool:
+        """Whether that is the release which readers see."""
+
+    @abstractmethod
+    def require_not_ahead(self) -> None:
+        """Raise if it serves a release that the ledger lacks, since the next one would then pass for served."""
+
+    @abstractmethod
+    def catch_up(self) -> None:
+        """Move to the ledger's last release in one step, provided that nobody else has moved it. Safe to repeat."""
+
+    @abstractmethod
+    def compare(self) -> Comparison:
+        """Check all that it serves against the ledger. It changes nothing."""
+
+    @abstractmethod
+    def repair(self) -> None:
+        """Put right what `compare` finds, as far as the audited files allow."""
+
+    def copies_of(self, generation: Location) -> Iterator[tuple[str, Location]]:
+        """Its copies of the files in a generation's folder, by name, from which a damaged one can be restored."""
+        return iter(())
+
+    def unfinished_files(self) -> list[Location]:
+        """Its files in the store that are being written, or whose writer died."""
+        return []
+
+    def replaced_files(self, before: datetime) -> list[Location]:
+        """Its files in the store that no release serves any more. Those known to be in use after `before` stay out."""
+        return []

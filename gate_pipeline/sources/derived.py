@@ -1,0 +1,123 @@
+"""The source `source.sql`: a query over what other datasets serve."""
+
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from gate_pipeline.audit.context import parameters, served_table
+from gate_pipeline.contract import sql
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import Calendar, Partition, span_of
+from gate_pipeline.contract.rules import inputs_of
+from gate_pipeline.engines.duckdb import DuckDB, EngineError
+from gate_pipeline.errors import MissingDelivery, UsageError
+from gate_pipeline.files.digests import digest
+from gate_pipeline.records.events import Landed, Requeried
+from gate_pipeline.sources.delivery import Delivery, Input
+from gate_pipeline.sources.source import Arrival, Cursor, Fetched, Source
+from gate_pipeline.store import landings
+from gate_pipeline.store.served_state import ServedState
+
+
+class DerivedSource(Source):
+    dagster_kind = "sql"
+    description = "the result of {}"
+    how_to_deliver = "publish its inputs"
+    how_to_correct = "correct its inputs or its query"
+
+    @staticmethod
+    def address(contract: Contract) -> str:
+        return " ".join((contract.source.sql or "").split())
+
+    @property
+    def query(self) -> str:
+        assert self.contract.source.sql
+        return self.contract.source.sql
+
+    def partitions(self) -> list[str]:
+        """The partitions for which some partitioned input serves rows; or all, if no input accumulates."""
+        ledger, calendar, now = self.store.ledger, Calendar(self.contract), self.store.now()
+        parents = [ledger.released_contract(name, ledger.release(name)) for name in inputs_of(self.contract)]
+        if None in parents:
+            return []
+        accumulating = [parent for parent in parents if parent and parent.accumulates]
+        if not accumulating:
+            return [partition.key for partition in calendar.between(None, None, now)]
+        found: set[Partition] = set()
+        for parent in accumulating:
+            for pointer in ledger.served(parent.dataset):
+                if span := span_of(parent, pointer.partition):
+                    found.update(calendar.overlapping(span))
+        return [partition.key for partition in sorted(found) if partition.start <= now]
+
+    def has_new(self, partition: str) -> bool:
+        landed = landings.last_from_source(self.store, self.contract.dataset, partition)
+        if landed is None or sql.query(self.query).uses("now"):
+            return True
+        return self._last_cursor(landed) != Cursor(self.query, self._input_releases())
+
+    def poll(self, partition: str, settle_seconds: float, now: float) -> Arrival | None:
+        releases = self._input_releases()
+        if all(releases.values()) and self.has_new(partition):
+            return Arrival("inputs", "an input has a new release", digest([releases, self.query]))
+        return None
+
+    def fetch(self, partition: str, scratch: Path) -> Fetched | None:
+        if not self.has_new(partition):
+            return None
+        contract = self.contract
+        span = span_of(contract, partition)
+        served = ServedState(self.store, contract)
+        path = scratch / "query.parquet"
+        scratch.mkdir(parents=True, exist_ok=True)
+        with DuckDB([served.root], contract.timezone, contract.timeout_seconds) as engine:
+            try:
+                for name in sorted(inputs_of(contract)):
+                    engine.define(name, _input_table(served, name, span))
+                select = sql.query(self.query).render(parameters(span, self.store.now()))
+                # In a fixed order the same rows are the same bytes, and so no new landing.
+                batches = engine.stream(f"SELECT * FROM {select} ORDER BY ALL")
+                with pq.ParquetWriter(str(path), next(batches).schema) as writer:
+                    for batch in batches:
+                        writer.write_batch(batch)
+            except EngineError as error:
+                raise UsageError(f"source.sql of {contract.name} failed: {error.without_data()}") from None
+        releases = {name: served.basis[name] for name in inputs_of(contract)}
+        return Fetched(Delivery([Input(path.name, path)]), Cursor(self.query, releases))
+
+    def why_empty(self) -> str:
+        return "its inputs serve nothing yet"
+
+    def record_cursor(self, partition: str, cursor: Cursor) -> None:
+        """Note that newer inputs gave the same rows. Otherwise the partition would be queried again for ever."""
+        landed = landings.last_from_source(self.store, self.contract.dataset, partition)
+        if landed and self._last_cursor(landed) != cursor:
+            event = Requeried(
+                at=self.store.now(), partition=partition, landing=landed.landing, query=self.query, inputs=cursor.inputs
+            )
+            self.store.ledger.append(self.contract.dataset, event)
+
+    def _input_releases(self) -> dict[str, int]:
+        return {name: self.store.ledger.release(name) for name in inputs_of(self.contract)}
+
+    def _last_cursor(self, landed: Landed) -> Cursor:
+        ledger = self.store.ledger
+        last = (
+            ledger.last(self.contract.dataset, Requeried, partition=landed.partition, landing=landed.landing) or landed
+        )
+        return Cursor(last.query, last.inputs)
+
+
+def _input_table(served: ServedState, name: str, span: Partition | None) -> str:
+    parent = served.contract(name)
+    slices = served.slices(name)
+    if parent is None or not slices:
+        raise MissingDelivery(f"its input {name} serves nothing yet")
+    if span and parent.accumulates:
+        # Rows computed from an input with a hole in it would be wrong, not merely late.
+        calendar = Calendar(parent)
+        served_keys = {each.partition for each in slices}
+        for needed in calendar.overlapping(span):
+            if needed.key not in served_keys and calendar.expected(needed):
+                raise MissingDelivery(f"its input {name} does not serve {needed.key} yet")
+    return served_table(parent, slices)

@@ -1,0 +1,75 @@
+"""The source `source.path`: files that a producer drops in a folder or a bucket."""
+
+from pathlib import Path
+
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import span_of
+from gate_pipeline.errors import MissingDelivery, UsageError
+from gate_pipeline.files.digests import digest
+from gate_pipeline.files.listing import display_path
+from gate_pipeline.files.stamps import stamp
+from gate_pipeline.records.events import Landed
+from gate_pipeline.sources import paths
+from gate_pipeline.sources.delivery import Delivery
+from gate_pipeline.sources.source import Arrival, Fetched, Source
+from gate_pipeline.store import landings
+
+# A control file comes last. After this many settling times without it, the run says that it is missing.
+_CONTROL_WAITS = 10
+
+
+class DropSource(Source):
+    description = "the delivery at {}"
+
+    @staticmethod
+    def address(contract: Contract) -> str:
+        return contract.source.path or ""
+
+    def partitions(self) -> list[str]:
+        return [partition.key for partition in paths.partitions_at_source(self.contract, self.store.now())]
+
+    def has_new(self, partition: str) -> bool:
+        known = self._last_landing(partition)
+        try:
+            delivery = self._find(partition)
+            return not landings.is_same_delivery(self.store, self.contract, known, delivery, trust_stamps=True)
+        except MissingDelivery:
+            return False
+        except (UsageError, OSError):
+            return True  # Running it says what is wrong, and lets the other partitions go on.
+
+    def poll(self, partition: str, settle_seconds: float, now: float) -> Arrival | None:
+        try:
+            delivery = self._find(partition)
+            statuses = {file.path: file.path.stat() for file in delivery.all_files}
+        except (MissingDelivery, FileNotFoundError):
+            return None
+        except (UsageError, OSError) as error:
+            return Arrival("files", "its files cannot be listed", digest(str(error)))  # The run says why.
+        # Copying can keep a file's old modification time, but never its change time.
+        quiet_seconds = now - max(status.st_ctime for status in statuses.values())
+        if self.contract.source.control and not delivery.control:
+            settle_seconds *= _CONTROL_WAITS
+        if quiet_seconds < settle_seconds and not self.contract.source.ready:
+            known = self._last_landing(partition)
+            landed_since = known is not None and now - known.at.timestamp() < quiet_seconds
+            return None if landed_since else Arrival("settling", "its files are still arriving", "")
+        if not self.has_new(partition):
+            return None
+        return Arrival("files", "new files", digest([stamp(path, status) for path, status in statuses.items()]))
+
+    def fetch(self, partition: str, scratch: Path) -> Fetched | None:
+        try:
+            return Fetched(self._find(partition))
+        except MissingDelivery as cause:
+            self.require_retained_landing(partition, cause)
+            return None
+
+    def why_empty(self) -> str:
+        return f"no files at {display_path(paths.source_location(self.contract, self.address(self.contract), None))}"
+
+    def _find(self, partition: str) -> Delivery:
+        return paths.find_delivery(self.contract, span_of(self.contract, partition))
+
+    def _last_landing(self, partition: str) -> Landed | None:
+        return landings.last_from_source(self.store, self.contract.dataset, partition)

@@ -1,0 +1,32 @@
+"""The source of a contract that names none: its deliveries are handed over, by --file, in Python or by an asset."""
+
+from pathlib import Path
+
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.errors import MissingDelivery
+from gate_pipeline.sources.source import Source
+
+
+class ManualSource(Source):
+    fetches = False
+    description = "the delivery"
+
+    @staticmethod
+    def address(contract: Contract) -> str:
+        return ""
+
+    def partitions(self) -> list[str]:
+        return []
+
+    def has_new(self, partition: str) -> bool:
+        return False
+
+    def poll(self, partition: str, settle_seconds: float, now: float) -> None:
+        return None
+
+    def fetch(self, partition: str, scratch: Path) -> None:
+        cause = MissingDelivery(f"{self.contract.name} has no source.path, so its files must be given with --file")
+        self.require_retained_landing(partition, cause)
+
+    def why_empty(self) -> str:
+        return "the contract has no source.path"

@@ -1,0 +1,20 @@
+"""Which source a contract has."""
+
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.sources.derived import DerivedSource
+from gate_pipeline.sources.drop import DropSource
+from gate_pipeline.sources.manual import ManualSource
+from gate_pipeline.sources.source import Source
+from gate_pipeline.store.store import Store
+
+
+def source_type(contract: Contract) -> type[Source]:
+    if contract.source.sql:
+        return DerivedSource
+    if contract.source.path:
+        return DropSource
+    return ManualSource
+
+
+def source_of(store: Store, contract: Contract) -> Source:
+    return source_type(contract)(store, contract)

@@ -1,0 +1,92 @@
+"""The interface of a source. To add one, implement `Source` in a module here and name it in `registry.py`."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar, Literal
+
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.errors import MissingDelivery
+from gate_pipeline.records.events import Landed
+from gate_pipeline.sources.delivery import Delivery
+from gate_pipeline.store import raw
+from gate_pipeline.store.store import Store
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """Where a source stood when it was fetched. It is recorded with the landing."""
+
+    query: str | None = None
+    #: The release of each dataset that the query read.
+    inputs: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Fetched:
+    delivery: Delivery
+    cursor: Cursor = field(default_factory=Cursor)
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """Something new at a source. One of the kind `settling` is still being written, and must wait."""
+
+    kind: Literal["files", "settling", "inputs"]
+    why: str
+    #: Changes exactly when there is a new reason to run.
+    cause: str
+
+
+class Source(ABC):
+    """Where one dataset's deliveries come from. A source only produces files; `steps/land.py` stores them."""
+
+    #: Whether the gate gets deliveries by itself, rather than being handed them.
+    fetches: ClassVar[bool] = True
+    #: Its icon in Dagster, and how its raw asset describes it, with `{}` for `address`.
+    dagster_kind: ClassVar[str] = "file"
+    description: ClassVar[str]
+    #: What to do when it has no delivery, and when its delivery was refused.
+    how_to_deliver: ClassVar[str] = "deliver the files"
+    how_to_correct: ClassVar[str] = "deliver a corrected file"
+
+    def __init__(self, store: Store, contract: Contract) -> None:
+        self.store = store
+        self.contract = contract
+
+    @staticmethod
+    @abstractmethod
+    def address(contract: Contract) -> str:
+        """The path or query that the contract gives it."""
+
+    @abstractmethod
+    def partitions(self) -> list[str]:
+        """The keys of a partitioned dataset for which it has anything, in order."""
+
+    @abstractmethod
+    def has_new(self, partition: str) -> bool:
+        """Whether it may have something that its last landing did not. It lands nothing."""
+
+    @abstractmethod
+    def poll(self, partition: str, settle_seconds: float, now: float) -> Arrival | None:
+        """`has_new` for an unattended run, which must not start too early. `now` is on the clock that stamps files."""
+
+    @abstractmethod
+    def fetch(self, partition: str, scratch: Path) -> Fetched | None:
+        """The partition's files, written to `scratch` if need be. None if its latest landing stands.
+
+        Raises `MissingDelivery` if there is nothing to run.
+        """
+
+    @abstractmethod
+    def why_empty(self) -> str:
+        """Why it has no partition at all."""
+
+    def record_cursor(self, partition: str, cursor: Cursor) -> None:  # noqa: B027
+        """Called after each fetch has landed, or has turned out to be a landing that the store already had."""
+
+    def require_retained_landing(self, partition: str, cause: MissingDelivery) -> None:
+        """Raise `cause` unless the store still has the files of the partition's latest landing."""
+        latest = self.store.ledger.last(self.contract.dataset, Landed, partition=partition)
+        if latest is None or raw.missing_digests(self.store, self.contract.dataset, latest):
+            raise cause

@@ -1,0 +1,117 @@
+"""Step 3, audit: measure every rule on a generation, and store the evidence. Nothing that is served moves."""
+
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from gate_pipeline.audit.runner import measure, open_context
+from gate_pipeline.common.retry import retry_if_interrupted
+from gate_pipeline.contract.rules import datasets_read
+from gate_pipeline.errors import translate_os_errors
+from gate_pipeline.records.events import Audited
+from gate_pipeline.records.evidence import ContractRecord, Evidence, versions
+from gate_pipeline.records.report import Report
+from gate_pipeline.release import waivers
+from gate_pipeline.release.decision import is_current
+from gate_pipeline.steps import decisions
+from gate_pipeline.steps.build import outdated_beside, with_rebuilt
+from gate_pipeline.store import attempts, generations
+from gate_pipeline.store.active_contract import activate
+from gate_pipeline.store.generations import Generation
+from gate_pipeline.store.served_state import ServedState, replaced_by
+from gate_pipeline.store.store import Store
+
+
+@translate_os_errors()
+@retry_if_interrupted
+def audit(store: Store, generation: Generation) -> Report:
+    """Report what `publish` would decide now. A refusal is recorded."""
+    if report := decisions.report_if_served(store, generation):
+        return report
+    generations.verify(store, generation)
+    activate(store, generation.contract)  # It may have been approved since it landed.
+    group = with_rebuilt(store, [generation], outdated_beside(store, [generation]))
+    evidence = gather_evidence(store, group)
+    with store.ledger.transaction():
+        decided = decisions.decide_group(group, evidence, decisions.read_states(store, group), 1, (), store.now())
+        for decision in decided:
+            if decision.outcome != "published":
+                decisions.record(store, decision)
+    own = decided[0]
+    if own.outcome == "published":
+        own = replace(own, outcome="passed", reason=None)
+    return decisions.report(store, generation.contract, own)
+
+
+def gather_evidence(store: Store, group: Sequence[Generation]) -> list[Evidence]:
+    """Current evidence for each generation beside all the others: what is stored, or else a new attempt's."""
+    evidence = []
+    for generation in group:
+        others = [other for other in group if other is not generation]
+        evidence.append(_current_evidence(store, generation, others) or run_attempt(store, generation, others))
+    return evidence
+
+
+def _current_evidence(store: Store, generation: Generation, others: Sequence[Generation]) -> Evidence | None:
+    contract, built = generation.contract, generation.event
+    audited = store.ledger.last(contract.dataset, Audited, partition=built.partition, landing=built.landing)
+    evidence = attempts.find_evidence(store, contract.dataset, audited)
+    if evidence is None:
+        return None
+    together = {other.event.partition: other.id for other in others}
+    [state] = decisions.read_states(store, [generation])
+    return evidence if is_current(evidence, contract, built, together, state, store.now()) else None
+
+
+def run_attempt(store: Store, generation: Generation, others: Sequence[Generation]) -> Evidence:
+    """Measure the generation as it would be served together with `others`, and store the evidence."""
+    started = time.perf_counter()
+    contract, built, landed = generation.contract, generation.event, generation.landing.event
+    dataset, rollback = contract.dataset, generation.rollback
+    narrowed = waivers.narrowed(store.ledger.waivers(dataset, partition=built.partition), generation.id)
+    past_clock = rollback.clock if rollback else _clock_of_served(store, generation)
+    clock = past_clock or store.now()
+    served = ServedState(store, contract, [other.candidate.slice for other in others])
+    for name in datasets_read(contract):
+        served.release(name)
+    with open_context(contract, generation.candidate, clock, landed.at, served, narrowed, bool(rollback)) as context:
+        measurements = measure(context)
+    replaced = replaced_by(store, contract, built.partition, served.release(dataset))
+    timings = {"land": generation.landing.seconds, "build": generation.seconds, "audit": time.perf_counter() - started}
+    evidence = Evidence(
+        attempt=secrets.token_hex(8),
+        dataset=dataset,
+        partition=built.partition,
+        generation=built.generation,
+        digests=built.digests,
+        landing=landed.landing,
+        raw={file.name: file.sha256 for file in landed.raw},
+        inputs=landed.inputs,
+        contract=ContractRecord.of(contract),
+        basis=served.basis,
+        replaces=replaced.generation if replaced else None,
+        together={other.event.partition: other.id for other in others},
+        narrowed=narrowed,
+        rollback=bool(rollback),
+        past_clock=past_clock is not None,
+        versions=versions() | context.versions,
+        clock=clock,
+        timings={step: round(seconds, 3) for step, seconds in timings.items() if seconds is not None},
+        rows=built.manifest.rows,
+        files=built.manifest.files,
+        measurements=tuple(measurements),
+    )
+    attempts.store_evidence(store, evidence)
+    return evidence
+
+
+def _clock_of_served(store: Store, generation: Generation) -> datetime | None:
+    """When the served delivery was judged, if this is a rebuild of it: a new mask must not wait for fresher data."""
+    dataset, built = generation.contract.dataset, generation.event
+    pointer = store.ledger.pointer(dataset, built.partition)
+    if not (pointer and pointer.attempt and pointer.landing == built.landing and pointer.generation != generation.id):
+        return None
+    served = attempts.find_evidence(store, dataset, store.ledger.last(dataset, Audited, subject=pointer.attempt))
+    return served.clock if served else None

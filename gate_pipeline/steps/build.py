@@ -1,0 +1,54 @@
+"""Step 2, build: turn a landing into an immutable generation of typed Parquet files."""
+
+import time
+from collections.abc import Sequence
+
+from gate_pipeline.builder import parquet_options
+from gate_pipeline.builder.dispatch import build_partition
+from gate_pipeline.common.retry import retry_if_interrupted
+from gate_pipeline.contract.fingerprints import fingerprint
+from gate_pipeline.errors import translate_os_errors
+from gate_pipeline.records.events import Built, Pointer
+from gate_pipeline.store import generations, hash_keys, raw, rebuilds
+from gate_pipeline.store.generations import Generation
+from gate_pipeline.store.landings import Landing
+from gate_pipeline.store.store import Store
+
+
+@translate_os_errors()
+@retry_if_interrupted
+def build(store: Store, landing: Landing) -> Generation:
+    """Type the landed rows, and set aside those that fail a quarantine rule. An existing generation is reused."""
+    if existing := generations.find_built(store, landing):
+        return existing
+    started = time.perf_counter()
+    contract, landed = landing.contract, landing.event
+    hash_keys.require_same_keys(store, contract)
+    delivery = raw.verified_delivery(store, landing)
+    # A generation whose files were lost must get the same bytes again.
+    earlier = store.ledger.last(contract.dataset, Built, subject=generations.generation_id(landing))
+    writer = earlier.manifest.writer if earlier else parquet_options.CURRENT_WRITER
+    with generations.workspace(store, contract) as folder:
+        manifest = build_partition(contract, delivery, landed.partition, folder, landed.origin == "split", writer)
+        generations.require_same_share(store, landing, manifest)
+        return generations.store_generation(store, landing, folder, manifest, time.perf_counter() - started)
+
+
+def outdated_beside(store: Store, candidates: Sequence[Generation]) -> list[Pointer]:
+    """The served partitions that could not be read as one table with the candidates, oldest first."""
+    contract = candidates[0].contract
+    if not contract.accumulates or store.ledger.active(contract.dataset) != fingerprint(contract):
+        return []
+    own = {candidate.event.partition for candidate in candidates}
+    return [
+        pointer for pointer in reversed(rebuilds.outdated_pointers(store, contract)) if pointer.partition not in own
+    ]
+
+
+def with_rebuilt(store: Store, candidates: Sequence[Generation], outdated: Sequence[Pointer]) -> list[Generation]:
+    """The candidates, and then each outdated partition built again from raw under their contract."""
+    group = list(candidates)
+    for pointer in outdated:
+        group.append(build(store, rebuilds.served_landing(store, candidates[0].contract, pointer)))
+        generations.verify(store, group[-1])
+    return group

@@ -1,0 +1,103 @@
+"""The ledger's side of a decision, for audit and publish: reading what it rests on, recording it, reporting it.
+
+The decision itself is a pure function in `release/decision.py`.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from gate_pipeline.contract.fingerprints import fingerprint
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.errors import MissingDelivery
+from gate_pipeline.files.listing import display_path
+from gate_pipeline.records.events import Audited, Decided
+from gate_pipeline.records.evidence import Evidence
+from gate_pipeline.records.report import Report
+from gate_pipeline.release import outcomes
+from gate_pipeline.release.atomic import all_or_none
+from gate_pipeline.release.decision import Decision, State, decide, recorded_results
+from gate_pipeline.store import attempts
+from gate_pipeline.store.active_contract import Review, review
+from gate_pipeline.store.generations import Generation
+from gate_pipeline.store.served_state import replaced_by
+from gate_pipeline.store.store import Store, current_run
+
+
+def read_states(store: Store, group: Sequence[Generation]) -> list[State]:
+    reviewed = review(store, group[0].contract)
+    return [_read_state(store, generation, reviewed) for generation in group]
+
+
+def _read_state(store: Store, generation: Generation, reviewed: Review) -> State:
+    ledger, dataset, partition = store.ledger, generation.contract.dataset, generation.event.partition
+    replaced = replaced_by(store, generation.contract, partition)
+    rollback_holds = None
+    if request := generation.rollback:
+        current = ledger.pointer(dataset, request.partition)
+        overtaken = replaced is not None and replaced.partition > request.partition
+        rollback_holds = current is not None and current.release == request.seen and not overtaken
+    return State(
+        rollback_holds=rollback_holds,
+        active=ledger.active(dataset),
+        pointer=ledger.pointer(dataset, partition),
+        replaced=replaced,
+        release=ledger.release,
+        waivers=ledger.waivers(dataset, partition=partition),
+        review=reviewed,
+    )
+
+
+def decide_group(
+    group: Sequence[Generation],
+    evidence: Sequence[Evidence],
+    states: Sequence[State],
+    asked: int,
+    held_by: Sequence[str],
+    now: datetime,
+) -> list[Decision]:
+    """Decide on all or none. The first `asked` of the group were asked for; the rest were rebuilt to go with them."""
+    decided = [
+        decide(generation.contract, generation.event, own_evidence, state, now)
+        for generation, own_evidence, state in zip(group, evidence, states, strict=True)
+    ]
+    return all_or_none(decided[:asked], decided[asked:], held_by)
+
+
+def record(store: Store, decision: Decision) -> None:
+    """Append the decision to the ledger, unless it only repeats the last one."""
+    dataset = decision.evidence.dataset
+    event = outcomes.decided_event(decision, store.now(), current_run.get())
+    last = store.ledger.last(dataset, Decided, partition=event.partition, landing=event.landing)
+    if last is None or last != event.model_copy(update={"at": last.at, "run": last.run}):
+        store.ledger.append(dataset, event)
+
+
+def report(store: Store, contract: Contract, decision: Decision) -> Report:
+    served = replaced_by(store, contract, decision.evidence.partition)
+    return outcomes.report(contract, decision, served, display_path(store.raw(contract.dataset)))
+
+
+def report_missing(store: Store, contract: Contract, partition: str, cause: MissingDelivery) -> Report:
+    return outcomes.missing_report(contract, partition, str(cause), replaced_by(store, contract, partition))
+
+
+def report_if_served(store: Store, generation: Generation) -> Report | None:
+    """The report on which the generation is served, if it was made under this same contract."""
+    ledger, contract, built = store.ledger, generation.contract, generation.event
+    dataset = contract.dataset
+    pointer = ledger.pointer(dataset, built.partition)
+    if pointer is None or pointer.generation != generation.id:
+        return None
+    last = ledger.last(dataset, Decided, partition=built.partition, landing=built.landing)
+    if last is None or (last.generation, last.contract) != (generation.id, fingerprint(contract)):
+        return None
+    granted = ledger.waivers(dataset, partition=built.partition)
+    if any(waiver.generation == generation.id and waiver.at > last.at for waiver in granted):
+        return None  # A waiver may have been renewed, which a new decision must record.
+    evidence = attempts.find_evidence(store, dataset, ledger.last(dataset, Audited, subject=last.attempt))
+    if evidence is None or last.outcome not in ("published", "unchanged"):
+        return None
+    if ledger.active(dataset) != last.contract and review(store, contract).awaited:
+        return None  # It was active once, but going back to it is a change like any other.
+    results = recorded_results(contract, evidence, attempts.waivers_used(store, dataset, last), last)
+    return report(store, contract, Decision(evidence, "unchanged", results))

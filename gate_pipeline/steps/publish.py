@@ -1,0 +1,146 @@
+"""Step 4, publish: record a release if the evidence allows it, and bring the served tables up to it.
+
+This module is the only route to serving: nothing else appends a `Released` event.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import count
+
+from gate_pipeline.common.retry import retry_if_interrupted
+from gate_pipeline.contract.fingerprints import fingerprint
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.errors import UsageError, translate_os_errors
+from gate_pipeline.records.events import Landed, Pointer, Released
+from gate_pipeline.records.report import Report
+from gate_pipeline.release import pointers, rollback_bars
+from gate_pipeline.release.decision import Decision, State, blocking_inputs, still_holds
+from gate_pipeline.serving.sync import require_not_ahead, sync
+from gate_pipeline.steps import decisions
+from gate_pipeline.steps.audit import gather_evidence
+from gate_pipeline.steps.build import outdated_beside, with_rebuilt
+from gate_pipeline.store import generations, hash_keys
+from gate_pipeline.store.active_contract import activate
+from gate_pipeline.store.generations import Generation, Rollback
+from gate_pipeline.store.store import Store
+
+#: How often served data may move under an audit before the audit takes the locks.
+_CONFLICTS = 3
+
+
+@translate_os_errors()
+def publish(
+    store: Store, candidates: Sequence[Generation], held_by: Sequence[str] = (), sync_later: bool = False
+) -> list[Report]:
+    """Release partitions of one dataset in one commit, or none of them. See `Gate.publish_together`."""
+    if not candidates:
+        return []
+    contract = candidates[0].contract
+    partitions = {candidate.event.partition for candidate in candidates}
+    if len(partitions) < len(candidates) or any(candidate.contract != contract for candidate in candidates):
+        raise UsageError("Generations published together must be of different partitions under one contract.")
+    reports, decided = _release_unserved(store, candidates, held_by, sync_later)
+    if not sync_later:
+        sync(store, contract.dataset)
+    for decision in decided:
+        reports[decision.evidence.generation] = decisions.report(store, contract, decision)
+    return [reports[candidate.id] for candidate in candidates]
+
+
+@translate_os_errors()
+def withdraw(store: Store, contract: Contract, request: Rollback) -> None:
+    """Serve nothing for a partition. With no rows to judge, the table keeps the contract of its last release."""
+    ledger, dataset = store.ledger, contract.dataset
+    with ledger.lock(dataset), ledger.transaction():
+        current = ledger.pointer(dataset, request.partition)
+        last = ledger.last(dataset, Released)
+        if not (last and current and current.generation and current.release == request.seen):
+            raise UsageError(f"Nothing is served there, or it has just changed. See: gate status {contract.name}")
+        nothing = pointers.to_nothing(current, last.release + 1, store.now())
+        _append_release(store, dataset, last.contract, [nothing], request)
+    sync(store, dataset)
+
+
+@retry_if_interrupted
+def _release_unserved(
+    store: Store, candidates: Sequence[Generation], held_by: Sequence[str], sync_later: bool
+) -> tuple[dict[str, Report], list[Decision]]:
+    """The reports of the candidates that are served already, by generation, and the decisions on the others."""
+    contract = candidates[0].contract
+    activate(store, contract)  # It may have been approved since they landed.
+    reports = {each.id: report for each in candidates if (report := decisions.report_if_served(store, each))}
+    pending = [candidate for candidate in candidates if candidate.id not in reports]
+    if not sync_later:
+        require_not_ahead(store, contract.dataset)
+    if not pending:
+        return reports, []
+    for generation in pending:
+        generations.verify(store, generation)
+    return reports, _decide_and_release(store, pending, held_by)[: len(pending)]
+
+
+def _decide_and_release(store: Store, candidates: list[Generation], held_by: Sequence[str]) -> list[Decision]:
+    """Decide and release in one transaction, auditing again for as long as the evidence goes stale."""
+    contract, ledger = candidates[0].contract, store.ledger
+    for conflicts in count():
+        to_lock = {contract.dataset, *blocking_inputs(contract)} if conflicts >= _CONFLICTS else set()
+        with _lock_all(store, to_lock):
+            outdated = outdated_beside(store, candidates)
+            group = with_rebuilt(store, candidates, outdated)
+            evidence = gather_evidence(store, group)
+            with ledger.lock(contract.dataset):
+                # Before the transaction, which holds up every dataset and so must not wait for S3.
+                gone = {generation.id for generation in group if not generations.is_kept(store, generation)}
+                with ledger.transaction():
+                    now = store.now()
+                    states = decisions.read_states(store, group)
+                    holds = all(still_holds(e, contract, state, now) for e, state in zip(evidence, states, strict=True))
+                    if holds and outdated_beside(store, candidates) == outdated:
+                        decided = decisions.decide_group(group, evidence, states, len(candidates), held_by, now)
+                        _release(store, group, states, decided, gone)
+                        return decided
+    raise AssertionError
+
+
+@contextmanager
+def _lock_all(store: Store, datasets: set[str]) -> Iterator[None]:
+    with ExitStack() as stack:
+        for dataset in sorted(datasets):  # Always in one order, so that two runs cannot deadlock.
+            stack.enter_context(store.ledger.lock(dataset))
+        yield
+
+
+def _release(
+    store: Store, group: list[Generation], states: list[State], decided: list[Decision], gone: set[str]
+) -> None:
+    """Record the decisions, and a release of the generations that passed."""
+    contract, request = group[0].contract, group[0].rollback
+    number = store.ledger.release(contract.dataset) + 1
+    now = store.now()
+    passed = {decision.evidence.generation: decision for decision in decided if decision.outcome == "published"}
+    moves = []
+    for generation, state in zip(group, states, strict=True):
+        if generation.id in passed:
+            if generation.id in gone:
+                raise generations.missing_files_error(generation)
+            hash_keys.require_built_with_served_keys(store, contract, generation.event)
+            moves.append(pointers.to_generation(generation.event, passed[generation.id], state.pointer, number, now))
+    if request and not moves:
+        return  # A rollback that is refused says nothing about the deliveries.
+    for decision in decided:
+        decisions.record(store, decision)
+    if moves:
+        if not contract.accumulates:
+            moves = pointers.one_snapshot(moves, store.ledger.served(contract.dataset))
+        _append_release(store, contract.dataset, fingerprint(contract), moves, request)
+
+
+def _append_release(store: Store, dataset: str, contract: str, moves: list[Pointer], request: Rollback | None) -> None:
+    ledger, first = store.ledger, moves[0]
+    if request:
+        before = ledger.pointers(dataset)
+        ledger.append(dataset, rollback_bars.rolled_back_event(request, first, before))
+        latest = ledger.last_by_partition(dataset, Landed)
+        accumulates = ledger.contract(dataset, contract).accumulates
+        moves = rollback_bars.with_bars(request, moves, before, latest, accumulates)
+    ledger.append(dataset, Released(at=first.at, release=first.release, contract=contract, pointers=tuple(moves)))
