@@ -15,7 +15,7 @@ from gate_pipeline.files.listing import display_path, files_in
 
 
 class Catalog:
-    """Looks at the disk on every call, so a long-lived process sees edits."""
+    """A folder of contracts. It is read on every call, so a long-lived process sees edits."""
 
     def __init__(self, path: Path) -> None:
         self.path, self._chosen = split_choice(path)
@@ -33,12 +33,12 @@ class Catalog:
         """The dataset's contract as it is on disk now. Only files that mention the name are parsed."""
         dataset = dataset_name(name)
         mention = re.compile(rf"\b{re.escape(dataset).replace('_', '[-_. ]+')}(?![-.]?\w)".encode(), re.IGNORECASE)
-        likely = [
+        likely_files = [
             file
             for file in self.files()
             if dataset_name(file.stem) == dataset or mention.search(file.read_bytes().replace(b"\0", b""))
         ]
-        for files in (likely, None):
+        for files in (likely_files, None):  # None loads every file.
             contracts, broken = self.load(files)
             if dataset in contracts:
                 return contracts[dataset]
@@ -52,35 +52,36 @@ class Catalog:
         contracts: dict[str, Contract] = {}
         problems: dict[str, list[Problem]] = {}
         for path in self.files() if files is None else files:
-            for dataset, found in self._read(path).items():
-                if isinstance(found, ContractError):
-                    problems.setdefault(dataset, []).extend(found.problems)
+            for dataset, result in self._read(path).items():
+                if isinstance(result, ContractError):
+                    problems.setdefault(dataset, []).extend(result.problems)
                 elif other := contracts.get(dataset):
                     assert other.origin.file
                     message = f"{display_path(other.origin.file)} is also named '{dataset}'. Keep one."
-                    problems.setdefault(dataset, []).append(problem_at(found, ("name",), message))
+                    problems.setdefault(dataset, []).append(problem_at(result, ("name",), message))
                 else:
-                    contracts[dataset] = found
-        broken = {name: ContractError(found) for name, found in problems.items()}
+                    contracts[dataset] = result
+        broken = {name: ContractError(problems[name]) for name in problems}
         return {name: contract for name, contract in contracts.items() if name not in broken}, broken
 
     def _read(self, path: Path) -> Mapping[str, Contract | ContractError]:
         file, chosen = split_choice(path)
         chosen = chosen or self._chosen
         try:
-            now, text = time_ns(), read_text(file)
-            known = self._loaded.get(path)
-            if known is None or known[0] != text:
-                found = load_file(file, chosen)
+            now = time_ns()
+            text = read_text(file)
+            cached_text, cached = self._loaded.get(path, (None, {}))
+            if cached_text != text:
+                results = load_file(file, chosen)
                 # An edit between the two reads would pair the old text with the new contracts.
-                if all(each.origin.text == text for each in found.values() if isinstance(each, Contract)):
-                    self._loaded[path] = (text, found)
-                return found
+                if all(result.origin.text == text for result in results.values() if isinstance(result, Contract)):
+                    self._loaded[path] = (text, results)
+                return results
         except ContractError as error:
             return dict.fromkeys([dataset_name(chosen)] if chosen else _probable_names(file), error)
         return {
-            name: each.read_from(replace(each.origin, read_ns=now)) if isinstance(each, Contract) else each
-            for name, each in known[1].items()
+            name: result.read_from(replace(result.origin, read_ns=now)) if isinstance(result, Contract) else result
+            for name, result in cached.items()
         }
 
 
@@ -89,9 +90,8 @@ def _probable_names(file: Path) -> list[str]:
     text = file.read_bytes().decode(errors="replace") if file.is_file() else ""
     names = re.findall(r"^name:\s*['\"]?([A-Za-z0-9_-]+)", text, re.MULTILINE)[:1]
     if re.search(r"^(kind: *DataContract|models:|seeds:|snapshots:|contract:)", text, re.MULTILINE):
-        tables = "".join(
-            re.findall(r"^(?:schema|models|seeds|snapshots|contract):.*\n((?:[ #-].*\n?|\r?\n)*)", text, re.M)
-        )
+        section = r"^(?:schema|models|seeds|snapshots|contract):.*\n((?:[ #-].*\n?|\r?\n)*)"
+        tables = "".join(re.findall(section, text, re.MULTILINE))
         nested = re.findall(r"^([ -]+)name: *['\"]?([A-Za-z0-9_-]+)", tables, re.MULTILINE)
         outermost = min((len(indent) for indent, _ in nested), default=0)
         names = [name.lower() for indent, name in nested if len(indent) == outermost] or names
@@ -106,7 +106,7 @@ def problem_at(contract: Contract, where: tuple[str | int, ...], message: str) -
 
 
 def parents_first(contracts: dict[str, Contract]) -> list[Contract]:
-    """Each dataset after those that it reads. Datasets that read each other come in any order."""
+    """Sort contracts so that each follows those that it reads. Those that read each other come in any order."""
     reads = {name: datasets_read(contract) & contracts.keys() for name, contract in sorted(contracts.items())}
     while True:
         try:

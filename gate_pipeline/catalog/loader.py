@@ -1,4 +1,4 @@
-"""A contract file to a `Contract`, or to an error that lists every problem with its line."""
+"""Loading a contract file into a `Contract`, or into an error that lists every problem with its line."""
 
 import codecs
 import re
@@ -13,7 +13,7 @@ from pydantic_core import ErrorDetails
 
 from gate_pipeline import settings
 from gate_pipeline.catalog.dialects import translations
-from gate_pipeline.catalog.validation import problems_in
+from gate_pipeline.catalog.validation import contract_problems
 from gate_pipeline.contract.model import Contract, Origin
 from gate_pipeline.contract.yaml_document import Document, Where, parse_document
 from gate_pipeline.errors import ContractError, Problem, did_you_mean
@@ -21,7 +21,7 @@ from gate_pipeline.files.listing import display_path
 from gate_pipeline.settings import PathLike
 
 # What other tools call the same things, where spelling alone would suggest nothing.
-_OTHER_NAMES = {
+_KEY_SYNONYMS = {
     "columns": "schema",
     "fields": "schema",
     "nullable": "required",
@@ -56,24 +56,25 @@ def load_contract(path: PathLike) -> Contract:
     Raises `ContractError` unless every key in it is understood.
     """
     file, chosen = split_choice(Path(path))
-    found = load_file(file, chosen)
-    if len(found) > 1:
-        message = f"This file has several datasets: {', '.join(found)}. Choose one, like {file.name}#{min(found)}."
+    results = load_file(file, chosen)
+    if len(results) > 1:
+        message = f"This file has several datasets: {', '.join(results)}. Choose one, like {file.name}#{min(results)}."
         raise ContractError([Problem(display_path(file), None, message)])
-    [only] = found.values()
-    if isinstance(only, ContractError):
-        raise only
-    return only
+    [result] = results.values()
+    if isinstance(result, ContractError):
+        raise result
+    return result
 
 
 def split_choice(path: Path) -> tuple[Path, str | None]:
-    """`FILE#name` as its two parts. A file that really has a # in its name is itself."""
+    """Split `FILE#name` into its two parts, unless a file really has that # in its name."""
     name, _, chosen = path.name.rpartition("#")
-    return (path.with_name(name), chosen) if name.strip(".") and chosen and not path.exists() else (path, None)
+    has_choice = name.strip(".") and chosen and not path.exists()
+    return (path.with_name(name), chosen) if has_choice else (path, None)
 
 
 def load_file(file: Path, chosen: str | None = None) -> dict[str, Contract | ContractError]:
-    """By dataset, each contract in the file or why it does not load. Raises if not even their names are known."""
+    """Load each dataset of a file, as its contract or its error. Raises if not even their names are known."""
     read_ns = time_ns()  # Stamped before reading: a later edit must count as the newer one.
     text = read_text(file)
     document = parse_document(text, display_path(file))
@@ -86,13 +87,13 @@ def load_file(file: Path, chosen: str | None = None) -> dict[str, Contract | Con
         contract = load(document)
         _choose([contract.dataset], chosen, file)
         return {contract.dataset: contract}
-    found: dict[str, Contract | ContractError] = {}
+    results: dict[str, Contract | ContractError] = {}
     for name in _choose(list(foreign), chosen, file):
         try:
-            found[name] = load(foreign[name]())
+            results[name] = load(foreign[name]())
         except ContractError as error:
-            found[name] = error
-    return found
+            results[name] = error
+    return results
 
 
 def _choose(names: list[str], chosen: str | None, file: Path) -> list[str]:
@@ -110,29 +111,29 @@ def from_document(document: Document) -> Contract:
     try:
         contract = Contract.model_validate(document.data)
     except ValidationError as error:
-        found = _explained(error.errors())
+        messages = _explain_errors(error.errors())
     else:
-        found = list(problems_in(contract))
-    if found:
-        problems = [document.problem(where, message) for where, message in found]
+        messages = list(contract_problems(contract))
+    if messages:
+        problems = [document.problem(where, message) for where, message in messages]
         raise ContractError(sorted(dict.fromkeys(problems), key=lambda problem: problem.line or 0))
     return contract
 
 
 def read_text(file: Path) -> str:
-    most = settings.MAX_CONTRACT_BYTES.read()
+    limit = settings.MAX_CONTRACT_BYTES.read()
     try:
         with file.open("rb") as reader:
-            content = reader.read(most + 1)
+            content = reader.read(limit + 1)
     except OSError as error:
         message = f"This contract cannot be read: {error.strerror}."
         raise ContractError([Problem(display_path(file), None, message)]) from None
-    if len(content) > most:
-        message = f"This file is over {most:,} bytes. If it is a contract, raise GATE_MAX_CONTRACT_BYTES."
+    if len(content) > limit:
+        message = f"This file is over {limit:,} bytes. If it is a contract, raise GATE_MAX_CONTRACT_BYTES."
         raise ContractError([Problem(display_path(file), None, message)])
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return content.decode("utf-16" if wide else "utf-8-sig")
+        return content.decode("utf-16" if is_utf16 else "utf-8-sig")
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         message = "This is not UTF-8 text. Save the file as UTF-8."
@@ -140,9 +141,10 @@ def read_text(file: Path) -> str:
 
 
 def _empty_entries(data: Any, where: Where) -> Iterator[tuple[Where, str]]:
-    """A key with nothing after it is usually a constraint that was lost to a `#` or to indentation."""
+    """Keys and entries with no value. One is usually a constraint that was lost to a `#` or to indentation."""
     if isinstance(data, dict | list):
-        for key, value in data.items() if isinstance(data, dict) else enumerate(data):
+        children = data.items() if isinstance(data, dict) else enumerate(data)
+        for key, value in children:
             yield from _empty_entries(value, (*where, key))
     elif data is None and isinstance(where[-1], int):
         yield where, f"{_label(where)} holds an empty entry. Remove it, or quote it if it is meant as text."
@@ -150,39 +152,40 @@ def _empty_entries(data: Any, where: Where) -> Iterator[tuple[Where, str]]:
         yield where, f"'{where[-1]}' has no value. Give one, quoted if it starts with #, or remove the key."
 
 
-def _explained(errors: list[ErrorDetails]) -> list[tuple[Where, str]]:
-    found: list[tuple[Where, str]] = []
+def _explain_errors(errors: list[ErrorDetails]) -> list[tuple[Where, str]]:
+    messages: list[tuple[Where, str]] = []
     suggested: set[Where] = set()
     for error in sorted(errors, key=lambda error: error["type"] != "extra_forbidden"):
         where = tuple(step for step in error["loc"] if not re.fullmatch(r"<\w+>", str(step)))
         if error["type"] == "extra_forbidden":
             key, keys = str(where[-1]), _keys_at(where[:-1])
-            hint = did_you_mean(_OTHER_NAMES[key] if _OTHER_NAMES.get(key) in keys else key, keys)
+            hint = did_you_mean(_KEY_SYNONYMS[key] if _KEY_SYNONYMS.get(key) in keys else key, keys)
             suggested.update((*where[:-1], known) for known in keys if f"'{known}'" in hint)
-            found.append((where, f"Unknown key '{key}'.{hint}"))
+            messages.append((where, f"Unknown key '{key}'.{hint}"))
         elif error["type"] == "too_short" and error["input"]:
             continue  # Its entries are wrong, and each has its own error.
         elif where not in suggested:
-            found.append((where, _message(error, where)))
-    return found
+            messages.append((where, _message(error, where)))
+    return messages
 
 
 def _message(error: ErrorDetails, where: Where) -> str:
     label, given = _label(where), error["input"]
+    container = "a list" if isinstance(given, list) else "a map"
     if error["type"] == "missing":
         return f"{label} is missing" + (f" from {_label(where[:-1])}." if len(where) > 1 else ".")
     if error["type"] == "value_error":
         return f"{label}: {error['ctx']['error']}"
     if error["type"] == "literal_error":
         if not isinstance(given, str):
-            return f"{label} takes one word, not {'a list' if isinstance(given, list) else 'a map'}."
+            return f"{label} takes one word, not {container}."
         choices = [choice.lower() for choice in re.findall(r"\w+|(?<=')[.,](?=')", error["ctx"]["expected"])]
         return f"{label} cannot be '{given}'.{did_you_mean(str(given), (c for c in choices if c != 'or'))}"
     if error["type"] in ("too_short", "string_too_short"):
         return f"{label} is empty."
     if expected := _EXPECTED.get(error["type"]):
         keys = _keys_at(where) if error["type"] == "model_type" else []
-        shown = f"'{given}'" if isinstance(given, str) else "a list" if isinstance(given, list) else "a map"
+        shown = f"'{given}'" if isinstance(given, str) else container
         hint = f" Its keys include {', '.join(keys[:6])}." if keys else ""
         return f"{label} must be {expected}, not {shown}.{hint}"
     return f"{label}: {error['msg'].removeprefix('Input ')}."

@@ -1,4 +1,4 @@
-"""That each rule can run as written, and that no severity or tolerance would be silently unused."""
+"""Validation that each rule can run as written, and that no severity or tolerance would be silently unused."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -15,8 +15,11 @@ from gate_pipeline.contract.types import NESTED, TEMPORAL, literal
 from gate_pipeline.contract.yaml_document import Where
 from gate_pipeline.errors import did_you_mean
 
-Found = Iterator[tuple[Where, str]]
+#: Messages, each with the keys that lead to its line.
+Problems = Iterator[tuple[Where, str]]
 
+#: By table name, a query with that table's columns.
+_Relations = Mapping[str, str]
 _ONLY_FOR = {
     "where": {"assert", "unique", "references"},
     "scope": {"unique"},
@@ -24,9 +27,10 @@ _ONLY_FOR = {
 }
 
 
-def declared_problems(contract: Contract) -> Found:
+def declared_problems(contract: Contract) -> Problems:
     for index, declared in enumerate(contract.rules):
-        where, kinds = ("rules", index), kinds_of(declared)
+        where = ("rules", index)
+        kinds = kinds_of(declared)
         if not re.fullmatch(r"[A-Za-z_][\w-]{0,99}", declared.id, re.ASCII):
             yield (*where, "id"), f"'{declared.id}' is not a rule id. Use letters, digits, _ and -."
         if len(kinds) != 1:
@@ -35,30 +39,32 @@ def declared_problems(contract: Contract) -> Found:
         for key, allowed in _ONLY_FOR.items():
             if getattr(declared, key) is not None and kinds[0] not in allowed:
                 yield (*where, key), f"'{key}' applies to {', '.join(sorted(allowed))}, not to {kinds[0]}."
-        yield from (((*where, kinds[0]), message) for message in _declared(contract, declared))
+        yield from (((*where, kinds[0]), message) for message in _argument_problems(contract, declared))
         known = [consumer.name for consumer in contract.consumers]
         if declared.consumer and known and declared.consumer not in known:
             hint = did_you_mean(declared.consumer, known)
             yield (*where, "consumer"), f"'{declared.consumer}' is not among the consumers.{hint}"
 
 
-def _declared(contract: Contract, rule: Declared) -> Iterator[str]:
-    reference, mix = rule.references, rule.distribution
-    for name in (
-        *(rule.unique or ()),
-        *(reference.columns if reference else ()),
-        *([mix.column] if mix else ()),
-    ):
+def _argument_problems(contract: Contract, rule: Declared) -> Iterator[str]:
+    reference, distribution = rule.references, rule.distribution
+    names = list(rule.unique or ())
+    if reference:
+        names += reference.columns
+    if distribution:
+        names.append(distribution.column)
+    for name in names:
         column = contract.column(name)
         if column is None:
             yield unknown_column(contract, name)
         elif column.kind in NESTED:
             yield f"'{name}' is a {column.kind}, which this rule cannot compare."
-        elif mix and column.kind in TEMPORAL:
+        elif distribution and column.kind in TEMPORAL:
             yield f"'{name}' is a {column.kind}, which moves with every delivery. See freshness instead."
         elif reference:
             try:
-                [literal(text, column.kind, contract.zone) for text in reference.except_]
+                for text in reference.except_:
+                    literal(text, column.kind, contract.zone)
             except ValueError as error:
                 yield f"'except': {error}"
     if reference and reference.to and len(reference.to) != len(reference.columns):
@@ -77,7 +83,7 @@ def _declared(contract: Contract, rule: Declared) -> Iterator[str]:
         yield "'engines' needs at least two different engines."
 
 
-def rule_problems(contract: Contract) -> Found:
+def rule_problems(contract: Contract) -> Problems:
     rules = rules_of(contract)
     seen: set[str] = set()
     for rule in rules:
@@ -85,7 +91,7 @@ def rule_problems(contract: Contract) -> Found:
             yield rule.where, f"Two rules have the id '{rule.id}'. Rename one."
         seen.add(rule.id)
         try:
-            yield from ((rule.where, message) for message in _judging(rule))
+            yield from ((rule.where, message) for message in _severity_problems(rule))
             check_sql(contract, rule.check, {})
         except sql.SqlError as error:
             yield rule.where, f"{rule.id}: {error}"
@@ -97,16 +103,17 @@ def rule_problems(contract: Contract) -> Found:
     yield from _unused_settings(contract, rules)
 
 
-def _judging(rule: Rule) -> Iterator[str]:
-    check, aside = rule.check, rule.severity == "quarantine"
+def _severity_problems(rule: Rule) -> Iterator[str]:
+    check = rule.check
+    quarantines = rule.severity == "quarantine"
     if isinstance(check, checks.Typed) and (rule.severity in ("warn", "waivable") or rule.tolerance or rule.warn_until):
         yield f"{rule.id} is block or quarantine, with no tolerance or warn_until: such a value cannot be served."
-    elif aside and not _reads_one_row(check):
+    elif quarantines and not _reads_one_row(check):
         yield (
             f"{rule.id} cannot quarantine: it reads more than its own row. "
             "Give it another severity; on a column, use a map like severity: {pattern: quarantine}."
         )
-    elif aside and (rule.tolerance or rule.warn_until):
+    elif quarantines and (rule.tolerance or rule.warn_until):
         yield f"{rule.id} sets rows aside, so it takes no tolerance or warn_until. See max_quarantined."
     elif rule.tolerance and check.counts_rows:
         if not re.fullmatch(r"\d+|.*%", rule.tolerance):
@@ -116,17 +123,15 @@ def _judging(rule: Rule) -> Iterator[str]:
 
 
 def _reads_one_row(check: checks.Check) -> bool:
-    return check.scope == "row" and not any(
-        statement.tables or statement.uses("now") for statement in check.statements()
-    )
+    return check.scope == "row" and not any(query.tables or query.uses("now") for query in check.statements())
 
 
 def check_sql(contract: Contract, check: checks.Check, others: Mapping[str, Contract]) -> None:
-    """Raise `SqlError` for SQL that cannot run. It is bound if the columns of all its tables are known."""
+    """Raise `SqlError` for SQL that cannot run. Names and types are checked if all its tables are known."""
     statements = check.statements()
     if not statements:
         return
-    known = {name: served_shape(other) for name, other in {**others, contract.dataset: contract}.items()}
+    known = {name: empty_served_table(other) for name, other in {**others, contract.dataset: contract}.items()}
     known["batch"] = known["landed"] = no_rows(contract.columns)
     for statement in statements:
         _check_parameters(contract, statement)
@@ -137,19 +142,16 @@ def check_sql(contract: Contract, check: checks.Check, others: Mapping[str, Cont
         names = {"batch", *statement.tables}
         relations = {name: known[name] for name in names} if names <= known.keys() else None
         if relations:
-            _bind(check, statement, relations)
+            _check_types(check, statement, relations)
         _check_engines(contract, check, statement, relations)
 
 
-def _check_engines(
-    contract: Contract, check: checks.Check, statement: sql.Sql, relations: Mapping[str, str] | None
-) -> None:
-    reconciled = isinstance(check, checks.Reconciled)
+def _check_engines(contract: Contract, check: checks.Check, statement: sql.Sql, relations: _Relations | None) -> None:
     engines = check.engines if isinstance(check, checks.Reconciled) else (contract.engine,)
-    for engine in (each for each in engines if each in ("spark", "trino")):
+    for engine in (name for name in engines if name in ("spark", "trino")):
         from gate_pipeline.engines.spark.translate import allowed, checking
 
-        if reconciled:
+        if isinstance(check, checks.Reconciled):
             allowed.refuse_in_reconcile(contract, statement, engine)
             continue
         allowed.refuse_on_spark(statement)
@@ -159,7 +161,7 @@ def _check_engines(
             checking.require_translatable(select, relations)
 
 
-def served_shape(contract: Contract) -> str:
+def empty_served_table(contract: Contract) -> str:
     """A query with the served table's columns and no rows."""
     return no_rows(contract.columns, f", '' AS {PARTITION_KEY}" if contract.partition else "")
 
@@ -172,13 +174,13 @@ def _check_parameters(contract: Contract, statement: sql.Sql) -> None:
 
 def _check_source(contract: Contract, statement: sql.Sql) -> None:
     _check_parameters(contract, statement)
-    if own := statement.tables & {*sql.OWN_TABLES, contract.dataset}:
-        raise sql.SqlError(f"A source reads other datasets, so it cannot read {min(own)}.")
+    if forbidden := statement.tables & {*sql.OWN_TABLES, contract.dataset}:
+        raise sql.SqlError(f"A source reads other datasets, so it cannot read {min(forbidden)}.")
     if not statement.tables:
         raise sql.SqlError("A source query must read at least one other dataset.")
 
 
-def _bind(check: checks.Check, statement: sql.Sql, relations: Mapping[str, str]) -> None:
+def _check_types(check: checks.Check, statement: sql.Sql, relations: _Relations) -> None:
     text = statement.render({})
     if isinstance(check, checks.OnQuery):
         types = sql.result_types(text, relations)
@@ -212,25 +214,25 @@ def _check_reconcile(contract: Contract, statement: sql.Sql) -> None:
             raise sql.SqlError("Groups are compared in any order: use ORDER BY and LIMIT together, or neither.")
 
 
-def _unused_settings(contract: Contract, rules: list[Rule]) -> Found:
+def _unused_settings(contract: Contract, rules: list[Rule]) -> Problems:
     named = {"partition": contract.partition, "freshness": contract.freshness, "volume": contract.volume}
     blocks: list[tuple[Where, Judged]] = [((key,), block) for key, block in named.items() if block]
     for index, column in enumerate(contract.columns):
-        blocks += _shapes(column, ("schema", index))
+        blocks += _walk_shapes(column, ("schema", index))
     for where, block in blocks:
         given = {key: value for key in ("severity", "tolerance", "warn_until") if (value := getattr(block, key))}
-        own = [r.id.rpartition(".")[2] for r in rules if given and r.where[: len(where)] == where]
+        rule_names = [rule.id.rpartition(".")[2] for rule in rules if given and rule.where[: len(where)] == where]
         for key, setting in given.items():
             if isinstance(setting, dict):
                 for name in setting:
-                    if SYNONYMS.get(name, name) not in own:
-                        yield (*where, key), f"There is no '{name}' rule here.{did_you_mean(name, own)}"
-            elif not own or (own == ["type"] and setting not in ("block", "quarantine")):
-                why = " A type rule is always block or quarantine." if own else ""
+                    if SYNONYMS.get(name, name) not in rule_names:
+                        yield (*where, key), f"There is no '{name}' rule here.{did_you_mean(name, rule_names)}"
+            elif not rule_names or (rule_names == ["type"] and setting not in ("block", "quarantine")):
+                why = " A type rule is always block or quarantine." if rule_names else ""
                 yield (*where, key), f"No rule here could use this '{key}'.{why}"
 
 
-def _shapes(shape: Shape, where: Where) -> Iterator[tuple[Where, Judged]]:
+def _walk_shapes(shape: Shape, where: Where) -> Iterator[tuple[Where, Judged]]:
     yield where, shape
     for step, child in shape.places():
-        yield from _shapes(child, (*where, *step))
+        yield from _walk_shapes(child, (*where, *step))

@@ -1,4 +1,4 @@
-"""What the models cannot say alone: that a contract's parts fit together, and that each will be enforced."""
+"""Validation beyond the models: that a contract's parts fit together, and that each will be enforced."""
 
 import codecs
 import re
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
-from gate_pipeline.catalog.rule_validation import Found, check_sql, declared_problems, rule_problems
+from gate_pipeline.catalog.rule_validation import Problems, check_sql, declared_problems, rule_problems
 from gate_pipeline.contract import checks, date_formats, sql
 from gate_pipeline.contract.audiences import table_name
 from gate_pipeline.contract.model import PARTITION_KEY, Column, Contract, Shape
@@ -18,7 +18,7 @@ from gate_pipeline.errors import UsageError, did_you_mean
 
 PLACEHOLDERS = ("partition", "year", "month", "day", "hour")
 #: Columns that the gate adds to its own relations begin with this.
-HIDDEN = "__gate_"
+_RESERVED_PREFIX = "__gate_"
 
 _ORDERED = NUMERIC | TEMPORAL | {"time"}
 _APPLIES_TO = {
@@ -40,22 +40,22 @@ _CRON_RANGES = ((0, 59), (0, 23), (1, 31), (1, 12), (0, 7))
 _CRON_NAMES = r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun"
 
 
-def problems_in(contract: Contract) -> Found:
-    early = [
-        *_name(contract),
-        *_columns(contract),
-        *_partition(contract),
-        *_source(contract),
-        *_timing(contract),
+def contract_problems(contract: Contract) -> Problems:
+    structural = [
+        *_name_problems(contract),
+        *_column_problems(contract),
+        *_partition_problems(contract),
+        *_source_problems(contract),
+        *_schedule_and_limit_problems(contract),
         *declared_problems(contract),
     ]
-    yield from early
-    if not early:  # Rules are compiled from the rest, so they would only repeat its problems.
-        yield from audience_problems(contract)
+    yield from structural
+    if not structural:  # Rules are compiled from the rest, so they would only repeat its problems.
+        yield from _audience_problems(contract)
         yield from rule_problems(contract)
 
 
-def _name(contract: Contract) -> Found:
+def _name_problems(contract: Contract) -> Problems:
     name = contract.dataset
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,99}", name):
         yield ("name",), "A name is a to z, digits, _ and -, and starts with a letter, like card_payments."
@@ -64,43 +64,35 @@ def _name(contract: Contract) -> Found:
         yield ("name",), f"The name '{contract.name}' would clash with the gate's own: {message}."
 
 
-def _columns(contract: Contract) -> Found:
-    yield from _distinct_names(contract.columns, ("schema",))
+def _column_problems(contract: Contract) -> Problems:
+    yield from _member_name_problems(contract.columns, ("schema",))
     for index, column in enumerate(contract.columns):
         where = ("schema", index)
-        if column.name.lower().startswith(HIDDEN) or (contract.partition and column.name.lower() == PARTITION_KEY):
-            yield (
-                where,
-                f"The gate uses the name '{column.name}'. Rename it, and list this one under aliases.",
-            )
+        name = column.name.lower()
+        if name.startswith(_RESERVED_PREFIX) or (contract.partition and name == PARTITION_KEY):
+            yield where, f"The gate uses the name '{column.name}'. Rename it, and list this one under aliases."
         if column.kind in NESTED and (column.unique or column.references):
             yield where, f"A {column.kind} cannot be a key."
-        yield from _shape(contract, column, where)
+        yield from _shape_problems(contract, column, where)
 
 
-def _distinct_names(members: Any, where: Where) -> Found:
+def _member_name_problems(members: Any, where: Where) -> Problems:
     seen: dict[str, int] = {}
     for index, member in enumerate(members):
         for name in (member.name, *member.aliases):
             if "\0" in name or not name.strip():
                 yield (*where, index), "A name cannot be blank or hold a NUL character."
             elif seen.setdefault(name.lower(), index) != index:
-                yield (
-                    (*where, index),
-                    f"The name '{name}' is used twice. Names must differ in more than case.",
-                )
+                yield (*where, index), f"The name '{name}' is used twice. Names must differ in more than case."
 
 
-def _shape(contract: Contract, shape: Shape, where: Where) -> Found:
+def _shape_problems(contract: Contract, shape: Shape, where: Where) -> Problems:
     for key, kinds in _APPLIES_TO.items():
         given = getattr(shape, key)
         if given is not None and given is not False and shape.kind not in kinds:
-            yield (
-                (*where, key),
-                f"'{key}' does not apply to {shape.kind}, only to {', '.join(sorted(kinds))}.",
-            )
+            yield (*where, key), f"'{key}' does not apply to {shape.kind}, only to {', '.join(sorted(kinds))}."
             return
-        if kinds < NESTED and len(kinds) == 1 and shape.kind in kinds and not given:
+        if shape.kind in NESTED and kinds == {shape.kind} and not given:
             yield where, f"A {shape.kind} needs '{key}'."
     if shape.pattern:
         try:
@@ -112,10 +104,10 @@ def _shape(contract: Contract, shape: Shape, where: Where) -> Found:
         yield (*where, "format"), problem
     if shape.keys and shape.keys.kind in NESTED:
         yield (*where, "keys"), f"A map's keys cannot be of type {shape.keys.kind}."
-    yield from _bounds(contract, shape, where)
-    yield from _distinct_names(shape.fields or (), (*where, "fields"))
-    for place, child in shape.places():
-        yield from _shape(contract, child, (*where, *place))
+    yield from _bound_problems(contract, shape, where)
+    yield from _member_name_problems(shape.fields or (), (*where, "fields"))
+    for steps, child in shape.places():
+        yield from _shape_problems(contract, child, (*where, *steps))
 
 
 def _format_problem(format: str, kind: str) -> str | None:
@@ -129,7 +121,7 @@ def _format_problem(format: str, kind: str) -> str | None:
     return None
 
 
-def _bounds(contract: Contract, shape: Shape, where: Where) -> Found:
+def _bound_problems(contract: Contract, shape: Shape, where: Where) -> Problems:
     parsed: dict[str, Any] = {"min_length": shape.min_length, "max_length": shape.max_length}
     given = [("minimum", shape.minimum), ("maximum", shape.maximum)]
     for key, text in [*given, *(("enum", entry) for entry in shape.enum or ())]:
@@ -142,7 +134,7 @@ def _bounds(contract: Contract, shape: Shape, where: Where) -> Found:
             yield (*where, low), f"'{low}' is above '{high}', so no value could pass."
 
 
-def _partition(contract: Contract) -> Found:
+def _partition_problems(contract: Contract) -> Problems:
     spec = contract.partition
     if spec is None:
         return
@@ -170,11 +162,11 @@ def _shifts_within_the_hour(calendar: Calendar) -> bool:
     return len({moment.astimezone(calendar.zone).minute for moment in seasons}) > 1
 
 
-def _source(contract: Contract) -> Found:
+def _source_problems(contract: Contract) -> Problems:
     source = contract.source
     for key in ("path", "control", "ready"):
         if template := getattr(source, key):
-            yield from ((("source", key), message) for message in _template(contract, key, template))
+            yield from ((("source", key), message) for message in _template_problems(contract, key, template))
     if source.sql and (source.path or source.control):
         yield ("source", "sql"), "A source is either 'sql' or files. Remove 'path' and 'control', or 'sql'."
     if source.ready and not source.path:
@@ -190,7 +182,7 @@ def _source(contract: Contract) -> Found:
             yield ("source", "encoding"), message
 
 
-def _template(contract: Contract, key: str, template: str) -> Iterator[str]:
+def _template_problems(contract: Contract, key: str, template: str) -> Iterator[str]:
     if template.startswith("s3://"):
         if not re.match(r"s3://[\w.-]+(/|$)", template, re.ASCII):
             yield f"Write '{key}' as s3://bucket/path, with no credentials, and no wildcard in the bucket's name."
@@ -204,11 +196,11 @@ def _template(contract: Contract, key: str, template: str) -> Iterator[str]:
             yield f"'{key}' has a placeholder, but the contract has no 'partition' block."
     elif key == "path" and used <= set(PLACEHOLDERS) and "partition" not in used:
         parts = {"hourly": 5, "monthly": 3}.get(contract.partition.grain, 4)
-        if lacking := [f"{{{name}}}" for name in PLACEHOLDERS[1:parts] if name not in used]:
-            yield f"Several partitions would read the same files. Add {{partition}}, or {' '.join(lacking)}."
+        if missing := [f"{{{name}}}" for name in PLACEHOLDERS[1:parts] if name not in used]:
+            yield f"Several partitions would read the same files. Add {{partition}}, or {' '.join(missing)}."
 
 
-def _timing(contract: Contract) -> Found:
+def _schedule_and_limit_problems(contract: Contract) -> Problems:
     if contract.schedule and not _is_cron(contract.schedule):
         yield ("schedule",), f"'{contract.schedule}' is not a cron schedule like \"0 6 * * *\"."
     volume, freshness = contract.volume, contract.freshness
@@ -236,8 +228,9 @@ def _is_cron(text: str) -> bool:
     return True
 
 
-def audience_problems(contract: Contract) -> Iterator[tuple[Where, str]]:
-    declared, tables = {column.name: column for column in contract.columns}, set()
+def _audience_problems(contract: Contract) -> Problems:
+    declared = {column.name: column for column in contract.columns}
+    tables = set()
     for name, audience in contract.audiences.items():
         where: Where = ("audiences", name)
         if not re.fullmatch(r"[a-z][a-z0-9]*([_-][a-z0-9]+)*", name) or len(name) > 60:
@@ -259,7 +252,8 @@ def audience_problems(contract: Contract) -> Iterator[tuple[Where, str]]:
         for column in sorted(set(audience.allow) & set(audience.masks)):
             yield (*where, "allow"), f"'{column}' is both masked and allowed as it is. Keep one."
         try:
-            if audience.rows and ((rows := sql.expression(audience.rows)).tables or rows.parameters):
+            rows = sql.expression(audience.rows) if audience.rows else None
+            if rows and (rows.tables or rows.parameters):
                 raise sql.SqlError("'rows' may read only the row's own columns.")
             check_sql(contract, checks.Filtered(audience.rows), {})
         except sql.SqlError as error:

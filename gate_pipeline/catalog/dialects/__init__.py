@@ -7,20 +7,21 @@ from importlib import import_module
 from gate_pipeline.contract.yaml_document import Document
 from gate_pipeline.errors import ContractError
 
-#: By dataset, how to translate it. One that cannot be translated does not stop the others in its file.
+#: The function that translates each dataset. One that cannot be translated does not stop the others in its file.
 Translations = dict[str, Callable[[], Document]]
 
 
 def translations(document: Document) -> Translations | None:
     """The datasets of a foreign contract, or None for a native one, which imports no dialect."""
-    dialect = _dialect(document)
-    if dialect is None:
+    module = _dialect_module(document)
+    if module is None:
         return None
-    found: Translations = import_module(f"{__name__}.{dialect}").datasets(document)
-    return found
+    datasets: Translations = import_module(f"{__name__}.{module}").datasets(document)
+    return datasets
 
 
-def _dialect(document: Document) -> str | None:
+def _dialect_module(document: Document) -> str | None:
+    """The module whose `datasets` reads this document, or None for a native contract."""
     data = document.data
     if "dataContractSpecification" in data:
         message = "This is the Data Contract Specification, which ODCS replaced. Export it as ODCS with its own tool."
@@ -28,9 +29,9 @@ def _dialect(document: Document) -> str | None:
     if "table_uri" in data:
         return "quality_block"
     if data.get("kind") == "DataContract" or re.match(r"v\d", str(data.get("apiVersion"))):
-        return "odcs"
+        return "odcs.objects"
     if "schema" in data:
         return None
     if isinstance(data.get("contract"), dict):
         return "field_map"
-    return "dbt" if data.keys() & {"models", "sources", "seeds", "snapshots"} else None
+    return "dbt.models" if data.keys() & {"models", "sources", "seeds", "snapshots"} else None

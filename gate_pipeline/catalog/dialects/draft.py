@@ -1,9 +1,9 @@
-"""A native contract in the making, which every dialect fills in the same way."""
+"""The native contract that a dialect builds up as it translates."""
 
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
-from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
@@ -15,7 +15,7 @@ from gate_pipeline.contract import sql
 from gate_pipeline.contract.model import Contract, dataset_name
 from gate_pipeline.contract.rules import rules_of
 from gate_pipeline.contract.yaml_document import Document
-from gate_pipeline.errors import ContractError, did_you_mean
+from gate_pipeline.errors import did_you_mean
 
 NO_OWNER = "unowned"
 SEVERITIES = {
@@ -33,53 +33,45 @@ def slug(title: str) -> str:
 
 
 def _identifier(title: str) -> str:
-    plain = "".join(each for each in unicodedata.normalize("NFKD", title) if not unicodedata.combining(each))
+    plain = "".join(char for char in unicodedata.normalize("NFKD", title) if not unicodedata.combining(char))
     return re.sub(r"[^A-Za-z0-9-]+", "_", plain).strip("_")
 
 
-def plain_number(number: Decimal) -> str:
-    return f"{number:f}".rstrip("0").rstrip(".") if "." in f"{number:f}" else f"{number:f}"
-
-
-def by_name(found: Iterable[tuple[str, Node, Callable[[], Document]]]) -> Translations:
-    """Two tables of one name are an error for that dataset alone."""
+def by_dataset(tables: Iterable[tuple[str, Node, Callable[[], Document]]]) -> Translations:
+    """Key the translations by dataset. A clash of names is an error for that dataset alone."""
     named: Translations = {}
-    for name, node, translate in found:
-
-        def clash(name: str = name, node: Node = node) -> Document:
-            node.refuse(f"Two tables in this file would be the dataset '{name}'. Give one the gate setting 'name'.")
-
-        def nameless(node: Node = node) -> Document:
-            node.refuse("This table's name has no letter from a to z, which a dataset's name needs. Rename it.")
-
+    for name, node, translate in tables:
         dataset = dataset_name(name) or "unnamed"
-        named[dataset] = nameless if not name else clash if dataset in named else translate
+        if not name:
+            message = "This table's name has no letter from a to z, which a dataset's name needs. Rename it."
+            named[dataset] = partial(node.refuse, message)
+        elif dataset in named:
+            message = f"Two tables in this file would be the dataset '{name}'. Give one the gate setting 'name'."
+            named[dataset] = partial(node.refuse, message)
+        else:
+            named[dataset] = translate
     return named
 
 
 class Draft:
     def __init__(self, name: str, node: Node) -> None:
         self.node = node
-        self.data = Block(node, {"name": name, "schema": [], "rules": []})
+        self.columns: list[Block] = []
+        self.data = Block(node, {"name": name, "schema": self.columns, "rules": []})
         self._foreign: list[Block] = []
-
-    @property
-    def columns(self) -> list[Block]:
-        columns: list[Block] = self.data["schema"]
-        return columns
 
     def column(self, name: str, node: Node) -> Block:
         for column in self.columns:
-            if name.lower() in (str(each).lower() for each in (column["name"], *(column.get("aliases") or ()))):
+            if name.lower() in (str(alias).lower() for alias in (column["name"], *(column.get("aliases") or ()))):
                 return column
-        hint = did_you_mean(name, (each["name"] for each in self.columns))
-        raise ContractError([node.document.problem(node.where, f"There is no column '{name}'.{hint}")])
+        hint = did_you_mean(name, (column["name"] for column in self.columns))
+        return node.refuse(f"There is no column '{name}'.{hint}")
 
-    def rule(self, title: str, node: Node, keys: Mapping[str, Any], severity: str = "block") -> Block:
+    def add_rule(self, title: str, node: Node, keys: Mapping[str, Any], severity: str = "block") -> Block:
         """Add a rule whose id is made from `title`."""
         base = title if re.fullmatch(r"[A-Za-z_][\w-]*", title, re.ASCII) else _identifier(title) or "rule"
         base = base if re.match(r"[A-Za-z_]", base) else f"rule_{base}"
-        taken = {each.get("id") for each in self.data["rules"] if isinstance(each, dict)}
+        taken = {rule.get("id") for rule in self.data["rules"] if isinstance(rule, dict)}
         name, number = base[:100], 1
         while name in taken:
             number += 1
@@ -92,14 +84,14 @@ class Draft:
         return rule
 
     def finish(self, team: str | None = None) -> Document:
-        owner = self.data.block("owner", self.node)
+        owner = self.data.ensure_block("owner", self.node)
         if isinstance(owner, dict):
             owner.setdefault("team", team or NO_OWNER)
         self._mark_what_cannot_run()
         return Document(self.node.document.file, self.data, lines_of(self.data))
 
     def _mark_what_cannot_run(self) -> None:
-        """SQL for another engine is no mistake in the contract, so it loads, and blocks with the reason."""
+        """Mark rules in another engine's SQL as unsupported, so that the contract loads and they block."""
         try:
             contract = Contract.model_validate(self.data)
         except ValidationError:

@@ -21,8 +21,8 @@ class _AsWritten(GenerateJsonSchema):
         return {"anyOf": [self.generate_inner(choice) for choice in schema["choices"].values()]}
 
     def function_before_schema(self, schema: core_schema.BeforeValidatorFunctionSchema) -> JsonSchemaValue:
-        found = super().function_before_schema(schema)
-        return {"anyOf": [found, found["items"]]} if found.get("type") == "array" else found
+        inner = super().function_before_schema(schema)
+        return {"anyOf": [inner, inner["items"]]} if inner.get("type") == "array" else inner
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False

@@ -5,7 +5,7 @@ from typing import Any
 from gate_pipeline.catalog.dialects.dbt.export import to_dbt
 from gate_pipeline.catalog.dialects.json_schema import to_json_schema
 from gate_pipeline.catalog.dialects.odcs.export import to_odcs
-from gate_pipeline.catalog.dialects.writing import as_yaml
+from gate_pipeline.catalog.dialects.output import as_yaml
 from gate_pipeline.contract.model import Contract
 
 
@@ -15,11 +15,12 @@ def export(contract: Contract, dialect: str) -> tuple[str, list[str]]:
     if dialect == "dbt":
         data, lost = to_dbt(contract)
         return as_yaml(data), lost
-    return as_yaml(to_odcs(contract) if dialect == "odcs" else _names_first(contract.document())), []
+    data = to_odcs(contract) if dialect == "odcs" else _names_first(contract.document())
+    return as_yaml(data), []
 
 
 def _names_first(data: Any) -> Any:
     if isinstance(data, dict):
         ordered = sorted(data, key=lambda key: (key not in ("name", "id"), key != "type"))
         return {key: _names_first(data[key]) for key in ordered}
-    return [_names_first(each) for each in data] if isinstance(data, list) else data
+    return [_names_first(item) for item in data] if isinstance(data, list) else data

@@ -3,11 +3,11 @@
 import re
 
 from gate_pipeline.catalog.dialects import Translations
-from gate_pipeline.catalog.dialects.draft import SEVERITIES, Draft, by_name, slug
+from gate_pipeline.catalog.dialects.draft import SEVERITIES, Draft, by_dataset, slug
 from gate_pipeline.catalog.dialects.nodes import Block, Node
 from gate_pipeline.catalog.dialects.patterns import date_format
-from gate_pipeline.catalog.dialects.places import Place
 from gate_pipeline.catalog.dialects.sql_types import required_shape
+from gate_pipeline.catalog.dialects.value_ref import ValueRef
 from gate_pipeline.contract.types import TEMPORAL
 from gate_pipeline.contract.yaml_document import Document
 
@@ -17,13 +17,13 @@ _RENAMED = {"min": "minimum", "max": "maximum", "min_length": "min_length", "max
 def datasets(document: Document) -> Translations:
     root = Node(document, (), document.data)
     name = slug(root["contract"]["name"].text())
-    return by_name([(name, root["contract"]["name"], lambda: _translate(name, root))])
+    return by_dataset([(name, root["contract"]["name"], lambda: _translate(name, root))])
 
 
 def _translate(name: str, root: Node) -> Document:
-    root.only("contract")
+    root.check_keys("contract")
     node = root["contract"]
-    node.only("name fields row_count gate", "version description stage produces invariants")
+    node.check_keys("name fields row_count gate", "version description stage produces invariants")
     draft = Draft(name, node["name"])
     data = draft.data
     data.copy_text("version", node["version"])
@@ -33,24 +33,24 @@ def _translate(name: str, root: Node) -> Document:
     if not node["fields"].items():
         node["fields"].refuse("'fields' is missing or empty. Give each column by name, like  id: {type: string}.")
     for column, field in node["fields"].items():
-        _field(draft, column, field)
+        _add_field(draft, column, field)
     for invariant in node["invariants"].entries():
-        _invariant(draft, invariant)
-    node["row_count"].only("", "min max")
+        _add_invariant(draft, invariant)
+    node["row_count"].check_keys("", "min max")
     for key, bound in node["row_count"].items():
         if bound:
-            data.block("volume", bound).put(f"{key}_rows", bound.text(), bound)
+            data.ensure_block("volume", bound).put(f"{key}_rows", bound.text(), bound)
     data.overlay(node["gate"])
     return draft.finish(node["stage"].text() if node["stage"] else None)
 
 
-def _field(draft: Draft, name: str, node: Node) -> None:
-    node.only(
-        "type nullable unique pattern enum format required_keys min_length max_length gate", "min max description"
-    )
-    column = Block(node, {"name": name, **(shape := required_shape(node["type"]))})
+def _add_field(draft: Draft, name: str, node: Node) -> None:
+    constraints = "type nullable unique pattern enum format required_keys min_length max_length gate"
+    node.check_keys(constraints, "min max description")
+    shape = required_shape(node["type"])
+    column = Block(node, {"name": name, **shape})
     column.lines = shape.lines
-    place = Place.of(draft, column)
+    ref = ValueRef.of(draft, column)
     draft.columns.append(column)
     column.copy_text("description", node["description"])
     if not node["nullable"].flag():
@@ -61,29 +61,29 @@ def _field(draft: Draft, name: str, node: Node) -> None:
         column.copy_text(native, node[key])
     for key in ("enum", "required_keys"):
         if node[key]:
-            column.put(key, [each.text() for each in node[key].listed() if each], node[key])
+            column.put(key, [entry.text() for entry in node[key].as_list() if entry], node[key])
     # The form does not say where a pattern matches: its own anchors do, and with none it is the whole value.
     if (pattern := node["pattern"]) and re.search(r"^\^|\$$", pattern.text()):
-        place.search(pattern)
+        ref.require_pattern(pattern)
     else:
         column.copy_text("pattern", pattern)
-    if (layout := node["format"]) and place.kind not in {*TEMPORAL, "time"}:
-        place.formatted(layout)
-    elif layout and (strptime := date_format(layout)):
-        column.put("format", strptime, layout)
+    if (format_node := node["format"]) and ref.kind not in {*TEMPORAL, "time"}:
+        ref.require_format(format_node)
+    elif format_node and (strptime := date_format(format_node)):
+        column.put("format", strptime, format_node)
     column.overlay(node["gate"])
 
 
-def _invariant(draft: Draft, node: Node) -> None:
+def _add_invariant(draft: Draft, node: Node) -> None:
     if isinstance(node.value, str):
-        draft.rule(node.value, node, {"prose": node.value})
+        draft.add_rule(node.value, node, {"prose": node.value})
         return
-    node.only("name assert where severity", "description")
+    node.check_keys("name assert where severity", "description")
     name, severity = node["name"].text(), node["severity"].choice(SEVERITIES, "block")
     if node["assert"]:
-        rule = draft.rule(name, node, {"assert": node["assert"].text()}, severity)
+        rule = draft.add_rule(name, node, {"assert": node["assert"].text()}, severity)
         rule.copy_text("where", node["where"])
         rule.copy_text("description", node["description"])
     else:
         words = [name, *(node[key].text().strip() for key in ("where", "description") if node[key])]
-        draft.rule(name, node, {"prose": ": ".join(words)}, severity)
+        draft.add_rule(name, node, {"prose": ": ".join(words)}, severity)

@@ -1,15 +1,13 @@
-"""A contract as the JSON Schema of one row. Each key that it can state is taken out, and the rest is reported."""
+"""A contract as the JSON Schema of one row. Exported keys are popped from `rest`; what remains is reported."""
 
 import json
 from decimal import Decimal
-from typing import Any
 
+from gate_pipeline.catalog.dialects.output import Data, leftovers, move_key
 from gate_pipeline.catalog.dialects.patterns import anchored
-from gate_pipeline.catalog.dialects.writing import leftovers
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.types import NUMERIC
 
-Data = dict[str, Any]
 _TYPES = {
     **{kind: kind for kind in ("integer", "number", "boolean", "object")},
     **dict.fromkeys(("struct", "map"), "object"),
@@ -21,10 +19,10 @@ _LENGTHS = {"string": "Length", "list": "Items", "map": "Properties"}
 
 
 def to_json_schema(contract: Contract) -> tuple[str, list[str]]:
-    rest, lost = contract.document(), list[str]()
+    rest = contract.document()
+    lost: list[str] = []
     schema: Data = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": rest.pop("name")}
-    if "description" in rest:
-        schema["description"] = rest.pop("description")
+    move_key(rest, "description", schema)
     schema |= {"type": "object", **_members(rest.pop("schema"), "", lost)}
     if rest.pop("extra_columns", None) == "block":
         schema["additionalProperties"] = False
@@ -39,7 +37,7 @@ def _members(members: list[Data], path: str, lost: list[str]) -> Data:
     return {"properties": shapes, **({"required": required} if required else {})}
 
 
-def _exact(text: str) -> int | float | None:
+def _exact_number(text: str) -> int | float | None:
     number = Decimal(text)
     if number == number.to_integral_value():
         return int(number)
@@ -47,38 +45,40 @@ def _exact(text: str) -> int | float | None:
 
 
 def _shape(rest: Data, path: str, lost: list[str]) -> Data:
-    native, required = rest.pop("type"), rest.pop("required", False)
+    native = rest.pop("type")
+    required = rest.pop("required", False)
     kind = native.partition("(")[0]
-    word = _TYPES.get(kind, "string")
-    found: Data = {"type": word if required else [word, "null"]}
+    json_type = _TYPES.get(kind, "string")
+    schema: Data = {"type": json_type if required else [json_type, "null"]}
     if kind in _FORMATS and "format" not in rest:
-        found["format"] = _FORMATS[kind]
+        schema["format"] = _FORMATS[kind]
     elif kind in ("decimal", "fixed", "binary", "time", "timestamp_local", *_FORMATS):
-        lost.append(f"{path}type: {native} becomes any {word}")
-    plain = {"description": "description", "deprecated": "deprecated", "required_keys": "required"}
+        lost.append(f"{path}type: {native} becomes any {json_type}")
+    keywords = {"description": "description", "deprecated": "deprecated", "required_keys": "required"}
     if kind in _LENGTHS:
-        plain |= {f"{side}_length": f"{side}{_LENGTHS[kind]}" for side in ("min", "max")}
-    found |= {name: rest.pop(key) for key, name in plain.items() if key in rest}
+        keywords |= {f"{side}_length": f"{side}{_LENGTHS[kind]}" for side in ("min", "max")}
+    schema |= {name: rest.pop(key) for key, name in keywords.items() if key in rest}
     if "pattern" in rest:
-        found["pattern"] = anchored(rest.pop("pattern"))
+        schema["pattern"] = anchored(rest.pop("pattern"))
     for key in ("minimum", "maximum"):
-        if kind in NUMERIC and key in rest and (bound := _exact(rest[key])) is not None:
-            found[key] = bound
+        if kind in NUMERIC and key in rest and (bound := _exact_number(rest[key])) is not None:
+            schema[key] = bound
             del rest[key]
-    values = [
-        _exact(text) if kind in NUMERIC else text.lower() == "true" if kind == "boolean" else text
-        for text in rest.get("enum", ())
-    ]
+    values = rest.get("enum", [])
+    if kind in NUMERIC:
+        values = [_exact_number(text) for text in values]
+    elif kind == "boolean":
+        values = [text.lower() == "true" for text in values]
     if values and None not in values:
-        found["enum"] = values if required else [*values, None]
+        schema["enum"] = values if required else [*values, None]
         del rest["enum"]
     if "fields" in rest:
-        found |= _members(rest.pop("fields"), path, lost)
+        schema |= _members(rest.pop("fields"), path, lost)
     if "items" in rest:
-        found["items"] = _shape(rest.pop("items"), f"{path}items.", lost)
+        schema["items"] = _shape(rest.pop("items"), f"{path}items.", lost)
     if "values" in rest:
-        found["additionalProperties"] = _shape(rest.pop("values"), f"{path}values.", lost)
+        schema["additionalProperties"] = _shape(rest.pop("values"), f"{path}values.", lost)
         if rest["keys"]["type"] == "string":
-            found["propertyNames"] = _shape(rest.pop("keys") | {"required": True}, f"{path}keys.", lost)
+            schema["propertyNames"] = _shape(rest.pop("keys") | {"required": True}, f"{path}keys.", lost)
     lost += leftovers(rest, path)
-    return found
+    return schema

@@ -3,18 +3,19 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from gate_pipeline.contract.scalars import is_number
 from gate_pipeline.contract.yaml_document import Document, Where
 from gate_pipeline.errors import ContractError, did_you_mean
 
-_FLAGS = {"true": "true", "yes": "true", "on": "true", "false": "", "no": "", "off": ""}
+_T = TypeVar("_T")
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 @dataclass(frozen=True)
 class Node:
-    """An entry of the document. It is false when absent or null, and says so when it has the wrong shape."""
+    """An entry of the document. It is false when absent or null. Reading it as the wrong type raises."""
 
     document: Document
     where: Where
@@ -38,7 +39,7 @@ class Node:
     def refuse(self, message: str) -> NoReturn:
         raise ContractError([self.document.problem(self.where, message)])
 
-    def _expected(self, what: str) -> NoReturn:
+    def _refuse_type(self, what: str) -> NoReturn:
         if not self:
             self.refuse(f"{self.label} is missing or empty. Give {what}.")
         shown = f"'{self.value}'"
@@ -48,7 +49,7 @@ class Node:
 
     def _map(self) -> dict[str, Any]:
         if self and not isinstance(self.value, dict):
-            self._expected("a map of keys")
+            self._refuse_type("a map of keys")
         return self.value or {}
 
     def items(self) -> list[tuple[str, "Node"]]:
@@ -56,46 +57,47 @@ class Node:
 
     def entries(self) -> list["Node"]:
         if self and not isinstance(self.value, list):
-            self._expected("a list")
-        return [Node(self.document, (*self.where, at), each) for at, each in enumerate(self.value or ())]
+            self._refuse_type("a list")
+        return [Node(self.document, (*self.where, index), item) for index, item in enumerate(self.value or ())]
 
-    def listed(self) -> list["Node"]:
+    def as_list(self) -> list["Node"]:
         """A list's entries, or a single text as the only one."""
         return [self] if isinstance(self.value, str) else self.entries()
 
     def text(self) -> str:
         if not isinstance(self.value, str):
-            self._expected("text")
+            self._refuse_type("text")
         return self.value
 
     def texts(self) -> list[str]:
-        return [each.text() for each in self.listed()]
+        return [entry.text() for entry in self.as_list()]
 
     def number(self) -> str:
         if not (isinstance(self.value, str) and is_number(self.value)):
-            self._expected("a number")
+            self._refuse_type("a number")
         return self.value
 
     def count(self) -> int:
         if not (isinstance(self.value, str) and re.fullmatch(r"[0-9]{1,18}", self.value)):
-            self._expected("a whole number")
+            self._refuse_type("a whole number")
         return int(self.value)
 
     def flag(self, default: bool = False) -> bool:
         if self and str(self.value).lower() not in _FLAGS:
-            self._expected("true or false")
-        return bool(_FLAGS[self.value.lower()]) if self else default
+            self._refuse_type("true or false")
+        return _FLAGS[self.value.lower()] if self else default
 
-    def choice(self, meanings: Mapping[str, str], default: str = "") -> str:
-        if not self and default:
+    def choice(self, meanings: Mapping[str, _T], default: _T | None = None) -> _T:
+        if not self and default is not None:
             return default
         if self.text().lower() not in meanings:
             self.refuse(f"{self.label} cannot be '{self.value}'.{did_you_mean(self.value, meanings)}")
         return meanings[self.value.lower()]
 
-    def only(self, constraints: str, optional: str = "") -> None:
-        """Refuse any other key, which could be a constraint, and a constraint that has lost its value."""
-        known, problems = f"{constraints} {optional}".split(), []
+    def check_keys(self, constraints: str, optional: str = "") -> None:
+        """Refuse a key in neither space-separated list, as it could be a constraint, and a constraint with no value."""
+        known = f"{constraints} {optional}".split()
+        problems = []
         for key, node in self.items():
             if key not in known:
                 problems.append(self.document.problem(node.where, f"Unknown key '{key}'.{did_you_mean(key, known)}"))
@@ -105,12 +107,12 @@ class Node:
         if problems:
             raise ContractError(problems)
 
-    def words(self) -> str:
+    def one_line(self) -> str:
         """The entry on one line, to quote in a rule that cannot be run."""
         if isinstance(self.value, dict):
-            return "{" + ", ".join(f"{key}: {node.words()}" for key, node in self.items()) + "}"
+            return "{" + ", ".join(f"{key}: {node.one_line()}" for key, node in self.items()) + "}"
         if isinstance(self.value, list):
-            return "[" + ", ".join(node.words() for node in self.entries()) + "]"
+            return "[" + ", ".join(node.one_line() for node in self.entries()) + "]"
         return " ".join(self.value.split()) if self else "null"
 
 
@@ -123,39 +125,45 @@ class Block(dict[str, Any]):
         self.lines: dict[str, int] = {}
 
     def put(self, key: str, value: Any, node: Node) -> None:
-        self[key], self.lines[key] = value, node.line
+        self[key] = value
+        self.lines[key] = node.line
 
     def copy_text(self, key: str, node: Node) -> None:
         if node and node.text().strip():
             self.put(key, node.text(), node)
 
-    def block(self, key: str, node: Node) -> "Block":
+    def ensure_block(self, key: str, node: Node) -> "Block":
         inner: Block = self.setdefault(key, Block(node))
         return inner
 
     def overlay(self, settings: Node, replacing: Iterable[str] = ()) -> None:
         """Add native keys. They may not contradict the contract, or an edit to it would have no effect."""
         for key, node in settings.items():
-            given, native = self.get(key), _native(node)
-            if given is None or key in replacing:
+            existing, native = self.get(key), _to_native(node)
+            if existing is None or key in replacing:
                 self.put(key, native, node)
-            elif isinstance(given, Block):
-                given.overlay(node)
-            elif key in ("rules", "consumers", "aliases") and isinstance(given, list):
-                given.extend(_native(each) for each in node.listed())
-            elif given != native and not (given is True and node.flag()):
+            elif isinstance(existing, Block):
+                existing.overlay(node)
+            elif key in ("rules", "consumers", "aliases") and isinstance(existing, list):
+                existing.extend(_to_native(entry) for entry in node.as_list())
+            elif existing != native and not (existing is True and node.flag()):
                 line = self.lines.get(key, self.line)
                 node.refuse(f"The gate setting '{key}' contradicts line {line}. Keep one of them.")
 
 
-def _native(node: Node) -> Any:
+def by_spelling(spellings: Mapping[str, str], separator: str = " ") -> dict[str, str]:
+    """Invert a table of each meaning's spellings, so that a spelling looks up its meaning."""
+    return {word: meaning for meaning, words in spellings.items() for word in words.split(separator)}
+
+
+def _to_native(node: Node) -> Any:
     if isinstance(node.value, list):
-        return [_native(each) for each in node.entries()]
+        return [_to_native(entry) for entry in node.entries()]
     if not isinstance(node.value, dict):
         return node.value
     block = Block(node)
     for key, child in node.items():
-        block.put(key, _native(child), child)
+        block.put(key, _to_native(child), child)
     return block
 
 
@@ -164,6 +172,7 @@ def lines_of(data: Any, where: Where = ()) -> dict[Where, int]:
     if isinstance(data, Block):
         lines = {where: data.line} | {(*where, key): line for key, line in data.lines.items()}
     if isinstance(data, dict | list):
-        for key, value in data.items() if isinstance(data, dict) else enumerate(data):
+        children = data.items() if isinstance(data, dict) else enumerate(data)
+        for key, value in children:
             lines |= lines_of(value, (*where, key))
     return lines

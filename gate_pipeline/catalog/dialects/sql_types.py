@@ -2,32 +2,29 @@
 
 import re
 
-from gate_pipeline.catalog.dialects.nodes import Block, Node
+from gate_pipeline.catalog.dialects.nodes import Block, Node, by_spelling
 from gate_pipeline.contract.types import KINDS, canonical_type
 from gate_pipeline.contract.yaml_document import UNTYPED
 from gate_pipeline.errors import did_you_mean
 
-_NAMES = {
-    name: kind
-    for kind, names in {
-        "string": "varchar,char,character,character varying,nvarchar,nchar,varchar2,nvarchar2,bpchar,string,clob",
-        "integer": "int2,int4,int8,mediumint,byteint,serial,bigserial,smallserial,uinteger,usmallint,utinyint",
-        "number": "double precision,float,float4,float8",
-        "decimal": "decimal,numeric,dec",
-        "timestamp": "timestamp,timestamptz,timestamp_tz,timestamp with time zone,timestamp_ltz,datetimeoffset,"
-        "timestamptz_ns,datetime",
-        "timestamp_local": "timestamp without time zone,timestamp_ntz,datetime2,timestamp_ns",
-        "time": "time,time without time zone",
-        "binary": "bytea,varbinary,binary",
-        "uuid": "uniqueidentifier",
-        "object": "jsonb,variant",
-    }.items()
-    for name in names.split(",")
+_SPELLINGS = {
+    "string": "varchar,char,character,character varying,nvarchar,nchar,varchar2,nvarchar2,bpchar,string,clob",
+    "integer": "int2,int4,int8,mediumint,byteint,serial,bigserial,smallserial,uinteger,usmallint,utinyint",
+    "number": "double precision,float,float4,float8",
+    "decimal": "decimal,numeric,dec",
+    "timestamp": "timestamp,timestamptz,timestamp_tz,timestamp with time zone,timestamp_ltz,datetimeoffset,"
+    "timestamptz_ns,datetime",
+    "timestamp_local": "timestamp without time zone,timestamp_ntz,datetime2,timestamp_ns",
+    "time": "time,time without time zone",
+    "binary": "bytea,varbinary,binary",
+    "uuid": "uniqueidentifier",
+    "object": "jsonb,variant",
 }
+_NAMES = by_spelling(_SPELLINGS, ",")
 
 
 def untyped(node: Node) -> Block:
-    """A value whose type nobody stated is kept as text, which loses nothing. `gate lint` points it out."""
+    """The shape of a value with no stated type: text, which loses nothing. `gate lint` points it out."""
     shape = Block(node, {"type": "string", "coerce": True})
     shape.lines[UNTYPED] = node.line
     return shape
@@ -48,7 +45,7 @@ def shape_of(text: str, node: Node, depth: int = 0) -> Block | None:
     if text.endswith("[]"):
         text = f"array<{text[:-2]}>"
     if nested := re.fullmatch(r"(array|list|map|struct|row) ?[<(](.*)[>)]", text, re.IGNORECASE):
-        return _nested(nested[1].lower(), _split(nested[2]), node, depth + 1)
+        return _nested_shape(nested[1].lower(), _split_arguments(nested[2]), node, depth + 1)
     sized = re.search(r" ?[(\[] ?(\d+|max)(?: ?, ?(\d+))? ?[)\]]", text.lower())
     word = text.lower().replace(sized[0], "") if sized else text.lower()
     size = sized[1] if sized and sized[1] != "max" else None
@@ -62,10 +59,10 @@ def shape_of(text: str, node: Node, depth: int = 0) -> Block | None:
         kind = canonical_type(f"fixed({size})" if kind == "fixed" else kind)
     except ValueError:
         return None
-    return Block(node, {"type": kind, **({"items": untyped(node)} if kind == "list" else {})})
+    return Block(node, {"type": kind, "items": untyped(node)} if kind == "list" else {"type": kind})
 
 
-def _nested(word: str, parts: list[str], node: Node, depth: int) -> Block | None:
+def _nested_shape(word: str, parts: list[str], node: Node, depth: int) -> Block | None:
     if word in ("struct", "row"):
         fields = []
         for part in parts:
@@ -82,10 +79,11 @@ def _nested(word: str, parts: list[str], node: Node, depth: int) -> Block | None
     return Block(node, {"type": "map" if word == "map" else "list", **dict(zip(steps, shapes, strict=True))})
 
 
-def _split(text: str) -> list[str]:
-    parts, depth = [""], 0
+def _split_arguments(text: str) -> list[str]:
+    parts = [""]
+    depth = 0
     for character in text:
-        depth += (character in "<(") - (character in ">)")
+        depth += {"<": 1, "(": 1, ">": -1, ")": -1}.get(character, 0)
         if character == "," and not depth:
             parts.append("")
         else:

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gate_pipeline import load_contract
-from gate_pipeline.catalog.dialects.patterns import anchored, whole
+from gate_pipeline.catalog.dialects.patterns import anchored, as_full_match
 from gate_pipeline.errors import ContractError
 from tests.support.project import failed
 
@@ -199,8 +199,8 @@ def test_errors_name_the_line_of_the_source(project, keys, message):
 def test_a_search_pattern_keeps_its_meaning(parts):
     pattern = "".join(parts)
     for value in ("", "a", "ab", "ba", "xab", "a$", "|", "abb"):
-        assert bool(re.fullmatch(whole(pattern), value)) == bool(re.search(pattern, value))
-    assert whole(anchored(pattern)) == pattern
+        assert bool(re.fullmatch(as_full_match(pattern), value)) == bool(re.search(pattern, value))
+    assert as_full_match(anchored(pattern)) == pattern
 
 
 @pytest.mark.parametrize("layout", ["yyyy-mm-dd", "yyyy-mm-dd HH:MM:ss", "yyyy-MM-dd HH:mm:SS", "yyyy-DD"])

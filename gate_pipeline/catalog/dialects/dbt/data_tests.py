@@ -6,15 +6,16 @@ from dataclasses import dataclass
 
 from gate_pipeline.catalog.dialects.draft import Draft, slug
 from gate_pipeline.catalog.dialects.nodes import Block, Node
-from gate_pipeline.catalog.dialects.places import Place
-from gate_pipeline.catalog.dialects.thresholds import NO_FAILURES, Keys, Threshold, repeats, rows_where
+from gate_pipeline.catalog.dialects.thresholds import NO_FAILURES, RuleKeys, Threshold, duplicate_keys, rows_where
+from gate_pipeline.catalog.dialects.value_ref import ValueRef
 from gate_pipeline.contract.model import dataset_name
 from gate_pipeline.contract.quoting import quoted
 from gate_pipeline.contract.scalars import is_number
 from gate_pipeline.contract.yaml_document import UNTYPED
 
+_RuleFor = Callable[[Threshold], RuleKeys]
 _CONFIG = "severity where error_if warn_if enabled limit fail_calc"
-_HARMLESS = "tags meta store_failures store_failures_as alias schema database group description"
+_IGNORED = "tags meta store_failures store_failures_as alias schema database group description"
 _ARGUMENTS = {
     "not_null": "",
     "unique": "",
@@ -33,25 +34,26 @@ def relation_name(text: str) -> str | None:
     """The table in `ref('a')`, `ref('package', 'a')`, `source('s', 'a')` or `schema.a`."""
     called = re.fullmatch(r"""\W*(?:ref|source)\(\s*(?:['"][^'"]+['"]\s*,\s*)?['"]([^'"]+)['"]\s*\)[\s}]*""", text)
     plain = re.fullmatch(r"(?:\w+\.)*(\w+)", text.strip())
-    return found[1] if (found := called or plain) else None
+    match = called or plain
+    return match[1] if match else None
 
 
 class _CannotRun(Exception):
-    """Why a test that dbt would run cannot be run here."""
+    """A dbt test cannot be run here. The message says why."""
 
 
 @dataclass(frozen=True)
 class _Test:
     kind: str
     node: Node
-    #: Its arguments and its configuration, wherever the syntax put them.
+    #: The test's arguments and its configuration, wherever the syntax put them.
     given: Mapping[str, Node]
 
     def __getitem__(self, key: str) -> Node:
         return self.given.get(key, Node(self.node.document, (*self.node.where, key), None))
 
 
-def _parsed(node: Node) -> _Test:
+def _parse_test(node: Node) -> _Test:
     if isinstance(node.value, str):
         return _Test(node.value, node, {})
     if node["test_name"]:
@@ -62,17 +64,19 @@ def _parsed(node: Node) -> _Test:
         node.refuse("A test is a name, or a name with its settings indented below it. Check the indentation.")
     if kind in _ARGUMENTS:
         arguments = f"column_name {_ARGUMENTS[kind]}"
-        body.only(_CONFIG, f"test_name name arguments config {arguments} {_HARMLESS}")
-        body["arguments"].only(_CONFIG, arguments)
-        body["config"].only(_CONFIG, _HARMLESS)
+        body.check_keys(_CONFIG, f"test_name name arguments config {arguments} {_IGNORED}")
+        body["arguments"].check_keys(_CONFIG, arguments)
+        body["config"].check_keys(_CONFIG, _IGNORED)
     given: dict[str, Node] = {}
-    for key, each in (*body.items(), *body["arguments"].items(), *body["config"].items()):
-        if given.setdefault(key, each).value != each.value:
-            each.refuse(f"'{key}' is also given on line {given[key].line}. Keep one.")
+    for key, entry in (*body.items(), *body["arguments"].items(), *body["config"].items()):
+        if given.setdefault(key, entry).value != entry.value:
+            entry.refuse(f"'{key}' is also given on line {given[key].line}. Keep one.")
     return _Test(kind, node, given)
 
 
-class Tests:
+class DataTestReader:
+    """Adds the tests and constraints of dbt tables and columns to a draft."""
+
     def __init__(self, draft: Draft, datasets: Mapping[str, str]) -> None:
         self.draft = draft
         #: The dataset of each table in the file.
@@ -80,25 +84,24 @@ class Tests:
 
     def read(self, element: Node, column: Block | None) -> None:
         for node in element["constraints"].entries():
-            self._constraint(node, column)
+            self._add_constraint(node, column)
         for node in (*element["tests"].entries(), *element["data_tests"].entries()):
-            test = _parsed(node)
-            named = test["name"]
-            title = named.text() if named else f"{test.kind}_{column['name']}" if column else test.kind
+            test = _parse_test(node)
+            title = _title(test["name"], test.kind, column)
             if str(test["enabled"].value).lower() == "false":
-                self.draft.rule(title, node, {"prose": f"the dbt test {test.kind}, which is disabled"})
+                self.draft.add_rule(title, node, {"prose": f"the dbt test {test.kind}, which is disabled"})
                 continue
             try:
-                self._test(test, title, column)
+                self._add_test(test, title, column)
             except _CannotRun as why:
                 about = f" on {column['name']}" if column else ""
-                self.draft.rule(title, node, {"unsupported": f"the dbt test {node.words()}{about} ({why})"})
+                self.draft.add_rule(title, node, {"unsupported": f"the dbt test {node.one_line()}{about} ({why})"})
 
-    def _test(self, test: _Test, title: str, column: Block | None) -> None:
+    def _add_test(self, test: _Test, title: str, column: Block | None) -> None:
         if test.kind not in _ARGUMENTS:
             raise _CannotRun("it is a macro, which only dbt can run")
-        read = [test[key] for key in f"{_CONFIG} column_name {_ARGUMENTS[test.kind]}".split() if key != "to"]
-        if any(re.search(r"\{[{%]", each.words()) for each in read):
+        arguments = [test[key] for key in f"{_CONFIG} column_name {_ARGUMENTS[test.kind]}".split() if key != "to"]
+        if any(re.search(r"\{[{%]", argument.one_line()) for argument in arguments):
             raise _CannotRun("it uses Jinja")
         if test["fail_calc"] and test["fail_calc"].text().lower().replace(" ", "") != "count(*)":
             raise _CannotRun("it has its own fail_calc")
@@ -107,111 +110,119 @@ class Tests:
                 raise _CannotRun("its column_name is an expression")
             column = self.draft.column(name.text().strip('"'), name)
         levels = _levels(test)
-        if test["limit"] and (test["limit"].count() == 0 or any(each != NO_FAILURES for _, each in levels)):
+        if test["limit"] and (test["limit"].count() == 0 or any(limit != NO_FAILURES for _, limit in levels)):
             raise _CannotRun("its limit changes the count")
-        keys_for, native = self._meaning(test, column)
+        keys_for, native = self._translate(test, column)
         plain = levels == [("block", NO_FAILURES)] and not (test["where"] or test["name"])
         if plain and column and native and column.get(native[0], native[1]) == native[1]:
             column.put(*native, test.node)
             return
-        for at, (severity, threshold) in enumerate(levels):
-            rule = self.draft.rule(f"{title}_warning" if at else title, test.node, keys_for(threshold), severity)
+        for index, (severity, threshold) in enumerate(levels):
+            rule = self.draft.add_rule(f"{title}_warning" if index else title, test.node, keys_for(threshold), severity)
             rule.copy_text("description", test["description"])
 
-    def _meaning(
-        self, test: _Test, column: Block | None
-    ) -> tuple[Callable[[Threshold], Keys], tuple[str, object] | None]:
+    def _translate(self, test: _Test, column: Block | None) -> tuple[_RuleFor, tuple[str, object] | None]:
         """The test's rule for a threshold, and the column key that says the same when no failure is allowed."""
-        where, kind = test["where"].text() if test["where"] else None, test.kind.removeprefix("dbt_utils.")
+        where = test["where"].text() if test["where"] else None
+        kind = test.kind.removeprefix("dbt_utils.")
 
-        def rows(condition: str) -> Callable[[Threshold], Keys]:
+        def by_rows(condition: str) -> _RuleFor:
             return lambda threshold: threshold.on_rows(condition, where)
 
-        def counted(strict: Keys, count: str) -> Callable[[Threshold], Keys]:
+        def by_count(strict: RuleKeys, count: str) -> _RuleFor:
             return lambda limit: {**strict, "where": where} if limit.tolerance() == "0" else limit.on_count(count)
 
         if kind == "unique_combination_of_columns":
-            names = self._names(test["combination_of_columns"])
+            names = self._column_names(test["combination_of_columns"])
             # GROUP BY, which dbt uses here, takes nulls as equal.
             groups = f"SELECT 1 FROM {rows_where(where)} GROUP BY {', '.join(map(quoted, names))} HAVING count(*) > 1"
             count = f"SELECT count(*) FROM ({groups})"
             if all(self.draft.column(name, test.node).get("required") for name in names):
-                return counted({"unique": names}, count), None
+                return by_count({"unique": names}, count), None
             return lambda threshold: threshold.on_count(count), None
         if kind == "expression_is_true":
             subject = f"{quoted(column['name'])} " if column else ""
-            return rows(_unless_null(subject + test["expression"].text())), None
+            return by_rows(_unless_null(subject + test["expression"].text())), None
         if column is None:
             test.node.refuse(f"{test.kind} needs a column. Move it under one, or give 'column_name'.")
-        place, name = Place.of(self.draft, column), column["name"]
-        value = place.value
+        ref = ValueRef.of(self.draft, column)
+        name, value = ref.title, ref.sql
         if kind == "not_null":
-            return rows(f"{value} IS NOT NULL"), ("required", True)
+            return by_rows(f"{value} IS NOT NULL"), ("required", True)
         if kind == "unique":
-            return counted({"unique": [name]}, f"SELECT count(*) FROM {repeats([name], where)}"), ("unique", True)
+            count = f"SELECT count(*) FROM {duplicate_keys([name], where)}"
+            return by_count({"unique": [name]}, count), ("unique", True)
         if kind == "accepted_range":
-            return rows(f"{value} IS NULL OR {_in_range(test, place)}"), None
+            return by_rows(f"{value} IS NULL OR {_in_range(test, ref)}"), None
         if kind == "accepted_values":
-            values = _values(test)
-            among = place.among(values)
+            values = _accepted_values(test)
+            among = ref.is_in(values)
             count = f"SELECT count(DISTINCT {value}) FROM {rows_where(where)} WHERE NOT ({among})"
-            return counted({"assert": f"{value} IS NULL OR {among}"}, count), ("enum", [v.text() for v in values])
+            enum = [entry.text() for entry in values]
+            return by_count({"assert": f"{value} IS NULL OR {among}"}, count), ("enum", enum)
         parent, field = self._dataset(test["to"].text()), test["field"].text().strip('"')
-        found = f"SELECT parent.{quoted(field)} FROM {quoted(dataset_name(parent))} AS parent"
-        orphan = f"{value} IS NOT NULL AND ({value} IN ({found})) IS NOT TRUE"
+        parent_keys = f"SELECT parent.{quoted(field)} FROM {quoted(dataset_name(parent))} AS parent"
+        orphan = f"{value} IS NOT NULL AND ({value} IN ({parent_keys})) IS NOT TRUE"
         count = f"SELECT count(*) FROM {rows_where(where)} WHERE {orphan}"
         strict = {"references": {"columns": [name], "dataset": parent, "to": [field]}}
-        return counted(strict, count), ("references", f"{parent}.{field}")
+        return by_count(strict, count), ("references", f"{parent}.{field}")
 
     def _dataset(self, text: str) -> str:
         if (table := relation_name(text)) is None:
             raise _CannotRun(f"{text} names no single table")
         return self.datasets.get(table) or slug(table)
 
-    def _names(self, node: Node) -> list[str]:
-        if not node.listed():
+    def _column_names(self, node: Node) -> list[str]:
+        if not node.as_list():
             node.refuse(f"{node.label} is missing or empty. List the columns.")
-        return [self.draft.column(each.text(), each)["name"] for each in node.listed()]
+        return [self.draft.column(entry.text(), entry)["name"] for entry in node.as_list()]
 
-    def _constraint(self, node: Node, column: Block | None) -> None:
-        node.only("type expression columns to to_columns", "name warn_unenforced warn_unsupported")
+    def _add_constraint(self, node: Node, column: Block | None) -> None:
+        node.check_keys("type expression columns to to_columns", "name warn_unenforced warn_unsupported")
         kind = node["type"].choice({name: name for name in _CONSTRAINTS})
-        title = node["name"].text() if node["name"] else f"{kind}_{column['name']}" if column else kind
+        title = _title(node["name"], kind, column)
         try:
             if kind == "custom":
                 raise _CannotRun("it is for the warehouse")
             if kind == "check":
                 if "{{" in node["expression"].text():
                     raise _CannotRun("it uses Jinja")
-                self.draft.rule(title, node, {"assert": _unless_null(node["expression"].text())})
+                self.draft.add_rule(title, node, {"assert": _unless_null(node["expression"].text())})
             else:
-                self._key(kind, title, node, [column["name"]] if column else self._names(node["columns"]))
+                self._add_key(kind, title, node, [column["name"]] if column else self._column_names(node["columns"]))
         except _CannotRun as why:
-            self.draft.rule(title, node, {"unsupported": f"the dbt constraint {node.words()} ({why})"})
+            self.draft.add_rule(title, node, {"unsupported": f"the dbt constraint {node.one_line()} ({why})"})
 
-    def _key(self, kind: str, title: str, node: Node, names: list[str]) -> None:
+    def _add_key(self, kind: str, title: str, node: Node, names: list[str]) -> None:
         columns = [self.draft.column(name, node) for name in names]
-        for column in columns if kind in ("not_null", "primary_key") else ():
-            column.put("required", True, node)
+        if kind in ("not_null", "primary_key"):
+            for column in columns:
+                column.put("required", True, node)
         if kind in ("unique", "primary_key"):
             if len(columns) == 1:
                 columns[0].put("unique", True, node)
             else:
-                self.draft.rule(title, node, {"unique": names})
+                self.draft.add_rule(title, node, {"unique": names})
         elif kind == "foreign_key":
             if node["to"]:
                 table, to = node["to"].text(), node["to_columns"].texts()
-            elif written := re.fullmatch(r"(.+?)\s*\(([\w\s,]+)\)\s*", node["expression"].text()):
-                table, to = written[1], [each.strip() for each in written[2].split(",")]
+            elif match := re.fullmatch(r"(.+?)\s*\(([\w\s,]+)\)\s*", node["expression"].text()):
+                table, to = match[1], [name.strip() for name in match[2].split(",")]
             else:
                 raise _CannotRun("it names no table and columns")
             reference = {"columns": names, "dataset": self._dataset(table), "to": to or names}
-            self.draft.rule(title, node, {"references": reference})
+            self.draft.add_rule(title, node, {"references": reference})
+
+
+def _title(name: Node, kind: str, column: Block | None) -> str:
+    default = f"{kind}_{column['name']}" if column else kind
+    return name.text() if name else default
 
 
 def _unless_null(expression: str) -> str:
-    """In SQL a check fails only when it is false, but an assert also fails on null."""
-    return f"coalesce(({expression.strip()}{chr(10) * ('--' in expression)}), TRUE)"
+    """The expression with null as a pass: an SQL check fails only when false, but an assert also fails on null."""
+    end_of_comment = "\n" if "--" in expression else ""
+    return f"coalesce(({expression.strip()}{end_of_comment}), TRUE)"
 
 
 def _levels(test: _Test) -> list[tuple[str, Threshold]]:
@@ -233,22 +244,23 @@ def _threshold(node: Node) -> Threshold:
     return NO_FAILURES if threshold.tolerance() == "0" else threshold
 
 
-def _values(test: _Test) -> list[Node]:
-    values = [each for each in test["values"].entries() if each]
+def _accepted_values(test: _Test) -> list[Node]:
+    values = [entry for entry in test["values"].entries() if entry]
     if not values:
         test["values"].refuse("accepted_values needs 'values'. List them.")
-    literal = (is_number(each.text()) or each.text().lower() in ("true", "false") for each in values)
-    if not test["quote"].flag(True) and not all(literal):
+    is_literal = (is_number(entry.text()) or entry.text().lower() in ("true", "false") for entry in values)
+    if not test["quote"].flag(True) and not all(is_literal):
         raise _CannotRun("its unquoted values are SQL")
     return values
 
 
-def _in_range(test: _Test, place: Place) -> str:
+def _in_range(test: _Test, ref: ValueRef) -> str:
     bounds = [(sign, test[key].text()) for sign, key in ((">", "min_value"), ("<", "max_value")) if test[key]]
     if not bounds:
         test.node.refuse("accepted_range needs 'min_value' or 'max_value'.")
-    value, equal = place.value, "=" * test["inclusive"].flag(True)
-    if UNTYPED in place.shape.lines:
+    value = ref.sql
+    equal = "=" if test["inclusive"].flag(True) else ""
+    if UNTYPED in ref.shape.lines:
         if not all(is_number(bound) for _, bound in bounds):
             raise _CannotRun("the column has no data_type to compare by")
         value = f"nullif(TRY_CAST({value} AS DOUBLE), 'nan')"

@@ -1,34 +1,30 @@
-"""A contract as a dbt model. Each key that dbt can test is taken out, and all that is left is reported."""
+"""A contract as a dbt model. Exported keys are popped from `rest`; what remains is reported."""
 
 import re
-from typing import Any
 
-from gate_pipeline.catalog.dialects.writing import as_number, leftovers
+from gate_pipeline.catalog.dialects.output import Data, as_number, leftovers, move_key
 from gate_pipeline.contract.model import Column, Contract, dataset_name
 from gate_pipeline.contract.quoting import quoted, sql_type, sql_value
 from gate_pipeline.contract.rules import Rule, rules_of
 from gate_pipeline.contract.types import NUMERIC, literal
 
-Data = dict[str, Any]
 _TYPES = {"timestamp_local": "timestamp without time zone", "object": "json", "uuid": "uuid", "time": "time"}
-_JUDGING = ("severity", "tolerance", "warn_until")
+_SEVERITY_KEYS = ("severity", "tolerance", "warn_until")
 
 
 def to_dbt(contract: Contract) -> tuple[Data, list[str]]:
-    rest, lost = contract.document(), list[str]()
+    rest = contract.document()
+    lost: list[str] = []
     rules = {rule.id: rule for rule in rules_of(contract)}
     del rest["name"]
     model: Data = {"name": contract.dataset}
-    if "description" in rest:
-        model["description"] = rest.pop("description")
+    move_key(rest, "description", model)
     model["config"] = {"meta": {"owner": rest["owner"].pop("team")}}
     lost += leftovers(rest.pop("owner"), "owner.")
-    model["columns"] = [
-        _column(column, keys, contract, rules, lost)
-        for column, keys in zip(contract.columns, rest.pop("schema"), strict=True)
-    ]
+    columns = zip(contract.columns, rest.pop("schema"), strict=True)
+    model["columns"] = [_column(column, keys, contract, rules, lost) for column, keys in columns]
     for keys in rest.pop("rules", ()):
-        if test := _declared(keys, contract):
+        if test := _rule_as_test(keys, contract):
             model.setdefault("data_tests", []).append(_test(*test, rules[keys["id"]], lost, keys))
         else:
             lost.append(f"the rule {keys['id']}")
@@ -36,15 +32,14 @@ def to_dbt(contract: Contract) -> tuple[Data, list[str]]:
 
 
 def _column(column: Column, rest: Data, contract: Contract, rules: dict[str, Rule], lost: list[str]) -> Data:
-    name, kind = rest.pop("name"), column.kind
-    written = _TYPES.get(kind) or sql_type(column)
-    found: Data = {"name": name, "data_type": written if '"' in written else written.lower()}
+    name, kind = column.name, column.kind
+    data_type = _TYPES.get(kind) or sql_type(column)
+    entry: Data = {"name": name, "data_type": data_type if '"' in data_type else data_type.lower()}
     if not re.fullmatch(r"[a-z_][a-z0-9_]*", name):
-        found["quote"] = True
-    if "description" in rest:
-        found["description"] = rest.pop("description")
+        entry["quote"] = True
+    move_key(rest, "description", entry)
     if column.classification == "personal":
-        found["config"] = {"meta": {"pii": True}}
+        entry["config"] = {"meta": {"pii": True}}
         del rest["classification"]
     tests: dict[str, tuple[str, Data]] = {}
     if rest.pop("required", False):
@@ -63,31 +58,33 @@ def _column(column: Column, rest: Data, contract: Contract, rules: dict[str, Rul
             bound = (kind in NUMERIC and as_number(rest[key])) or sql_value(literal(rest[key], kind, contract.zone))
             tests[key] = ("dbt_utils.accepted_range", {f"{key[:3]}_value": bound})
     if tests:
-        found["data_tests"] = [_test(*test, rules[f"{name}.{key}"], lost) for key, test in tests.items()]
+        entry["data_tests"] = [_test(*test, rules[f"{name}.{key}"], lost) for key, test in tests.items()]
     if kind == "fixed":
         lost.append(f"{name}: the length of {column.type}")
     if rules[f"{name}.type"].severity == "quarantine":
         lost.append(f"{name}.type: severity quarantine")
-    lost += leftovers({k: v for k, v in rest.items() if k not in (*tests, "type", *_JUDGING)}, f"{name}.")
-    return found
+    lost += leftovers(rest, f"{name}.", exported=("name", "type", *tests, *_SEVERITY_KEYS))
+    return entry
 
 
-def _declared(keys: Data, contract: Contract) -> tuple[str, Data] | None:
+def _rule_as_test(keys: Data, contract: Contract) -> tuple[str, Data] | None:
     if any(re.search(r"[${]|\b(select|batch)\b", keys.get(key, ""), re.IGNORECASE) for key in ("assert", "where")):
         return None
     if "assert" in keys:
         # dbt lets a null through, which an assert does not.
-        condition = keys["assert"].strip() + "\n" * ("--" in keys["assert"])
+        condition = keys["assert"].strip() + ("\n" if "--" in keys["assert"] else "")
         return "dbt_utils.expression_is_true", {"expression": f"({condition}) IS TRUE"}
     if "unique" in keys and not (keys.get("scope") == "partition" and contract.accumulates):
         optional = [name for name in keys["unique"] if (column := contract.column(name)) and not column.required]
         # dbt takes nulls as equal.
-        complete = [f"{name if name.isidentifier() else quoted(name)} IS NOT NULL" for name in optional]
-        if complete:
-            keys["where"] = " AND ".join([*([f"({keys['where']})"] if "where" in keys else []), *complete])
+        not_null = [f"{name if name.isidentifier() else quoted(name)} IS NOT NULL" for name in optional]
+        if not_null:
+            existing = [f"({keys['where']})"] if "where" in keys else []
+            keys["where"] = " AND ".join(existing + not_null)
         return "dbt_utils.unique_combination_of_columns", {"combination_of_columns": keys["unique"]}
     if (reference := keys.get("references")) and len(reference["columns"]) == 1 and "except" not in reference:
-        parent, [field] = dataset_name(reference["dataset"]), reference.get("to", reference["columns"])
+        parent = dataset_name(reference["dataset"])
+        [field] = reference.get("to", reference["columns"])
         return "relationships", {"column_name": reference["columns"][0], "to": f"ref('{parent}')", "field": field}
     return None
 
@@ -107,7 +104,7 @@ def _test(kind: str, arguments: Data, rule: Rule, lost: list[str], declared: Dat
     if declared:
         named = {"name": rule.id, **({"description": rule.description} if rule.description else {})}
         config |= {"where": declared["where"]} if "where" in declared else {}
-        carried = ("id", "description", "where", "assert", "unique", "scope", "references", *_JUDGING)
-        lost += leftovers({key: value for key, value in declared.items() if key not in carried}, f"{rule.id}: ")
+        exported = ("id", "description", "where", "assert", "unique", "scope", "references", *_SEVERITY_KEYS)
+        lost += leftovers(declared, f"{rule.id}: ", exported)
     body = named | {key: value for key, value in (("arguments", arguments), ("config", config)) if value}
     return {kind: body} if body else kind

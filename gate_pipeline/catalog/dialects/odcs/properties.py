@@ -8,8 +8,8 @@ from gate_pipeline.catalog.dialects.odcs.quality import add_quality
 from gate_pipeline.catalog.dialects.odcs.relationships import add_relationships
 from gate_pipeline.catalog.dialects.odcs.settings import DESCRIPTIVE, apply_settings, setting
 from gate_pipeline.catalog.dialects.patterns import date_format
-from gate_pipeline.catalog.dialects.places import Place
 from gate_pipeline.catalog.dialects.sql_types import required_shape, shape_of, untyped
+from gate_pipeline.catalog.dialects.value_ref import ValueRef
 from gate_pipeline.contract.quoting import sql_value
 from gate_pipeline.contract.types import NUMERIC, TEMPORAL
 
@@ -34,14 +34,15 @@ _WIDTHS = {f"{sign}{bits}": f"{sign}{bits}" for sign in "iu" for bits in (8, 16,
 _NUMBER_FORMATS = _WIDTHS | {"f32": "f", "f64": "f"}
 
 
-class Properties:
+class PropertyReader:
     def __init__(self, draft: Draft, root: Node, table: Node) -> None:
         self.draft, self.root, self.table = draft, root, table
         #: The `defaultTimezone`, given or not, of each timestamp that may arrive with no offset.
         self._zones: list[Node] = []
 
     def read(self, zone_given: bool) -> None:
-        draft, nodes = self.draft, self.table["properties"].entries()
+        draft = self.draft
+        nodes = self.table["properties"].entries()
         draft.columns.extend(map(self._member, nodes))
         key = [column for column, node in zip(draft.columns, nodes, strict=True) if node["primaryKey"].flag()]
         for column, node in zip(draft.columns, nodes, strict=True):
@@ -50,9 +51,9 @@ class Properties:
             if node["unique"].flag() or key == [column]:
                 column.put("unique", True, node["unique"] or node["primaryKey"])
             add_relationships(draft, self.root, self.table, node, column)
-            self._constrain(Place.of(draft, column), node)
+            self._constrain(ValueRef.of(draft, column), node)
         if len(key) > 1:
-            draft.rule("primary_key", self.table["properties"], {"unique": [column["name"] for column in key]})
+            draft.add_rule("primary_key", self.table["properties"], {"unique": [column["name"] for column in key]})
         self._choose_zone(zone_given)
 
     def _choose_zone(self, zone_given: bool) -> None:
@@ -76,18 +77,19 @@ class Properties:
         return shape
 
     def _shape(self, node: Node) -> Block:
-        node.only(
+        node.check_keys(
             "name logicalType logicalTypeOptions physicalType physicalName required unique primaryKey enum "
             "classification relationships quality properties items map deprecated",
             f"{DESCRIPTIVE} primaryKeyPosition partitioned partitionKeyPosition semanticType encryptedName examples "
             "transformSourceObjects transformLogic transformDescription criticalDataElement",
         )
-        shape, options = _typed(node), node["logicalTypeOptions"]
+        shape = _base_shape(node)
+        options = node["logicalTypeOptions"]
         shape.line = node.line
         if node["properties"].entries():
             if shape["type"] not in ("object", "struct"):
                 node["properties"].refuse("Only an object has 'properties'. For an array, put them under 'items'.")
-            shape.update(type="struct", fields=[self._member(each) for each in node["properties"].entries()])
+            shape.update(type="struct", fields=[self._member(child) for child in node["properties"].entries()])
         if node["items"]:
             shape["items"] = self._shape(node["items"])
         elif shape["type"] == "list" and "items" not in shape:
@@ -95,7 +97,7 @@ class Properties:
             vector = Block(node, {"type": "integer" if element in ("int8", "uint8", "binary") else "number"})
             shape["items"] = vector if options["dimensions"] else untyped(node)
         if node["map"]:
-            node["map"].only("key value")
+            node["map"].check_keys("key value")
             shape.update(keys=self._shape(node["map"]["key"]), values=self._shape(node["map"]["value"]))
         if options["timezone"].flag() and shape["type"] == "time":
             options["timezone"].refuse("The gate stores no time of day with an offset. Use a timestamp or a string.")
@@ -103,37 +105,38 @@ class Properties:
             shape["type"] = "timestamp_local"
         return shape
 
-    def _constrain(self, place: Place, node: Node) -> None:
-        shape = place.shape
+    def _constrain(self, ref: ValueRef, node: Node) -> None:
+        shape = ref.shape
         shape.copy_text("description", node["description"])
         shape.copy_text("classification", node["classification"])
         if node["required"].flag():
             shape.put("required", True, node["required"])
         if node["enum"]:
-            values = [each["value"] if isinstance(each.value, dict) else each for each in node["enum"].entries()]
-            for each in node["enum"].entries():
-                if isinstance(each.value, dict):
-                    each.only("", f"value label {DESCRIPTIVE}")
-            shape.put("enum", [each.text() for each in values if each], node["enum"])
+            values = [entry["value"] if isinstance(entry.value, dict) else entry for entry in node["enum"].entries()]
+            for entry in node["enum"].entries():
+                if isinstance(entry.value, dict):
+                    entry.check_keys("", f"value label {DESCRIPTIVE}")
+            shape.put("enum", [entry.text() for entry in values if entry], node["enum"])
         for key, option in node["logicalTypeOptions"].items():
-            _option(place, key, option, node["logicalTypeOptions"])
-        if node["deprecated"].flag() and place.is_column:
+            _apply_option(ref, key, option, node["logicalTypeOptions"])
+        if node["deprecated"].flag() and ref.is_column:
             shape.put("deprecated", True, node["deprecated"])
         elif node["deprecated"].flag():
-            self.draft.rule(f"{place.title}_deprecated", node["deprecated"], {"prose": f"{place.title} is deprecated"})
-        add_quality(self.draft, self.table, node, place)
-        children = list(zip(map(place.field, shape.get("fields", ())), node["properties"].entries(), strict=False))
+            self.draft.add_rule(f"{ref.title}_deprecated", node["deprecated"], {"prose": f"{ref.title} is deprecated"})
+        add_quality(self.draft, self.table, node, ref)
+        children = list(zip(map(ref.field, shape.get("fields", ())), node["properties"].entries(), strict=False))
         for step, child in (("items", node["items"]), ("keys", node["map"]["key"]), ("values", node["map"]["value"])):
             if child:
-                children.append((place.inside(step, shape[step]), child))
+                children.append((ref.inside(step, shape[step]), child))
         for inner, child in children:
             for key in ("unique", "primaryKey", "relationships"):
-                if child[key].entries() if key == "relationships" else child[key].flag():
-                    why = f"{inner.title} has {key}: {child[key].words()} (a nested value cannot be a key)"
-                    self.draft.rule(f"{inner.title}_{key}", child[key], {"unsupported": why})
+                is_set = child[key].entries() if key == "relationships" else child[key].flag()
+                if is_set:
+                    why = f"{inner.title} has {key}: {child[key].one_line()} (a nested value cannot be a key)"
+                    self.draft.add_rule(f"{inner.title}_{key}", child[key], {"unsupported": why})
             self._constrain(inner, child)
         apply_settings(shape, node, replacing=["type"])
-        if place.kind == "timestamp" and "%z" not in str(shape.get("format")).lower():
+        if ref.kind == "timestamp" and "%z" not in str(shape.get("format")).lower():
             self._zones.append(node["logicalTypeOptions"]["defaultTimezone"])
 
 
@@ -141,17 +144,17 @@ def _zone(node: Node) -> str:
     return "UTC" if node.value in (None, "Etc/UTC") else node.text()
 
 
-def _typed(node: Node) -> Block:
+def _base_shape(node: Node) -> Block:
     physical, options = node["physicalType"], node["logicalTypeOptions"]
     if node["logicalType"] or node["properties"] or node["items"]:
         implied = "object" if node["properties"] else "array"
         kind, narrower, known = _LOGICAL[node["logicalType"].choice({name: name for name in _LOGICAL}, implied)]
-        options.only(known)
+        options.check_keys(known)
         shape = shape_of(physical.text(), physical) if physical else None
         if shape is None or shape["type"].partition("(")[0] not in narrower.split():
             shape = Block(node, {"type": kind})
-        elif kind == "integer":
-            shape["type"] = shape["type"] if shape["type"].endswith(",0)") else kind
+        elif kind == "integer" and not shape["type"].endswith(",0)"):
+            shape["type"] = kind
     elif options:
         options.refuse("'logicalTypeOptions' needs a 'logicalType'. Add one.")
     elif setting(node, "type"):
@@ -163,15 +166,15 @@ def _typed(node: Node) -> Block:
     return shape
 
 
-def _option(place: Place, key: str, node: Node, options: Node) -> None:
-    shape, value = place.shape, place.value
+def _apply_option(ref: ValueRef, key: str, node: Node, options: Node) -> None:
+    shape, value = ref.shape, ref.sql
     if key in ("minimum", "maximum"):
         shape.put(key, node.text(), node)
     elif key in _LENGTHS:
         native = _LENGTHS[key]
-        if place.kind in ("uuid", "fixed"):
-            length = "octet_length" if place.kind == "fixed" else "length"
-            place.require(native, node, f"{length}({value}) {'>=' if key == 'minLength' else '<='} {node.count()}")
+        if ref.kind in ("uuid", "fixed"):
+            length = "octet_length" if ref.kind == "fixed" else "length"
+            ref.require(native, node, f"{length}({value}) {'>=' if key == 'minLength' else '<='} {node.count()}")
         else:  # A varchar(n) has a limit of its own.
             shape.put(native, str(min(node.count(), int(shape.get(native, node.count())))), node)
     elif key.startswith("exclusive"):
@@ -179,60 +182,60 @@ def _option(place: Place, key: str, node: Node, options: Node) -> None:
         # In 3.0 it is a flag on the bound beside it.
         flagged = node.text().lower() in ("true", "false")
         if not flagged or node.flag():
-            bound = place.literal(options[side] if flagged else node)
-            place.require(f"exclusive_{side}", node, f"{value} {'>' if side == 'minimum' else '<'} {bound}")
+            bound = ref.literal(options[side] if flagged else node)
+            ref.require(f"exclusive_{side}", node, f"{value} {'>' if side == 'minimum' else '<'} {bound}")
     elif key == "pattern":
-        place.search(node)
+        ref.require_pattern(node)
     elif key == "format":
-        _format(place, node)
+        _apply_format(ref, node)
     elif key == "multipleOf":
-        _multiple(place, node)
+        _require_multiple(ref, node)
     elif key == "uniqueItems" and node.flag():
         # list_unique leaves nulls out, of which there may be one.
         distinct = f"list_unique({value}) + least(len({value}) - list_count({value}), 1)"
-        place.require("unique_items", node, f"{distinct} = len({value})")
+        ref.require("unique_items", node, f"{distinct} = len({value})")
     elif key == "required":
-        _required_keys(place, node)
+        _require_keys(ref, node)
     elif key.endswith("Properties"):
         counts = {"object": f"len(json_keys({value}))", "map": f"cardinality({value})"}
-        present = " + ".join(f"({place.field(each).value} IS NOT NULL)::INT" for each in shape.get("fields", ()))
-        held = f"{counts.get(place.kind, present)} {'>=' if key.startswith('min') else '<='} {node.count()}"
-        place.require(f"{key[:3]}_properties", node, held)
+        present = " + ".join(f"({ref.field(field).sql} IS NOT NULL)::INT" for field in shape.get("fields", ()))
+        condition = f"{counts.get(ref.kind, present)} {'>=' if key.startswith('min') else '<='} {node.count()}"
+        ref.require(f"{key[:3]}_properties", node, condition)
     elif key == "dimensions":
         shape.put("min_length", str(node.count()), node)
         shape.put("max_length", str(node.count()), node)
     elif key == "normalized" and node.flag():
-        place.draft.rule(f"{place.title}_normalized", node, {"prose": f"{place.title} has unit length"})
+        ref.draft.add_rule(f"{ref.title}_normalized", node, {"prose": f"{ref.title} has unit length"})
 
 
-def _required_keys(place: Place, node: Node) -> None:
-    if place.kind != "struct":
-        place.shape.put("required_keys", node.texts(), node)
+def _require_keys(ref: ValueRef, node: Node) -> None:
+    if ref.kind != "struct":
+        ref.shape.put("required_keys", node.texts(), node)
         return
-    fields = {each["name"]: each for each in place.shape["fields"]}
-    for name in node.listed():
+    fields = {field["name"]: field for field in ref.shape["fields"]}
+    for name in node.as_list():
         if name.text() not in fields:
             name.refuse(f"'{name.value}' is required, but is not among this object's 'properties'. Add it there.")
         fields[name.value].put("required", True, name)
 
 
-def _multiple(place: Place, node: Node) -> None:
+def _require_multiple(ref: ValueRef, node: Node) -> None:
     step = Decimal(node.number())
     if step <= 0:
         node.refuse("'multipleOf' must be above 0.")
     # As doubles, 0.07 is no multiple of 0.01. A double's shortest text is the number that was sent.
-    exact = f"TRY_CAST(CAST({place.value} AS VARCHAR) AS DECIMAL(38,18))" if place.kind == "number" else place.value
-    place.require("multiple_of", node, f"{exact} % {sql_value(step)} = 0")
+    exact = f"TRY_CAST(CAST({ref.sql} AS VARCHAR) AS DECIMAL(38,18))" if ref.kind == "number" else ref.sql
+    ref.require("multiple_of", node, f"{exact} % {sql_value(step)} = 0")
 
 
-def _format(place: Place, node: Node) -> None:
-    if place.kind in {*TEMPORAL, "time"}:
+def _apply_format(ref: ValueRef, node: Node) -> None:
+    if ref.kind in {*TEMPORAL, "time"}:
         if strptime := date_format(node):
-            place.shape.put("format", strptime, node)
-    elif place.kind in NUMERIC:
+            ref.shape.put("format", strptime, node)
+    elif ref.kind in NUMERIC:
         if (width := node.choice(_NUMBER_FORMATS)) in _WIDTHS and width not in ("i64", "i128"):
             bits = min(int(width[1:]), 64)
             low, high = (0, 2**bits - 1) if width[0] == "u" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
-            place.require("format", node, f"{place.value} BETWEEN {low} AND {high}")
+            ref.require("format", node, f"{ref.sql} BETWEEN {low} AND {high}")
     else:
-        place.formatted(node)
+        ref.require_format(node)

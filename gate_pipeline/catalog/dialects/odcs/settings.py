@@ -14,24 +14,24 @@ DESCRIPTIVE = "id description businessName synonyms authoritativeDefinitions tag
 
 
 def _settings(element: Node) -> list[Node]:
-    found = []
+    maps = []
     for entry in element["customProperties"].entries():
         name, value = str(entry["property"].value), entry["value"]
         if name.lower() == PROPERTY:
             if not value:
                 value.refuse("The custom property 'gate' has no value. Give a map of native keys, or remove it.")
-            found.append(value)
+            maps.append(value)
         elif name.lower().startswith(f"{PROPERTY}."):
             steps = tuple(name.split(".")[1:])
             data: Any = value.value
             for step in reversed(steps):
                 data = {step: data}
-            found.append(Node(Document(value.document.file, data, {(): value.line}), (), data))
-    return found
+            maps.append(Node(Document(value.document.file, data, {(): value.line}), (), data))
+    return maps
 
 
 def setting(element: Node, key: str) -> Node | None:
-    return next((each[key] for each in _settings(element) if each[key]), None)
+    return next((settings[key] for settings in _settings(element) if settings[key]), None)
 
 
 def apply_settings(block: Block, element: Node, replacing: Iterable[str] = ()) -> None:
