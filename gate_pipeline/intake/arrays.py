@@ -18,7 +18,7 @@ Ints = NDArray[np.int64]
 
 
 def flags(array: pa.Array) -> Flags:
-    """A boolean array, with null as false."""
+    """An Arrow boolean array as numpy, with null as false."""
     if not len(array):
         return np.zeros(0, np.bool_)
     if array.null_count:
@@ -32,12 +32,12 @@ def present(array: pa.Array) -> Flags:
 
 
 def matches(text: pa.Array, pattern: str) -> Flags:
-    """Where the pattern matches the whole value."""
+    """A mask of the values that the pattern matches in full."""
     return flags(pc.match_substring_regex(text, f"^(?:{pattern})$"))
 
 
 def ints(array: pa.Array) -> Ints:
-    """Whatever casts to int64, with null as zero."""
+    """An Arrow array cast to int64 as numpy, with null as zero."""
     if not len(array):
         return np.zeros(0, np.int64)
     array = array.cast(pa.int64())
@@ -45,37 +45,37 @@ def ints(array: pa.Array) -> Ints:
     return np.where(present(array), values, 0) if array.null_count else values
 
 
-def lengths(text: pa.Array) -> Ints:
+def byte_lengths(text: pa.Array) -> Ints:
     return ints(pc.binary_length(text))
 
 
 def from_numpy(values: NDArray[Any], valid: Flags | None = None) -> pa.Array:
-    data = _bits(values) if values.dtype == np.bool_ else pa.py_buffer(np.ascontiguousarray(values))
-    validity = None if valid is None else _bits(valid)
+    data = _bitmap(values) if values.dtype == np.bool_ else pa.py_buffer(np.ascontiguousarray(values))
+    validity = None if valid is None else _bitmap(valid)
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
 
 
-def _bits(values: Flags) -> pa.Buffer:
+def _bitmap(values: Flags) -> pa.Buffer:
     return pa.py_buffer(np.packbits(values, bitorder="little"))
 
 
 def strings(values: Sequence[str]) -> pa.Array:
     encoded = [value.encode() for value in values]
-    return pieces(b"".join(encoded), np.cumsum([0, *map(len, encoded)]))
+    return split_at(b"".join(encoded), np.cumsum([0, *map(len, encoded)]))
 
 
-def pieces(data: bytes | Bytes, bounds: Ints) -> pa.Array:
+def split_at(data: bytes | Bytes, bounds: Ints) -> pa.Array:
     """The text between each bound and the next, without copying it."""
     buffers = [None, pa.py_buffer(bounds.astype(np.int32)), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.string(), len(bounds) - 1, buffers)
 
 
-def spans(data: bytes | Bytes, starts: Ints, ends: Ints) -> pa.Array:
+def substrings(data: bytes | Bytes, starts: Ints, ends: Ints) -> pa.Array:
     """The text from each start to its end. The spans must be in order and must not overlap."""
     if not len(starts):
         return strings([])
     bounds = np.column_stack([starts, ends]).ravel()
-    return take(pieces(data, bounds), np.arange(0, len(bounds), 2))
+    return take(split_at(data, bounds), np.arange(0, len(bounds), 2))
 
 
 def contents(text: pa.Array) -> tuple[Bytes, Ints]:
@@ -87,6 +87,11 @@ def contents(text: pa.Array) -> tuple[Bytes, Ints]:
     return np.frombuffer(data, np.uint8)[bounds[0] : bounds[-1]], (bounds - bounds[0]).astype(np.int64)
 
 
+def list_offsets(counts: Ints) -> pa.Array:
+    """The offsets of a list or map array whose values have these numbers of items."""
+    return from_numpy(np.concatenate([[0], np.cumsum(counts)]).astype(np.int32))
+
+
 def take(array: pa.Array, positions: Ints) -> pa.Array:
     return array.take(from_numpy(positions))
 
@@ -95,7 +100,7 @@ def only(array: pa.Array, wanted: Flags) -> pa.Array:
     return array if wanted.all() else array.filter(from_numpy(wanted))
 
 
-def without(array: pa.Array, unwanted: Flags) -> pa.Array:
+def null_where(array: pa.Array, unwanted: Flags) -> pa.Array:
     """The array with nulls in place of the unwanted values."""
     return array.take(from_numpy(np.arange(len(array)), ~unwanted)) if unwanted.any() else array
 

@@ -7,13 +7,13 @@ from collections.abc import Generator
 import numpy as np
 import pyarrow as pa
 
-from gate_pipeline.intake.arrays import pieces
+from gate_pipeline.intake.arrays import split_at
 from gate_pipeline.intake.flaws import Unreadable
-from gate_pipeline.intake.streams import HEAD_BYTES, Source
+from gate_pipeline.intake.streams import HEAD_BYTES, ByteSource
 from gate_pipeline.intake.table import Table
 
 BLOCK_BYTES = 6 << 20
-_MARKS = (
+_BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32-le"),
     (codecs.BOM_UTF32_BE, "utf-32-be"),
     (codecs.BOM_UTF8, "utf-8"),
@@ -38,8 +38,8 @@ class Undecodable(Unreadable):
 
 
 def evident_encoding(head: bytes) -> str | None:
-    """What a byte-order mark says, or the zero bytes of UTF-16 without one."""
-    for mark, encoding in _MARKS:
+    """The encoding shown by a byte-order mark, or by the zero bytes of UTF-16 without one."""
+    for mark, encoding in _BYTE_ORDER_MARKS:
         if head.startswith(mark):
             return encoding
     even, odd = head[0::2].count(0), head[1::2].count(0)
@@ -50,7 +50,7 @@ def evident_encoding(head: bytes) -> str | None:
 
 def _encoding(head: bytes, declared: str | None) -> str | None:
     evident = evident_encoding(head)
-    if declared is None or head.startswith(tuple(mark for mark, _ in _MARKS)):
+    if declared is None or head.startswith(tuple(mark for mark, _ in _BYTE_ORDER_MARKS)):
         return evident
     name = codecs.lookup(declared).name.removesuffix("-sig")
     return evident if name == "utf-16" and evident else name
@@ -64,7 +64,7 @@ def preview(head: bytes, declared: str | None) -> str:
         return ""
 
 
-def text_blocks(source: Source, table: Table) -> Generator[bytes]:
+def text_blocks(source: ByteSource, table: Table) -> Generator[bytes]:
     """Blocks that end between characters, without a byte-order mark."""
     with source.open() as stream:
         data = stream.read(max(BLOCK_BYTES, HEAD_BYTES))
@@ -85,7 +85,8 @@ def text_blocks(source: Source, table: Table) -> Generator[bytes]:
                 raise Undecodable(problem)
             if not data:
                 return
-            first, data = False, stream.read(BLOCK_BYTES)
+            first = False
+            data = stream.read(BLOCK_BYTES)
 
 
 class _Decoder:
@@ -146,7 +147,7 @@ class _Decoder:
 
 def _first_invalid(data: bytes) -> int | None:
     try:
-        pieces(data, np.array([0, len(data)])).validate(full=True)  # Several times faster than decoding.
+        split_at(data, np.array([0, len(data)])).validate(full=True)  # Several times faster than decoding.
     except pa.ArrowInvalid:
         try:
             data.decode()

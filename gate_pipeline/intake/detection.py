@@ -3,13 +3,13 @@
 import re
 
 from gate_pipeline.contract.model import Contract
+from gate_pipeline.intake.archives import ZIP
 from gate_pipeline.intake.decoding import preview
 from gate_pipeline.intake.flaws import Unreadable
-from gate_pipeline.intake.streams import Source
-from gate_pipeline.intake.unpacking import ZIP
+from gate_pipeline.intake.streams import ByteSource
 
 _MAGIC = {"parquet": rb"PAR1[\x00-\x1f]", "arrow": rb"ARROW1\0|\xff\xff\xff\xff", "xlsx": ZIP}
-_OTHERS = {
+_UNSUPPORTED = {
     rb"\xd0\xcf\x11\xe0": "an xls workbook, or one with a password",
     rb"%PDF-": "a PDF document",
     rb"Obj\x01": "an Avro file",
@@ -22,24 +22,24 @@ _OTHERS = {
 _JSON = re.compile(r'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:[\[\]{]|$))')
 
 
-def detect_format(source: Source, contract: Contract) -> str:
-    """A value of `source.format`. Which of the two kinds of JSON it is, the JSON module finds out."""
+def detect_format(source: ByteSource, contract: Contract) -> str:
+    """The file's format, as a value of `source.format`. The JSON reader tells JSON from JSON Lines."""
     head = source.head()
     if not head:
         raise Unreadable("The file is empty: it has no bytes. Ask for it to be sent again.")
-    evident = next((name for name, magic in _MAGIC.items() if re.match(magic, head)), None)
+    by_magic = next((name for name, magic in _MAGIC.items() if re.match(magic, head)), None)
     if declared := contract.source.format:
-        if evident != declared and (evident or declared in _MAGIC):
-            found = f"it is {evident}" if evident else "it is not"
-            raise Unreadable(f"source.format says that this file is {declared}, but {found}. Correct one of them.")
+        if by_magic != declared and (by_magic or declared in _MAGIC):
+            actual = f"it is {by_magic}" if by_magic else "it is not"
+            raise Unreadable(f"source.format says that this file is {declared}, but {actual}. Correct one of them.")
         return declared
-    if evident:
-        return evident
-    for magic, what in _OTHERS.items():
+    if by_magic:
+        return by_magic
+    for magic, description in _UNSUPPORTED.items():
         if re.match(magic, head):
-            raise Unreadable(f"This file is {what}. Send CSV, JSON, JSON Lines, Parquet, Arrow or xlsx.")
+            raise Unreadable(f"This file is {description}. Send CSV, JSON, JSON Lines, Parquet, Arrow or xlsx.")
     text = preview(head, contract.source.encoding)
     named_json = re.search(r"(?i)\.(nd)?jsonl?(\.\w+)?$", source.name)
-    if _JSON.match(text) and text.strip():
+    if _JSON.match(text) or (named_json and text.lstrip()[:1] in "{[/#`"):
         return "json"
-    return "json" if named_json and text.lstrip()[:1] in "{[/#`" else "csv"
+    return "csv"

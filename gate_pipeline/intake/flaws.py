@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from gate_pipeline.contract.model import Limits
 from gate_pipeline.intake.batches import Flaw
 
-MOST_FLAWS = 100
+MAX_FLAWS = 100
 
 
 class Unreadable(Exception):
@@ -19,12 +19,12 @@ class Unreadable(Exception):
         self.line = line
 
 
-def note(flaws: list[Flaw], message: str, line: int | None = None) -> None:
+def add_flaw(flaws: list[Flaw], message: str, line: int | None = None) -> None:
     """Add a flaw, up to a number that keeps a wholly broken file from filling memory."""
-    if len(flaws) < MOST_FLAWS:
+    if len(flaws) < MAX_FLAWS:
         flaws.append(Flaw(message, None if line is None else int(line)))
-    elif len(flaws) == MOST_FLAWS:
-        flaws.append(Flaw(f"There are more flaws than the {MOST_FLAWS} listed."))
+    elif len(flaws) == MAX_FLAWS:
+        flaws.append(Flaw(f"There are more flaws than the {MAX_FLAWS} listed."))
 
 
 def over_limit(what: str, limits: Limits, setting: str, line: int | None = None) -> Unreadable:
@@ -32,8 +32,12 @@ def over_limit(what: str, limits: Limits, setting: str, line: int | None = None)
     return Unreadable(f"{what} than source.limits.{setting} ({allowed:,}) allows. If that is right, raise it.", line)
 
 
-def row_bytes(limits: Limits) -> int:
-    """The longest row that is held while looking for its end."""
+def too_large_unpacked(limits: Limits) -> Unreadable:
+    return over_limit("The file unpacks to more bytes", limits, "unpacked_bytes")
+
+
+def max_row_bytes(limits: Limits) -> int:
+    """The size of the longest row that is buffered while looking for its end."""
     return 4 * max(limits.field_bytes, 1 << 20)
 
 

@@ -34,16 +34,16 @@ def find_header(rows: Iterable[Row], table: Table) -> Header | None:
             seen.append(row)
             yield row.cells
 
-    if found := table.header_among(cells()):
+    if found := table.choose_header(cells()):
         position, score = found
         return Header(seen[position], score, tuple(seen[:position]))
     return None
 
 
-def adopt(header: Header, table: Table) -> Layout:
-    """Take this row as the header, and make sure that what is skipped above it is not data."""
+def use_header(header: Header, table: Table) -> Layout:
+    """Use this row as the header, and report skipped rows above it that look like data."""
     table.findings.detected["header_line"] = str(header.row.line)
-    layout = table.layout(header.row.cells, header.row.line)
+    layout = table.match_header(header.row.cells, header.row.line)
     width = len(layout.declared) + len(layout.undeclared)
     typed = [c.name for c in table.contract.columns if c.kind != "string" and c.name in layout.declared]
     for row in header.above:
@@ -54,7 +54,7 @@ def adopt(header: Header, table: Table) -> Layout:
         failed = [table.convert(name, Cells(strings([cell]), Kind.WRITTEN)).failed[0] for name, cell in cells.items()]
         # Two cells are also what a title such as "Exported,2026-10-01" has.
         if failed and not any(failed) and (len(filled) > 2 or len(failed) == width):
-            table.broken("This row looks like data, but it is above the header. Put the header first.", row.line)
+            table.add_broken("This row looks like data, but it is above the header. Put the header first.", row.line)
         elif len(filled) >= width and not any(failed):
-            table.suspicious("This row was skipped as a title above the header, but it may be data.", row.line)
+            table.add_suspicious("This row was skipped as a title above the header, but it may be data.", row.line)
     return layout

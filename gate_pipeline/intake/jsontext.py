@@ -13,64 +13,53 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gate_pipeline.contract.model import Limits
-from gate_pipeline.intake.arrays import (
-    Bytes,
-    Flags,
-    Ints,
-    contents,
-    flags,
-    lengths,
-    matches,
-    only,
-    scatter,
-    spans,
-    strings,
-)
+from gate_pipeline.intake import arrays
+from gate_pipeline.intake.arrays import Bytes, Flags, Ints
 
 BLANKS = " \t\r\n"
-_GAP = r"[ \t\r\n]*"
+_SPACE = r"[ \t\r\n]*"
 # Escaped surrogates are left to the parser, which can tell a pair from half of one.
 _STRING = r'"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u(?:[0-9a-cA-CefEF][0-9a-fA-F]|[dD][0-7])[0-9a-fA-F]{2})*"'
 _SCALAR = rf"(?:{_STRING}|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?|true|false|null)"
-_VALUE = rf"(?:{_SCALAR}|\[{_GAP}(?:{_SCALAR}{_GAP}(?:,{_GAP}{_SCALAR}{_GAP})*)?\])"
-_MEMBER = rf"{_STRING}{_GAP}:{_GAP}{_VALUE}{_GAP}"
-_FLAT_OBJECT = rf"\{{{_GAP}(?:{_MEMBER}(?:,{_GAP}{_MEMBER})*)?\}}"
+_VALUE = rf"(?:{_SCALAR}|\[{_SPACE}(?:{_SCALAR}{_SPACE}(?:,{_SPACE}{_SCALAR}{_SPACE})*)?\])"
+_MEMBER = rf"{_STRING}{_SPACE}:{_SPACE}{_VALUE}{_SPACE}"
+_FLAT_OBJECT = rf"\{{{_SPACE}(?:{_MEMBER}(?:,{_SPACE}{_MEMBER})*)?\}}"
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 @dataclass(frozen=True)
 class Fault:
-    """Why a text is not acceptable JSON, as the end of a sentence, and how many lines into it."""
+    """Why a text is not acceptable JSON (the end of a sentence), and how many lines into the text."""
 
     reason: str
     lines_in: int = 0
-    #: Whether it is not even shaped like JSON.
+    #: Whether the text fails to parse at all.
     malformed: bool = False
 
 
-def faults(texts: pa.Array, limits: Limits, *, records: bool = False) -> dict[int, Fault]:
+def find_faults(texts: pa.Array, limits: Limits, *, records: bool = False) -> dict[int, Fault]:
     """The faults of trimmed texts, by position. The caller looks for repeats in the keys of `records`."""
     simple = f"{_VALUE}|{_FLAT_OBJECT}" if records else _VALUE
-    doubtful = ~matches(texts, simple) if limits.nesting > 1 else np.ones(len(texts), np.bool_)
-    checked = zip(np.flatnonzero(doubtful).tolist(), only(texts, doubtful).to_pylist(), strict=True)
-    return {index: found for index, text in checked if (found := fault(text, limits))}
+    needs_parser = ~arrays.matches(texts, simple) if limits.nesting > 1 else np.ones(len(texts), np.bool_)
+    checked = zip(np.flatnonzero(needs_parser).tolist(), arrays.only(texts, needs_parser).to_pylist(), strict=True)
+    return {index: problem for index, text in checked if (problem := find_fault(text, limits))}
 
 
 class _RepeatedKey(Exception):
     pass
 
 
-def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members = dict(pairs)
     if len(members) != len(pairs):
         raise _RepeatedKey
     return members
 
 
-_CHECKER = json.JSONDecoder(object_pairs_hook=_distinct, parse_int=str, parse_float=str, parse_constant=str)
+_CHECKER = json.JSONDecoder(object_pairs_hook=_refuse_repeated_keys, parse_int=str, parse_float=str, parse_constant=str)
 
 
-def fault(text: str, limits: Limits) -> Fault | None:
+def find_fault(text: str, limits: Limits) -> Fault | None:
     too_deep = "is nested deeper than source.limits.nesting allows"
     if text.count("[") + text.count("{") > limits.nesting:
         data = np.frombuffer(text.encode(), np.uint8)
@@ -100,11 +89,11 @@ def punctuation(data: Bytes) -> Ints:
         quotes[slashes[(slashes - run_starts) % 2 == 0] + 1] = False
     folded = data | 0x20  # Square brackets become curly.
     marks = (folded == ord("{")) | (folded == ord("}")) | (data == ord(",")) | (data == ord(":"))
-    return np.flatnonzero(marks & _outside(quotes))
+    return np.flatnonzero(marks & _outside_strings(quotes))
 
 
-def _outside(quotes: Flags) -> Flags:
-    """Where an even number of quotes has gone by: a running xor, 64 bits at a time."""
+def _outside_strings(quotes: Flags) -> Flags:
+    """A mask of the bytes after an even number of quotes: a running xor, 64 bits at a time."""
     packed = np.packbits(quotes, bitorder="little")
     words = np.concatenate([packed, np.zeros(-len(packed) % 8, np.uint8)]).view("<u8")
     for shift in (1, 2, 4, 8, 16, 32):
@@ -121,7 +110,7 @@ def depths(marks: Bytes) -> Ints:
 
 @dataclass(frozen=True)
 class Children:
-    """What some objects or arrays hold, in order."""
+    """The members of JSON objects, or the items of JSON arrays, in order."""
 
     #: How many children each parent has.
     counts: Ints
@@ -133,42 +122,44 @@ class Children:
 
 def children(parents: pa.Array, *, objects: bool) -> Children:
     """Split valid JSON texts that are all objects, or all arrays."""
-    data, bounds = contents(parents)
+    data, bounds = arrays.contents(parents)
     positions = punctuation(data)
     marks = data[positions]
     folded = marks | 0x20
     if np.count_nonzero(folded == ord("{")) > len(parents):
-        own = depths(marks) + (folded == ord("}")) == 1
-        positions, marks, folded = positions[own], marks[own], folded[own]
+        top_level = depths(marks) + (folded == ord("}")) == 1
+        positions, marks, folded = positions[top_level], marks[top_level], folded[top_level]
     if not objects:
         before = np.flatnonzero(folded != ord("}"))
-        values = _between(data, positions[before], positions[before + 1])
-        filled = lengths(values) > 0
-        return Children(np.diff(np.searchsorted(positions[before][filled], bounds)), only(values, filled), None)
+        values = _text_between(data, positions[before], positions[before + 1])
+        filled = arrays.byte_lengths(values) > 0
+        counts = np.diff(np.searchsorted(positions[before][filled], bounds))
+        return Children(counts, arrays.only(values, filled), None)
     colons = np.flatnonzero(marks == ord(":"))
-    at = positions[colons]
-    spelled = _between(data, positions[colons - 1], at).dictionary_encode()
-    keys = unquoted(spelled.dictionary).dictionary_encode().take(spelled.indices)
-    return Children(np.diff(np.searchsorted(at, bounds)), _between(data, at, positions[colons + 1]), keys)
+    colon_positions = positions[colons]
+    quoted_keys = _text_between(data, positions[colons - 1], colon_positions).dictionary_encode()
+    keys = unquoted(quoted_keys.dictionary).dictionary_encode().take(quoted_keys.indices)
+    values = _text_between(data, colon_positions, positions[colons + 1])
+    return Children(np.diff(np.searchsorted(colon_positions, bounds)), values, keys)
 
 
-def _between(data: Bytes, after: Ints, ends: Ints) -> pa.Array:
+def _text_between(data: Bytes, after: Ints, ends: Ints) -> pa.Array:
     # Most writers put one space after a mark, or none; skipping it here spares a second copy.
     starts = after + 1 + (data[after + 1] == ord(" "))
-    text = spans(data, starts, ends)
+    text = arrays.substrings(data, starts, ends)
     padded = (data[starts] <= ord(" ")).any() or (data[ends - 1] <= ord(" ")).any()
     return pc.ascii_trim(text, BLANKS) if padded else text
 
 
 def unquoted(texts: pa.Array) -> pa.Array:
-    """The characters of JSON strings."""
+    """The values of JSON strings, with quotes removed and escapes decoded."""
     plain = pc.binary_slice(texts.view(pa.binary()), 1, -1).view(pa.string())
-    if not (contents(plain)[0] == ord("\\")).any():
+    if not (arrays.contents(plain)[0] == ord("\\")).any():
         return plain
-    escaped = flags(pc.match_substring(plain, "\\"))
-    decoded = strings(json.loads(f"[{','.join(only(texts, escaped).to_pylist())}]"))
-    parts = [(np.flatnonzero(~escaped), only(plain, ~escaped)), (np.flatnonzero(escaped), decoded)]
-    return scatter(len(texts), pa.string(), parts)
+    escaped = arrays.flags(pc.match_substring(plain, "\\"))
+    decoded = arrays.strings(json.loads(f"[{','.join(arrays.only(texts, escaped).to_pylist())}]"))
+    parts = [(np.flatnonzero(~escaped), arrays.only(plain, ~escaped)), (np.flatnonzero(escaped), decoded)]
+    return arrays.scatter(len(texts), pa.string(), parts)
 
 
 def compact(texts: pa.Array) -> pa.Array:

@@ -13,7 +13,8 @@ def positions_of(byte: int, block: bytes) -> Ints:
     if byte not in block:
         return np.zeros(0, np.int64)
     data = np.frombuffer(block, np.uint8)
-    return np.concatenate([(data[at : at + _STEP] == byte).nonzero()[0] + at for at in range(0, len(data), _STEP)])
+    starts = range(0, len(data), _STEP)
+    return np.concatenate([(data[start : start + _STEP] == byte).nonzero()[0] + start for start in starts])
 
 
 def line_ends(block: bytes) -> Ints:

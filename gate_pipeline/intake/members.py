@@ -8,33 +8,36 @@ from gate_pipeline.intake.names import Names
 
 
 class Members:
-    """All the spellings of a declared name share one column. `declared` and `undeclared` give each's slot."""
+    """JSON members grouped into columns, one for all the spellings of a declared name."""
 
     def __init__(self, keys: pa.Array, values: pa.Array, counts: Ints, names: Names) -> None:
+        #: The slot of each column, by name. `column` takes a slot.
         self.declared: dict[str, int] = {}
         self.undeclared: dict[str, int] = {}
         slots = []
         for key in keys.dictionary.to_pylist():
-            name = names.declared(key)
-            group = self.undeclared if name is None else self.declared
-            slots.append(group.setdefault(key if name is None else name, len(self.declared) + len(self.undeclared)))
+            next_slot = len(self.declared) + len(self.undeclared)
+            if (name := names.declared(key)) is None:
+                slots.append(self.undeclared.setdefault(key, next_slot))
+            else:
+                slots.append(self.declared.setdefault(name, next_slot))
         width = len(self.declared) + len(self.undeclared)
         slot = np.array(slots, np.uint16 if width < 2**16 else np.int64)[ints(keys.indices)]
         self._values = values
         self._order = np.argsort(slot, kind="stable")
         self._rows = np.repeat(np.arange(len(counts)), counts)[self._order]
         self._bounds = np.concatenate([[0], np.cumsum(np.bincount(slot, minlength=width))])
-        again = np.flatnonzero(self._rows[1:] == self._rows[:-1]) + 1
+        repeats = np.flatnonzero(self._rows[1:] == self._rows[:-1]) + 1
         #: The objects that give one column twice.
         self.repeated = np.zeros(len(counts), np.bool_)
-        self.repeated[self._rows[again[~np.isin(again, self._bounds)]]] = True
+        self.repeated[self._rows[repeats[~np.isin(repeats, self._bounds)]]] = True
 
     def column(self, slot: int | None) -> pa.Array:
         """The JSON text of one member in each object, or null."""
         size = len(self.repeated)
         if slot is None:
             return pa.nulls(size, pa.string())
-        own = slice(self._bounds[slot], self._bounds[slot + 1])
+        span = slice(self._bounds[slot], self._bounds[slot + 1])
         sources = np.full(size, -1)
-        sources[self._rows[own]] = self._order[own]
+        sources[self._rows[span]] = self._order[span]
         return self._values.take(from_numpy(sources, sources >= 0))

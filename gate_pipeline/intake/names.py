@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from gate_pipeline.contract.model import Member
 
 
-def _caseless(name: str) -> str:
+def _ignore_case(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold().strip()
 
 
-def _folded(name: str) -> str:
+def _ignore_spacing(name: str) -> str:
     # A hyphen before a digit is kept: t-1 and t1 are different columns.
-    return re.sub(r"[\s_\u200b\ufeff]|-(?!\d)", "", _caseless(name)) or name
+    return re.sub(r"[\s_\u200b\ufeff]|-(?!\d)", "", _ignore_case(name)) or name
 
 
 class Names:
@@ -21,17 +21,17 @@ class Names:
 
     def __init__(self, members: Sequence[Member]) -> None:
         self._indexes: list[tuple[Callable[[str], str], dict[str, set[str]]]] = []
-        for spell in (str, _caseless, _folded):
+        for normalize in (str, _ignore_case, _ignore_spacing):
             index: dict[str, set[str]] = {}
             for member in members:
                 for name in (member.name, *member.aliases):
-                    index.setdefault(spell(name), set()).add(member.name)
-            self._indexes.append((spell, index))
+                    index.setdefault(normalize(name), set()).add(member.name)
+            self._indexes.append((normalize, index))
 
     def declared(self, sent: str) -> str | None:
-        for spell, index in self._indexes:
-            if found := index.get(spell(sent)):
-                return next(iter(found)) if len(found) == 1 else None
+        for normalize, index in self._indexes:
+            if matches := index.get(normalize(sent)):
+                return next(iter(matches)) if len(matches) == 1 else None
         return None
 
     def count(self, sent: Sequence[str]) -> int:

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from gate_pipeline.common.progress import Advance
 from gate_pipeline.contract.model import Contract
+from gate_pipeline.intake.archives import Unpacked, Unpacker
 from gate_pipeline.intake.batches import Findings, Flaw, Reading, TypedBatch
 from gate_pipeline.intake.detection import detect_format
 from gate_pipeline.intake.flaws import Unreadable
-from gate_pipeline.intake.streams import Source
+from gate_pipeline.intake.streams import ByteSource
 from gate_pipeline.intake.table import Table
 from gate_pipeline.intake.totals import Totals
-from gate_pipeline.intake.unpacking import Unpacked, Unpacker
 
 # Imported when needed, so that no file pays for the libraries of another format.
 _MODULES = {
@@ -24,7 +24,7 @@ _MODULES = {
     "arrow": "arrow",
     "xlsx": "xlsx",
 }
-_MADE_FOR_PEOPLE = ("csv", "tsv", "xlsx")
+_MAY_HAVE_TOTAL_ROW = ("csv", "tsv", "xlsx")
 
 
 def read_file(
@@ -32,26 +32,26 @@ def read_file(
     name: str,
     contract: Contract,
     advance: Advance | None = None,
-    table: Callable[[Contract, Findings], Table] = Table,
+    make_table: Callable[[Contract, Findings], Table] = Table,
 ) -> Iterator[Reading]:
-    """One reading for each table in the file, and always at least one.
+    """Yield one reading for each table in the file, and always at least one.
 
     `name` is what the file was delivered as. Exhaust a reading's batches before asking for the next.
-    `advance` is told of the stored bytes as they are read, and in the end has been told of all of them.
+    `advance` is called with counts of stored bytes as they are read. The counts add up to the file's size.
     """
-    untold = path.stat().st_size
+    unreported = path.stat().st_size
 
-    def meter(count: int) -> None:
-        nonlocal untold
-        count = min(count, untold)
-        untold -= count
+    def report_progress(count: int) -> None:
+        nonlocal unreported
+        count = min(count, unreported)
+        unreported -= count
         if advance and count:
             advance(count)
 
-    for unpacked in Unpacker(contract.source.limits).tables(Source(name, lambda: path.open("rb"), meter)):
+    for unpacked in Unpacker(contract.source.limits).tables(ByteSource(name, lambda: path.open("rb"), report_progress)):
         findings = Findings(detected=dict(unpacked.detected))
-        yield Reading(unpacked.source.name, findings, _batches(unpacked, table(contract, findings)))
-    meter(untold)
+        yield Reading(unpacked.source.name, findings, _batches(unpacked, make_table(contract, findings)))
+    report_progress(unreported)
 
 
 def _batches(unpacked: Unpacked, table: Table) -> Iterator[TypedBatch]:
@@ -62,7 +62,7 @@ def _batches(unpacked: Unpacked, table: Table) -> Iterator[TypedBatch]:
         module = import_module(f"gate_pipeline.intake.formats.{_MODULES[format_]}")
         totals = Totals(table.contract)
         for batch in module.read(unpacked.source, table):
-            if format_ in _MADE_FOR_PEOPLE:
+            if format_ in _MAY_HAVE_TOTAL_ROW:
                 totals.add(batch)
             yield batch
         totals.report(table.findings)

@@ -15,23 +15,23 @@ HEAD_BYTES = 4096
 
 
 @dataclass
-class Source:
+class ByteSource:
     name: str
     opener: Opener
-    #: Told of each byte the first time that a pass over the source gets that far.
-    meter: Callable[[int], None]
-    #: What it was unpacked from, which a failure to read is blamed on.
+    #: Called with the number of new bytes whenever a pass gets further than any before it.
+    on_read: Callable[[int], None]
+    #: The compression or archive format that held these bytes, named when reading fails.
     packing: str | None = None
     _furthest: int = 0
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         with self.opener() as stream:
-            yield _Metered(stream, self)  # type: ignore[misc]
+            yield _CountingStream(stream, self)  # type: ignore[misc]
 
     @contextmanager
     def open_seekable(self) -> Iterator[IO[bytes]]:
-        """For formats that keep their index at the end. Packed bytes go through a temporary file."""
+        """Open for a format that keeps its index at the end. Packed bytes go through a temporary file."""
         with self.open() as stream:
             if self.packing is None:
                 yield stream
@@ -45,14 +45,15 @@ class Source:
         with self.open() as stream:
             return stream.read(HEAD_BYTES)
 
-    def reached(self, count: int) -> None:
+    def record_progress(self, count: int) -> None:
         if count > self._furthest:
-            more, self._furthest = count - self._furthest, count
-            self.meter(more)
+            new_bytes = count - self._furthest
+            self._furthest = count
+            self.on_read(new_bytes)
 
 
-class _Metered(io.BufferedIOBase):
-    def __init__(self, stream: IO[bytes], source: Source) -> None:
+class _CountingStream(io.BufferedIOBase):
+    def __init__(self, stream: IO[bytes], source: ByteSource) -> None:
         self._stream = stream
         self._source = source
         self._count = 0
@@ -61,7 +62,7 @@ class _Metered(io.BufferedIOBase):
         with parsing(f"{self._source.packing or 'stored'} file"):
             data = self._stream.read(-1 if size is None else size)
         self._count += len(data)
-        self._source.reached(self._count)
+        self._source.record_progress(self._count)
         return data
 
     def readable(self) -> bool:

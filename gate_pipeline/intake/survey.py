@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,20 +14,20 @@ from gate_pipeline.intake.batches import Findings, TypedBatch
 from gate_pipeline.intake.flaws import Unreadable
 from gate_pipeline.intake.names import Names
 from gate_pipeline.intake.reading import read_file
-from gate_pipeline.intake.table import Sent, Table
+from gate_pipeline.intake.table import Columns, Table
 
 # A number, date or time, an address, or what is left when a line is split at the wrong delimiter.
 _NOT_A_NAME = re.compile(r"[-+(]?\d[\d\s.,:/TZ+()-]*|\S+@\S+\.\S+|.*[;\t|].*", re.DOTALL)
 # Years and dates can head a wide table's columns, but these never do.
 _ONLY_A_VALUE = re.compile(r"-?\d+[.,]\d+|.*\d:\d\d.*|\S+@\S+\.\S+|\+?[\d ()]{7,}")
-_MOST_TITLES = 20
+_MAX_TITLE_ROWS = 20
 
 
 @dataclass(frozen=True)
 class Surveyed:
     """Consecutive rows of one table."""
 
-    columns: Mapping[str, Sent]
+    columns: Columns
     rows: int
     #: Whether `1.234` may mean 1234 here.
     point_may_group: bool
@@ -40,10 +40,10 @@ def without_columns(source: Source) -> Contract:
 
 
 def survey(
-    path: Path, source: Source, see: Callable[[Surveyed], None], advance: Advance | None = None
+    path: Path, source: Source, on_batch: Callable[[Surveyed], None], advance: Advance | None = None
 ) -> Iterator[tuple[str, Findings]]:
-    """Show `see` every row of the file. Yields each table's name and findings; its columns are their `extra`."""
-    for reading in read_file(path, path.name, without_columns(source), advance, partial(_Survey, see)):
+    """Pass every row to `on_batch`. Yields each table's name and findings, whose `extra` lists its columns."""
+    for reading in read_file(path, path.name, without_columns(source), advance, partial(_SurveyTable, on_batch)):
         for _ in reading.batches:
             pass
         yield reading.name, reading.findings
@@ -54,37 +54,39 @@ class _AnyNames(Names):
         return len(set(sent))
 
 
-class _Survey(Table):
-    def __init__(self, see: Callable[[Surveyed], None], contract: Contract, findings: Findings) -> None:
+class _SurveyTable(Table):
+    def __init__(self, on_batch: Callable[[Surveyed], None], contract: Contract, findings: Findings) -> None:
         super().__init__(contract, findings)
         self.names = _AnyNames(())
-        self._see = see
+        self._on_batch = on_batch
 
-    def header_among(self, rows: Iterable[Sequence[str]]) -> tuple[int, int] | None:
+    def choose_header(self, rows: Iterable[Sequence[str]]) -> tuple[int, int] | None:
         """With no names to look for, the header is the first row that is as wide as the table and reads like names."""
         trimmed = [[cell.strip() for cell in row] for row in rows]
         filled = [[cell for cell in row if cell] for row in trimmed]
         widths = Counter(len(row) for row, cells in zip(trimmed, filled, strict=True) if len(cells) > 1)
-        usual = max(widths, key=lambda width: (widths[width], width), default=None)
-        full = max((len(cells) for row, cells in zip(trimmed, filled, strict=True) if len(row) == usual), default=1)
-        names = [len({cell for cell in cells if not _NOT_A_NAME.fullmatch(cell)}) for cells in filled]
-        first = [at for at, cells in enumerate(filled) if 2 * len(cells) > full][:_MOST_TITLES]
-        worded = [at for at in first if names[at] == len(filled[at])]
+        usual_width = max(widths, key=lambda width: (widths[width], width), default=None)
+        usual_rows = [cells for row, cells in zip(trimmed, filled, strict=True) if len(row) == usual_width]
+        max_filled = max(map(len, usual_rows), default=1)
+        name_counts = [len({cell for cell in cells if not _NOT_A_NAME.fullmatch(cell)}) for cells in filled]
+        candidates = [index for index, cells in enumerate(filled) if 2 * len(cells) > max_filled][:_MAX_TITLE_ROWS]
+        all_names = [index for index in candidates if name_counts[index] == len(filled[index])]
         # pandas leaves the cell above its index empty.
-        whole = [at for at in first if len(filled[at]) + (not trimmed[at][0]) >= full]
-        # A row of words just below a whole row may be the header under a title; further down, it is data.
-        likely = [at for at in whole[:2] if at in worded]
-        for at in (*likely, *(at for at in worded if not whole or at < whole[0]), *whole[:1]):
-            if names[at] and not any(map(_ONLY_A_VALUE.fullmatch, filled[at])):
-                return at, names[at]
+        full_rows = [index for index in candidates if len(filled[index]) + int(not trimmed[index][0]) >= max_filled]
+        # A row of words just below a full row may be the header under a title; further down, it is data.
+        likely = [index for index in full_rows[:2] if index in all_names]
+        above_full_rows = [index for index in all_names if not full_rows or index < full_rows[0]]
+        for index in likely + above_full_rows + full_rows[:1]:
+            if name_counts[index] and not any(map(_ONLY_A_VALUE.fullmatch, filled[index])):
+                return index, name_counts[index]
         return None
 
-    def no_header(self, searched: int, advice: str) -> Unreadable:
+    def no_header_error(self, searched: int, advice: str) -> Unreadable:
         return Unreadable(f"No header was found in the first {searched} rows. Add a row of column names, or {advice}.")
 
-    def named(self, declared: Mapping[str, Sent], undeclared: Mapping[str, Sent], lines: Ints) -> Iterator[TypedBatch]:
-        self._saw(declared, undeclared)
-        self._see(Surveyed(undeclared, len(lines), self.point_may_group))
+    def batches_by_name(self, declared: Columns, undeclared: Columns, lines: Ints) -> Iterator[TypedBatch]:
+        self._record_columns(declared, undeclared)
+        self._on_batch(Surveyed(undeclared, len(lines), self.point_may_group))
         return iter(())
 
     def finish(self) -> None:

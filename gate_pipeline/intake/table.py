@@ -1,4 +1,4 @@
-"""What every format hands its columns to: it matches them to the contract and types them."""
+"""Matching a file's columns to the contract and converting them, the same way for every format."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,17 +8,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.intake.arrays import Ints, from_numpy, lengths, without
+from gate_pipeline.intake.arrays import Ints, byte_lengths, from_numpy, null_where
 from gate_pipeline.intake.batches import MISTYPED, Findings, TypedBatch
-from gate_pipeline.intake.flaws import Unreadable, note, over_limit
+from gate_pipeline.intake.flaws import Unreadable, add_flaw, over_limit
 from gate_pipeline.intake.names import Names
 from gate_pipeline.intake.values.cells import Cells, from_cells
 from gate_pipeline.intake.values.native import from_arrow
 from gate_pipeline.intake.values.rendering import as_text, plain
-from gate_pipeline.intake.values.typed import Style, Typed
+from gate_pipeline.intake.values.typed import Converted, Style
 
 #: A column as it was sent.
 Sent: TypeAlias = Cells | pa.Array
+Columns: TypeAlias = Mapping[str, Sent]
 BATCH_ROWS = 131_072
 
 
@@ -41,24 +42,24 @@ class Table:
         self.names = Names(contract.columns)
         self.point_may_group = False
         #: The columns whose timestamps are in UTC without saying so.
-        self.utc: set[str] = set()
+        self.utc_columns: set[str] = set()
         self._schema = contract.arrow_schema
         self._styles: dict[str, Style] = {}
         self._extra: dict[str, None] = {}
         self._seen: set[str] | None = None
 
-    def broken(self, message: str, line: int | None = None) -> None:
-        note(self.findings.broken, message, line)
+    def add_broken(self, message: str, line: int | None = None) -> None:
+        add_flaw(self.findings.broken, message, line)
 
-    def suspicious(self, message: str, line: int | None = None) -> None:
-        note(self.findings.suspicious, message, line)
+    def add_suspicious(self, message: str, line: int | None = None) -> None:
+        add_flaw(self.findings.suspicious, message, line)
 
-    def count(self, what: str, more: int) -> None:
-        """Add to a count among the things detected."""
-        if more:
-            self.findings.detected[what] = str(int(self.findings.detected.get(what, 0)) + more)
+    def add_count(self, key: str, count: int) -> None:
+        """Add to a count in `findings.detected`."""
+        if count:
+            self.findings.detected[key] = str(int(self.findings.detected.get(key, 0)) + count)
 
-    def header_among(self, rows: Iterable[Sequence[str]]) -> tuple[int, int] | None:
+    def choose_header(self, rows: Iterable[Sequence[str]]) -> tuple[int, int] | None:
         """The position of the first of the rows that name the most declared columns, and how many it names."""
         best = None
         for position, cells in enumerate(rows):
@@ -69,17 +70,17 @@ class Table:
                     break
         return best
 
-    def no_header(self, searched: int, advice: str) -> Unreadable:
+    def no_header_error(self, searched: int, advice: str) -> Unreadable:
         return Unreadable(
-            f"No header was found: none of the first {searched} rows names a declared column ({self._listed()}). "
+            f"No header was found: none of the first {searched} rows names a declared column ({self._first_names()}). "
             f"Add a header row, give the columns aliases, or {advice}."
         )
 
-    def _listed(self) -> str:
+    def _first_names(self) -> str:
         names = self._schema.names
-        return ", ".join(names[:5]) + ", ..." * (len(names) > 5)
+        return ", ".join([*names[:5], "..."] if len(names) > 5 else names)
 
-    def layout(self, header: Sequence[str], line: int | None = None) -> Layout:
+    def match_header(self, header: Sequence[str], line: int | None = None) -> Layout:
         """Match a header to the contract."""
         if len(header) > self.limits.columns:
             raise over_limit("The file has more columns", self.limits, "columns", line)
@@ -89,33 +90,35 @@ class Table:
             if name is None and not sent.strip():
                 layout.unnamed.append(position)
                 continue
-            first = (layout.declared if name else layout.undeclared).setdefault(name or sent, position)
+            positions = layout.declared if name else layout.undeclared
+            first = positions.setdefault(name or sent, position)
             if first != position:
                 message = f"Columns {first + 1} and {position + 1} are both '{name or sent}'. Rename or remove one."
                 raise Unreadable(message, line)
-        self._saw(layout.declared, layout.undeclared)
+        self._record_columns(layout.declared, layout.undeclared)
         return layout
 
-    def positional(self, layout: Layout, columns: Sequence[Sent], lines: Ints) -> Iterator[TypedBatch]:
-        """Type columns in the order of a header. One without a name counts only if it holds something."""
+    def batches_by_position(self, layout: Layout, columns: Sequence[Sent], lines: Ints) -> Iterator[TypedBatch]:
+        """Convert columns given in header order. An unnamed column counts only if it holds a value."""
         undeclared = {name: columns[position] for name, position in layout.undeclared.items()}
         for position in layout.unnamed:
-            if position < len(columns) and _text(columns[position]).null_count < len(lines):
+            if position < len(columns) and _raw_text(columns[position]).null_count < len(lines):
                 undeclared[f"(unnamed column {position + 1})"] = columns[position]
-        return self.named({name: columns[position] for name, position in layout.declared.items()}, undeclared, lines)
+        declared = {name: columns[position] for name, position in layout.declared.items()}
+        return self.batches_by_name(declared, undeclared, lines)
 
-    def named(self, declared: Mapping[str, Sent], undeclared: Mapping[str, Sent], lines: Ints) -> Iterator[TypedBatch]:
-        self._saw(declared, undeclared)
+    def batches_by_name(self, declared: Columns, undeclared: Columns, lines: Ints) -> Iterator[TypedBatch]:
+        self._record_columns(declared, undeclared)
         for start in range(0, len(lines), BATCH_ROWS):
             rows = slice(start, start + BATCH_ROWS)
-            yield self._batch(_sliced(declared, rows), _sliced(undeclared, rows), lines[rows])
+            yield self._batch(_slice_columns(declared, rows), _slice_columns(undeclared, rows), lines[rows])
 
-    def convert(self, name: str, sent: Sent) -> Typed:
+    def convert(self, name: str, sent: Sent) -> Converted:
         column = self.contract.columns[self._schema.get_field_index(name)]
         if name not in self._styles:
-            self._styles[name] = Style(
-                self.contract, self.contract.source.decimal, self.point_may_group, utc=name in self.utc, path=name
-            )
+            decimal = self.contract.source.decimal
+            utc = name in self.utc_columns
+            self._styles[name] = Style(self.contract, decimal, self.point_may_group, utc=utc, path=name)
         style = self._styles[name]
         return from_cells(sent, column, style) if isinstance(sent, Cells) else from_arrow(sent, column, style)
 
@@ -123,51 +126,52 @@ class Table:
         """Complete the findings."""
         if self._extra and not self._seen and not self.findings.broken:
             # Were the columns all optional, this would otherwise be served as rows of nothing but nulls.
-            self.broken(
-                f"The file has none of the declared columns ({self._listed()}). Check that it is the right file "
+            self.add_broken(
+                f"The file has none of the declared columns ({self._first_names()}). Check that it is the right file "
                 "and has one record a row, or give the columns aliases."
             )
         if self._seen is not None:
             self.findings.absent = [name for name in self._schema.names if name not in self._seen]
-        self.findings.extra = [
-            *self._extra,
-            *(name for style in self._styles.values() for name in style.extra),
-        ]
+        nested = [name for style in self._styles.values() for name in style.extra]
+        self.findings.extra = [*self._extra, *nested]
         for name, style in self._styles.items():
             if "," in style.marks:
                 self.findings.detected["decimal"] = ","
             if len(style.marks) > 1:
-                self.broken(f"'{name}' has decimal commas, so its values like 1.234 may mean 1234. Set source.decimal.")
+                self.add_broken(
+                    f"'{name}' has decimal commas, so its values like 1.234 may mean 1234. Set source.decimal."
+                )
         for flaws in (self.findings.broken, self.findings.suspicious):
             flaws.sort(key=lambda flaw: (flaw.line is None, flaw.line))
 
-    def _saw(self, declared: Mapping[str, object], undeclared: Mapping[str, object]) -> None:
+    def _record_columns(self, declared: Mapping[str, object], undeclared: Mapping[str, object]) -> None:
         self._seen = (self._seen or set()) | set(declared)
         self._extra.update(dict.fromkeys(undeclared))
         nested = sum(len(style.extra) for style in self._styles.values())
         if len(self._seen) + len(self._extra) + nested > self.limits.columns:
             raise over_limit("The file has more columns", self.limits, "columns")
 
-    def _batch(self, declared: Mapping[str, Sent], undeclared: Mapping[str, Sent], lines: Ints) -> TypedBatch:
+    def _batch(self, declared: Columns, undeclared: Columns, lines: Ints) -> TypedBatch:
         for sent in (*declared.values(), *undeclared.values()):
             self._check_size(sent, lines)
         names = self._schema.names
-        nothing = pa.nulls(len(lines), pa.string())
-        values, mistyped = [], {}
+        nulls = pa.nulls(len(lines), pa.string())
+        values = []
+        mistyped = {}
         for name in names:
-            sent = declared.get(name, nothing)
+            sent = declared.get(name, nulls)
             typed = self.convert(name, sent)
             values.append(typed.values)
             if typed.reasons is not None and (failed := typed.failed).any():
-                parts = [without(_text(sent), ~failed), typed.reasons]
+                parts = [null_where(_raw_text(sent), ~failed), typed.reasons]
                 mistyped[name] = pa.StructArray.from_arrays(parts, type=MISTYPED, mask=pc.is_null(typed.reasons))
-        others = [_text(sent) for sent in undeclared.values()]
+        others = [_raw_text(sent) for sent in undeclared.values()]
         return TypedBatch(
             rows=pa.RecordBatch.from_arrays(values, schema=self._schema),
             lines=from_numpy(lines),
             mistyped=mistyped,
             undeclared=pa.RecordBatch.from_arrays(others, list(undeclared)) if others else None,
-            originals=lambda: pa.RecordBatch.from_arrays([_text(declared.get(n, nothing)) for n in names], names),
+            originals=lambda: pa.RecordBatch.from_arrays([_raw_text(declared.get(n, nulls)) for n in names], names),
         )
 
     def _check_size(self, sent: Sent, lines: Ints) -> None:
@@ -176,14 +180,14 @@ class Table:
             return
         array = plain(array)
         if pa.types.is_string(array.type) or pa.types.is_binary(array.type):
-            long = lengths(array) > self.limits.field_bytes
-            if long.any():
-                raise over_limit("A field has more bytes", self.limits, "field_bytes", int(lines[long.argmax()]))
+            too_long = byte_lengths(array) > self.limits.field_bytes
+            if too_long.any():
+                raise over_limit("A field has more bytes", self.limits, "field_bytes", int(lines[too_long.argmax()]))
 
 
-def _text(sent: Sent) -> pa.Array:
+def _raw_text(sent: Sent) -> pa.Array:
     return sent.text if isinstance(sent, Cells) else as_text(sent)
 
 
-def _sliced(columns: Mapping[str, Sent], rows: slice) -> dict[str, Sent]:
+def _slice_columns(columns: Columns, rows: slice) -> dict[str, Sent]:
     return {name: sent[rows] for name, sent in columns.items()}

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.types import NUMERIC
 from gate_pipeline.intake.batches import Findings, TypedBatch
-from gate_pipeline.intake.flaws import note
+from gate_pipeline.intake.flaws import add_flaw
 
 _LABEL = re.compile(r"(?i)\s*(?:(?:grand |sub-?)?total(?:s|e|t)?|totaal|sum|summe|gesamt(?:summe)?|合計)\s*:?\s*")
 
@@ -44,4 +44,4 @@ class Totals:
                 "The last row is the total of the rows above it. Remove it, or, if it is data, list its "
                 "label in that column's enum."
             )
-            note(findings.broken, message, self._last.lines[-1].as_py())
+            add_flaw(findings.broken, message, self._last.lines[-1].as_py())

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from gate_pipeline.intake import decoding
 from gate_pipeline.intake.formats import delimited
-from gate_pipeline.intake.values.text import carefully, from_text
+from gate_pipeline.intake.values.text import from_text, parse_text
 from gate_pipeline.intake.values.typed import Style
 from tests.support.intake import arrow, contract_of, parquet, read, xlsx
 
@@ -198,14 +198,14 @@ def mutated(text, chance):
 
 @pytest.mark.parametrize("shape", SEEDS)
 def test_the_quick_cast_agrees_with_the_careful_reading(shape):
-    """Alone, a value takes the quick cast if it can; `carefully` never does."""
+    """Alone, a value takes the fast cast if it can; `parse_text` never does."""
     chance = random.Random(shape)
     contract = contract_of({"v": shape}, timezone="Europe/Oslo")
     (column,) = contract.columns
     styles = [Style(contract), Style(contract, ","), Style(contract, point_may_group=True)]
     for style in styles if SEEDS[shape] is NUMBERS else styles[:1]:
         texts = pa.array([mutated(chance.choice(SEEDS[shape]), chance) for _ in range(60)])
-        together = carefully(texts, column, style)
+        together = parse_text(texts, column, style)
         assert 0 < together.failed.sum() < len(texts)
         for index, text in enumerate(texts):
             alone = from_text(texts[index : index + 1], column, style)

@@ -11,7 +11,7 @@ from gate_pipeline.intake.flaws import Unreadable
 from gate_pipeline.intake.header import SEARCHED_ROWS, Header, Row, find_header
 from gate_pipeline.intake.table import Table
 
-_USUAL = ",;\t|"
+_USUAL_DELIMITERS = ",;\t|"
 
 
 @dataclass(frozen=True)
@@ -19,57 +19,62 @@ class Dialect:
     delimiter: str
     header: Header
     #: The fewest and the most fields that a row may have.
-    narrowest: int
-    widest: int
+    min_fields: int
+    max_fields: int
     #: Whether a space after a delimiter belongs to it, as in `a, b`.
     spaced: bool
 
 
 def find_dialect(head: str, whole: bool, table: Table) -> Dialect:
-    """`head` is the start of the text, or the `whole` of it."""
+    """Find the delimiter and header in `head`, the start of the text. `whole` says that it is all of the text."""
     if not head.strip():
         raise Unreadable("The file is empty: it has only blank lines. Ask for it to be sent again.")
-    hint = re.match(r'(?i)"?sep=([^\r\n])"?[,;\t]*(?:\r\n|\r|\n)', head)
-    skipped = int(bool(hint))
-    head = head[hint.end() :] if hint else head
-    candidates = _declared(table) or (hint[1] if hint else _USUAL)
-    found = []
-    for mark in candidates:
+    sep_line = re.match(r'(?i)"?sep=([^\r\n])"?[,;\t]*(?:\r\n|\r|\n)', head)
+    skipped = 0
+    candidates = _USUAL_DELIMITERS
+    if sep_line:
+        skipped = 1
+        head = head[sep_line.end() :]
+        candidates = sep_line[1]
+    headers = []
+    for mark in _declared_delimiter(table) or candidates:
         if candidate := find_header(_rows(head, mark, skipped), table):
-            found.append((mark, candidate))
+            headers.append((mark, candidate))
             if candidate.score == len(table.contract.columns) > 1:
                 break  # No other delimiter could name every column too.
-    if not found:
-        raise table.no_header(SEARCHED_ROWS, "set source.delimiter")
-    delimiter, header = max(found, key=lambda pair: (pair[1].score, len(pair[1].row.cells), -pair[1].row.line))
+    if not headers:
+        raise table.no_header_error(SEARCHED_ROWS, "set source.delimiter")
+    delimiter, header = max(headers, key=lambda pair: (pair[1].score, len(pair[1].row.cells), -pair[1].row.line))
     cells = header.row.cells
-    named = max(position for position, cell in enumerate(cells) if cell.strip()) + 1
+    named_width = max(position for position, cell in enumerate(cells) if cell.strip()) + 1
 
     first_rows = list(islice(_rows(head, delimiter, skipped), 2 * SEARCHED_ROWS))
-    below = [row for row in (first_rows if whole else first_rows[:-1]) if row.line > header.row.line]
-    filled = [row.cells for row in below if any(row.cells)]
+    if not whole:
+        first_rows = first_rows[:-1]  # The last row may be cut short.
+    filled = [row.cells for row in first_rows if row.line > header.row.line and any(row.cells)]
     widths = {len(row) for row in filled}
     before = header.row.line - skipped - 1
     lines = islice(io.StringIO(head, newline=""), before, before + SEARCHED_ROWS)
-    spaced = not _declared(table) and _spaced(next(lines), "".join(lines), delimiter)
+    spaced = not _declared_delimiter(table) and _is_spaced(next(lines), "".join(lines), delimiter)
     # Only when all rows agree: one row with a spare empty field has more likely had its cells shifted.
-    if len(widths) == 1 and (width := widths.pop()) > len(cells) and not any(any(row[named:]) for row in filled):
-        table.suspicious(
+    width = widths.pop() if len(widths) == 1 else 0
+    if width > len(cells) and not any(any(row[named_width:]) for row in filled):
+        table.add_suspicious(
             "The rows end in more delimiters than the header does. The empty fields were ignored; check "
             "that no cell holds an unquoted delimiter.",
             header.row.last_line + 1,
         )
         return Dialect(delimiter, header, width, width, spaced)
-    return Dialect(delimiter, header, named, len(cells), spaced)
+    return Dialect(delimiter, header, named_width, len(cells), spaced)
 
 
-def _spaced(header: str, below: str, delimiter: str) -> bool:
+def _is_spaced(header: str, below: str, delimiter: str) -> bool:
     """Whether a space follows every delimiter in the header, and most of those below it."""
     pair = f"{delimiter} "
     return 0 < header.count(pair) == header.count(delimiter) and 2 * below.count(pair) >= below.count(delimiter)
 
 
-def _declared(table: Table) -> str | None:
+def _declared_delimiter(table: Table) -> str | None:
     source = table.contract.source
     if source.delimiter:
         return "\t" if source.delimiter.lower() in ("tab", "\\t") else source.delimiter

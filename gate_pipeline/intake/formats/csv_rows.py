@@ -20,8 +20,9 @@ class Quotes:
     def __init__(self, block: bytes, delimiter: int, spaced: bool) -> None:
         data = np.frombuffer(block, np.uint8)
         quotes = positions_of(QUOTE, block)
-        firsts = np.flatnonzero(np.diff(quotes, prepend=-2) > 1)
-        starts, sizes = quotes[firsts], np.diff(firsts, append=len(quotes))
+        run_starts = np.flatnonzero(np.diff(quotes, prepend=-2) > 1)
+        starts = quotes[run_starts]
+        sizes = np.diff(run_starts, append=len(quotes))
         ends = starts + sizes
         separator = np.zeros(256, np.bool_)
         separator[[delimiter, LF, CR]] = True
@@ -39,7 +40,7 @@ class Quotes:
         before = self._inside[:-1]
         #: Where text follows a closing quote.
         self.stray: Ints = starts[(before | at_start) & ~inside & ~at_end]
-        #: Where the quote opens that the block ends within.
+        #: Where the quote opens that is still open at the end of the block.
         self.unclosed = int(starts[inside & ~before][-1]) if self._inside[-1] else None
 
     def outside(self, positions: Ints) -> Flags:
@@ -72,20 +73,20 @@ class Rows:
         delimiters = np.flatnonzero(self.data == delimiter)
         return np.diff(np.searchsorted(delimiters[self.quotes.outside(delimiters)], self.bounds)) + 1
 
-    def unspaced(self, delimiter: int) -> "Rows":
+    def strip_spaces(self, delimiter: int) -> "Rows":
         """The same rows without the space that follows a delimiter."""
         spaces = np.flatnonzero((self.data[:-1] == delimiter) & (self.data[1:] == SPACE)) + 1
         return find_rows(np.delete(self.data, spaces[self.quotes.outside(spaces)]).tobytes(), delimiter)
 
-    def merged(self, delimiter: int, width: int) -> Flags:
+    def merged_rows(self, delimiter: int, width: int) -> Flags:
         """The rows of several lines in which every line has the delimiters of a whole row."""
-        several = np.diff(self.lines_before) > 1
-        if width < 2 or not several.any():
+        multiline = np.diff(self.lines_before) > 1
+        if width < 2 or not multiline.any():
             return np.zeros(len(self), np.bool_)
         ends = self.line_ends[: self.lines_before[-1]]
         counts = np.diff(np.searchsorted(np.flatnonzero(self.data == delimiter), ends), prepend=0)
-        whole = np.add.reduceat((counts >= width - 1).astype(np.int64), self.lines_before[:-1])
-        merged: Flags = several & (whole >= 2) & (2 * whole > np.diff(self.lines_before))
+        full_lines = np.add.reduceat((counts >= width - 1).astype(np.int64), self.lines_before[:-1])
+        merged: Flags = multiline & (full_lines >= 2) & (2 * full_lines > np.diff(self.lines_before))
         return merged
 
 

@@ -14,7 +14,7 @@ from gate_pipeline.intake.decoding import preview, text_blocks
 from gate_pipeline.intake.flaws import Unreadable, over_limit
 from gate_pipeline.intake.formats import json_lines, json_records
 from gate_pipeline.intake.formats.json_cursor import Cursor, Values
-from gate_pipeline.intake.streams import Source
+from gate_pipeline.intake.streams import ByteSource
 from gate_pipeline.intake.table import Table
 
 _SEARCHED_DEPTH = 3
@@ -33,25 +33,25 @@ class _Member:
     values: Iterator[Values]
 
 
-def read(source: Source, table: Table) -> Iterator[TypedBatch]:
+def read(source: ByteSource, table: Table) -> Iterator[TypedBatch]:
     path = table.contract.source.records
-    if not path and _line_by_line(source, table):
+    if not path and _looks_like_json_lines(source, table):
         table.findings.detected["format"] = "jsonl"
         yield from json_lines.read(source, table)
         return
-    with _opened(source, table) as cursor:
+    with _open_cursor(source, table) as cursor:
         first = cursor.peek()
         if not first:
             raise Unreadable("The file is empty: it has only blank lines. Ask for it to be sent again.")
         if first == b"[":
             records = cursor.items()
         elif first != b"{":
-            raise cursor.invalid("expecting '[' or '{'")
+            raise cursor.syntax_error("expecting '[' or '{'")
         elif (path := path or _find_records(source, table)) is not None:
             table.findings.detected["records"] = path
             records = _records_at(path, cursor, table)
         else:
-            records = cursor.sequence()
+            records = cursor.concatenated_objects()
         for texts, lines in records:
             yield from json_records.batches(texts, lines, table)
         if cursor.peek():
@@ -59,24 +59,24 @@ def read(source: Source, table: Table) -> Iterator[TypedBatch]:
 
 
 @contextmanager
-def _opened(source: Source, table: Table) -> Iterator[Cursor]:
+def _open_cursor(source: ByteSource, table: Table) -> Iterator[Cursor]:
     with closing(text_blocks(source, table)) as blocks:
         yield Cursor(blocks, table.limits)
 
 
-def _line_by_line(source: Source, table: Table) -> bool:
+def _looks_like_json_lines(source: ByteSource, table: Table) -> bool:
     """Whether the text starts like JSON Lines, even if its first line is the broken one."""
     with source.open() as stream:
         text = preview(stream.read(1 << 18), table.contract.source.encoding)
     lines = re.split(r"\s*[\r\n]", text.strip(), maxsplit=3)[:3]
     if len(lines) < 2 or not lines[0].startswith("{") or lines[0].endswith(("{", "[", ":")):
         return False
-    faults = (jsontext.fault(line, table.limits) for line in lines[:2] if line.startswith("{"))
+    faults = (jsontext.find_fault(line, table.limits) for line in lines[:2] if line.startswith("{"))
     return any(fault is None or not fault.malformed for fault in faults)
 
 
-def _members(cursor: Cursor, table: Table, enter: Callable[[str], bool], prefix: str = "") -> Iterator[_Member]:
-    """The members of the object that starts here, and in their place those of the objects to `enter`."""
+def _members(cursor: Cursor, table: Table, should_enter: Callable[[str], bool], prefix: str = "") -> Iterator[_Member]:
+    """Yield the members of the object at the cursor, descending into the objects that `should_enter` picks."""
     cursor.expect(b"{")
     if cursor.peek() == b"}":
         cursor.expect(b"}")
@@ -85,38 +85,42 @@ def _members(cursor: Cursor, table: Table, enter: Callable[[str], bool], prefix:
     while True:
         quoted = cursor.peek() == b'"'
         line = cursor.line
-        spelled = cursor.value()[0][0].as_py()
-        if not quoted or jsontext.fault(spelled, table.limits):
-            raise cursor.invalid("expecting a key in double quotes, and a colon", line)
-        key = json.loads(spelled)
+        key_text = cursor.value()[0][0].as_py()
+        if not quoted or jsontext.find_fault(key_text, table.limits):
+            raise cursor.syntax_error("expecting a key in double quotes, and a colon", line)
+        key = json.loads(key_text)
         if key in keys:
             raise Unreadable("An object has the same key twice. Remove one.", line)
         keys.add(key)
         if not prefix and len(keys) > table.limits.columns:
             raise over_limit("The object has more keys", table.limits, "columns", line)
         cursor.expect(b":")
-        path, first = prefix + key, cursor.peek()
-        if first == b"{" and enter(path):
-            yield from _members(cursor, table, enter, f"{path}.")
+        path = prefix + key
+        first = cursor.peek()
+        if first == b"{" and should_enter(path):
+            yield from _members(cursor, table, should_enter, f"{path}.")
+        elif first == b"[":
+            yield _Member(path, is_array=True, values=cursor.items())
         else:
-            yield _Member(path, first == b"[", cursor.items() if first == b"[" else iter([cursor.value()]))
+            yield _Member(path, is_array=False, values=iter([cursor.value()]))
         if cursor.expect(b",}") == b"}":
             return
 
 
-def _find_records(source: Source, table: Table) -> str | None:
-    """Where an object holds the records, or None when it is a record itself."""
+def _find_records(source: ByteSource, table: Table) -> str | None:
+    """The path of the array of records in an object, or None when the object is itself a record."""
 
-    def enter(path: str) -> bool:
+    def should_enter(path: str) -> bool:
         return path.count(".") < _SEARCHED_DEPTH and not table.names.declared(path)
 
-    own, empty = [], []
+    own_score = 0
+    empty = []
     scores: dict[str, int] = {}
-    with _opened(source, table) as cursor:
-        for member in _members(cursor, table, enter):
-            firsts = [texts[0].as_py() for index, (texts, _) in enumerate(member.values) if not index]
+    with _open_cursor(source, table) as cursor:
+        for member in _members(cursor, table, should_enter):
+            firsts = [texts[0].as_py() for index, (texts, _) in enumerate(member.values) if index == 0]
             if table.names.declared(member.path):
-                own.append(member.path)
+                own_score += 1
             if member.is_array and not _may_be_column(member.path, table):
                 if not firsts:
                     empty.append(member.path)
@@ -124,20 +128,22 @@ def _find_records(source: Source, table: Table) -> str | None:
                     scores[member.path] = score
         if cursor.peek() == b"{":
             return None
-    return _likeliest(scores, empty, len(own), table)
+    return _choose_records(scores, empty, own_score, table)
 
 
-def _likeliest(scores: dict[str, int], empty: list[str], own: int, table: Table) -> str | None:
-    """Choose by how many declared columns each array has, against the object's `own`."""
+def _choose_records(scores: dict[str, int], empty: list[str], own_score: int, table: Table) -> str | None:
+    """Choose the array with the most declared columns, unless the object itself has more (`own_score`)."""
     best = max(scores.values(), default=0)
-    if own > best and 2 * own >= len(table.contract.columns):
+    if own_score > best and 2 * own_score >= len(table.contract.columns):
         return None
     if not best:
         usual = [path for path in empty if path.rpartition(".")[2].lower() in (*_USUAL_KEYS, table.contract.name)]
-        return next(iter(usual if own else usual + empty), None)
+        return next(iter(usual if own_score else usual + empty), None)
     rivals = [path for path, score in scores.items() if 2 * score > best]
-    if len(rivals) > 1 or own >= best:
-        places = ", ".join(f"'{path}'" for path in rivals) + ", or the object itself" * (own >= best)
+    if len(rivals) > 1 or own_score >= best:
+        places = ", ".join(f"'{path}'" for path in rivals)
+        if own_score >= best:
+            places += ", or the object itself"
         raise Unreadable(f"The records could be {places}. Set source.records, or send an array.")
     return rivals[0]
 
@@ -151,7 +157,7 @@ def _score(first: str, table: Table) -> int:
     """How many declared columns an array's first item has."""
     if not first.startswith("{"):
         return 0
-    if jsontext.fault(first, table.limits):
+    if jsontext.find_fault(first, table.limits):
         # Broken, but it must still be found to be reported.
         return table.names.count(re.findall(r'"([^"]*)"\s*:', first))
     keys = jsontext.children(strings([first]), objects=True).keys
@@ -159,20 +165,22 @@ def _score(first: str, table: Table) -> int:
 
 
 def _records_at(path: str, cursor: Cursor, table: Table) -> Iterator[Values]:
-    def enter(inner: str) -> bool:
+    def should_enter(inner: str) -> bool:
         return path.startswith(f"{inner}.") or (inner != path and "." not in inner)
 
-    found, arrays = False, []
-    for member in _members(cursor, table, enter):
+    found = False
+    arrays = []
+    for member in _members(cursor, table, should_enter):
         if member.path == path:
             found = True
             yield from member.values
             continue
-        arrays += [member.path] * member.is_array
+        if member.is_array:
+            arrays.append(member.path)
         for texts, lines in member.values:
-            json_records.valid(texts, lines, table, "value")
+            json_records.validate(texts, lines, table, "value")
             paged = not member.is_array and _MORE_PAGES.fullmatch(member.path)
             if paged and texts[0].as_py() not in ("null", "false", '""', "0"):
-                table.suspicious(f"'{member.path}' says that there are more pages. Deliver all of them.", lines[0])
+                table.add_suspicious(f"'{member.path}' says that there are more pages. Deliver all of them.", lines[0])
     if not found:
         raise Unreadable(f"The JSON has no '{path}', which source.records names.{did_you_mean(path, arrays)}")

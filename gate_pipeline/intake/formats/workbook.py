@@ -55,7 +55,7 @@ class _Parser(WorkSheetParser):
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def _parsing_quietly() -> Iterator[None]:
     """openpyxl warns of every feature that it could not save again."""
     with parsing("workbook"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -64,31 +64,32 @@ def _quietly() -> Iterator[None]:
 
 class Workbook:
     def __init__(self, stream: IO[bytes]) -> None:
-        with _quietly():
+        with _parsing_quietly():
             reader = _Reader(stream, read_only=True, data_only=True, keep_links=False)
             reader.read()
             # Some writers store 0 for every formula, and ask Excel to calculate them on opening.
             settings = reader.archive.read(ARC_WORKBOOK) if ARC_WORKBOOK in reader.valid_files else b""
-            self._placeholders = bool(re.search(rb'fullCalcOnLoad="(1|true)"', settings))
+            self._zeros_are_placeholders = bool(re.search(rb'fullCalcOnLoad="(1|true)"', settings))
             self._book: Any = reader.wb
             self._sheets: dict[str, Any] = {sheet.title: sheet for sheet in self._book.worksheets}
             #: Sheets that the workbook lists but does not hold.
-            self.lost = [sheet.name for sheet in reader.parser.sheets if sheet.name not in self._book.sheetnames]
+            self.missing = [sheet.name for sheet in reader.parser.sheets if sheet.name not in self._book.sheetnames]
         self._formats: dict[int, str] = {}
         #: The first and last row of each merged range in the sheet that was last read to its end.
-        self.merged: list[tuple[int, int]] = []
+        self.merged_ranges: list[tuple[int, int]] = []
 
     @property
     def titles(self) -> list[str]:
         return list(self._sheets)
 
-    def hidden(self, title: str) -> bool:
+    def is_hidden(self, title: str) -> bool:
         return bool(self._sheets[title].sheet_state != "visible")
 
     def rows(self, title: str) -> Iterator[SheetRow]:
         """The rows that hold something."""
-        sheet, book = self._sheets[title], self._book
-        with _quietly():
+        sheet = self._sheets[title]
+        book = self._book
+        with _parsing_quietly():
             stream = sheet._get_source()
         with stream:
             parser = _Parser(
@@ -96,20 +97,20 @@ class Workbook:
             )
             stored = parser.parse()
             while True:
-                with _quietly():
-                    some = [(number, self._cells(sheet, cells)) for number, cells in islice(stored, _ROWS_AT_ONCE)]
+                with _parsing_quietly():
+                    chunk = [(number, self._cells(sheet, cells)) for number, cells in islice(stored, _ROWS_AT_ONCE)]
                     parser.row_dimensions.clear()
-                if not some:
+                if not chunk:
                     break
-                yield from (row for row in some if row[1])
+                yield from (row for row in chunk if row[1])
         ranges = parser.merged_cells.mergeCell if parser.merged_cells else ()
-        self.merged = [(merged.min_row, merged.max_row) for merged in ranges]
+        self.merged_ranges = [(merged.min_row, merged.max_row) for merged in ranges]
 
     def _cells(self, sheet: Any, stored: list[dict[str, Any]]) -> dict[int, Cell]:
         cells = {}
         for cell in stored:
             value, kind, style = cell["value"], cell["data_type"], cell["style_id"] or 0
-            unset = (value is None and kind != "str") or (self._placeholders and value == 0 and kind == "n")
+            unset = (value is None and kind != "str") or (self._zeros_are_placeholders and value == 0 and kind == "n")
             uncalculated = cell["formula"] and unset
             if value in (None, "") and not uncalculated:
                 continue

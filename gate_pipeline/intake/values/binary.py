@@ -5,29 +5,29 @@ import base64
 import pyarrow as pa
 
 from gate_pipeline.contract.model import Shape
-from gate_pipeline.intake.arrays import lengths, present
-from gate_pipeline.intake.values.typed import Style, Typed, refused
+from gate_pipeline.intake.arrays import byte_lengths, present
+from gate_pipeline.intake.values.typed import Converted, Style, refuse_where
 
 
-def quick(text: pa.Array, shape: Shape, style: Style) -> None:
-    """Arrow has no kernel that decodes either, so every value is read with care."""
+def try_cast(text: pa.Array, shape: Shape, style: Style) -> None:
+    """Never succeeds: Arrow has no kernel that decodes base64 or hexadecimal."""
 
 
-def careful(text: pa.Array, shape: Shape, style: Style) -> Typed:
+def parse(text: pa.Array, shape: Shape, style: Style) -> Converted:
     hexadecimal = shape.format == "hex"
-    values = pa.array([_decoded(value, hexadecimal) for value in text.to_pylist()], pa.binary())
+    values = pa.array([_decode(value, hexadecimal) for value in text.to_pylist()], pa.binary())
     reason = "is not hexadecimal" if hexadecimal else "is not base64; set format: hex if it is hexadecimal"
-    return refused(values, ~present(values), reason).map(lambda good: sized(good, shape))
+    return refuse_where(values, ~present(values), reason).map(lambda good: check_size(good, shape))
 
 
-def sized(values: pa.Array, shape: Shape) -> Typed:
+def check_size(values: pa.Array, shape: Shape) -> Converted:
     if shape.kind != "fixed":
-        return Typed(values)
+        return Converted(values)
     (size,) = shape.sizes
-    return refused(values, present(values) & (lengths(values) != size), f"is not {size} bytes long")
+    return refuse_where(values, present(values) & (byte_lengths(values) != size), f"is not {size} bytes long")
 
 
-def _decoded(text: str, hexadecimal: bool) -> bytes | None:
+def _decode(text: str, hexadecimal: bool) -> bytes | None:
     try:
         # PostgreSQL writes bytes as \x and hexadecimal, which base64 can never be.
         if hexadecimal or text.startswith("\\x"):

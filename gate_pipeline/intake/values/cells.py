@@ -1,4 +1,4 @@
-"""Values that each say what kind of thing they are, as those of JSON and of a workbook do."""
+"""Converting values that each carry their own kind, as those of JSON and of a workbook do."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -9,27 +9,18 @@ import pyarrow.compute as pc
 
 from gate_pipeline.contract.model import Shape
 from gate_pipeline.contract.types import NESTED, NUMERIC, TEMPORAL, arrow_type
-from gate_pipeline.intake import jsontext
-from gate_pipeline.intake.arrays import (
-    Bytes,
-    contents,
-    flags,
-    matches,
-    only,
-    present,
-    scatter,
-    take,
-)
+from gate_pipeline.intake import arrays, jsontext
+from gate_pipeline.intake.arrays import Bytes
 from gate_pipeline.intake.members import Members
 from gate_pipeline.intake.names import Names
 from gate_pipeline.intake.values import nested
-from gate_pipeline.intake.values.text import from_text, without_nulls
-from gate_pipeline.intake.values.typed import Style, Typed, all_refused, merged, refused
+from gate_pipeline.intake.values.text import apply_null_values, from_text
+from gate_pipeline.intake.values.typed import Converted, Style, merge_parts, refuse_all, refuse_where
 
 
 class Kind(IntEnum):
     NULL = 0
-    #: Text in a format that has nothing else, or where people type it for anything.
+    #: Text that may stand for any type, as in CSV or a spreadsheet's text cell.
     WRITTEN = 1
     #: Text in a format that has numbers and booleans of its own.
     STRING = 2
@@ -43,7 +34,7 @@ class Kind(IntEnum):
     SHORTENED = 9
 
 
-_CALLED = {
+_DESCRIPTIONS = {
     Kind.STRING: "text",
     Kind.NUMBER: "a number",
     Kind.BOOLEAN: "a boolean",
@@ -52,19 +43,12 @@ _CALLED = {
     Kind.ARRAY: "a list",
 }
 _BY_FIRST_BYTE = np.full(256, Kind.NUMBER, np.uint8)
-_BY_FIRST_BYTE[list(b'n"tf{[')] = [
-    Kind.NULL,
-    Kind.STRING,
-    Kind.BOOLEAN,
-    Kind.BOOLEAN,
-    Kind.OBJECT,
-    Kind.ARRAY,
-]
+_BY_FIRST_BYTE[list(b'n"tf{[')] = [Kind.NULL, Kind.STRING, Kind.BOOLEAN, Kind.BOOLEAN, Kind.OBJECT, Kind.ARRAY]
 
 
 @dataclass(frozen=True)
 class Cells:
-    """A column as text, with the kind of each value, or of all."""
+    """A column as text, with the kind of each value or one kind for all of them."""
 
     text: pa.Array
     kinds: Bytes | Kind
@@ -77,42 +61,43 @@ class Cells:
 
     @staticmethod
     def of_json(texts: pa.Array) -> "Cells":
-        data, bounds = contents(texts)
+        data, bounds = arrays.contents(texts)
         kinds = np.zeros(len(texts), np.uint8)
-        valid = present(texts)
+        valid = arrays.present(texts)
         kinds[valid] = _BY_FIRST_BYTE[data[bounds[:-1][valid]]]
-        quoted, bare = kinds == Kind.STRING, (kinds != Kind.STRING) & (kinds != Kind.NULL)
+        quoted = kinds == Kind.STRING
+        bare = (kinds != Kind.STRING) & (kinds != Kind.NULL)
         parts = [
-            (np.flatnonzero(quoted), jsontext.unquoted(only(texts, quoted))),
-            (np.flatnonzero(bare), only(texts, bare)),
+            (np.flatnonzero(quoted), jsontext.unquoted(arrays.only(texts, quoted))),
+            (np.flatnonzero(bare), arrays.only(texts, bare)),
         ]
-        return Cells(scatter(len(texts), pa.string(), parts), kinds)
+        return Cells(arrays.scatter(len(texts), pa.string(), parts), kinds)
 
 
-def from_cells(cells: Cells, shape: Shape, style: Style) -> Typed:
+def from_cells(cells: Cells, shape: Shape, style: Style) -> Converted:
     if isinstance(cells.kinds, Kind):
         return from_kind(cells.text, cells.kinds, shape, style)
     kinds = [Kind(kind) for kind in np.flatnonzero(np.bincount(cells.kinds)).tolist() if kind != Kind.NULL]
     if len(kinds) == 1:
         return from_kind(cells.text, kinds[0], shape, style)
-    places = [(np.flatnonzero(cells.kinds == kind), kind) for kind in kinds]
-    parts = [(where, from_kind(take(cells.text, where), kind, shape, style)) for where, kind in places]
-    return merged(len(cells), arrow_type(shape), parts)
+    groups = [(np.flatnonzero(cells.kinds == kind), kind) for kind in kinds]
+    parts = [(where, from_kind(arrays.take(cells.text, where), kind, shape, style)) for where, kind in groups]
+    return merge_parts(len(cells), arrow_type(shape), parts)
 
 
-def from_kind(text: pa.Array, kind: Kind, shape: Shape, style: Style) -> Typed:
+def from_kind(text: pa.Array, kind: Kind, shape: Shape, style: Style) -> Converted:
     """Convert the text of values that are all of one kind."""
     type_ = arrow_type(shape)
     if kind == Kind.STRING:
-        text = without_nulls(text, style.contract.source.null_values)
+        text = apply_null_values(text, style.contract.source.null_values)
     if text.null_count == len(text):
-        return Typed(pa.nulls(len(text), type_))
+        return Converted(pa.nulls(len(text), type_))
     if kind == Kind.ERROR:
-        return all_refused(text, type_, "is a spreadsheet error; correct the cell, or list it in source.null_values")
+        return refuse_all(text, type_, "is a spreadsheet error; correct the cell, or list it in source.null_values")
     if kind == Kind.SHORTENED:
         if not shape.round:
             reason = "has more than the 15 digits that a spreadsheet keeps; send it as text, or set round: true"
-            return all_refused(text, type_, reason)
+            return refuse_all(text, type_, reason)
         kind = Kind.NUMBER
     container = shape.kind in NESTED or shape.kind == "object"
     if container and kind == (Kind.ARRAY if shape.kind == "list" else Kind.OBJECT):
@@ -122,11 +107,11 @@ def from_kind(text: pa.Array, kind: Kind, shape: Shape, style: Style) -> Typed:
     coercible = not container and _coercible(kind, shape)
     if container or not (_fits(kind, shape) or (coercible and shape.coerce)):
         advice = "; set coerce: true to convert it" if coercible else ""
-        return all_refused(text, type_, f"is {_CALLED[kind]}, not of type {shape.type}{advice}")
+        return refuse_all(text, type_, f"is {_DESCRIPTIONS[kind]}, not of type {shape.type}{advice}")
     if kind == Kind.NUMBER:
         if shape.kind in NUMERIC:  # Python writes NaN, which is not JSON, for a missing number.
-            text = without_nulls(text, ("NaN",))
-        return from_text(text, shape, style.of_machine())
+            text = apply_null_values(text, ("NaN",))
+        return from_text(text, shape, style.for_machine_numbers())
     if kind == Kind.BOOLEAN and shape.kind in NUMERIC:
         text = text.cast(pa.bool_()).cast(pa.int8()).cast(pa.string())
     if kind == Kind.MOMENT:
@@ -148,48 +133,45 @@ def _coercible(kind: Kind, shape: Shape) -> bool:
     return shape.kind == "string" or kind == Kind.STRING or (kind == Kind.BOOLEAN and shape.kind in NUMERIC)
 
 
-def _from_json_text(text: pa.Array, shape: Shape, style: Style) -> Typed:
-    text = without_nulls(pc.ascii_trim(text, jsontext.BLANKS), ("",))
-    where = np.flatnonzero(present(text))
-    faults = jsontext.faults(take(text, where), style.contract.source.limits)
+def _from_json_text(text: pa.Array, shape: Shape, style: Style) -> Converted:
+    text = apply_null_values(pc.ascii_trim(text, jsontext.BLANKS), ("",))
+    where = np.flatnonzero(arrays.present(text))
+    faults = jsontext.find_faults(arrays.take(text, where), style.contract.source.limits)
     bad = where[list(faults)]
     good = np.setdiff1d(where, bad)
     # A JSON string is not unwrapped in its turn: the cell must hold the object or list itself.
-    cells = Cells.of_json(take(text, good))
-    quoted = flags(pc.starts_with(take(text, good), '"'))
-    typed = refused(cells.text, quoted, f"is text, not of type {shape.type}").map(
-        lambda rest: from_cells(Cells(rest, cells.kinds), shape, style)
-    )
+    cells = Cells.of_json(arrays.take(text, good))
+    quoted = arrays.flags(pc.starts_with(arrays.take(text, good), '"'))
+    containers = refuse_where(cells.text, quoted, f"is text, not of type {shape.type}")
+    typed = containers.map(lambda rest: from_cells(Cells(rest, cells.kinds), shape, style))
     reasons = pa.array([fault.reason for fault in faults.values()], pa.string())
     type_ = arrow_type(shape)
-    return merged(len(text), type_, [(good, typed), (bad, Typed(pa.nulls(len(bad), type_), reasons))])
+    return merge_parts(len(text), type_, [(good, typed), (bad, Converted(pa.nulls(len(bad), type_), reasons))])
 
 
-def _from_container(text: pa.Array, shape: Shape, style: Style) -> Typed:
+def _from_container(text: pa.Array, shape: Shape, style: Style) -> Converted:
     if shape.kind == "object":
         bare = pc.replace_substring_regex(text, r'"(?:[^"\\]|\\.)*"', "")
-        return refused(
-            jsontext.compact(text), matches(bare, r"(?s).*[NI].*"), "holds NaN or Infinity, which JSON lacks"
-        )
-    valid = present(text)
-    found = jsontext.children(only(text, valid), objects=shape.kind != "list")
+        not_finite = arrays.matches(bare, r"(?s).*[NI].*")
+        return refuse_where(jsontext.compact(text), not_finite, "holds NaN or Infinity, which JSON lacks")
+    valid = arrays.present(text)
+    children = jsontext.children(arrays.only(text, valid), objects=shape.kind != "list")
     counts = np.zeros(len(text), np.int64)
-    counts[valid] = found.counts
+    counts[valid] = children.counts
 
-    def convert(texts: pa.Array, child: Shape, step: str) -> Typed:
-        return from_cells(Cells.of_json(texts), child, style.inside(step))
+    def convert(texts: pa.Array, child: Shape, step: str) -> Converted:
+        return from_cells(Cells.of_json(texts), child, style.child(step))
 
     if shape.items:
-        return nested.as_list(convert(found.values, shape.items, "items"), counts, valid, shape)
-    assert found.keys is not None
+        return nested.as_list(convert(children.values, shape.items, "items"), counts, valid, shape)
+    assert children.keys is not None
     if shape.keys and shape.values:
-        keys = from_kind(found.keys.dictionary_decode(), Kind.WRITTEN, shape.keys, style.inside("keys"))
-        return nested.as_map(keys, convert(found.values, shape.values, "values"), counts, valid, shape)
-    members = Members(found.keys, found.values, counts, Names(shape.fields or ()))
+        keys = from_kind(children.keys.dictionary_decode(), Kind.WRITTEN, shape.keys, style.child("keys"))
+        return nested.as_map(keys, convert(children.values, shape.values, "values"), counts, valid, shape)
+    members = Members(children.keys, children.values, counts, Names(shape.fields or ()))
     style.extra.update((f"{style.path}.{name}", None) for name in members.undeclared)
     fields = [
         convert(members.column(members.declared.get(field.name)), field, field.name) for field in shape.fields or ()
     ]
-    return nested.as_struct(fields, valid, shape).map(
-        lambda values: refused(values, members.repeated, "has two keys for one field")
-    )
+    struct = nested.as_struct(fields, valid, shape)
+    return struct.map(lambda values: refuse_where(values, members.repeated, "has two keys for one field"))

@@ -9,84 +9,85 @@ import pyarrow.compute as pc
 
 from gate_pipeline.contract.model import Shape
 from gate_pipeline.contract.types import NUMERIC, TEMPORAL, arrow_type
-from gate_pipeline.intake.arrays import Ints, flags, ints, lengths, present
+from gate_pipeline.intake.arrays import Ints, byte_lengths, flags, ints, present
 from gate_pipeline.intake.names import Names
 from gate_pipeline.intake.values import binary, datetimes, nested
 from gate_pipeline.intake.values.cells import Kind, from_kind
 from gate_pipeline.intake.values.rendering import as_text, is_list, plain, unnested, uuid_text
-from gate_pipeline.intake.values.typed import Refusals, Style, Typed, all_refused, cast_or_none, refused
+from gate_pipeline.intake.values.typed import Converted, Refusals, Style, cast_or_none, refuse_all, refuse_where
 from gate_pipeline.intake.values.zones import DAY, EARLIEST, LATEST, OUT_OF_RANGE, SECOND, to_wall
 
 _MICROS = {"s": SECOND, "ms": 1000, "us": 1}
 
 
-def from_arrow(array: pa.Array, shape: Shape, style: Style) -> Typed:
+def from_arrow(array: pa.Array, shape: Shape, style: Style) -> Converted:
     array = plain(array)
-    sent, wanted = array.type, arrow_type(shape)
+    sent = array.type
+    wanted = arrow_type(shape)
     if array.null_count == len(array):
-        return Typed(pa.nulls(len(array), wanted))
+        return Converted(pa.nulls(len(array), wanted))
     if pa.types.is_string(sent):
         return from_kind(array, Kind.STRING, shape, style)
     if pa.types.is_integer(sent) or pa.types.is_floating(sent) or pa.types.is_decimal(sent):
         return _from_numbers(array, shape, style)
     if pa.types.is_boolean(sent):
-        return Typed(array) if sent == wanted else from_kind(as_text(array), Kind.BOOLEAN, shape, style)
-    if pa.types.is_timestamp(sent) or pa.types.is_date(sent):
-        if shape.kind in TEMPORAL:
-            return _from_moments(array, shape, style)
-        return from_kind(as_text(array), Kind.MOMENT, shape, style)
-    if pa.types.is_time(sent):
+        return Converted(array) if sent == wanted else from_kind(as_text(array), Kind.BOOLEAN, shape, style)
+    dated = pa.types.is_timestamp(sent) or pa.types.is_date(sent)
+    if dated and shape.kind in TEMPORAL:
+        return _from_temporal(array, shape, style)
+    if dated or pa.types.is_time(sent):
         return from_kind(as_text(array), Kind.MOMENT, shape, style)
     if pa.types.is_binary(sent):
         return _from_bytes(array, shape, style)
     if pa.types.is_struct(sent) or pa.types.is_map(sent) or is_list(sent):
         return _from_nested(array, shape, style)
-    return all_refused(array, wanted, f"is of Arrow type {sent}, not {shape.type}; convert it before sending")
+    return refuse_all(array, wanted, f"is of Arrow type {sent}, not {shape.type}; convert it before sending")
 
 
-def _from_numbers(array: pa.Array, shape: Shape, style: Style) -> Typed:
-    sent, wanted = array.type, arrow_type(shape)
+def _from_numbers(array: pa.Array, shape: Shape, style: Style) -> Converted:
+    sent = array.type
+    wanted = arrow_type(shape)
     if pa.types.is_floating(sent):
         if shape.kind in NUMERIC and (infinite := flags(pc.is_inf(array))).any():
-            finite = refused(array, infinite, "is not a finite number")
+            finite = refuse_where(array, infinite, "is not a finite number")
             return finite.map(lambda good: from_arrow(good, shape, style))
         if shape.kind == "number":
-            return Typed(array.cast(wanted))
+            return Converted(array.cast(wanted))
         if shape.kind in NUMERIC and not shape.round:
             # A frame turns integers into floats when one is missing, and large ones lose digits then.
             limit = 2**53 if pa.types.is_float64(sent) else 2**24
             if pc.max(pc.abs(array)).as_py() >= limit:
                 inexact = pc.greater_equal(pc.abs(array), float(limit))
                 reason = "is a float too large to be exact; send an integer or a decimal, or set round: true"
-                return refused(array, flags(inexact), reason).map(lambda good: from_arrow(good, shape, style))
+                return refuse_where(array, flags(inexact), reason).map(lambda good: from_arrow(good, shape, style))
             if shape.kind == "integer" and (whole := cast_or_none(array, wanted)) is not None:
-                return Typed(whole)
+                return Converted(whole)
     elif sent == wanted:
-        return Typed(array)
+        return Converted(array)
     widens = pa.types.is_integer(sent) and shape.kind in ("integer", "number")
     if widens and (values := cast_or_none(array, wanted)) is not None:
-        return Typed(values)
+        return Converted(values)
     if pa.types.is_decimal128(sent) and shape.kind == "decimal":
         precision, scale = shape.sizes
         if sent.scale <= scale and sent.precision - sent.scale <= precision - scale:
-            return Typed(array.cast(wanted))
+            return Converted(array.cast(wanted))
     # Through text, a float is the shortest decimal that names it: 0.1, not 0.1000000000000000055.
     return from_kind(as_text(array), Kind.NUMBER, shape, style)
 
 
-def _from_moments(array: pa.Array, shape: Shape, style: Style) -> Typed:
+def _from_temporal(array: pa.Array, shape: Shape, style: Style) -> Converted:
     sent = array.type
     if sent == arrow_type(shape) and datetimes.in_range(array):
-        return Typed(array)
+        return Converted(array)
     refusals = Refusals(len(array))
-    days = pa.types.is_date32(sent)
-    counts = ints(array.view(pa.int32() if days else pa.int64()))
+    in_days = pa.types.is_date32(sent)
+    counts = ints(array.view(pa.int32() if in_days else pa.int64()))
     unit = getattr(sent, "unit", "ms")
     if unit == "ns":
         refusals.add((counts % 1000 != 0) & (not shape.round), datetimes.TOO_FINE)
         micros = counts // 1000
     else:
-        factor = DAY if days else _MICROS[unit]
+        factor = DAY if in_days else _MICROS[unit]
         outside = (counts < (EARLIEST - DAY) // factor) | (counts > (LATEST + DAY) // factor)
         refusals.add(outside, OUT_OF_RANGE)
         micros = np.where(outside, 0, counts) * factor
@@ -94,51 +95,53 @@ def _from_moments(array: pa.Array, shape: Shape, style: Style) -> Typed:
     if style.utc and shape.kind == "timestamp" and pa.types.is_timestamp(sent):
         zone = "UTC"
     if zone and shape.kind == "date":
-        micros = _in_own_zone(micros, zone, refusals, array)
+        micros = _to_wall_in_zone(micros, zone, refusals, array)
     return datetimes.from_micros(micros, present(array), bool(zone), shape, style, refusals)
 
 
-def _in_own_zone(micros: Ints, zone: str, refusals: Refusals, array: pa.Array) -> Ints:
+def _to_wall_in_zone(micros: Ints, zone: str, refusals: Refusals, array: pa.Array) -> Ints:
     try:
         if zone[0] in "+-":
-            return micros + int(f"{zone[0]}1") * (int(zone[1:3]) * 60 + int(zone[3:].lstrip(":") or 0)) * 60 * SECOND
+            sign = -1 if zone[0] == "-" else 1
+            minutes = int(zone[1:3]) * 60 + int(zone[3:].lstrip(":") or 0)
+            return micros + sign * minutes * 60 * SECOND
         return to_wall(micros, ZoneInfo(zone))
     except (ValueError, ZoneInfoNotFoundError):
         refusals.add(present(array), "is in a time zone that is not known; declare a timestamp")
         return micros
 
 
-def _from_bytes(array: pa.Array, shape: Shape, style: Style) -> Typed:
+def _from_bytes(array: pa.Array, shape: Shape, style: Style) -> Converted:
     if shape.kind in ("binary", "fixed"):
-        return binary.sized(array, shape)
+        return binary.check_size(array, shape)
     if shape.kind == "uuid":
-        wrong = present(array) & (lengths(array) != 16)
-        return refused(array, wrong, "is not the 16 bytes of a UUID").map(lambda good: Typed(uuid_text(good)))
+        wrong = present(array) & (byte_lengths(array) != 16)
+        return refuse_where(array, wrong, "is not the 16 bytes of a UUID").map(lambda good: Converted(uuid_text(good)))
     if shape.kind != "string":
-        return all_refused(array, arrow_type(shape), f"is binary, not of type {shape.type}")
+        return refuse_all(array, arrow_type(shape), f"is binary, not of type {shape.type}")
     # Older Parquet writers do not mark their strings as text.
     invalid = np.zeros(len(array), np.bool_)
     if cast_or_none(array, pa.string()) is None:
         values = array.to_pylist()
         invalid = np.array([bool(value) and value.decode(errors="ignore").encode() != value for value in values])
-    return refused(array, invalid, "is not UTF-8 text; declare it binary").map(
-        lambda good: from_kind(good.cast(pa.string()), Kind.STRING, shape, style)
-    )
+    utf8 = refuse_where(array, invalid, "is not UTF-8 text; declare it binary")
+    return utf8.map(lambda good: from_kind(good.cast(pa.string()), Kind.STRING, shape, style))
 
 
-def _from_nested(array: pa.Array, shape: Shape, style: Style) -> Typed:
-    sent, valid = array.type, present(array)
+def _from_nested(array: pa.Array, shape: Shape, style: Style) -> Converted:
+    sent = array.type
+    valid = present(array)
     if shape.fields and pa.types.is_struct(sent):
         return _from_struct(array, shape, style)
     if shape.items and is_list(sent):
         items, counts = unnested(array)
-        return nested.as_list(from_arrow(items, shape.items, style.inside("items")), counts, valid, shape)
+        return nested.as_list(from_arrow(items, shape.items, style.child("items")), counts, valid, shape)
     # Polars has no map type, and writes a list of keys and values instead.
     pairs = is_list(sent) and pa.types.is_struct(sent.value_type) and sent.value_type.names == ["key", "value"]
     if shape.keys and shape.values and (pa.types.is_map(sent) or pairs):
         entries, counts = unnested(array)
-        keys = from_arrow(entries.flatten()[0], shape.keys, style.inside("keys"))
-        values = from_arrow(entries.flatten()[1], shape.values, style.inside("values"))
+        keys = from_arrow(entries.flatten()[0], shape.keys, style.child("keys"))
+        values = from_arrow(entries.flatten()[1], shape.values, style.child("values"))
         return nested.as_map(keys, values, counts, valid, shape)
     if shape.kind == "string" or is_list(sent) or shape.items:
         return from_kind(as_text(array), Kind.ARRAY if is_list(sent) else Kind.OBJECT, shape, style)
@@ -147,17 +150,17 @@ def _from_nested(array: pa.Array, shape: Shape, style: Style) -> Typed:
     return from_kind(as_text(array), Kind.WRITTEN if checked else Kind.OBJECT, shape, style)
 
 
-def _from_struct(array: pa.Array, shape: Shape, style: Style) -> Typed:
+def _from_struct(array: pa.Array, shape: Shape, style: Style) -> Converted:
     names = Names(shape.fields or ())
     declared = [names.declared(name) for name in array.type.names]
     if any(count > 1 for name, count in Counter(declared).items() if name):
-        return all_refused(array, arrow_type(shape), "has two keys for one field")
+        return refuse_all(array, arrow_type(shape), "has two keys for one field")
     for sent, name in zip(array.type.names, declared, strict=True):
         if name is None:
             style.extra[f"{style.path}.{sent}"] = None
     children = dict(zip(declared, array.flatten(), strict=True))
     fields = [
-        from_arrow(children.get(field.name, pa.nulls(len(array))), field, style.inside(field.name))
+        from_arrow(children.get(field.name, pa.nulls(len(array))), field, style.child(field.name))
         for field in shape.fields or ()
     ]
     return nested.as_struct(fields, present(array), shape)

@@ -8,64 +8,59 @@ import pyarrow.compute as pc
 
 from gate_pipeline.contract.model import Shape
 from gate_pipeline.contract.types import arrow_type
-from gate_pipeline.intake.arrays import Flags, Ints, from_numpy, ints, only, present, scatter, take, without
-from gate_pipeline.intake.values.typed import Typed, refused
+from gate_pipeline.intake import arrays
+from gate_pipeline.intake.arrays import Flags, Ints
+from gate_pipeline.intake.values.typed import Converted, refuse_where
 
 
-def as_struct(fields: Sequence[Typed], valid: Flags, shape: Shape) -> Typed:
+def as_struct(fields: Sequence[Converted], valid: Flags, shape: Shape) -> Converted:
     type_ = arrow_type(shape)
-    values = pa.StructArray.from_arrays([field.values for field in fields], type=type_, mask=from_numpy(~valid))
+    values = pa.StructArray.from_arrays([field.values for field in fields], type=type_, mask=arrays.from_numpy(~valid))
     named = zip(type_.names, fields, strict=True)
-    return _blamed(values, [(f"field '{name}'", field.reasons) for name, field in named])
+    return _with_part_failures(values, [(f"field '{name}'", field.reasons) for name, field in named])
 
 
-def as_list(items: Typed, counts: Ints, valid: Flags, shape: Shape) -> Typed:
-    values = pa.ListArray.from_arrays(_offsets(counts), items.values, arrow_type(shape), mask=from_numpy(~valid))
-    return _blamed(values, [("an item", _first_reasons(items, counts))])
+def as_list(items: Converted, counts: Ints, valid: Flags, shape: Shape) -> Converted:
+    mask = arrays.from_numpy(~valid)
+    values = pa.ListArray.from_arrays(arrays.list_offsets(counts), items.values, arrow_type(shape), mask=mask)
+    return _with_part_failures(values, [("an item", _first_reasons(items, counts))])
 
 
-def as_map(keys: Typed, items: Typed, counts: Ints, valid: Flags, shape: Shape) -> Typed:
+def as_map(keys: Converted, items: Converted, counts: Ints, valid: Flags, shape: Shape) -> Converted:
     parents = np.repeat(np.arange(len(counts)), counts)
-    keyed = present(keys.values)
-    codes = ints(pc.rank(keys.values, tiebreaker="dense"))
+    keyed = arrays.present(keys.values)
+    codes = arrays.ints(pc.rank(keys.values, tiebreaker="dense"))
     order = np.lexsort((codes, parents))
-    again = (np.diff(codes[order]) == 0) & (np.diff(parents[order]) == 0)
-    unkeyed, repeated = (
-        np.bincount(rows, minlength=len(counts)) for rows in (parents[~keyed], parents[order][1:][again])
-    )
+    same_key = (np.diff(codes[order]) == 0) & (np.diff(parents[order]) == 0)
+    unkeyed = np.bincount(parents[~keyed], minlength=len(counts))
+    repeated = np.bincount(parents[order][1:][same_key], minlength=len(counts))
     values = pa.MapArray.from_arrays(
-        _offsets(counts - unkeyed),
-        only(keys.values, keyed),
-        only(items.values, keyed),
+        arrays.list_offsets(counts - unkeyed),
+        arrays.only(keys.values, keyed),
+        arrays.only(items.values, keyed),
         arrow_type(shape),
-        mask=from_numpy(~valid),
+        mask=arrays.from_numpy(~valid),
     )
     causes = [("a key", _first_reasons(keys, counts)), ("a value", _first_reasons(items, counts))]
-    return (
-        _blamed(values, causes)
-        .map(lambda good: refused(good, unkeyed > 0, "has a null key"))
-        .map(lambda good: refused(good, repeated > 0, "has the same key twice"))
-    )
+    maps = _with_part_failures(values, causes)
+    maps = maps.map(lambda good: refuse_where(good, unkeyed > 0, "has a null key"))
+    return maps.map(lambda good: refuse_where(good, repeated > 0, "has the same key twice"))
 
 
-def _offsets(counts: Ints) -> pa.Array:
-    return from_numpy(np.concatenate([[0], np.cumsum(counts)]).astype(np.int32))
-
-
-def _first_reasons(children: Typed, counts: Ints) -> pa.Array | None:
-    """For each parent, the reason of its first failed child."""
+def _first_reasons(children: Converted, counts: Ints) -> pa.Array | None:
+    """The reason of each parent's first failed child."""
     if children.reasons is None:
         return None
     failed = np.flatnonzero(children.failed)
     parents, first = np.unique(np.searchsorted(np.cumsum(counts), failed, "right"), return_index=True)
-    return scatter(len(counts), pa.string(), [(parents, take(children.reasons, failed[first]))])
+    return arrays.scatter(len(counts), pa.string(), [(parents, arrays.take(children.reasons, failed[first]))])
 
 
-def _blamed(values: pa.Array, causes: Sequence[tuple[str, pa.Array | None]]) -> Typed:
-    worded = [
+def _with_part_failures(values: pa.Array, causes: Sequence[tuple[str, pa.Array | None]]) -> Converted:
+    messages = [
         pc.binary_join_element_wise(f"has {part} that", reasons, " ") for part, reasons in causes if reasons is not None
     ]
-    if not worded:
-        return Typed(values)
-    reasons = pc.coalesce(*worded)
-    return Typed(without(values, present(reasons)), reasons)
+    if not messages:
+        return Converted(values)
+    reasons = pc.coalesce(*messages)
+    return Converted(arrays.null_where(values, arrays.present(reasons)), reasons)

@@ -4,11 +4,10 @@ import base64
 import json
 from uuid import UUID
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gate_pipeline.intake.arrays import Ints, flags, from_numpy, ints, present, without
+from gate_pipeline.intake.arrays import Ints, flags, ints, list_offsets, null_where, present
 from gate_pipeline.intake.values.typed import cast_or_none
 
 
@@ -29,7 +28,7 @@ def plain(array: pa.Array) -> pa.Array:
         return array.cast(pa.binary())
     if pa.types.is_floating(type_):
         array = array.cast(pa.float32()) if pa.types.is_float16(type_) else array
-        return without(array, flags(pc.is_nan(array)))
+        return null_where(array, flags(pc.is_nan(array)))
     return array
 
 
@@ -53,7 +52,7 @@ def uuid_text(array: pa.Array) -> pa.Array:
 def as_text(array: pa.Array) -> pa.Array:
     array = plain(array)
     if pa.types.is_nested(array.type):
-        return without(as_json(array), ~present(array))
+        return null_where(as_json(array), ~present(array))
     if pa.types.is_binary(array.type):
         encoded = [None if value is None else base64.b64encode(value) for value in array.to_pylist()]
         return pa.array(encoded, pa.string())
@@ -63,7 +62,7 @@ def as_text(array: pa.Array) -> pa.Array:
         text = cast_or_none(array, pa.string())
     except pa.ArrowNotImplementedError:
         text = None
-    return without(pa.repeat(f"({array.type})", len(array)), ~present(array)) if text is None else text
+    return null_where(pa.repeat(f"({array.type})", len(array)), ~present(array)) if text is None else text
 
 
 def as_json(array: pa.Array) -> pa.Array:
@@ -71,41 +70,40 @@ def as_json(array: pa.Array) -> pa.Array:
     array = plain(array)
     type_ = array.type
     if pa.types.is_struct(type_) and type_.num_fields:
-        keys = _quoted(pa.array(type_.names, pa.string()))
-        members = [_joined(key, ":", as_json(child)) for key, child in zip(keys, array.flatten(), strict=True)]
-        text = _joined("{", pc.binary_join_element_wise(*members, ","), "}")
+        keys = _quote(pa.array(type_.names, pa.string()))
+        members = [_concat(key, ":", as_json(child)) for key, child in zip(keys, array.flatten(), strict=True)]
+        text = _concat("{", pc.binary_join_element_wise(*members, ","), "}")
     elif pa.types.is_map(type_):
         entries, counts = unnested(array)
         keys, values = entries.flatten()
-        text = _joined("{", _listed(_joined(_quoted(as_text(keys)), ":", as_json(values)), counts), "}")
+        text = _concat("{", _join_items(_concat(_quote(as_text(keys)), ":", as_json(values)), counts), "}")
     elif is_list(type_):
         items, counts = unnested(array)
-        text = _joined("[", _listed(as_json(items), counts), "]")
+        text = _concat("[", _join_items(as_json(items), counts), "]")
     elif pa.types.is_struct(type_):
         text = pa.repeat("{}", len(array))
     elif pa.types.is_union(type_):
-        text = _quoted(pa.array([str(value) for value in array.to_pylist()], pa.string()))
+        text = _quote(pa.array([str(value) for value in array.to_pylist()], pa.string()))
     elif pa.types.is_floating(type_):
         text = pc.replace_substring(as_text(array), "inf", "Infinity")
     elif pa.types.is_integer(type_) or pa.types.is_decimal(type_) or pa.types.is_boolean(type_):
         text = as_text(array)
     else:
-        text = _quoted(as_text(array))
+        text = _quote(as_text(array))
     return pc.if_else(array.is_valid(), text, "null")
 
 
-def _joined(*parts: pa.Array | str) -> pa.Array:
+def _concat(*parts: pa.Array | str) -> pa.Array:
     return pc.binary_join_element_wise(*parts, "")
 
 
-def _listed(items: pa.Array, counts: Ints) -> pa.Array:
-    offsets = from_numpy(np.concatenate([[0], np.cumsum(counts)]).astype(np.int32))
-    return pc.binary_join(pa.ListArray.from_arrays(offsets, items), ",")
+def _join_items(items: pa.Array, counts: Ints) -> pa.Array:
+    return pc.binary_join(pa.ListArray.from_arrays(list_offsets(counts), items), ",")
 
 
-def _quoted(text: pa.Array) -> pa.Array:
+def _quote(text: pa.Array) -> pa.Array:
     text = pc.replace_substring(pc.replace_substring(text, "\\", "\\\\"), '"', '\\"')
     if pc.any(pc.match_substring_regex(text, r"[\x00-\x1f]")).as_py():
         for code in range(0x20):
             text = pc.replace_substring(text, chr(code), json.dumps(chr(code))[1:-1])
-    return _joined('"', text, '"')
+    return _concat('"', text, '"')

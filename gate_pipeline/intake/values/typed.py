@@ -1,4 +1,4 @@
-"""What converting a column yields, and what it needs to know."""
+"""The result of converting a column, and the settings that conversion needs."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.intake.arrays import Flags, Ints, present, scatter, strings, take, without
+from gate_pipeline.intake.arrays import Flags, Ints, null_where, present, scatter, strings, take
 
 
 @dataclass(frozen=True)
@@ -30,15 +30,15 @@ class Style:
     #: The decimal marks that were assumed for want of `source.decimal`.
     marks: set[str] = field(default_factory=set)
 
-    def inside(self, step: str) -> "Style":
+    def child(self, step: str) -> "Style":
         return replace(self, path=f"{self.path}.{step}")
 
-    def of_machine(self) -> "Style":
+    def for_machine_numbers(self) -> "Style":
         return replace(self, decimal=".", point_may_group=False, machine=True)
 
 
 @dataclass(frozen=True)
-class Typed:
+class Converted:
     """Values of the declared type, null where they failed, and why each of those did."""
 
     values: pa.Array
@@ -48,16 +48,16 @@ class Typed:
     def failed(self) -> Flags:
         return np.zeros(len(self.values), np.bool_) if self.reasons is None else present(self.reasons)
 
-    def take(self, positions: pa.Array) -> "Typed":
-        return Typed(self.values.take(positions), None if self.reasons is None else self.reasons.take(positions))
+    def take(self, positions: pa.Array) -> "Converted":
+        return Converted(self.values.take(positions), None if self.reasons is None else self.reasons.take(positions))
 
-    def map(self, convert: Callable[[pa.Array], "Typed"]) -> "Typed":
+    def map(self, convert: Callable[[pa.Array], "Converted"]) -> "Converted":
         """Convert the good values further."""
         further = convert(self.values)
         if self.reasons is None:
             return further
         reasons = self.reasons if further.reasons is None else pc.coalesce(self.reasons, further.reasons)
-        return Typed(further.values, reasons)
+        return Converted(further.values, reasons)
 
 
 class Refusals:
@@ -76,28 +76,28 @@ class Refusals:
             self._codes[where & ~self.failed] = len(self._reasons)
             self._reasons.append(reason)
 
-    def applied(self, values: pa.Array) -> Typed:
+    def apply(self, values: pa.Array) -> Converted:
         failed = self.failed
         if not failed.any():
-            return Typed(values)
-        return Typed(without(values, failed), without(take(strings(self._reasons), self._codes), ~failed))
+            return Converted(values)
+        return Converted(null_where(values, failed), null_where(take(strings(self._reasons), self._codes), ~failed))
 
 
-def refused(values: pa.Array, where: Flags, reason: str) -> Typed:
+def refuse_where(values: pa.Array, where: Flags, reason: str) -> Converted:
     refusals = Refusals(len(values))
     refusals.add(where, reason)
-    return refusals.applied(values)
+    return refusals.apply(values)
 
 
-def all_refused(sent: pa.Array, type_: pa.DataType, reason: str) -> Typed:
-    return refused(pa.nulls(len(sent), type_), present(sent), reason)
+def refuse_all(sent: pa.Array, type_: pa.DataType, reason: str) -> Converted:
+    return refuse_where(pa.nulls(len(sent), type_), present(sent), reason)
 
 
-def merged(size: int, type_: pa.DataType, parts: Sequence[tuple[Ints, Typed]]) -> Typed:
-    """Put together values that were converted apart."""
+def merge_parts(size: int, type_: pa.DataType, parts: Sequence[tuple[Ints, Converted]]) -> Converted:
+    """Combine values that were converted separately, each at its positions."""
     reasons = [(where, part.reasons) for where, part in parts if part.reasons is not None]
     values = scatter(size, type_, [(where, part.values) for where, part in parts])
-    return Typed(values, scatter(size, pa.string(), reasons) if reasons else None)
+    return Converted(values, scatter(size, pa.string(), reasons) if reasons else None)
 
 
 def cast_or_none(array: pa.Array, type_: pa.DataType) -> pa.Array | None:

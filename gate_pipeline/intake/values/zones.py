@@ -36,18 +36,18 @@ def to_wall(instants: Ints, zone: ZoneInfo) -> Ints:
 
 
 def _offsets(moments: Ints, offset_at: Callable[[datetime], timedelta | None]) -> Ints:
-    """Looked up once a day, and more finely only where the offset changes."""
+    """The UTC offset at each moment: looked up once a day, and more finely only where it changes."""
 
     def look_up(points: Ints) -> Ints:
-        inside = np.clip(points, EARLIEST + 2 * DAY, LATEST - 2 * DAY).tolist()
-        found = (offset_at(_EPOCH + timedelta(microseconds=point)) or timedelta() for point in inside)
-        return np.fromiter((offset // timedelta(microseconds=1) for offset in found), np.int64, len(inside))
+        clipped = np.clip(points, EARLIEST + 2 * DAY, LATEST - 2 * DAY).tolist()
+        deltas = (offset_at(_EPOCH + timedelta(microseconds=point)) or timedelta() for point in clipped)
+        return np.fromiter((offset // timedelta(microseconds=1) for offset in deltas), np.int64, len(clipped))
 
     offsets = np.zeros(len(moments), np.int64)
     pending = np.arange(len(moments))
     for span in (DAY, 900 * SECOND, SECOND):
-        starts, which = np.unique(moments[pending] // span * span, return_inverse=True)
+        starts, span_index = np.unique(moments[pending] // span * span, return_inverse=True)
         at_start = look_up(starts)
-        offsets[pending] = at_start[which]
-        pending = pending[(at_start != look_up(starts + span - 1))[which]]
+        offsets[pending] = at_start[span_index]
+        pending = pending[(at_start != look_up(starts + span - 1))[span_index]]
     return offsets

@@ -12,8 +12,8 @@ from typing import IO
 import pyarrow as pa
 
 from gate_pipeline.contract.model import Limits
-from gate_pipeline.intake.flaws import Unreadable, over_limit, parsing
-from gate_pipeline.intake.streams import Source
+from gate_pipeline.intake.flaws import Unreadable, parsing, too_large_unpacked
+from gate_pipeline.intake.streams import ByteSource
 
 _COMPRESSIONS = {
     "gzip": rb"\x1f\x8b",
@@ -22,34 +22,34 @@ _COMPRESSIONS = {
     "xz": rb"\xfd7zXZ\x00",
 }
 ZIP = rb"PK(?:\x03\x04|\x05\x06)"
-_MOST_LAYERS = 3
+_MAX_LAYERS = 3
 _NOTES = re.compile(r"(?i)(readme|licen[cs]e)(\.(txt|md|pdf))?")
 
 
 @dataclass(frozen=True)
 class Unpacked:
-    source: Source
+    source: ByteSource
     detected: dict[str, str]
     #: Why it could not be unpacked any further.
     problem: Unreadable | None = None
 
 
 class Unpacker:
-    """Unpacks one stored file, holding everything in it to one limit."""
+    """Unpacks one stored file. Everything in it counts towards one limit on unpacked bytes."""
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._unpacked = 0
+        self._unpacked_bytes = 0
 
-    def tables(self, source: Source, layers: tuple[str, ...] = (), skipped: str = "") -> Iterator[Unpacked]:
-        """Always at least one."""
+    def tables(self, source: ByteSource, layers: tuple[str, ...] = (), skipped: str = "") -> Iterator[Unpacked]:
+        """Yield each table inside the source, and always at least one."""
         detected = {"compression": ", ".join(layers), "skipped_members": skipped}
         detected = {key: value for key, value in detected.items() if value}
         with ExitStack() as stack:
             try:
-                inner, packing, notes = self._inside(source, stack)
-                if inner and len(layers) == _MOST_LAYERS:
-                    raise Unreadable(f"The file is packed more than {_MOST_LAYERS} times over. Pack it once.")
+                inner, packing, notes = self._unpack_layer(source, stack)
+                if inner and len(layers) == _MAX_LAYERS:
+                    raise Unreadable(f"The file is packed more than {_MAX_LAYERS} times over. Pack it once.")
             except Unreadable as problem:
                 yield Unpacked(source, detected, problem)
                 return
@@ -58,12 +58,13 @@ class Unpacker:
             for part in inner:
                 yield from self.tables(part, (*layers, packing), notes or skipped)
 
-    def _inside(self, source: Source, stack: ExitStack) -> tuple[list[Source], str, str]:
+    def _unpack_layer(self, source: ByteSource, stack: ExitStack) -> tuple[list[ByteSource], str, str]:
+        """The sources one layer down (none if not packed), the kind of packing, and the skipped members."""
         head = source.head()
         for compression, magic in _COMPRESSIONS.items():
             if re.match(magic, head):
-                opener = partial(_decompressed, source, compression)
-                return [Source(source.name, opener, self._spend, compression)], compression, ""
+                opener = partial(_open_decompressed, source, compression)
+                return [ByteSource(source.name, opener, self._add_bytes, compression)], compression, ""
         if not re.match(ZIP, head):
             return [], "", ""
         stream = stack.enter_context(source.open_seekable())
@@ -72,16 +73,16 @@ class Unpacker:
         entries = sorted(archive.infolist(), key=lambda entry: entry.filename)
         # zipfile never yields more than an entry declares, so this refuses a bomb before unpacking it.
         if sum(entry.file_size for entry in entries) > self._limits.unpacked_bytes:
-            raise self._too_large()
+            raise too_large_unpacked(self._limits)
         names = {entry.filename for entry in entries}
         if "xl/workbook.bin" in names or {"mimetype", "content.xml"} <= names:
             raise Unreadable("This is an xlsb or OpenDocument file, which cannot be read. Save it as xlsx or CSV.")
         if "[Content_Types].xml" in names:
             return [], "", ""
-        files = [entry for entry in entries if not entry.filename.endswith("/") and not _hidden(entry.filename)]
+        files = [entry for entry in entries if not entry.filename.endswith("/") and not _is_hidden(entry.filename)]
         notes = [entry.filename for entry in files if _NOTES.fullmatch(PurePosixPath(entry.filename).name)]
         members = [
-            Source(f"{source.name}/{entry.filename}", partial(_member, archive, entry), self._spend, "zip")
+            ByteSource(f"{source.name}/{entry.filename}", partial(_open_member, archive, entry), self._add_bytes, "zip")
             for entry in files
             if entry.filename not in notes
         ]
@@ -89,23 +90,20 @@ class Unpacker:
             raise Unreadable("The zip file is empty: it holds no data files. Ask for it to be sent again.")
         return members, "zip", ", ".join(notes)
 
-    def _spend(self, count: int) -> None:
-        self._unpacked += count
-        if self._unpacked > self._limits.unpacked_bytes:
-            raise self._too_large()
-
-    def _too_large(self) -> Unreadable:
-        return over_limit("The file unpacks to more bytes", self._limits, "unpacked_bytes")
+    def _add_bytes(self, count: int) -> None:
+        self._unpacked_bytes += count
+        if self._unpacked_bytes > self._limits.unpacked_bytes:
+            raise too_large_unpacked(self._limits)
 
 
-def _hidden(name: str) -> bool:
+def _is_hidden(name: str) -> bool:
     parts = PurePosixPath(name).parts
-    litter = ("__MACOSX", "Thumbs.db", "desktop.ini", "_SUCCESS")
-    return any(part in litter or (part.startswith((".", "~$")) and part != "..") for part in parts)
+    system_files = ("__MACOSX", "Thumbs.db", "desktop.ini", "_SUCCESS")
+    return any(part in system_files or (part.startswith((".", "~$")) and part != "..") for part in parts)
 
 
 @contextmanager
-def _member(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
+def _open_member(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
     if entry.flag_bits & 1:
         raise Unreadable("The zip file needs a password. Send it without one.")
     with parsing("zip file"):
@@ -118,7 +116,7 @@ def _member(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Iterator[IO[byt
 
 
 @contextmanager
-def _decompressed(source: Source, compression: str) -> Iterator[IO[bytes]]:
+def _open_decompressed(source: ByteSource, compression: str) -> Iterator[IO[bytes]]:
     import bz2
     import gzip
     import lzma
