@@ -1,4 +1,4 @@
-"""DataFusion, which ships inside deltalake, as a second opinion on a candidate's files."""
+"""Reconcile queries on DataFusion, which ships inside deltalake."""
 
 import tempfile
 import threading
@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.quoting import quoted, sql_value
-from gate_pipeline.engines.duckdb import EngineError, out_of_time
+from gate_pipeline.engines.duckdb import EngineError, timeout_error
 from gate_pipeline.engines.relations import Candidate
 from gate_pipeline.files.cache import local_copy
 
@@ -29,20 +29,20 @@ def run(contract: Contract, candidate: Candidate, select: str) -> pa.Table:
     try:
         return result.result(contract.timeout_seconds)
     except TimeoutError:
-        raise out_of_time(contract.timeout_seconds) from None
+        raise timeout_error(contract.timeout_seconds) from None
 
 
 def _run(contract: Contract, candidate: Candidate, select: str) -> pa.Table:
     from deltalake import QueryBuilder
 
     session = QueryBuilder()
-    with tempfile.TemporaryDirectory(prefix="gate-") as spare:
+    with tempfile.TemporaryDirectory(prefix="gate-") as temp:
         if candidate.slice.files:
             folder = local_copy(candidate.folder / "data")
         else:
-            folder = Path(spare)
+            folder = Path(temp)
             pq.write_table(contract.arrow_schema.empty_table(), folder / "empty.parquet")
-        columns = _columns(contract, dict(candidate.manifest.layout))
+        columns = _select_list(contract, dict(candidate.manifest.layout))
         for statement in (
             # Otherwise count(*), min and max come from the files' statistics, not from their rows.
             "SET datafusion.execution.collect_statistics = false",
@@ -55,7 +55,7 @@ def _run(contract: Contract, candidate: Candidate, select: str) -> pa.Table:
         return pa.table(session.execute(select).read_all())
 
 
-def _columns(contract: Contract, stored: dict[str, str]) -> str:
+def _select_list(contract: Contract, stored: dict[str, str]) -> str:
     columns = []
     for column in contract.columns:
         value = quoted(column.name) if column.name in stored else "NULL"

@@ -1,11 +1,10 @@
-"""The one way that evaluators reach an engine, and DuckDB confined behind it."""
+"""The `Engine` interface that rules query, and its sandboxed DuckDB implementation."""
 
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from types import TracebackType
 from typing import Any, Protocol, Self
 
 import duckdb
@@ -39,7 +38,7 @@ class EngineError(Exception):
         return f"{kind[0] if kind else 'Error'} (the details are withheld: they may quote a protected value)"
 
 
-def out_of_time(seconds: float) -> EngineError:
+def timeout_error(seconds: float) -> EngineError:
     message = f"it ran for more than {seconds:g} seconds; simplify it, or raise timeout_seconds"
     return EngineError(message, transient=True)
 
@@ -48,12 +47,12 @@ def _local_name(file: Location) -> str:
     return literal_glob(cache.local_copy(file))
 
 
-#: What stands for a file in the SQL of the engine that is open. DuckDB reads only local files, so it fetches one in S3.
+#: How the open engine's SQL names a file. DuckDB reads only local files, so one in S3 is downloaded first.
 file_name: ContextVar[Callable[[Location], str]] = ContextVar("file_name", default=_local_name)
 
 
 @contextmanager
-def files_named_by(name: Callable[[Location], str]) -> Iterator[None]:
+def use_file_names(name: Callable[[Location], str]) -> Iterator[None]:
     token = file_name.set(name)
     try:
         yield
@@ -62,7 +61,7 @@ def files_named_by(name: Callable[[Location], str]) -> Iterator[None]:
 
 
 class Engine(Protocol):
-    """It is given DuckDB's SQL, whatever runs it."""
+    """A query engine. Every implementation takes DuckDB's SQL."""
 
     def define(self, name: str, select: str) -> None:
         """Make a query readable by name."""
@@ -93,9 +92,8 @@ class DuckDB:
         if memory := resources.memory_bytes():
             limits["memory_limit"] = f"{memory}B"
         self._connection = duckdb.connect(config=CONFINED | limits)
-        folders = {
-            spelling for folder in map(cache.copy_path, readable) for spelling in (str(folder), literal_glob(folder))
-        }
+        copies = [cache.copy_path(folder) for folder in readable]
+        folders = {*map(str, copies), *map(literal_glob, copies)}
         self._run(
             f"SET GLOBAL TimeZone = {sql_value(timezone)}; SET enable_progress_bar = false;"
             f"SET max_execution_time = {max(1, round(seconds * 1000)) if seconds else 0};"
@@ -107,12 +105,10 @@ class DuckDB:
         self._stack = ExitStack()
         self._stack.enter_context(cache.keep_copies())
         if file_name.get() is not _local_name:  # Within an audit on another engine.
-            self._stack.enter_context(files_named_by(_local_name))
+            self._stack.enter_context(use_file_names(_local_name))
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *exc_info: object) -> None:
         self._connection.close()
         self._spill.cleanup()
         self._stack.close()
@@ -126,18 +122,18 @@ class DuckDB:
     def attach(self, name: str, rows: pa.RecordBatch | pa.Table) -> None:
         self._connection.register(name, rows)
 
-    def for_each_row(self, rows: pa.Table, expressions: Sequence[str], beside: str = "") -> list[pa.Array]:
-        """The values of expressions on a relation named `batch`, in its order. `beside` adds columns to it."""
+    def for_each_row(self, rows: pa.Table, expressions: Sequence[str], extra: str = "") -> list[pa.Array]:
+        """Evaluate expressions on the rows, named `batch`, in row order. `extra` is SQL that adds columns."""
         # DuckDB turns subqueries and long IN lists into joins, whose results come in any order.
-        numbers = from_numpy(np.arange(len(rows)))
-        self.attach("__gate_batch", rows.append_column("__gate_at", numbers))
-        listed = ", ".join(f"{each} AS v{at}" for at, each in enumerate(expressions))
-        found = self.table(f"SELECT __gate_at, {listed} FROM (SELECT *{beside} FROM __gate_batch) AS batch")
-        if len(found) != len(rows):
+        row_numbers = from_numpy(np.arange(len(rows)))
+        self.attach("__gate_batch", rows.append_column("__gate_at", row_numbers))
+        select_list = ", ".join(f"{expression} AS v{i}" for i, expression in enumerate(expressions))
+        result = self.table(f"SELECT __gate_at, {select_list} FROM (SELECT *{extra} FROM __gate_batch) AS batch")
+        if len(result) != len(rows):
             raise EngineError("it gives more or less than one value for a row")
-        if not found[0].combine_chunks().equals(numbers):
-            found = found.sort_by("__gate_at")
-        return [column.combine_chunks() for column in found.columns[1:]]
+        if not result[0].combine_chunks().equals(row_numbers):
+            result = result.sort_by("__gate_at")
+        return [column.combine_chunks() for column in result.columns[1:]]
 
     def rows(self, select: str) -> list[tuple[Any, ...]]:
         return self._run(select)
@@ -146,7 +142,7 @@ class DuckDB:
         try:
             return self._connection.sql(select).to_arrow_table()
         except (duckdb.Error, pa.ArrowException, OSError) as error:
-            raise self._explained(error) from None
+            raise self._engine_error(error) from None
 
     def stream(self, select: str) -> Iterator[pa.RecordBatch]:
         """The rows in batches of a fixed size. The first is empty, so that no rows still have columns."""
@@ -155,17 +151,17 @@ class DuckDB:
             yield pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in reader.schema], schema=reader.schema)
             yield from reader
         except (duckdb.Error, pa.ArrowException, OSError) as error:
-            raise self._explained(error) from None
+            raise self._engine_error(error) from None
 
     def _run(self, statement: str) -> list[Any]:
         try:
             return self._connection.execute(statement).fetchall()
         except duckdb.Error as error:
-            raise self._explained(error) from None
+            raise self._engine_error(error) from None
 
-    def _explained(self, error: Exception) -> EngineError:
+    def _engine_error(self, error: Exception) -> EngineError:
         if self._seconds and "exceeded maximum execution time" in str(error):
-            return out_of_time(self._seconds)
+            return timeout_error(self._seconds)
         harmless = (duckdb.BinderException, duckdb.CatalogException, duckdb.IOException)
         transient = isinstance(error, duckdb.IOException | duckdb.OutOfMemoryException)
         return EngineError(first_words(error), quotes_data=not isinstance(error, harmless), transient=transient)

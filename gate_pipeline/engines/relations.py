@@ -32,7 +32,7 @@ class Candidate:
     manifest: Manifest
     #: None when a partitioned dataset's files are checked without saying which partition they are.
     partition: str | None
-    #: By rule id, how many rows passed it under `check` and were left out of the files.
+    #: By rule id, how many rows passed the rule under `check` and were left out of the files.
     cleared: Mapping[str, int] = field(default_factory=dict)
 
     @property
@@ -57,41 +57,41 @@ def scan(files: Sequence[Location], stored: Layout, wanted: Layout, extra: str =
 
     Columns are renamed by position, so that none can hide DuckDB's `filename` or `file_row_number`.
     """
-    at = {name: f"c{index}" for index, (name, _) in enumerate(stored)}
-    columns = ", ".join(f"{at.get(name) or f'CAST(NULL AS {kind})'} AS {quoted(name)}" for name, kind in wanted)
-    return f"SELECT {columns}{extra} FROM {parquet(files)} AS stored({', '.join(at.values())})"
+    aliases = {name: f"c{index}" for index, (name, _) in enumerate(stored)}
+    columns = ", ".join(f"{aliases.get(name) or f'CAST(NULL AS {kind})'} AS {quoted(name)}" for name, kind in wanted)
+    return f"SELECT {columns}{extra} FROM {parquet(files)} AS stored({', '.join(aliases.values())})"
 
 
-def key_by_file(keys: Sequence[str]) -> str:
+def key_by_file(keys: Sequence[str | int]) -> str:
+    """SQL for the key of the file that a row came from, given one key for each file."""
     return f"[{sql_list(keys)}][CAST(file_index AS BIGINT) + 1]"
 
 
 def table(slices: Iterable[Slice], wanted: Layout, key: Callable[[Sequence[str]], str] | None = key_by_file) -> str:
     """The slices as one table. `key` gives `partition_key` from each file's partition; None leaves it out."""
     groups: defaultdict[Layout, dict[Location, str]] = defaultdict(dict)
-    for each in slices:
-        groups[each.layout].update(dict.fromkeys(each.files, each.partition))
+    for slice_ in slices:
+        groups[slice_.layout].update(dict.fromkeys(slice_.files, slice_.partition))
     scans = [
         scan(list(files), stored, wanted, f", {key(list(files.values()))} AS {PARTITION_KEY}" if key else "")
         for stored, files in groups.items()
         if files
     ]
-    return " UNION ALL ".join(scans) or _nothing(wanted, f", '' AS {PARTITION_KEY}" if key else "")
+    return " UNION ALL ".join(scans) or _empty_select(wanted, f", '' AS {PARTITION_KEY}" if key else "")
 
 
 def landed_rows(candidate: Candidate, wanted: Layout) -> str:
     """The query behind ROWS."""
-    manifest, selects = candidate.manifest, []
+    manifest = candidate.manifest
+    selects = []
     for quarantined in (False, True):
-        parts = {at: part for at, part in enumerate(manifest.parts) if part.quarantined == quarantined}
+        parts = {i: part for i, part in enumerate(manifest.parts) if part.quarantined == quarantined}
         if parts:
-            hidden = (
-                f", [{sql_list(parts)}][CAST(file_index AS BIGINT) + 1] AS {PART}"
-                f", file_row_number AS {ROW}, {sql_value(quarantined)} AS {QUARANTINED}"
-            )
+            hidden = f", {key_by_file(list(parts))} AS {PART}, file_row_number AS {ROW}"
+            hidden += f", {sql_value(quarantined)} AS {QUARANTINED}"
             files = [candidate.folder / part.data for part in parts.values()]
             selects.append(scan(files, manifest.layout, wanted, hidden))
-    rows = " UNION ALL ".join(selects) or _nothing(wanted, f", 0 AS {PART}, 0 AS {ROW}, FALSE AS {QUARANTINED}")
+    rows = " UNION ALL ".join(selects) or _empty_select(wanted, f", 0 AS {PART}, 0 AS {ROW}, FALSE AS {QUARANTINED}")
     mistyped = cells(candidate, lambda part: part.mistyped)
     if mistyped is None:
         return rows
@@ -101,14 +101,13 @@ def landed_rows(candidate: Candidate, wanted: Layout) -> str:
 
 def cells(candidate: Candidate, file_of: Callable[[Part], str | None]) -> str | None:
     """The mistyped or the undeclared values, each with its part, row and column `name`; None if none."""
-    files = {at: name for at, part in enumerate(candidate.manifest.parts) if (name := file_of(part))}
+    files = {i: name for i, part in enumerate(candidate.manifest.parts) if (name := file_of(part))}
     if not files:
         return None
     source = parquet(candidate.folder / name for name in files.values())
-    part = f"[{sql_list(files)}][CAST(file_index AS BIGINT) + 1]"
-    return f"SELECT {part} AS {PART}, position AS {ROW}, * EXCLUDE (position) FROM {source}"
+    return f"SELECT {key_by_file(list(files))} AS {PART}, position AS {ROW}, * EXCLUDE (position) FROM {source}"
 
 
-def _nothing(wanted: Layout, extra: str) -> str:
+def _empty_select(wanted: Layout, extra: str) -> str:
     columns = ", ".join(f"CAST(NULL AS {kind}) AS {quoted(name)}" for name, kind in wanted)
     return f"SELECT {columns}{extra} WHERE FALSE"

@@ -10,12 +10,12 @@ R = TypeVar("R")
 
 
 def for_each_file(contract: Contract, work: Callable[[A], R], files: Sequence[A]) -> list[R]:
-    """The results in order. It may run on other hosts, so `work`, `files` and the results must all pickle.
+    """Run `work` on each file, and return the results in order.
 
-    There it may also run twice for one file, so doing it again must do no harm.
+    On Spark, `work`, `files` and the results must all pickle, and running `work` twice on a file must do no harm.
     """
     if contract.engine == "spark":
-        from gate_pipeline.engines.spark.map_tasks import mapped
+        from gate_pipeline.engines.spark.map_tasks import map_on_executors
 
-        return mapped(work, files)
+        return map_on_executors(work, files)
     return [work(file) for file in files]

@@ -1,4 +1,4 @@
-"""Audit files against a contract with no store: the producer's own gate."""
+"""`gate check`: the audit of files against a contract, with no store."""
 
 import tempfile
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import Calendar
 from gate_pipeline.errors import MissingDelivery
 from gate_pipeline.files.locations import Location
-from gate_pipeline.producer.prefilter import sift
+from gate_pipeline.producer.prefilter import prefilter
 from gate_pipeline.records.report import Report, file_reports
 from gate_pipeline.settings import PathLike
 from gate_pipeline.sources import paths
@@ -27,7 +27,7 @@ class Checked:
 
     report: Report
     contract: Contract
-    #: Where each file that the report names lies.
+    #: The location of each file that the report names.
     paths: Mapping[str, Location] = field(default_factory=dict)
 
 
@@ -42,36 +42,37 @@ def check(data: paths.Data, contract: Contract | PathLike, *, partition: str | N
 
 def checked(data: paths.Data, contract: Contract | PathLike, partition: str | None = None) -> Checked:
     contract = contract if isinstance(contract, Contract) else load_contract(contract)
-    span, now = Calendar(contract).partition(partition) if partition else None, datetime.now(UTC)
-    with tempfile.TemporaryDirectory(prefix="gate-") as spare:
-        folder = Path(spare).resolve()
+    span = Calendar(contract).partition(partition) if partition else None
+    now = datetime.now(UTC)
+    with tempfile.TemporaryDirectory(prefix="gate-") as temp:
+        folder = Path(temp).resolve()
         try:
             delivery = paths.given(contract, data, span, folder)
         except MissingDelivery as error:
-            return missing(contract, partition, str(error))
-        found = {paths.partition_of(contract, file.path) for file in delivery.files}
-        if span is None and len(found) == 1 and (span := found.pop()):
+            return missing_result(contract, partition, str(error))
+        spans = {paths.partition_of(contract, file.path) for file in delivery.files}
+        if span is None and len(spans) == 1 and (span := spans.pop()):
             delivery = Delivery(delivery.files, delivery.control or paths.control_at_source(contract, span))
-        sifted = sift(contract, delivery, span, now, folder)
-        with open_context(contract, sifted.suspects, now) as context:
-            measured = measure(context, lambda rule: rule.id in sifted.suspects.cleared)
-        with open_context(contract, sifted.whole, now) as context:
-            measured += measure(context, lambda rule: rule.id not in sifted.suspects.cleared)
-    results, manifest = judge(contract, measured, now), sifted.whole.manifest
+        whole, suspects = prefilter(contract, delivery, span, now, folder)
+        with open_context(contract, suspects, now) as context:
+            measured = measure(context, lambda rule: rule.id in suspects.cleared)
+        with open_context(contract, whole, now) as context:
+            measured += measure(context, lambda rule: rule.id not in suspects.cleared)
+    results = judge(contract, measured, now)
     blocked = bool(causes(results))
     report = Report(
         dataset=contract.name,
-        partition=sifted.whole.partition,
+        partition=whole.partition,
         outcome="blocked" if blocked else "passed",
         audited_at=now,
         contract_version=contract.version,
-        rows=manifest.rows,
-        files=file_reports(manifest.files),
+        rows=whole.manifest.rows,
+        files=file_reports(whole.manifest.files),
         rules=tuple(results),
         next_step="correct the data, then check it again" if blocked else None,
     )
     return Checked(report, contract, {without_personal(file.name): file.path for file in delivery.files})
 
 
-def missing(contract: Contract, partition: str | None, reason: str) -> Checked:
+def missing_result(contract: Contract, partition: str | None, reason: str) -> Checked:
     return Checked(Report(dataset=contract.name, partition=partition, outcome="missing", reason=reason), contract)

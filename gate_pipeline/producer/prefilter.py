@@ -1,14 +1,15 @@
-"""Building for `check`, which serves nothing and so need not write what no rule will read.
+"""The build step of `check`, which serves nothing and so need not write what no rule will read.
 
 Rows that pass every rule on single rows are counted as they go by, and only the others are written whole.
-Of all rows, only the columns are written that rules on the whole batch read. The audit then runs as ever.
+Of all rows, only the columns are written that rules on the whole batch read. The audit then runs as usual.
 """
 
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -32,119 +33,123 @@ from gate_pipeline.intake.batches import TypedBatch
 from gate_pipeline.sources.delivery import Delivery
 
 # A query costs some milliseconds however few its rows, so batches share one.
-_GROUP, _GROUP_BYTES = 4, 32 << 20
+_GROUP_BATCHES = 4
+_GROUP_BYTES = 32 << 20
 
 
-@dataclass(frozen=True)
-class Sifted:
-    #: Every row, for the rules that are not in `suspects.cleared`.
-    whole: Candidate
-    #: The rows that may fail a rule on single rows.
-    suspects: Candidate
-
-
-def sift(contract: Contract, delivery: Delivery, span: Partition | None, now: datetime, folder: Path) -> Sifted:
+def prefilter(
+    contract: Contract, delivery: Delivery, span: Partition | None, now: datetime, folder: Path
+) -> tuple[Candidate, Candidate]:
+    """Build two candidates: every row, for the rules not `cleared`; and the rows that may fail a row rule."""
     with ExitStack() as stack:
         resources = BuildResources(contract, stack, lasting=False)
-        sieve = _Sieve(contract, span, now, resources)
-        rest = [rule for rule in resources.rules if rule.id not in sieve.cleared or rule.severity == "quarantine"]
+        row_filter = _RowFilter(contract, span, now, resources)
+        rest = [rule for rule in resources.rules if rule.id not in row_filter.cleared or rule.severity == "quarantine"]
         kept = _columns_read(contract, rest)
         whole, suspects = (Builder(contract, span, folder / name, resources) for name in ("whole", "suspects"))
         for reading in read_delivery(contract, delivery):
-            for rows, doubted in sieve.marked(numbered_rows(reading)):
-                if doubted.any():
-                    suspects.add(rows if doubted.all() else rows.where(from_numpy(doubted)))
+            for rows, is_suspect in row_filter.flag_suspects(numbered_rows(reading)):
+                if is_suspect.any():
+                    suspects.add(rows if is_suspect.all() else rows.where(from_numpy(is_suspect)))
                 whole.add(replace(rows, batch=replace(rows.batch, rows=rows.batch.rows.select(kept), undeclared=None)))
             for builder in (whole, suspects):
                 builder.end_file(reading.name, reading.findings)
-        manifest, key = whole.finish(delivery.control), span.key if span else None
-    narrow = manifest.model_copy(update={"layout": tuple(each for each in manifest.layout if each[0] in kept)})
-    few = manifest.model_copy(update={"parts": tuple(suspects.parts)})
-    return Sifted(Candidate(folder / "whole", narrow, key), Candidate(folder / "suspects", few, key, sieve.cleared))
+        manifest = whole.finish(delivery.control)
+    key = span.key if span else None
+    narrow = manifest.model_copy(update={"layout": tuple(entry for entry in manifest.layout if entry[0] in kept)})
+    short = manifest.model_copy(update={"parts": tuple(suspects.parts)})
+    return Candidate(folder / "whole", narrow, key), Candidate(folder / "suspects", short, key, row_filter.cleared)
 
 
-def _reads_what_it_names(check: checks.Check) -> bool:
-    return not any(each.tables or each.has_star or "batch" in each.names for each in check.statements())
+def _sql_names_its_columns(check: checks.Check) -> bool:
+    return not any(sql.tables or sql.has_star or "batch" in sql.names for sql in check.statements())
 
 
 def _columns_read(contract: Contract, rules: list[Rule]) -> list[str]:
-    """At least one, as a Parquet file without columns has no rows."""
+    """The columns that the rules read: at least one, as a Parquet file without columns has no rows."""
     names = [column.name for column in contract.columns]
     for check in (rule.check for rule in rules):
-        abroad = isinstance(check, checks.References) and check.dataset != contract.dataset
-        if not ((abroad or check.reads_only_named_columns) and _reads_what_it_names(check)):
+        other_dataset = isinstance(check, checks.References) and check.dataset != contract.dataset
+        if not ((other_dataset or check.reads_only_named_columns) and _sql_names_its_columns(check)):
             return names
     return [name for name in names if any(name.lower() in rule.check.names() for rule in rules)] or names[:1]
 
 
 def _needs_only_its_row(check: checks.Check, span: Partition | None) -> bool:
-    used = {name for each in check.statements() for _, name in each.parameters}
+    used = {name for sql in check.statements() for _, name in sql.parameters}
     needs_span = isinstance(check, checks.Window) or bool(used - {"now"})
     row_by_row = check.scope == "row" or isinstance(check, checks.NothingPersonal)
-    return row_by_row and _reads_what_it_names(check) and not (needs_span and span is None)
+    return row_by_row and _sql_names_its_columns(check) and not (needs_span and span is None)
 
 
-class _Sieve:
-    """It only ever clears a row. Whether one of the others fails is for the audit to say."""
+class _RowFilter:
+    """Clears the rows that surely pass every row rule. The audit decides whether the others fail."""
 
     def __init__(self, contract: Contract, span: Partition | None, now: datetime, resources: BuildResources) -> None:
-        self._contract, self._resources, values = contract, resources, parameters(span, now)
+        self._contract, self._resources = contract, resources
+        values = parameters(span, now)
         rules = [rule for rule in resources.rules if _needs_only_its_row(rule.check, span)]
         #: By rule id, how many of the cleared rows it tested.
-        self.cleared = Counter(dict.fromkeys((rule.id for rule in rules), 0))
+        self.cleared = Counter({rule.id: 0 for rule in rules})
         self._privacy = [rule.check for rule in rules if isinstance(rule.check, checks.NothingPersonal)]
         self._tests = [
-            (rule, row_predicate(rule.check, contract, span, lambda each: each.render(values), ()))
+            (rule, row_predicate(rule.check, contract, span, lambda sql: sql.render(values), ()))
             for rule in rules
             if not isinstance(rule.check, checks.NothingPersonal)
         ]
         # A row that is set aside counts for no other rule, so none is cleared unless that is known here.
-        self._given_up = any(quarantine.applicable(rule, span) and rule not in rules for rule in resources.rules)
+        self._disabled = any(quarantine.applicable(rule, span) and rule not in rules for rule in resources.rules)
 
-    def marked(self, batches: Iterator[Rows]) -> Iterator[tuple[Rows, Flags]]:
+    def flag_suspects(self, batches: Iterator[Rows]) -> Iterator[tuple[Rows, Flags]]:
         """Each batch, with which of its rows could not be cleared."""
         group: list[Rows] = []
         for rows in batches:
             group.append(rows)
-            if len(group) == _GROUP or sum(each.batch.rows.nbytes for each in group) >= _GROUP_BYTES:
-                yield from zip(group, self._doubted([each.batch for each in group]), strict=True)
+            if len(group) == _GROUP_BATCHES or sum(member.batch.rows.nbytes for member in group) >= _GROUP_BYTES:
+                yield from zip(group, self._suspect_flags([member.batch for member in group]), strict=True)
                 group = []
-        yield from zip(group, self._doubted([each.batch for each in group]) if group else (), strict=True)
+        if group:
+            yield from zip(group, self._suspect_flags([member.batch for member in group]), strict=True)
 
-    def _doubted(self, batches: list[TypedBatch]) -> list[Flags]:
-        contract, each_rows = self._contract, [batch.rows for batch in batches]
-        doubts = [t.failed for rule, t in self._tests if not all(proven(rule.check, contract, r) for r in each_rows)]
-        doubts += [doubt for check in self._privacy for r in each_rows for doubt in privacy.doubts(contract, check, r)]
+    def _suspect_flags(self, batches: list[TypedBatch]) -> list[Flags]:
+        tables = [batch.rows for batch in batches]
+        doubts = []
+        for rule, test in self._tests:
+            if not all(proven(rule.check, self._contract, rows) for rows in tables):
+                doubts.append(test.failed)
+        for check, rows in product(self._privacy, tables):
+            doubts += privacy.doubts(self._contract, check, rows)
         tested = list(dict.fromkeys(test.tested for _, test in self._tests))
-        found = self._evaluated([*doubts, *tested], pa.Table.from_batches(each_rows))
-        if found is None:
-            return [np.ones(len(rows), np.bool_) for rows in each_rows]
-        doubted = np.concatenate([_flawed(batch) for batch in batches])
-        for each in set(doubts):
-            doubted |= found[each]
-        counts = {each: int(np.count_nonzero(found[each] & ~doubted)) for each in tested}
+        results = self._evaluate([*doubts, *tested], pa.Table.from_batches(tables))
+        if results is None:
+            return [np.ones(len(rows), np.bool_) for rows in tables]
+        suspect = np.concatenate([_flawed_rows(batch) for batch in batches])
+        for condition in set(doubts):
+            suspect |= results[condition]
+        counts = {condition: int(np.count_nonzero(results[condition] & ~suspect)) for condition in tested}
         self.cleared.update({rule.id: counts[test.tested] for rule, test in self._tests})
-        return np.split(doubted, np.cumsum([len(rows) for rows in each_rows])[:-1])
+        return np.split(suspect, np.cumsum([len(rows) for rows in tables])[:-1])
 
-    def _evaluated(self, conditions: list[str], rows: pa.Table) -> dict[str, Flags] | None:
-        if self._given_up:
+    def _evaluate(self, conditions: list[str], rows: pa.Table) -> dict[str, Flags] | None:
+        if self._disabled:
             return None
-        found = {"TRUE": np.ones(len(rows), np.bool_), "FALSE": np.zeros(len(rows), np.bool_)}
-        if asked := [each for each in dict.fromkeys(conditions) if each not in found]:
+        results = {"TRUE": np.ones(len(rows), np.bool_), "FALSE": np.zeros(len(rows), np.bool_)}
+        if pending := [condition for condition in dict.fromkeys(conditions) if condition not in results]:
             try:
-                answers = self._resources.engine.for_each_row(rows, asked)
+                answers = self._resources.engine.for_each_row(rows, pending)
             except EngineError:
-                self._given_up = True  # The audit gets these rows too, and names the rule that cannot run.
+                self._disabled = True  # The audit gets these rows too, and names the rule that cannot run.
                 return None
-            found |= zip(asked, map(flags, answers), strict=True)
-        return found
+            results |= zip(pending, map(flags, answers), strict=True)
+        return results
 
 
-def _flawed(batch: TypedBatch) -> Flags:
+def _flawed_rows(batch: TypedBatch) -> Flags:
     """The rows with a value that failed its type, or an undeclared one that may be personal."""
     flawed = np.zeros(len(batch.rows), np.bool_)
     for cells in batch.mistyped.values():
         flawed |= present(cells)
-    for text in batch.undeclared.columns if batch.undeclared is not None else ():
-        flawed |= flags(may_be_personal(text))
+    if batch.undeclared is not None:
+        for text in batch.undeclared.columns:
+            flawed |= flags(may_be_personal(text))
     return flawed

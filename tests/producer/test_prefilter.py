@@ -10,7 +10,7 @@ from gate_pipeline import check
 from gate_pipeline.audit import fast_paths
 from gate_pipeline.audit.runner import measure, open_context
 from gate_pipeline.intake import decoding
-from gate_pipeline.producer.prefilter import sift
+from gate_pipeline.producer.prefilter import prefilter
 from gate_pipeline.sources import paths
 
 SCHEMA = """
@@ -64,9 +64,10 @@ def test_check_says_what_run_says(project, monkeypatch, rules, faults):
 def test_only_doubtful_rows_and_the_columns_still_to_be_read_are_written(project):
     project.contract(SCHEMA, f"rules: {RULES['rows']}")
     contract, file = project.gate.contract("payments"), project.write("payments.csv", delivery(FAULTS))
-    sifted = sift(contract, paths.given(contract, file, None, project.root), None, project.now, project.root / "out")
-    assert (sifted.suspects.manifest.rows.accepted, sifted.whole.manifest.rows.accepted) == (5, 300)
-    assert [name for name, _ in sifted.whole.manifest.layout] == ["id"]
+    given = paths.given(contract, file, None, project.root)
+    whole, suspects = prefilter(contract, given, None, project.now, project.root / "out")
+    assert (suspects.manifest.rows.accepted, whole.manifest.rows.accepted) == (5, 300)
+    assert [name for name, _ in whole.manifest.layout] == ["id"]
 
 
 #: Each with some text that it takes.

@@ -6,37 +6,38 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from itertools import count
 from pathlib import Path
-from types import TracebackType
 from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gate_pipeline.contract.sql import SqlError
-from gate_pipeline.engines.duckdb import EngineError, files_named_by
+from gate_pipeline.engines.duckdb import EngineError, use_file_names
 from gate_pipeline.engines.spark import sessions, tasks
-from gate_pipeline.engines.spark.timeouts import limited
-from gate_pipeline.engines.spark.translate import binding
+from gate_pipeline.engines.spark.timeouts import time_limit
+from gate_pipeline.engines.spark.translate import binder
 from gate_pipeline.engines.spark.translate.carriers import BIGINT
-from gate_pipeline.engines.spark.translate.plan import Borrowed, Relation
+from gate_pipeline.engines.spark.translate.plan import DuckDBUdf, Relation
 from gate_pipeline.engines.spark.translate.queries import Translator
 from gate_pipeline.files.locations import Location
 from gate_pipeline.records.evidence import versions
 
 #: A large file among few is divided into tasks of about this many rows.
-TASK_ROWS, _FEW_FILES = 2_000_000, 64
+TASK_ROWS = 2_000_000
+_FEW_FILES = 64
 
 
 class Spark:
-    """Executors read the files with Arrow, on a shared disk or in S3, so the cluster needs no connector."""
+    """The Spark engine. Executors read files with Arrow, from a shared disk or S3, so they need no connector."""
 
     def __init__(self, timezone: str = "UTC", seconds: float | None = None, session: sessions.Session = None) -> None:
-        self._session, self._seconds = session or sessions.session(), seconds
-        self._translator = Translator(timezone, self.files)
+        self._session = session or sessions.session()
+        self._seconds = seconds
+        self._translator = Translator(timezone, self._read_parquet)
         self._files: dict[str, Location] = {}
-        self._functions: dict[Borrowed, str] = {}
+        self._udfs: dict[DuckDBUdf, str] = {}
         #: Every job costs a fraction of a second, and rules that fail on the same rows ask for the same lines.
-        self._answered: dict[str, tuple[Relation, pa.Table]] = {}
+        self._results: dict[str, tuple[Relation, pa.Table]] = {}
         self._footer = cache(_footer)
         self._stack = ExitStack()
         # Audits in other threads share the session.
@@ -44,13 +45,11 @@ class Spark:
         self._names = (f"{prefix}_{number}" for number in count())
 
     def __enter__(self) -> Self:
-        self._stack.enter_context(files_named_by(self.name_of))
+        self._stack.enter_context(use_file_names(self._register_file))
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
-        # What a cluster that has gone was keeping has gone with it.
+    def __exit__(self, *exc_info: object) -> None:
+        # If the cluster is gone, so are the views and caches that this would drop.
         with suppress(Exception):
             self._stack.close()
 
@@ -59,69 +58,70 @@ class Spark:
         return {"spark": self._session.version}
 
     def define(self, name: str, select: str) -> None:
-        with self._running():
-            self._name(name, self._translator.translate(select))
+        with self._guard():
+            self._register_table(name, self._translator.translate(select))
 
     def keep(self, name: str, select: str) -> None:
-        """The first query that reads it runs it, which saves a job."""
-        with self._running():
+        """Cache a query's rows under a name. They are computed when first read, which saves a job."""
+        with self._guard():
             relation = self._translator.translate(select)
             kept = self._frame(relation).persist()
             self._stack.callback(kept.unpersist)
-            view, columns = self._view(kept), [(each.name, each.value.type) for each in relation.columns]
-            self._name(name, self._translator.plan.source(lambda _: view, columns))
+            view = self._create_view(kept)
+            columns = [(column.name, column.value.type) for column in relation.columns]
+            self._register_table(name, self._translator.plan.source(lambda _: view, columns))
 
     def rows(self, select: str) -> list[tuple[Any, ...]]:
-        if select not in self._answered:
-            self._answered[select] = self._result(select)
-        relation, table = self._answered[select]
-        columns = (
-            [int(value) if value is not None and each.value.type.whole else value for value in values.to_pylist()]
-            for each, values in zip(relation.columns, table.columns, strict=True)
-        )
+        if select not in self._results:
+            self._results[select] = self._execute(select)
+        relation, table = self._results[select]
+        columns = [values.to_pylist() for values in table.columns]
+        for index, column in enumerate(relation.columns):
+            if column.value.type.whole:  # Spark holds the widest integers as decimals.
+                columns[index] = [None if value is None else int(value) for value in columns[index]]
         return list(zip(*columns, strict=True))
 
     def table(self, select: str) -> pa.Table:
-        return self._result(select)[1]
+        return self._execute(select)[1]
 
     def stream(self, select: str) -> Iterator[pa.RecordBatch]:
         raise EngineError("rows are not streamed from Spark, since they would all pass through its driver")
 
     def frame(self, select: str) -> Any:
         """The rows as a DataFrame, which lasts as long as the engine is open."""
-        with self._running():
+        with self._guard():
             return self._frame(self._translator.translate(select))
 
-    def name_of(self, file: Location) -> str:
-        """What stands for the file in `read_parquet`. No other text opens one."""
+    def _register_file(self, file: Location) -> str:
+        """Register a file and return its name for `read_parquet`, which opens only registered files."""
         self._files[str(file)] = file
         return str(file)
 
-    def files(self, names: Sequence[str]) -> Relation:
+    def _read_parquet(self, names: Sequence[str]) -> Relation:
         if not self._files.keys() >= set(names):
             raise SqlError("SQL here reads no files.")
         files = [self._files[name] for name in names]
         stored = self._footer(files[0]).schema.to_arrow_schema()
-        every = [*binding.columns_in(stored), *((name, BIGINT) for name in tasks.PROVENANCE)]
-        shares = cache(lambda: _shares(files, self._footer))
+        columns = [*binder.columns_in(stored), *((name, BIGINT) for name in tasks.PROVENANCE)]
+        splits = cache(lambda: _splits(files, self._footer))
 
         @cache
         def view(wanted: tuple[int, ...]) -> str:
             from pyspark.sql.pandas.types import from_arrow_schema
 
-            scan = tasks.Scan(shares(), {at: every[at][1] for at in wanted}, stored.names, versions())
-            numbers = self._session.range(0, len(scan.shares), 1, len(scan.shares))
-            return self._view(numbers.mapInArrow(scan.__call__, from_arrow_schema(scan.schema, True)))
+            scan = tasks.Scan(splits(), {i: columns[i][1] for i in wanted}, stored.names, versions())
+            numbers = self._session.range(0, len(scan.splits), 1, len(scan.splits))
+            return self._create_view(numbers.mapInArrow(scan.__call__, from_arrow_schema(scan.schema, True)))
 
-        return self._translator.plan.source(view, every, hidden=len(tasks.PROVENANCE))
+        return self._translator.plan.source(view, columns, hidden=len(tasks.PROVENANCE))
 
-    def _name(self, name: str, relation: Relation) -> None:
+    def _register_table(self, name: str, relation: Relation) -> None:
         self._translator.tables[name.lower()] = relation
-        self._answered.clear()
+        self._results.clear()
 
     @contextmanager
-    def _running(self) -> Iterator[None]:
-        with limited(self._session, self._seconds):
+    def _guard(self) -> Iterator[None]:
+        with time_limit(self._session, self._seconds):
             try:
                 yield
             except SqlError as error:
@@ -129,46 +129,42 @@ class Spark:
             except OSError as error:
                 raise EngineError(f"IO Error: {error}", transient=True) from None
 
-    def _result(self, select: str) -> tuple[Relation, pa.Table]:
-        with self._running():
+    def _execute(self, select: str) -> tuple[Relation, pa.Table]:
+        with self._guard():
             relation = self._translator.translate(select)
-            found = self._frame(relation).toArrow()
-        carriers = [each.value.type.carrier for each in relation.columns]
+            result = self._frame(relation).toArrow()
+        carriers = [kind.carrier for kind in relation.types]
         columns = (
             values.combine_chunks().cast(carrier.in_spark).view(carrier.in_duckdb)
-            for values, carrier in zip(found.columns, carriers, strict=True)
+            for values, carrier in zip(result.columns, carriers, strict=True)
         )
-        return relation, pa.table(list(columns), names=[each.name for each in relation.columns])
+        return relation, pa.table(list(columns), names=[column.name for column in relation.columns])
 
     def _frame(self, relation: Relation) -> Any:
-        frame = self._session.sql(self._translator.plan.written(relation, self._function))
-        return frame.toDF(*(f"f{at}" for at in range(len(relation.columns))))
+        frame = self._session.sql(self._translator.plan.render(relation, self._register_udf))
+        return frame.toDF(*(f"f{i}" for i in range(len(relation.columns))))
 
-    def _view(self, frame: Any) -> str:
+    def _create_view(self, frame: Any) -> str:
         frame.createTempView(name := next(self._names))
         self._stack.callback(self._session.catalog.dropTempView, name)
         return name
 
-    def _function(self, call: Borrowed) -> str:
-        if call not in self._functions:
+    def _register_udf(self, call: DuckDBUdf) -> str:
+        if call not in self._udfs:
             from pyspark.sql.pandas.types import from_arrow_type
             from pyspark.sql.udf import UserDefinedFunction
             from pyspark.util import PythonEvalType
 
             # Not through `arrow_udf`, which goes by whether the whole process uses Spark Connect.
             function = UserDefinedFunction(
-                _borrowing(call),
+                lambda *arguments: tasks.evaluate_udf(call, arguments),
                 from_arrow_type(tasks.result_type(call), True),
                 evalType=PythonEvalType.SQL_SCALAR_ARROW_UDF,
             )
             self._session.udf.register(name := next(self._names), function)
             self._stack.callback(self._session.sql, f"DROP TEMPORARY FUNCTION {name}")
-            self._functions[call] = name
-        return self._functions[call]
-
-
-def _borrowing(call: Borrowed) -> Callable[..., pa.Array]:
-    return lambda *arguments: tasks.computed(call, arguments)
+            self._udfs[call] = name
+        return self._udfs[call]
 
 
 def _footer(file: Location) -> pq.FileMetaData:
@@ -176,14 +172,15 @@ def _footer(file: Location) -> pq.FileMetaData:
         return pq.read_metadata(opened)
 
 
-def _shares(files: Sequence[Location], footer: Callable[[Location], pq.FileMetaData]) -> list[tasks.Share]:
-    shares: list[tasks.Share] = []
+def _splits(files: Sequence[Location], footer: Callable[[Location], pq.FileMetaData]) -> list[tasks.Split]:
+    splits: list[tasks.Split] = []
     for index, file in enumerate(files):
         # A task fetches an object whole, to check its digest, so dividing one would gain little.
-        if isinstance(file, Path) and len(files) <= _FEW_FILES and (about := footer(file)).num_rows:
-            groups = about.num_row_groups
-            step = max(1, groups * TASK_ROWS // about.num_rows)
-            shares += [tasks.Share(index, file, range(at, min(at + step, groups))) for at in range(0, groups, step)]
+        if isinstance(file, Path) and len(files) <= _FEW_FILES and (metadata := footer(file)).num_rows:
+            groups = metadata.num_row_groups
+            step = max(1, groups * TASK_ROWS // metadata.num_rows)
+            for start in range(0, groups, step):
+                splits.append(tasks.Split(index, file, range(start, min(start + step, groups))))
         else:
-            shares.append(tasks.Share(index, file))
-    return shares
+            splits.append(tasks.Split(index, file))
+    return splits

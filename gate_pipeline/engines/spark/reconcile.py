@@ -1,4 +1,4 @@
-"""Spark as a second opinion on a candidate's files: its own Parquet reader, and its own functions."""
+"""Reconcile queries on Spark, with its own Parquet reader and its own functions."""
 
 import re
 import secrets
@@ -14,8 +14,8 @@ from gate_pipeline.engines.duckdb import EngineError
 from gate_pipeline.engines.relations import Candidate
 from gate_pipeline.engines.spark import sessions
 from gate_pipeline.engines.spark.engine import Spark
-from gate_pipeline.engines.spark.timeouts import limited
-from gate_pipeline.engines.transpile import transpiled
+from gate_pipeline.engines.spark.timeouts import time_limit
+from gate_pipeline.engines.transpiler import transpile
 from gate_pipeline.errors import GateError
 from gate_pipeline.records.manifest import Layout
 
@@ -26,10 +26,11 @@ def run(contract: Contract, candidate: Candidate, select: str) -> tuple[pa.Table
         session = sessions.session(contract.timezone)
     except GateError as error:
         raise EngineError(str(error), transient=True) from None
-    view, rows = f"gate_{secrets.token_hex(8)}", candidate.slice
+    view = f"gate_{secrets.token_hex(8)}"
+    rows = candidate.slice
     wanted = relations.flat_layout(contract)
-    text = transpiled(select, "spark", f"SELECT * FROM {view}", contract.dataset)
-    with limited(session, contract.timeout_seconds), ExitStack() as stack:
+    text = transpile(select, "spark", f"SELECT * FROM {view}", contract.dataset)
+    with time_limit(session, contract.timeout_seconds), ExitStack() as stack:
         if rows.files and isinstance(candidate.folder, Path):
             frame = _read(session, [Path(str(file)) for file in rows.files], rows.layout, wanted)
         else:  # Spark reads S3 only through a connector that the cluster may not have.
@@ -38,15 +39,15 @@ def run(contract: Contract, candidate: Candidate, select: str) -> tuple[pa.Table
         frame.toDF(*(name for name, _ in wanted)).createTempView(view)
         try:
             result = session.sql(text)
-            return result.toDF(*(f"c{at}" for at in range(len(result.columns)))).toArrow(), session.version
+            return result.toDF(*(f"c{i}" for i in range(len(result.columns)))).toArrow(), session.version
         finally:
             with suppress(Exception):
                 session.catalog.dropTempView(view)
 
 
 def _read(session: sessions.Session, files: list[Path], stored: Layout, wanted: Layout) -> Any:
-    # Hadoop reads a path as a pattern. Named singly, no folder of theirs is taken for a column.
+    # Hadoop reads a path as a pattern. Listing each file keeps a folder's name from becoming a column.
     paths = ["file:" + re.sub(r"[\\\[\]{}*?]", r"\\\g<0>", str(file)) for file in files]
-    at = {name: f"c{index}" for index, (name, _) in enumerate(stored)}
-    frame = session.read.parquet(*paths).toDF(*at.values())
-    return frame.selectExpr(*(at.get(name, "NULL") for name, _ in wanted))
+    aliases = {name: f"c{index}" for index, (name, _) in enumerate(stored)}
+    frame = session.read.parquet(*paths).toDF(*aliases.values())
+    return frame.selectExpr(*(aliases.get(name, "NULL") for name, _ in wanted))

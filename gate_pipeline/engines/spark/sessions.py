@@ -20,8 +20,8 @@ Session = Any
 
 SETTING = settings.SPARK.name
 _URLS = "local[*], a master such as spark://host:7077, or Spark Connect as sc://host:15002"
-#: Whatever a cluster's own defaults could otherwise change in a result.
-_RESULTS = {
+#: The settings through which a cluster's own defaults could change a result.
+_FIXED_SETTINGS = {
     "spark.sql.ansi.enabled": "true",
     "spark.sql.ansi.doubleQuotedIdentifiers": "false",
     "spark.sql.caseSensitive": "false",
@@ -47,38 +47,38 @@ _sessions: dict[tuple[int, str, str], Session] = {}
 
 
 def session(timezone: str = "UTC") -> Session:
-    """Started once for each process, since that takes seconds."""
+    """The session for a time zone. It is started once for each process, since that takes seconds."""
     url = settings.SPARK.read().strip()
     key = os.getpid(), url, timezone
     with _lock:
-        if not (key in _sessions and _answers(_sessions[key], url)):
-            _sessions[key] = _started(url, timezone)
+        if not (key in _sessions and _is_alive(_sessions[key], url)):
+            _sessions[key] = _start(url, timezone)
         return _sessions[key]
 
 
-def shown(text: str) -> str:
+def redact(text: str) -> str:
     """The text without the token, or any other parameter, of a Spark Connect URL."""
     for value in re.findall(r";\s*token=([^;]+)", settings.SPARK.read(), re.IGNORECASE):
         text = text.replace(value, "***")
     return re.sub(r"(sc://[^/;\s]*)/?;\S*", r"\1", text)
 
 
-def _answers(known: Session, url: str) -> bool:
-    """A Connect server forgets idle sessions, and a user may have stopped the context."""
+def _is_alive(spark: Session, url: str) -> bool:
+    """Whether the session still works. A Connect server forgets idle ones, and a user may stop the context."""
     _require_listening(url)
     with suppress(Exception):
-        known.conf.get("spark.sql.session.timeZone")
-        return is_connect(known) or not known.sparkContext._jsc.sc().isStopped()
+        spark.conf.get("spark.sql.session.timeZone")
+        return is_connect(spark) or not spark.sparkContext._jsc.sc().isStopped()
     return False
 
 
-def is_connect(known: Session) -> bool:
-    return ".connect." in type(known).__module__
+def is_connect(spark: Session) -> bool:
+    return ".connect." in type(spark).__module__
 
 
-def _started(url: str, timezone: str) -> Session:
+def _start(url: str, timezone: str) -> Session:
     if not url and "pyspark" not in sys.modules:
-        raise _unset()
+        raise _unset_error()
     _require_listening(url)
     # It warns of pandas, which no row here passes through; and it logs each error whole, values and all.
     warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
@@ -86,64 +86,64 @@ def _started(url: str, timezone: str) -> Session:
         from pyspark.sql import SparkSession
 
         logging.getLogger("SQLQueryContextLogger").disabled = True
-        theirs = SparkSession.getActiveSession()
+        active = SparkSession.getActiveSession()
         if url.startswith("sc://"):
-            own = _connected(url)
-        elif theirs is not None:
-            own = _beside(theirs, url)
+            spark = _connect(url)
+        elif active is not None:
+            spark = _share_driver(active, url)
         else:
-            own = _driver(url).newSession()
-        for name, value in (_RESULTS | {"spark.sql.session.timeZone": timezone}).items():
-            own.conf.set(name, value)
+            spark = _start_driver(url).newSession()
+        for name, value in (_FIXED_SETTINGS | {"spark.sql.session.timeZone": timezone}).items():
+            spark.conf.set(name, value)
     except ImportError:
         raise UsageError("Spark needs pyspark. Install it: pip install 'gate-pipeline[spark]'") from None
     except UsageError:
         raise
     except Exception as error:
-        cause = shown(" ".join(str(error).split("\n\tat ")[0].split()))[:300].rstrip(".")
-        raise Unavailable(f"Spark at {shown(url)} did not start: {cause}. Check {SETTING}, then run again.") from None
-    return own
+        cause = redact(" ".join(str(error).split("\n\tat ")[0].split()))[:300].rstrip(".")
+        raise Unavailable(f"Spark at {redact(url)} did not start: {cause}. Check {SETTING}, then run again.") from None
+    return spark
 
 
-def _unset() -> UsageError:
+def _unset_error() -> UsageError:
     return UsageError(f"Spark is needed, but {SETTING} is not set. Set it to {_URLS}.")
 
 
 def _require_listening(url: str) -> None:
-    """Spark itself would go on trying for minutes."""
-    found = re.match(r"(spark|sc)://([^/;]+)", url)
-    for address in found[2].split(",") if found else ():
-        named = re.fullmatch(r"\[?(.*?)\]?(?::(\d{1,5}))?", address)
-        assert found and named
-        port = int(named[2] or {"spark": 7077, "sc": 15002}[found[1]])
-        with suppress(OSError, OverflowError, UnicodeError), socket.create_connection((named[1], port), timeout=10):
+    """Fail at once if no server listens at the URL. Spark itself would retry for minutes."""
+    if not (remote := re.match(r"(spark|sc)://([^/;]+)", url)):
+        return
+    for address in remote[2].split(","):
+        parts = re.fullmatch(r"\[?(.*?)\]?(?::(\d{1,5}))?", address)
+        assert parts
+        port = int(parts[2] or {"spark": 7077, "sc": 15002}[remote[1]])
+        with suppress(OSError, OverflowError, UnicodeError), socket.create_connection((parts[1], port), timeout=10):
             return
-    if found:
-        raise Unavailable(f"Spark at {shown(url)} does not answer. See that it is up and that {SETTING} is right.")
+    raise Unavailable(f"Spark at {redact(url)} does not answer. See that it is up and that {SETTING} is right.")
 
 
-def _connected(url: str) -> Session:
+def _connect(url: str) -> Session:
     from pyspark.sql.connect.client.retries import DefaultPolicy
     from pyspark.sql.connect.session import SparkSession
 
     # Not through the builder, which would make it the process's default session.
-    own = SparkSession(connection=url)
-    own.client.set_retry_policies([DefaultPolicy(max_retries=6)])
-    return own
+    spark = SparkSession(connection=url)
+    spark.client.set_retry_policies([DefaultPolicy(max_retries=6)])
+    return spark
 
 
-def _beside(theirs: Session, url: str) -> Session:
-    """A process has room for one driver, so the gate's session shares it."""
-    if url and (is_connect(theirs) or theirs.sparkContext.master != url):
+def _share_driver(active: Session, url: str) -> Session:
+    """A new session on the user's driver, since a process can have only one."""
+    if url and (is_connect(active) or active.sparkContext.master != url):
         raise UsageError(f"This process already has a Spark session elsewhere than {url}. Unset {SETTING} to use it.")
-    return theirs.newSession()
+    return active.newSession()
 
 
-def _driver(url: str) -> Session:
+def _start_driver(url: str) -> Session:
     from pyspark.sql import SparkSession
 
     if not url:
-        raise _unset()
+        raise _unset_error()
     if not re.fullmatch(r"local(-cluster)?(\[[\d*, ]+\])?|yarn|(spark|k8s)://.+", url):
         raise UsageError(f"{SETTING} must be {_URLS}.")
     if not (shutil.which("java") or os.environ.get("JAVA_HOME")):

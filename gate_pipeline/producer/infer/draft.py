@@ -1,4 +1,4 @@
-"""A contract in the making, and its text."""
+"""A draft contract's entries, and their YAML text."""
 
 import json
 import re
@@ -22,6 +22,10 @@ class Entry:
     def warn(self, constraint: str) -> None:
         self.keys.setdefault("severity", {})[constraint] = "warn"
 
+    def remove_warning(self, constraint: str) -> None:
+        if self.keys.get("severity", {}).pop(constraint, None) and not self.keys["severity"]:
+            del self.keys["severity"]
+
     def document(self) -> dict[str, Any]:
         return {key: _plain(value) for key, value in self.keys.items()}
 
@@ -29,17 +33,10 @@ class Entry:
 def _plain(value: Any) -> Any:
     if isinstance(value, Entry):
         return value.document()
-    return [_plain(each) for each in value] if isinstance(value, list) else value
+    return [_plain(item) for item in value] if isinstance(value, list) else value
 
 
-def contract_text(
-    name: str,
-    owner: str | None,
-    about: str,
-    source: Mapping[str, Any],
-    columns: Sequence[Entry],
-    after: Sequence[str] = (),
-) -> str:
+def contract_text(name: str, owner: str | None, about: str, source: Mapping[str, Any], columns: Sequence[Entry]) -> str:
     lines = [
         *_comment(about, ""),
         f"name: {_flow(name)}",
@@ -50,7 +47,7 @@ def contract_text(
     if source:
         lines += ["source:", *(f"  {key}: {_flow(value)}" for key, value in source.items()), ""]
     lines += ["schema:", *(line for column in columns for line in _item(column, "  "))]
-    return "\n".join([*lines, *after]) + "\n"
+    return "\n".join(lines) + "\n"
 
 
 def _comment(text: str, indent: str) -> list[str]:
@@ -60,8 +57,8 @@ def _comment(text: str, indent: str) -> list[str]:
 
 def _item(entry: Entry, indent: str) -> Iterator[str]:
     yield from _comment(" ".join(entry.notes), indent)
-    for at, line in enumerate(_block(entry, f"{indent}  ")):
-        yield line if at else f"{indent}- {line.lstrip()}"
+    for index, line in enumerate(_block(entry, f"{indent}  ")):
+        yield line if index else f"{indent}- {line.lstrip()}"
 
 
 def _block(entry: Entry, indent: str) -> Iterator[str]:
@@ -81,7 +78,7 @@ def _flow(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{key}: {_flow(each)}" for key, each in value.items()) + "}"
+        return "{" + ", ".join(f"{key}: {_flow(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):
         return "[" + ", ".join(map(_flow, value)) + "]"
     text = str(value)
@@ -89,5 +86,5 @@ def _flow(value: Any) -> str:
         return text
     if text.isprintable():
         return "'" + text.replace("'", "''") + "'"
-    escaped = (json.dumps(each)[1:-1] if each.isascii() and each != "\x7f" else f"\\U{ord(each):08x}" for each in text)
+    escaped = (json.dumps(char)[1:-1] if char.isascii() and char != "\x7f" else f"\\U{ord(char):08x}" for char in text)
     return f'"{"".join(escaped)}"'

@@ -64,7 +64,7 @@ class Hints:
 
     @property
     def code(self) -> bool:
-        """Digits that are not a quantity, and may start with a zero tomorrow."""
+        """Whether its digits are a code and not a quantity, so that a later one may start with a zero."""
         return self._last(_CODE) or (self.key and self._any(_CODE | {"account", "card"}) and "id" not in self.words)
 
     @property
@@ -79,13 +79,11 @@ class Hints:
     def prose(self) -> bool:
         return self._last(_PROSE)
 
-    @property
-    def someone(self) -> bool:
-        """Whether text here is likely to be a person's name."""
-        named = self.words[-1:] == ("name",) and (len(self.words) == 1 or self._any(_PEOPLE))
-        return named or self._last(_PEOPLE)
-
-    @property
-    def personal(self) -> bool:
-        numbered = self.key and self._any(_set("card account national social tax"))
-        return (self._any(_PERSONAL) and not (self.category or self.count)) or (numbered and self.code)
+    def personal(self, type_: str) -> bool:
+        """Whether a column of this name and type is likely to hold personal data."""
+        is_name = self.words[-1:] == ("name",) and (len(self.words) == 1 or self._any(_PEOPLE))
+        if type_ == "string" and (is_name or self._last(_PEOPLE)):
+            return True
+        id_number = self.key and self.code and self._any(_set("card account national social tax"))
+        attribute = self._any(_PERSONAL) and not (self.category or self.count)
+        return type_ != "boolean" and (attribute or id_number)

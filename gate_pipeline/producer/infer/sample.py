@@ -10,7 +10,7 @@ from gate_pipeline.contract.model import Source
 from gate_pipeline.errors import UsageError
 from gate_pipeline.files.listing import display_path, files_in
 from gate_pipeline.intake.survey import Surveyed, survey
-from gate_pipeline.producer.infer.profile import Profile, profile_in
+from gate_pipeline.producer.infer.profile import Profile, ensure_profile
 
 _UNNAMED = re.compile(r"\(unnamed column \d+\)|\s*")
 
@@ -24,15 +24,15 @@ class Sample:
     detected: dict[str, str] = field(default_factory=dict)
     point_may_group: bool = False
 
-    def see(self, some: Surveyed) -> None:
-        self.rows += some.rows
-        self.point_may_group |= some.point_may_group
-        for name, sent in some.columns.items():
+    def add(self, batch: Surveyed) -> None:
+        self.rows += batch.rows
+        self.point_may_group |= batch.point_may_group
+        for name, sent in batch.columns.items():
             if not _UNNAMED.fullmatch(name):
-                profile_in(self.columns, name).see(sent, some.point_may_group)
+                ensure_profile(self.columns, name).add(sent, batch.point_may_group)
 
 
-def sampled(paths: Sequence[Path], source: Source) -> Sample:
+def read_sample(paths: Sequence[Path], source: Source) -> Sample:
     for path in paths:
         if not path.exists():
             raise UsageError(f"There is no file {display_path(path)}.")
@@ -40,15 +40,15 @@ def sampled(paths: Sequence[Path], source: Source) -> Sample:
     for file in sample.files:
         if not file.is_file():
             raise UsageError(f"{display_path(file)} is not a regular file. Save the data to a file first.")
-        for name, findings in survey(file, source, sample.see):
+        for name, findings in survey(file, source, sample.add):
             if findings.broken:
                 flaw = findings.broken[0]
                 message = re.sub(r"source\.(sheet|records|delimiter|encoding)", r"--\1", flaw.message)
-                raise UsageError(f"{name}{f':{flaw.line}' if flaw.line else ''}: {message}")
+                raise UsageError(f"{name}:{flaw.line}: {message}" if flaw.line else f"{name}: {message}")
             sample.detected |= findings.detected
             for column in findings.extra:
                 if not _UNNAMED.fullmatch(column):
-                    profile_in(sample.columns, column)
+                    ensure_profile(sample.columns, column)
     if not sample.columns:
         raise UsageError(f"There are no columns in {', '.join(map(display_path, paths))}. Give a file that has rows.")
     if any(without_personal(column.name) != column.name for column in sample.columns.values()):

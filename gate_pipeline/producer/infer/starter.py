@@ -17,16 +17,17 @@ from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.yaml_document import parse_document
 from gate_pipeline.errors import UsageError
 from gate_pipeline.producer.check import check
-from gate_pipeline.producer.infer.choosing import options_for
-from gate_pipeline.producer.infer.constraints import guessed
+from gate_pipeline.producer.infer.column_types import options_for
+from gate_pipeline.producer.infer.constraints import guess_columns
 from gate_pipeline.producer.infer.draft import Entry, contract_text
-from gate_pipeline.producer.infer.pasted import pasted_columns
-from gate_pipeline.producer.infer.sample import sampled
+from gate_pipeline.producer.infer.printed_schema import parse_printed_schema
+from gate_pipeline.producer.infer.sample import read_sample
 from gate_pipeline.records.report import Report
 
-_NEXT = """
+_NEXT_STEPS = """
 # To publish a delivery a day, add partition: {grain: daily, start: YYYY-MM-DD}
-# and say under source where it arrives, like path: ../data/incoming/%s/{partition}/*"""
+# and say under source where it arrives, like path: ../data/incoming/%s/{partition}/*
+"""
 
 
 @dataclass(frozen=True)
@@ -43,13 +44,14 @@ def from_files(
     reading: Mapping[str, str] | None = None,
     classified: Collection[str] = (),
 ) -> Starter:
-    """`reading` holds keys of `source`, and `classified` the columns already known to be personal."""
-    name, reading = name or _name_for(paths[0]), dict(reading or {})
+    """Infer a contract. `reading` holds keys of `source`, and `classified` the columns known to be personal."""
+    name = name or _name_for(paths[0])
+    reading = dict(reading or {})
     # Loaded first, so that a bad name or option is refused before a large file is read.
-    bare = _loaded(contract_text(name, owner, "", reading, [Entry({"name": "a", "type": "string"})]))
-    sample = sampled(paths, bare.source)
+    bare = _load(contract_text(name, owner, "", reading, [Entry({"name": "a", "type": "string"})]))
+    sample = read_sample(paths, bare.source)
     options = options_for(sample)
-    columns = guessed(sample, options, name, classified)
+    columns = guess_columns(sample, options, name, classified)
     if "records" in sample.detected:
         reading["records"] = sample.detected["records"]
     source = reading | options.document()
@@ -57,39 +59,37 @@ def from_files(
         f"Inferred from {plural(sample.rows, 'row')}. Every rule is a guess, so read it before you rely on it. "
         "The less certain ones only warn: remove their severity to have them block."
     )
-    after = ["", "volume: {min_rows: 0}  # The sample has no rows."] * (not sample.rows)
-    after.append(_NEXT % name)
+    volume = "" if sample.rows else "\nvolume: {min_rows: 0}  # The sample has no rows.\n"
 
-    def audited() -> Starter:
-        text = contract_text(name, owner, about, source, columns, after)
-        return Starter(text, check(sample.files, _loaded(text)))
+    def write_and_audit() -> tuple[str, Report]:
+        text = contract_text(name, owner, about, source, columns) + volume + _NEXT_STEPS % name
+        return text, check(sample.files, _load(text))
 
-    starter = audited()
-    assert starter.report
+    text, report = write_and_audit()
     # Profiles see a batch at a time, so only the audit finds a key that repeats far apart.
-    failed = {result.id for result in starter.report.rules if result.status == "failed"}
+    failed = {result.id for result in report.rules if result.status == "failed"}
     keys = [column for column in columns if f"{column.keys['name']}.unique" in failed]
     for column in keys:
         del column.keys["unique"]
         column.notes = [note for note in column.notes if "the key" not in note]
-        if column.keys.get("severity", {}).pop("unique", None) and not column.keys["severity"]:
-            del column.keys["severity"]
-    starter = audited() if keys else starter
-    assert starter.report
-    for result in causes(starter.report.rules)[:1]:
-        places = [f" ({each.file}:{each.line} {each.note})" for each in result.samples[:1] if each.line and each.note]
+        column.remove_warning("unique")
+    if keys:
+        text, report = write_and_audit()
+    if blocking := causes(report.rules):
+        result = blocking[0]
+        places = [f" ({row.file}:{row.line} {row.note})" for row in result.samples[:1] if row.line and row.note]
         raise UsageError(
             f"No contract was written, as the sample would fail {result.id}: {result.message}{''.join(places)}. "
             "Correct the sample, and infer again."
         )
-    return starter
+    return Starter(text, report)
 
 
 def from_batches(batches: Iterator[pa.RecordBatch], name: str, owner: str, classified: Collection[str]) -> Starter:
-    """There must be a first batch, even if it has no rows."""
+    """Infer a contract from Arrow batches. There must be a first batch, even if it has no rows."""
     first = next(batches)
-    with tempfile.TemporaryDirectory(prefix="gate-") as spare:
-        path = Path(spare, "served.arrow")
+    with tempfile.TemporaryDirectory(prefix="gate-") as temp:
+        path = Path(temp, "served.arrow")
         with pa.ipc.new_stream(str(path), first.schema) as writer:
             writer.write_batch(first)
             for batch in batches:
@@ -98,17 +98,17 @@ def from_batches(batches: Iterator[pa.RecordBatch], name: str, owner: str, class
 
 
 def from_printed_schema(text: str, name: str | None = None, owner: str | None = None) -> Starter | None:
-    """None unless the text is what pandas' `dtypes` or Spark's `printSchema()` prints."""
-    columns = pasted_columns(text)
+    """A contract from what pandas' `dtypes` or Spark's `printSchema()` prints. None for any other text."""
+    columns = parse_printed_schema(text)
     if columns is None:
         return None
     about = "Written from a printed schema. No data was seen, so add keys, enums and ranges, or infer from a file."
-    written = contract_text(name or "my_dataset", owner, about, {}, columns, [_NEXT % (name or "my_dataset")])
-    _loaded(written)
+    written = contract_text(name or "my_dataset", owner, about, {}, columns) + _NEXT_STEPS % (name or "my_dataset")
+    _load(written)
     return Starter(written)
 
 
-def _loaded(text: str) -> Contract:
+def _load(text: str) -> Contract:
     return from_document(parse_document(text, "the inferred contract"))
 
 

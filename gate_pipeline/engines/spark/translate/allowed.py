@@ -5,7 +5,7 @@ from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.types import NESTED
 from gate_pipeline.engines.spark.translate.aggregates import AGGREGATES, WINDOWS
 from gate_pipeline.engines.spark.translate.carriers import Untranslatable
-from gate_pipeline.engines.spark.translate.resolving import refuse_method
+from gate_pipeline.engines.spark.translate.resolver import refuse_method_call
 
 #: As DuckDB parses them: LIKE is ~~, INTERVAL 1 DAY is to_days, and AT TIME ZONE is timezone.
 _OPERATORS = """
@@ -24,7 +24,7 @@ _FUNCTIONS = """
 """
 FUNCTIONS = frozenset([*_OPERATORS.split(), *_FUNCTIONS.split()]) | AGGREGATES | WINDOWS
 
-#: A reconcile query is a second opinion, so the other engine computes all of it and borrows nothing.
+#: A reconcile query is a second opinion, so the other engine computes all of it, with no DuckDB UDF.
 RECONCILED = frozenset(
     """
     + - * / % || ~~ !~~ count count_star sum avg min max bool_and bool_or stddev_samp stddev_pop
@@ -36,7 +36,7 @@ _EXPRESSIONS |= {"OPERATOR", "FUNCTION"}
 
 
 def refuse_on_spark(statement: sql.Sql) -> None:
-    """Whatever can be told without knowing the tables' columns. Translating it finds the rest."""
+    """Refuse what Spark cannot run, as far as that shows without the tables' columns. Translating finds the rest."""
     for node in sql.walk(statement.node):
         kind = node.get("class")
         if kind and kind not in _EXPRESSIONS | {"WINDOW", "SUBQUERY", "STAR", "LAMBDA"}:
@@ -50,7 +50,7 @@ def refuse_on_spark(statement: sql.Sql) -> None:
             name = node["function_name"].lower()
             if name not in FUNCTIONS:
                 raise Untranslatable(f"{name}() with DuckDB's result", "Use the functions listed in docs/engines.md")
-            refuse_method(node)
+            refuse_method_call(node)
 
 
 def refuse_in_reconcile(contract: Contract, statement: sql.Sql, engine: str) -> None:

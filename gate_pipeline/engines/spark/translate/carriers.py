@@ -37,8 +37,10 @@ class Untranslatable(SqlError):
 
 @dataclass(frozen=True)
 class Carrier:
+    """The Spark type that holds the values of a DuckDB type."""
+
     spark: str
-    #: In Arrow, as Spark and as DuckDB have it. The two have one layout, so `Array.view` turns either into the other.
+    #: The Arrow types that Spark and DuckDB use. They have one layout, so `Array.view` turns either into the other.
     in_spark: pa.DataType
     in_duckdb: pa.DataType
 
@@ -48,7 +50,7 @@ class Type:
     #: As DuckDB spells it.
     sql: str
     kind: str = field(compare=False)
-    #: Of an exact number: its digits before and after the point.
+    #: An exact number's digits before and after the point.
     digits: tuple[int, int] | None = field(default=None, compare=False)
     carried_by: Carrier | None = field(default=None, compare=False)
 
@@ -79,7 +81,7 @@ class Type:
 
 
 def type_from(duck: Any) -> Type:
-    """From a `DuckDBPyType`."""
+    """Convert a `DuckDBPyType`."""
     sql = str(duck)
     kind = "json" if sql == "JSON" else duck.id
     if kind == "decimal":
@@ -87,7 +89,7 @@ def type_from(duck: Any) -> Type:
         exact = pa.decimal128(precision, scale)
         return Type(sql, kind, (precision - scale, scale), Carrier(sql, exact, exact))
     if kind in ("list", "struct", "tuple", "map"):
-        return Type(sql, kind, None, _nested(kind, [(name, type_from(each)) for name, each in duck.children]))
+        return Type(sql, kind, None, _nested(kind, [(name, type_from(child)) for name, child in duck.children]))
     if kind == "null":
         return Type(sql, kind, None, Carrier("STRING", pa.string(), pa.string()))
     return flat_type(kind) if kind in _FLAT else Type(sql, kind)
@@ -99,16 +101,16 @@ def flat_type(kind: str) -> Type:
 
 
 def _nested(kind: str, children: list[tuple[str, Type]]) -> Carrier | None:
-    if not children or any(each.carried_by is None or each.kind == "null" for _, each in children):
+    if not children or any(child.carried_by is None or child.kind == "null" for _, child in children):
         return None
-    inner = [each.carrier for _, each in children]
+    inner = [child.carrier for _, child in children]
     if kind == "list":
         return _list_of(inner[0], pa.list_(inner[0].in_duckdb))
     # Fields go by position, so that no name of the contract's is written into Spark's SQL.
     record = Carrier(
-        f"STRUCT<{', '.join(f'f{at}: {each.spark}' for at, each in enumerate(inner))}>",
-        pa.struct([(f"f{at}", each.in_spark) for at, each in enumerate(inner)]),
-        pa.struct([(name or f"f{at}", each.carrier.in_duckdb) for at, (name, each) in enumerate(children)]),
+        f"STRUCT<{', '.join(f'f{i}: {item.spark}' for i, item in enumerate(inner))}>",
+        pa.struct([(f"f{i}", item.in_spark) for i, item in enumerate(inner)]),
+        pa.struct([(name or f"f{i}", child.carrier.in_duckdb) for i, (name, child) in enumerate(children)]),
     )
     # Spark can neither group nor compare its own maps.
     return _list_of(record, pa.map_(inner[0].in_duckdb, inner[1].in_duckdb)) if kind == "map" else record

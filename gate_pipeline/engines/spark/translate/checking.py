@@ -1,4 +1,4 @@
-"""That Spark can run a contract's SQL, found out when the contract loads and without Spark."""
+"""The check that Spark can run a contract's SQL. It is made when the contract loads, and needs no Spark."""
 
 from collections.abc import Mapping
 
@@ -6,7 +6,7 @@ from gate_pipeline.engines.spark.translate.queries import Translator
 
 
 def require_translatable(select: str, relations: Mapping[str, str]) -> None:
-    """`relations` are queries with no rows, by the name under which `select` reads them."""
+    """Raise unless `select` translates. `relations` gives a query with no rows for each table that it reads."""
     translator = Translator("UTC")
     translator.tables |= {name: translator.translate(definition) for name, definition in relations.items()}
     translator.translate(select)

@@ -8,16 +8,18 @@ from gate_pipeline.engines.spark.translate.carriers import Type
 
 
 def literal(value: pa.Scalar, kind: Type) -> str | None:
-    """None for a struct or a map, which have no literals here."""
+    """The value as Spark SQL, or None for a struct or a map, which have no literals here."""
     spark = kind.carrier.spark
     if not value.is_valid:
         return f"CAST(NULL AS {spark})"
     if kind.kind == "list":
-        items = [_flat(each) if each.is_valid else "NULL" for each in value.values]
+        items = [_flat(item) if item.is_valid else "NULL" for item in value.values]
         return None if None in items else f"CAST(array({', '.join(map(str, items))}) AS {spark})"
-    found = _flat(value)
+    text = _flat(value)
+    if text is None or kind.kind in ("varchar", "boolean"):
+        return text
     # The cast also keeps a number in GROUP BY from being read as a position.
-    return found and (found if kind.kind in ("varchar", "boolean") else f"CAST({found} AS {spark})")
+    return f"CAST({text} AS {spark})"
 
 
 def _flat(value: pa.Scalar) -> str | None:
@@ -30,11 +32,8 @@ def _flat(value: pa.Scalar) -> str | None:
         return None
     plain = value.as_py()
     if isinstance(plain, str):
-        return (
-            f"'{plain}'"
-            if re.fullmatch(r"[A-Za-z0-9 _.:*@+-]*", plain)
-            else f"CAST(X'{plain.encode().hex()}' AS STRING)"
-        )
+        safe = re.fullmatch(r"[A-Za-z0-9 _.:*@+-]*", plain)
+        return f"'{plain}'" if safe else f"CAST(X'{plain.encode().hex()}' AS STRING)"
     if isinstance(plain, bytes):
         return f"X'{plain.hex()}'"
     if isinstance(plain, float):

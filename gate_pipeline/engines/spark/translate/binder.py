@@ -1,4 +1,4 @@
-"""What only DuckDB can say of its SQL: the text of a tree, the type of an expression, the value of a constant."""
+"""Questions to DuckDB about its SQL: the text of a tree, the type of an expression, the value of a constant."""
 
 import json
 import threading
@@ -19,7 +19,7 @@ _lock = threading.RLock()
 
 
 @contextmanager
-def connected(timezone: str = "UTC") -> Iterator[duckdb.DuckDBPyConnection]:
+def connect(timezone: str = "UTC") -> Iterator[duckdb.DuckDBPyConnection]:
     """A database with no tables, which can reach nothing."""
     with _lock:
         yield _connection(timezone)
@@ -36,9 +36,9 @@ def _connection(timezone: str) -> duckdb.DuckDBPyConnection:
     return connection
 
 
-def argument(at: int) -> str:
+def argument_name(index: int) -> str:
     """The name by which an expression reads a value that Spark supplies."""
-    return f"__gate_argument{at}"
+    return f"__gate_argument{index}"
 
 
 def text_of(node: sql.Node) -> str:
@@ -49,7 +49,7 @@ def text_of(node: sql.Node) -> str:
 def _text_of(expression: str) -> str:
     select = sql.parse("SELECT 1") | {"select_list": [json.loads(expression) | {"alias": ""}]}
     statement = json.dumps({"error": False, "statements": [{"node": select, "named_param_map": []}]})
-    with connected() as connection:
+    with connect() as connection:
         [(text,)] = connection.execute(f"SELECT json_deserialize_sql({sql_value(statement)})").fetchall()
     return str(text).removeprefix("SELECT ")
 
@@ -65,14 +65,14 @@ def null_of(kind: Type) -> str:
 
 
 def type_of(expression: str, arguments: Sequence[Type] = ()) -> Type:
-    nulls = ", ".join(f"{null_of(each)} AS {argument(at)}" for at, each in enumerate(arguments))
+    nulls = ", ".join(f"{null_of(kind)} AS {argument_name(i)}" for i, kind in enumerate(arguments))
     return columns_of(f"SELECT {expression} FROM (SELECT {nulls or 1})")[0][1]
 
 
 @lru_cache(maxsize=8192)
 def columns_of(select: str) -> Columns:
     """The names and types of a query's result. It is bound, not run."""
-    with connected() as connection:
+    with connect() as connection:
         try:
             return _columns(connection.sql(select))
         except duckdb.Error as error:
@@ -80,7 +80,7 @@ def columns_of(select: str) -> Columns:
 
 
 def columns_in(schema: pa.Schema) -> Columns:
-    with connected() as connection:
+    with connect() as connection:
         return _columns(connection.from_arrow(schema.empty_table()))
 
 
@@ -90,8 +90,8 @@ def _columns(relation: duckdb.DuckDBPyRelation) -> Columns:
 
 @lru_cache(maxsize=1024)
 def value_of(constant: str, timezone: str) -> pa.Scalar | None:
-    """None if computing it fails. Whether that is an error depends on whether any row needs it."""
-    with connected(timezone) as connection:
+    """A constant's value, or None if computing it fails. That is an error only if some row needs the value."""
+    with connect(timezone) as connection:
         try:
             return connection.sql(f"SELECT {constant}").to_arrow_table().column(0)[0]
         except (duckdb.Error, pa.ArrowException, OSError):

@@ -28,8 +28,8 @@ _SPARK = re.compile(r"(?P<depth>[ |]*)\|-- (?P<name>.+): (?P<type>.+?)(?: \(\w+ 
 _NOISE = re.compile(r"root|dtype: object|Length: \d+, dtype: object|(>>>|In \[\d+\]:|Out\[\d+\]:).*|")
 
 
-def pasted_columns(text: str) -> list[Entry] | None:
-    """None unless all of the text is such a schema."""
+def parse_printed_schema(text: str) -> list[Entry] | None:
+    """The columns of a printed schema, or None unless all of the text is one."""
     lines = [line.rstrip() for line in text.splitlines() if not _NOISE.fullmatch(line.strip())]
     spark = [match for line in lines if (match := _SPARK.fullmatch(line))]
     if lines and len(spark) == len(lines):
@@ -70,7 +70,7 @@ def _column(name: str, printed: str) -> Entry:
     elif type_ == "number" and hints.money:
         entry.keys["type"] = "decimal(18,2)"
         entry.notes.append("Its name suggests money. Check the number of decimal places.")
-    if (hints.personal and type_ != "boolean") or (hints.someone and type_ == "string"):
+    if hints.personal(type_ or "unknown"):
         entry.keys["classification"] = "personal"
         entry.notes.append("Its name looks personal.")
     return entry

@@ -22,7 +22,7 @@ _NEVER_TEXT = {"\\N", "<NA>", "#N/A"}
 
 @dataclass(frozen=True)
 class Options:
-    """What holds for the whole file, so that one column's need must not change another's values."""
+    """Reading options. They hold for the whole file, so one column's need must not change another's values."""
 
     decimal: str | None = None
     null_values: frozenset[str] = frozenset()
@@ -35,37 +35,43 @@ class Options:
 
 
 def options_for(sample: Sample, literal: bool = False) -> Options:
-    profiles = [each for column in sample.columns.values() for each in _within(column)]
-    marks = [{reading.decimal for reading in each.readings if reading.type == "number"} for each in profiles]
-    written = [found for each, found in zip(profiles, marks, strict=True) if each.kinds & _TEXT and not each.hints.code]
-    evident = {mark for found in written if len(found - {None}) == 1 for mark in found - {None}}
-    needed = evident == {","} or sample.point_may_group or any(found and None not in found for found in written)
-    decimal = evident.pop() if len(evident) == 1 and needed else None
-    words = frozenset(word for each in profiles for word in each.null_words)
+    profiles = [profile for column in sample.columns.values() for profile in _walk(column)]
+    evident: set[str] = set()
+    needed = sample.point_may_group
+    for profile in profiles:
+        if profile.kinds & _TEXT and not profile.hints.code:
+            marks = {reading.decimal for reading in profile.readings if reading.type == "number"}
+            explicit = {mark for mark in marks if mark is not None}
+            if len(explicit) == 1:
+                evident |= explicit
+            needed |= bool(marks) and None not in marks
+    decimal = evident.pop() if len(evident) == 1 and (needed or evident == {","}) else None
+    words = frozenset(word for profile in profiles for word in profile.null_words)
     while True:
         # NA is also Namibia: a word that text holds is never made a null, so the columns that need it stay text.
         options = Options(decimal, words, literal)
-        text = [each for each in profiles if each.null_words and typed(each, options).keys["type"] == "string"]
-        held = {word for each in text for word in each.null_words} - _NEVER_TEXT
+        affected = (profile for profile in profiles if profile.null_words)
+        text = [profile for profile in affected if choose_type(profile, options).keys["type"] == "string"]
+        held = {word for profile in text for word in profile.null_words} - _NEVER_TEXT
         if not held & words:
             return options
         words -= held
 
 
-def _within(profile: Profile) -> Iterator[Profile]:
+def _walk(profile: Profile) -> Iterator[Profile]:
     yield profile
     for child in (*profile.fields.values(), *profile.parts.values()):
-        yield from _within(child)
+        yield from _walk(child)
 
 
 def has_fields(profile: Profile) -> bool:
     """Whether the keys of its objects are names. Keys that are data must stay out of the contract."""
     names = [field.name for field in profile.fields.values()]
     named = all(re.fullmatch(r"[^\W\d][\w -]*", name) and without_personal(name) == name for name in names)
-    return bool(names) and not profile.open and (named or bool(profile.stored))
+    return bool(names) and not profile.too_many_keys and (named or bool(profile.stored))
 
 
-def typed(profile: Profile, options: Options) -> Entry:
+def choose_type(profile: Profile, options: Options) -> Entry:
     """The type, with only the keys that reading it needs. The caller adds what a nested type holds."""
     if "keys" in profile.parts:
         return Entry({"type": "map"})
@@ -75,18 +81,18 @@ def typed(profile: Profile, options: Options) -> Entry:
         return Entry({"type": "struct" if has_fields(profile) else "object"})
     if profile.kinds & {Kind.ARRAY, Kind.OBJECT}:
         return _text(profile, "Some values are nested and some are not.")
-    if stored := _stored(profile, options):
+    if stored := _stored_type(profile, options):
         return stored
-    if not profile.filled:
+    if not profile.non_null:
         return _text(profile, "It has no values here, so its type is not known.")
     if profile.values and all(not value.strip() or value.strip() in profile.null_words for value in profile.values):
         return _text(profile)
-    found = _boolean(profile) or _moment(profile) or _number(profile, options) or _text(profile)
-    if found.keys["type"] != "string" and (words := profile.null_words - options.null_values):
+    entry = _boolean(profile) or _temporal_or_uuid(profile) or _number(profile, options) or _text(profile)
+    if entry.keys["type"] != "string" and (words := profile.null_words - options.null_values):
         listed = ", ".join(sorted(words))
-        note = f"It would be {found.keys['type']} with source.null_values: [{listed}], but text columns hold that too."
+        note = f"It would be {entry.keys['type']} with source.null_values: [{listed}], but text columns hold that too."
         return _text(profile, note)
-    return found
+    return entry
 
 
 def _text(profile: Profile, *notes: str) -> Entry:
@@ -99,27 +105,28 @@ def _text(profile: Profile, *notes: str) -> Entry:
     return entry
 
 
-def _stored(profile: Profile, options: Options) -> Entry | None:
-    """What Parquet or Arrow says, where every file says the same."""
+def _stored_type(profile: Profile, options: Options) -> Entry | None:
+    """The type that Parquet or Arrow declares, if every file declares the same."""
     if len(profile.stored) != 1 or Kind.WRITTEN in profile.kinds:
         return None
     [type_] = profile.stored
-    fine = Entry({"round": True}, ["Digits finer than a microsecond are dropped."]) if profile.too_fine else Entry({})
+    rounding = {"round": True} if profile.has_nanos else {}
+    notes = ["Digits finer than a microsecond are dropped."] if profile.has_nanos else []
     if pa.types.is_timestamp(type_):
-        return Entry({"type": "timestamp" if type_.tz else "timestamp_local", **fine.keys}, fine.notes)
+        return Entry({"type": "timestamp" if type_.tz else "timestamp_local", **rounding}, notes)
     if pa.types.is_time(type_):
-        return Entry({"type": "time", **fine.keys}, fine.notes)
+        return Entry({"type": "time", **rounding}, notes)
     if pa.types.is_decimal(type_) and 0 <= type_.scale <= type_.precision <= 38:
         return Entry({"type": f"decimal({type_.precision},{type_.scale})"})
     if pa.types.is_integer(type_):
-        return Entry({"type": "integer" if Reading("integer") in _plain(profile) else "decimal(20,0)"})
+        return Entry({"type": "integer" if Reading("integer") in _readings_under(profile) else "decimal(20,0)"})
     if pa.types.is_floating(type_):
-        return Entry({"type": "number"}) if options.literal or not profile.filled else None
+        return Entry({"type": "number"}) if options.literal or not profile.non_null else None
     simple = {"boolean": pa.types.is_boolean, "date": pa.types.is_date, "binary": pa.types.is_binary}
     return next((Entry({"type": name}) for name, test in simple.items() if test(type_)), None)
 
 
-def _plain(profile: Profile, decimal: str | None = None) -> dict[Reading, Extent]:
+def _readings_under(profile: Profile, decimal: str | None = None) -> dict[Reading, Extent]:
     """The readings that remain under a decimal mark, by their type and format alone."""
     return {
         Reading(reading.type, format=reading.format): extent
@@ -132,12 +139,12 @@ def _boolean(profile: Profile) -> Entry | None:
     words = {value.strip().lower() for value in profile.values or ()}
     # NO alone may be Norway, and F a grade.
     clear = words & {"true", "false", "yes"} or {"y", "n"} <= words or {"t", "f"} <= words
-    return Entry({"type": "boolean"}) if clear and Reading("boolean") in _plain(profile) else None
+    return Entry({"type": "boolean"}) if clear and Reading("boolean") in _readings_under(profile) else None
 
 
-def _moment(profile: Profile) -> Entry | None:
-    left = _plain(profile)
-    formatted = [reading for reading in left if reading.format]
+def _temporal_or_uuid(profile: Profile) -> Entry | None:
+    readings = _readings_under(profile)
+    formatted = [reading for reading in readings if reading.format]
     if len(formatted) > 1 and not profile.kinds - _TEXT:
         one, other = formatted
         note = f"Is the day or the month first? Set type: {one.type}, and format: '{one.format}' or '{other.format}'."
@@ -145,26 +152,28 @@ def _moment(profile: Profile) -> Entry | None:
     if len(formatted) == 1:
         return Entry({"type": formatted[0].type, "format": formatted[0].format})
     for type_ in ("date", "timestamp_local", "timestamp", "time", "uuid"):
-        if Reading(type_) in left and not (type_ == "date" and profile.clocked):
+        if Reading(type_) in readings and not (type_ == "date" and profile.has_time):
             zoneless = "It has no offset. If it is an instant, make it a timestamp and set the contract's timezone."
-            return Entry({"type": type_}, [zoneless] * (type_ == "timestamp_local"))
+            return Entry({"type": type_}, [zoneless] if type_ == "timestamp_local" else [])
     return None
 
 
 def extent_of(profile: Profile, options: Options) -> Extent | None:
-    left = _plain(profile, options.decimal)
-    return left.get(Reading("number")) or left.get(Reading(_EXACT))
+    readings = _readings_under(profile, options.decimal)
+    return readings.get(Reading("number")) or readings.get(Reading(_EXACT))
 
 
 def _number(profile: Profile, options: Options) -> Entry | None:
-    hints, left = profile.hints, _plain(profile, options.decimal)
+    hints = profile.hints
+    readings = _readings_under(profile, options.decimal)
     if Kind.NUMBER not in profile.kinds and (hints.code or profile.personal):
         return None
-    exact, whole = left.get(Reading(_EXACT)), Reading("integer") in left
+    exact = readings.get(Reading(_EXACT))
+    whole = Reading("integer") in readings
     floats = any(map(pa.types.is_floating, profile.stored))
-    if exact and exact.places <= 4 and (hints.money or (Kind.WRITTEN in profile.kinds and not profile.uneven)):
-        precision = 18 if max(-exact.least, exact.most) < 1e12 else 38
-        notes = ["It is sent as a float: add round: true if sums may leave noise in it."] * floats
+    if exact and exact.places <= 4 and (hints.money or (Kind.WRITTEN in profile.kinds and not profile.not_cents)):
+        precision = 18 if max(-exact.low, exact.high) < 1e12 else 38
+        notes = ["It is sent as a float: add round: true if sums may leave noise in it."] if floats else []
         return Entry({"type": f"decimal({precision},{max(2, exact.places)})"}, notes)
     # 3.0 is a count or an id that a frame made a float for the sake of its nulls, or else a measure.
     if whole and (hints.count or hints.key or not (profile.fractional or floats)):
@@ -172,12 +181,11 @@ def _number(profile: Profile, options: Options) -> Entry | None:
     overlong = exact is not None and not exact.places and not whole and not profile.fractional and not floats
     if overlong and Kind.NUMBER in profile.kinds:
         return Entry({"type": "decimal(38,0)"})
-    if (Reading("number") in left and not overlong) or floats:
+    if (Reading("number") in readings and not overlong) or floats:
         return Entry({"type": "number"})
     if not overlong and any(reading.type == "number" for reading in profile.readings):
         return _text(profile, "These may be numbers, but the decimal mark is unclear. Set source.decimal and a type.")
     if hints.money and not hints.category:
-        return _text(
-            profile, "Its name suggests money, but not every value is a number. As a decimal, gate check shows which."
-        )
+        note = "Its name suggests money, but not every value is a number. As a decimal, gate check shows which."
+        return _text(profile, note)
     return None
