@@ -45,7 +45,7 @@ def check_each(
         for path in paths:  # A file that was asked for by name must never pass unchecked.
             if path in at_source[contract.name] and spans.isdisjoint(at_source[contract.name][path]):
                 raise UsageError(f"{display_path(path)} is not in partition {key}. Leave out the file, or --partition.")
-        found = [_check_delivery(contract, span) for span in sorted(spans, key=lambda span: span.key if span else "")]
+        found = [_check_partition(contract, span) for span in sorted(spans, key=lambda span: span.key if span else "")]
         found += [checked(group, contract, key) for group in named[contract.name].values()]
         if not found and (folder := _expected_folder(contract, paths)):
             found = [missing_result(contract, key, f"no file in {display_path(folder)} is named for {contract.name}")]
@@ -74,7 +74,7 @@ def _source_files(contract: Contract, given: Sequence[Location]) -> dict[Locatio
     return spans_of
 
 
-def _check_delivery(contract: Contract, span: Partition | None) -> Checked:
+def _check_partition(contract: Contract, span: Partition | None) -> Checked:
     """Audit a whole delivery even if only one of its files was given, as totals and keys hold across them."""
     key = span.key if span else None
     try:
