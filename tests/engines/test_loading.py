@@ -105,12 +105,13 @@ def test_the_engine_survives_conversion(project):
 
 def test_a_producer_checks_without_spark_and_duckdb_loads_none_of_it(project):
     program = (
-        "import sys; from gate_pipeline import check; assert check('a.csv', sys.argv[1]).ok;"
-        "print([name for name in sys.modules if any(word in name for word in sys.argv[2:])])"
+        "import re, sys; from gate_pipeline import check; assert check('a.csv', sys.argv[1]).ok;"
+        "print([name for name in sys.modules if any(re.search(word, name) for word in sys.argv[2:])])"
     )
     project.write("a.csv", payments("a"))
     rule = rules({"assert": "amount > 1"})
-    for engine, unwanted in (("duckdb", ["spark", "translation", "sqlglot"]), ("spark", ["spark", "sqlglot"])):
+    all_but_translator = r"(?<!engines\.)spark|engines\.spark\.(?!translate)"
+    for engine, unwanted in (("duckdb", ["spark", "sqlglot"]), ("spark", [all_but_translator, "sqlglot"])):
         command = [sys.executable, "-c", program, project.contract(PAYMENTS, rule, f"engine: {engine}"), *unwanted]
         assert subprocess.run(command, capture_output=True, text=True, check=True).stdout == "[]\n"
 
