@@ -11,8 +11,10 @@ from contextlib import closing
 from pathlib import Path
 
 from gate_pipeline import operations
-from gate_pipeline.ledger.database import FORMAT
+from gate_pipeline.builder import parquet_options
+from gate_pipeline.ledger.migrations import newest_format
 from gate_pipeline.records.alert_events import Alerted
+from gate_pipeline.records.manifest import WriterSettings
 from tests.support.project import DAY, DAY2, DAY3, Project
 
 SECRET = "the secret of the stored projects"
@@ -58,6 +60,7 @@ def fill(project):
     operations.rollback(gate, "payments", DAY2, **SIGNED)
     gate.run("totals")
 
+    parquet_options.CURRENT_WRITER = WriterSettings(compression="zstd")  # Which needs format 2.
     project.run(rows(f"c,{DAY3},0.50,", f"aside,{DAY3},2,too long"), DAY3)
     told = {"team": "payments-eng", "route": "json 0000", "topic": "refused", "title": f"payments {DAY3} BLOCKED"}
     gate.store.ledger.append("payments", Alerted(at=project.now, **told))
@@ -94,4 +97,4 @@ if __name__ == "__main__":
     os.environ["GATE_HASH_KEY"] = SECRET
     with tempfile.TemporaryDirectory() as folder:
         fill(made := Project(Path(folder).resolve()))
-        export(made, Path(__file__).parent / f"stored/format-{FORMAT}")
+        export(made, Path(__file__).parent / f"stored/format-{newest_format()}")

@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 from gate_pipeline import operations
-from gate_pipeline.ledger.database import FORMAT
+from gate_pipeline.ledger.migrations import newest_format
 from tests.compatibility.make_stored import SECRET, rows
 from tests.support.project import DAY, DAY2, DAY3
 from tests.support.stores import delta_ids, problems
 
 
-@pytest.mark.parametrize("format", range(1, FORMAT + 1))
+@pytest.mark.parametrize("format", range(1, newest_format() + 1))
 def test_a_store_of_each_format_opens_verifies_replays_and_takes_a_release(project, monkeypatch, format):
     monkeypatch.setenv("GATE_HASH_KEY", SECRET)
     shutil.copytree(Path(__file__).parent / f"stored/format-{format}", project.root, dirs_exist_ok=True)
@@ -34,6 +34,11 @@ def test_a_store_of_each_format_opens_verifies_replays_and_takes_a_release(proje
     for dataset, partition in (("payments", DAY), ("payments", DAY2), ("payments", DAY3), ("totals", None)):
         attempt = operations.show(gate, dataset, partition, served=True).attempt
         assert operations.replay(gate, dataset, attempt).same
+
+    for dataset in ("payments", "totals"):
+        for audited in project.events("audited", dataset):
+            shown = operations.show(gate, dataset, attempt=audited.attempt)
+            assert [rule.id for rule in shown.rules if rule.status == "errored"] == []
 
     assert [gate.run("payments", day).outcome for day in (DAY3, DAY2)] == ["unchanged", "rolled_back"]
     assert project.run(rows(f"a,{DAY2},7,"), DAY2).outcome == "blocked"

@@ -151,8 +151,8 @@ def test_a_store_with_a_sqlite_ledger_is_refused_an_empty_database(project, ledg
 @services
 def test_a_newer_format_is_refused(shared, postgres, ledger_url):
     shared.gate.store.prepare()
-    postgres.execute("UPDATE gate_about SET value = '2' WHERE key = 'format'", ledger_url.rpartition("/")[2])
-    assert "has format 2" in shared.ok("verify", code=3).err
+    postgres.execute("UPDATE gate_about SET value = '99' WHERE key = 'format'", ledger_url.rpartition("/")[2])
+    assert "has format 99" in shared.ok("verify", code=3).err
 
 
 @services
