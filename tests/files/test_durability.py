@@ -124,10 +124,10 @@ def test_a_read_only_store_is_a_fault_and_can_still_be_queried(served):
 
 def test_a_newer_format_is_refused_untouched(served):
     with closing(sqlite3.connect(served.store / "ledger.sqlite")) as ledger, ledger:
-        ledger.execute("UPDATE gate_about SET value = '2'")
+        ledger.execute("UPDATE gate_about SET value = '99'")
     served.deliver(payments("new"))
     before = contents(served.store / "restricted"), contents(served.store / "serving"), served.events()
     for command in (RUN, ["gc"], ["verify"], ["repair"], ["status"], ["pin", "payments", *SIGNATURE]):
         ran = served.cli(*command)
-        assert ran.code == 3 and "has format 2" in ran.err and "Upgrade" in ran.err, command
+        assert ran.code == 3 and "has format 99" in ran.err and "Upgrade" in ran.err, command
     assert (contents(served.store / "restricted"), contents(served.store / "serving"), served.events()) == before

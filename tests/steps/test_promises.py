@@ -246,5 +246,5 @@ def test_promise_10_weakening_the_gate_is_a_recorded_decision(project):
     assert project.events("released")[0].pointers[0].waivers == (waiver.id,)
     link = ""
     for entry in project.gate.store.ledger.history("payments"):
-        link = chain_hash(link, "payments", entry.number, entry.event.kind, entry.event.model_dump_json())
+        link = chain_hash(link, "payments", entry.number, entry.event.kind, entry.event.body())
         assert entry.hash == link
