@@ -4,7 +4,6 @@ import re
 import secrets
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -17,6 +16,7 @@ from gate_pipeline.engines import relations
 from gate_pipeline.engines.duckdb import EngineError, timeout_error
 from gate_pipeline.engines.relations import Candidate
 from gate_pipeline.engines.transpiler import transpile
+from gate_pipeline.files.locations import as_url
 
 SETTING = settings.TRINO.name
 _URL_FORM = "https://user:password@host:port/catalog/schema, where the catalog is a Hive one"
@@ -129,7 +129,7 @@ def _trino_type(stored: str) -> str:
 def _create_table_sql(candidate: Candidate, table: str) -> str:
     columns = ", ".join(f"c{i} {_trino_type(kind)}" for i, (_, kind) in enumerate(candidate.manifest.layout))
     folder = candidate.folder / "data"
-    location = f"file://{folder}" if isinstance(folder, Path) else str(folder)
+    location = as_url(folder)
     return f"CREATE TABLE {table} ({columns}) WITH (format = 'PARQUET', external_location = {sql_value(location)})"
 
 

@@ -8,8 +8,7 @@ from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import Calendar, Partition
 from gate_pipeline.errors import MissingDelivery, UsageError
 from gate_pipeline.files.listing import display_path, files_in, join, matching
-from gate_pipeline.files.locations import Location, within
-from gate_pipeline.files.s3.objects import S3Path
+from gate_pipeline.files.locations import Location, is_local, within
 from gate_pipeline.producer.check import Checked, checked, missing_result
 from gate_pipeline.settings import PathLike
 from gate_pipeline.sources import paths
@@ -60,7 +59,7 @@ def _source_files(contract: Contract, given: Sequence[Location]) -> dict[Locatio
         return spans_of
     source = join(contract.folder, contract.source.path)
     # A producer who checks local files may have no way into the bucket.
-    if isinstance(source, S3Path) and not any(within(path, S3Path(source.bucket)) for path in given):
+    if not is_local(source) and not any(path.parts[0] == source.parts[0] for path in given):
         return spans_of
     any_partition = re.sub(r"(\{\w+\})+", "?*", contract.source.path)
     spans = {partition_of(contract, path) for path in matching(contract.folder, any_partition)}

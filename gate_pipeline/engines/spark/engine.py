@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from itertools import count
-from pathlib import Path
 from typing import Any, Self
 
 import pyarrow as pa
@@ -19,7 +18,7 @@ from gate_pipeline.engines.spark.translate import binder
 from gate_pipeline.engines.spark.translate.carriers import BIGINT
 from gate_pipeline.engines.spark.translate.plan import DuckDBUdf, Relation
 from gate_pipeline.engines.spark.translate.queries import Translator
-from gate_pipeline.files.locations import Location
+from gate_pipeline.files.locations import Location, is_local
 from gate_pipeline.records.evidence import versions
 
 #: A large file among few is divided into tasks of about this many rows.
@@ -176,7 +175,7 @@ def _splits(files: Sequence[Location], footer: Callable[[Location], pq.FileMetaD
     splits: list[tasks.Split] = []
     for index, file in enumerate(files):
         # A task fetches an object whole, to check its digest, so dividing one would gain little.
-        if isinstance(file, Path) and len(files) <= _FEW_FILES and (metadata := footer(file)).num_rows:
+        if is_local(file) and len(files) <= _FEW_FILES and (metadata := footer(file)).num_rows:
             groups = metadata.num_row_groups
             step = max(1, groups * TASK_ROWS // metadata.num_rows)
             for start in range(0, groups, step):

@@ -17,6 +17,7 @@ from gate_pipeline.engines.spark.engine import Spark
 from gate_pipeline.engines.spark.timeouts import time_limit
 from gate_pipeline.engines.transpiler import transpile
 from gate_pipeline.errors import GateError
+from gate_pipeline.files.locations import is_local
 from gate_pipeline.records.manifest import Layout
 
 
@@ -31,7 +32,7 @@ def run(contract: Contract, candidate: Candidate, select: str) -> tuple[pa.Table
     wanted = relations.flat_layout(contract)
     text = transpile(select, "spark", f"SELECT * FROM {view}", contract.dataset)
     with time_limit(session, contract.timeout_seconds), ExitStack() as stack:
-        if rows.files and isinstance(candidate.folder, Path):
+        if rows.files and is_local(candidate.folder):
             frame = _read(session, [Path(str(file)) for file in rows.files], rows.layout, wanted)
         else:  # Spark reads S3 only through a connector that the cluster may not have.
             engine = stack.enter_context(Spark(contract.timezone, contract.timeout_seconds, session))
