@@ -1,17 +1,19 @@
 import re
 from decimal import Decimal
-from pathlib import Path
 
 import pytest
+import typer
 
 from gate_pipeline import load_contract
+from gate_pipeline.cli import app
 from gate_pipeline.contract import model
 from gate_pipeline.contract.rules import rules_of
+from tests.docs.examples import DOCS
 from tests.support.project import DAY, DAY2
 from tests.support.rule_cases import DAILY
 
-DOCS = Path(__file__).parents[2] / "docs"
-TEXT = (DOCS / "contracts.md").read_text() + (DOCS / "rules.md").read_text()
+REFERENCE = DOCS / "reference"
+TEXT = (REFERENCE / "contracts.md").read_text() + (REFERENCE / "rules.md").read_text()
 EXAMPLES = re.findall(r"```yaml\n(.*?)```", TEXT, re.DOTALL)
 
 
@@ -35,3 +37,13 @@ def test_the_derived_example_renames_columns_and_keeps_every_cent(project):
     project.run("charge_id,amount_cents\nc,5\n", DAY2, "charges")
     assert project.gate.run("revenue", DAY).outcome == "published"
     assert project.served("id, amount", "revenue") == [("a", Decimal("90071992547409.93")), ("b", Decimal("-0.01"))]
+
+
+def test_every_command_and_option_is_documented_and_has_an_example():
+    page = (REFERENCE / "commands.md").read_text()
+    for name, command in typer.main.get_command(app).commands.items():
+        [row] = [line for line in page.splitlines() if re.match(rf"\| `gate {name}\b", line)]
+        assert f"gate {name}" in command.help
+        shared = {"--contracts", "--store", "--ledger", "--format"}
+        options = {option for parameter in command.params for option in parameter.opts if option.startswith("--")}
+        assert options - shared <= set(re.findall(r"--[a-z-]+", row)), name
