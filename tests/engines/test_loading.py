@@ -157,7 +157,7 @@ def test_an_engine_that_is_not_available_blocks_even_a_warning(project, monkeypa
 
 
 def test_the_manual_lists_each_function_and_its_examples_load(project):
-    text = (Path(__file__).parents[2] / "docs/engines.md").read_text()
+    text = (Path(__file__).parents[2] / "docs/reference/engines.md").read_text()
     written_otherwise = r"\W+|to_\w+s|count_star|like_escape|timezone|list_value|row|struct_pack"
     for names, section in zip((allowed.FUNCTIONS, allowed.RECONCILED), text.split("## Reconcile"), strict=True):
         assert [

@@ -25,7 +25,7 @@ class Trino(Server):
         self.installed = self.home / "opt/trino-server"
         if not self.installed.is_dir():
             pytest.fail(
-                "Trino is not installed. Name its environment in TRINO_HOME; see docs/engines.md.", pytrace=False
+                "Trino is not installed. Name its environment in TRINO_HOME; see CONTRIBUTING.md.", pytrace=False
             )
         super().__init__()
         [self.port] = free_ports(1)

@@ -49,7 +49,9 @@ def refuse_on_spark(statement: sql.Sql) -> None:
         if kind in ("FUNCTION", "WINDOW"):
             name = node["function_name"].lower()
             if name not in FUNCTIONS:
-                raise Untranslatable(f"{name}() with DuckDB's result", "Use the functions listed in docs/engines.md")
+                raise Untranslatable(
+                    f"{name}() with DuckDB's result", "Use the functions listed in docs/reference/engines.md"
+                )
             refuse_method_call(node)
 
 
@@ -66,6 +68,6 @@ def refuse_in_reconcile(contract: Contract, statement: sql.Sql, engine: str) -> 
         else:
             continue
         raise sql.SqlError(
-            f"A reconcile query on {engine} cannot use {what}. Keep to the SQL listed in docs/engines.md, "
+            f"A reconcile query on {engine} cannot use {what}. Keep to the SQL listed in docs/reference/engines.md, "
             f"or take {engine} out of 'engines'."
         )
