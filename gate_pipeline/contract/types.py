@@ -2,18 +2,16 @@
 
 import math
 import re
+from collections.abc import Iterator
 from datetime import UTC, date, datetime, time
 from decimal import Decimal, InvalidOperation
-from typing import TYPE_CHECKING
+from typing import Protocol
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
 from gate_pipeline.contract.scalars import is_number
 from gate_pipeline.errors import did_you_mean
-
-if TYPE_CHECKING:
-    from gate_pipeline.contract.model import Shape
 
 # Delta readers cannot read TIME, UUID or fixed-width columns, so those are stored as text and bytes.
 _STORED = {
@@ -77,16 +75,27 @@ def canonical_type(text: str) -> str:
     return kind
 
 
-def arrow_type(shape: "Shape") -> pa.DataType:
+class TypeTree(Protocol):
+    """A type with the types nested in it. The model's `Shape` is one."""
+
+    @property
+    def kind(self) -> str: ...
+    @property
+    def sizes(self) -> tuple[int, ...]: ...
+    def children(self) -> Iterator[tuple[str, "TypeTree"]]: ...
+
+
+def arrow_type(shape: TypeTree) -> pa.DataType:
+    if shape.kind in _STORED:
+        return _STORED[shape.kind]
     if shape.kind == "decimal":
         return pa.decimal128(*shape.sizes)
-    if shape.fields:
-        return pa.struct([(field.name, arrow_type(field)) for field in shape.fields])
-    if shape.items:
-        return pa.list_(pa.field("element", arrow_type(shape.items)))
-    if shape.keys and shape.values:
-        return pa.map_(arrow_type(shape.keys), arrow_type(shape.values))
-    return _STORED[shape.kind]
+    children = {name: arrow_type(child) for name, child in shape.children()}
+    if shape.kind == "list":
+        return pa.list_(pa.field("element", children["items"]))
+    if shape.kind == "map":
+        return pa.map_(children["keys"], children["values"])
+    return pa.struct(children.items())
 
 
 def literal(text: str, kind: str, zone: ZoneInfo) -> Value:
