@@ -22,7 +22,7 @@ def failing_rows(context: AuditContext, failed: Collection[str]) -> pa.Table:
                 f"SELECT {PART}, {ROW}, {sql_value(rule.id)}, NULL {rows.prepare(context, rule, at).failing}"
             )
         elif rule.id in failed and isinstance(rule.check, checks.NothingPersonal):
-            privacy.nothing_personal(context, rule)
+            privacy.nothing_personal(context, rule, rule.check)
             selects.append(f"SELECT {PART}, {ROW}, {sql_value(rule.id)}, name || ' = ' || text FROM {privacy.FOUND}")
     if not (selects and parts):
         return pa.table({"file": pa.array([], pa.int64()), "number": pa.array([], pa.int64())})
@@ -43,7 +43,7 @@ def violating_rows(context: AuditContext, failed: Collection[str]) -> list[tuple
     found: list[tuple[str, str]] = []
     for rule in rules_of(context.contract):
         if rule.id in failed and isinstance(rule.check, checks.Violations):
-            queries.violations(context, rule)
+            queries.violations(context, rule, rule.check)
             select = f"SELECT CAST(to_json({queries.VIOLATIONS}) AS VARCHAR) FROM {queries.VIOLATIONS} ORDER BY 1"
             found += [(rule.id, row) for (row,) in context.engine.rows(select)]
     return found

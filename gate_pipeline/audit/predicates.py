@@ -67,24 +67,20 @@ def row_predicate(
     check: checks.Check, contract: Contract, span: Partition | None, render: Render, mistyped: Collection[str]
 ) -> Predicate:
     """The predicate of a check that needs only its own row, in a relation named `batch`."""
-    if isinstance(check, checks.Typed):
-        return Predicate(mistyped_in({check.column} & set(mistyped)))
-    if isinstance(check, checks.Assert):
-        condition = render(sql.expression(check.condition))
-        return well_typed(
-            narrowed(Predicate(f"{condition} IS NOT TRUE", null=f"{condition} IS NULL"), check, render),
-            check,
-            mistyped,
-        )
-    assert isinstance(check, checks.Constraint | checks.Window)
-    column = contract.column(check.column)
-    assert column
-    if isinstance(check, checks.Window):
-        assert span
-        broken = _outside(column_of(column.name), column.kind, Calendar(contract), span, check.late_days)
-    else:
-        broken = _nested(column_of(column.name), column, check.path, check, contract)
-    return well_typed(Predicate(broken), check, mistyped)
+    match check:
+        case checks.Typed():
+            return Predicate(mistyped_in({check.column} & set(mistyped)))
+        case checks.Assert():
+            condition = render(sql.expression(check.condition))
+            predicate = narrowed(Predicate(f"{condition} IS NOT TRUE", null=f"{condition} IS NULL"), check, render)
+        case checks.Window() if span and (column := contract.column(check.column)):
+            calendar = Calendar(contract)
+            predicate = Predicate(_outside(column_of(column.name), column.kind, calendar, span, check.late_days))
+        case checks.Constraint() if column := contract.column(check.column):
+            predicate = Predicate(_nested(column_of(column.name), column, check.path, check, contract))
+        case _:
+            raise AssertionError(f"{check} cannot be judged on one row of this contract.")
+    return well_typed(predicate, check, mistyped)
 
 
 def well_typed(predicate: Predicate, check: checks.Check, mistyped: Collection[str]) -> Predicate:

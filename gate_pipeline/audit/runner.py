@@ -32,8 +32,8 @@ from gate_pipeline.records.measurement import PROSE_ONLY, Finding, Measurement, 
 
 T = TypeVar("T")
 
-#: The evaluators of rules on the whole batch. Those of checks that judge rows are in `rows`.
-EVALUATORS: dict[type[checks.Check], Callable[[AuditContext, Rule], Finding]] = {
+#: By the class of the check that it is handed, each evaluator of the whole batch. `rows` measures the row checks.
+EVALUATORS: dict[type[checks.Check], Callable[[AuditContext, Rule, Any], Finding]] = {
     checks.Readable: structure.readable,
     checks.NotSuspicious: structure.suspicious,
     checks.ColumnsPresent: structure.present,
@@ -48,8 +48,8 @@ EVALUATORS: dict[type[checks.Check], Callable[[AuditContext, Rule], Finding]] = 
     checks.Distribution: distribution.distributed,
     checks.Reconciled: reconcile.reconciled,
     checks.NothingPersonal: privacy.nothing_personal,
-    checks.Prose: lambda _, rule: skipped(f"{PROSE_ONLY}: {rule.expected}"),
-    checks.Unsupported: lambda _, rule: errored(
+    checks.Prose: lambda context, rule, check: skipped(f"{PROSE_ONLY}: {rule.expected}"),
+    checks.Unsupported: lambda context, rule, check: errored(
         f"the gate cannot run this: {rule.expected}", "Write it as SQL that the gate can run, or remove it."
     ),
     checks.AudienceConfined: audiences.confined,
@@ -93,7 +93,8 @@ def measure(context: AuditContext, chosen: Callable[[Rule], bool] = lambda _: Tr
         advance(len(found))
         for rule in rules:
             if rule.id not in found:
-                found[rule.id] = attempt(context, rule, partial(EVALUATORS[type(rule.check)], context, rule))
+                evaluate = partial(EVALUATORS[type(rule.check)], context, rule, rule.check)
+                found[rule.id] = attempt(context, rule, evaluate)
                 advance(1)
     unreadable = any(file.broken for file in context.manifest.files)
     return [_measurement(context, rule, found[rule.id], unreadable) for rule in rules]
@@ -138,7 +139,7 @@ def _reads_classified(context: AuditContext, check: checks.Check) -> bool:
 
 def _measurement(context: AuditContext, rule: Rule, found: Finding, unreadable: bool) -> Measurement:
     stands = found.status == "failed" and rule.check.fails_on_partial_data
-    if unreadable and not stands and not isinstance(rule.check, checks.Readable):
+    if unreadable and not stands:
         found = unevaluated("file.readable")
     fields: dict[str, Any] = dict(found)
     # Names of files and of undeclared columns come from the producer too.

@@ -85,6 +85,7 @@ class Readable(FileCheck):
     """Every file can be read to its end."""
 
     kind = "Readable"
+    fails_on_partial_data = True
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,7 @@ def test_a_year_with_a_weekly_rhythm_is_not_refused_but_a_cut_day_is(project):
     def judged(context, day, count):
         part = manifest.parts[0].model_copy(update={"rows": count})
         context.candidate = Candidate(folder, manifest.model_copy(update={"parts": (part,)}), str(day))
-        return attempt(context, rule, lambda: volume.deviation(context, rule)).status
+        return attempt(context, rule, lambda: volume.deviation(context, rule, rule.check)).status
 
     with open_context(contract, Candidate(folder, manifest, MON), project.now, served=history) as context:
         for number in range(366):

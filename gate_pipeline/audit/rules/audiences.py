@@ -18,9 +18,9 @@ from gate_pipeline.records.measurement import Finding, errored, skipped, verdict
 _MASKED = {"hash": "[0-9a-f]{64}", "redact": r"\*\*\*", "last4": r"(?s)\*\*\*.{0,4}"}
 
 
-def confined(context: AuditContext, rule: Rule) -> Finding:
-    assert isinstance(rule.check, checks.AudienceConfined)
-    name, contract = rule.check.audience, context.contract
+def confined(context: AuditContext, rule: Rule, check: checks.AudienceConfined) -> Finding:
+    name = check.audience
+    contract = context.contract
     audience, built = contract.audiences[name], next((e for e in context.manifest.audiences if e.name == name), None)
     folder = context.candidate.folder
     fix = f"Run the partition again under this contract; if that changes nothing, delete {folder} first."

@@ -31,11 +31,11 @@ def _references(context: AuditContext) -> list[tuple[Contract, checks.References
     ]
 
 
-def keeps_referenced_keys(context: AuditContext, rule: Rule) -> Finding:
+def keeps_referenced_keys(context: AuditContext, rule: Rule, _: checks.KeepsReferencedKeys) -> Finding:
     served, contract = context.store(), context.contract
     replaced = served.replaced(context.candidate.partition or "")
     assert replaced
-    context.require_whole({name.lower() for _, check in _references(context) for name in check.to})
+    context.require_whole({name.lower() for _child, check in _references(context) for name in check.to})
     orphans: dict[str, int] = {}
     for child, check in _references(context):
         for problem in reference_problems(child, check, contract):

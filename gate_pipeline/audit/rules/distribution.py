@@ -24,9 +24,7 @@ _CATEGORIES = 50
 _STEPS = 20
 
 
-def distributed(context: AuditContext, rule: Rule) -> Finding:
-    check = rule.check
-    assert isinstance(check, checks.Distribution)
+def distributed(context: AuditContext, rule: Rule, check: checks.Distribution) -> Finding:
     column = context.contract.column(check.column)
     assert column
     stored = next(entry for entry in layout_of(context.contract) if entry[0] == column.name)

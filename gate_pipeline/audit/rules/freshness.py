@@ -16,9 +16,8 @@ _EARLIEST, _LATEST = ((datetime(year, 1, 1, tzinfo=UTC) - _EPOCH) // timedelta(m
 _REAL = "Send real times, or leave such rows out of measured_by with FILTER (WHERE ...)."
 
 
-def fresh(context: AuditContext, rule: Rule) -> Finding:
-    check, span = rule.check, context.span
-    assert isinstance(check, checks.Fresh)
+def fresh(context: AuditContext, rule: Rule, check: checks.Fresh) -> Finding:
+    span = context.span
     if context.empty_and_allowed:
         return skipped(EMPTY)
     if context.contract.partition and span is None:

@@ -31,9 +31,7 @@ _MOD_97 = """list_reduce(
     lambda total, n: (total * CASE WHEN n < 10 THEN 10 ELSE 100 END + n) % 97) = 1"""
 
 
-def nothing_personal(context: AuditContext, rule: Rule) -> Finding:
-    check = rule.check
-    assert isinstance(check, checks.NothingPersonal)
+def nothing_personal(context: AuditContext, rule: Rule, check: checks.NothingPersonal) -> Finding:
     exempt = {name.lower() for name in check.except_}
     suspects = [
         f"SELECT {PART}, {ROW}, {sql_value(column.name)} AS name, CAST({column_of(column.name)} AS VARCHAR) AS text"

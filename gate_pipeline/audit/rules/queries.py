@@ -18,9 +18,7 @@ VIOLATIONS = "__gate_violations"
 _NOT_A_NUMBER = "Look for a division by zero, or for text such as 12,50 where 12.50 is meant."
 
 
-def metric(context: AuditContext, rule: Rule) -> Finding:
-    check = rule.check
-    assert isinstance(check, checks.Metric)
+def metric(context: AuditContext, rule: Rule, check: checks.Metric) -> Finding:
     value = _number(context, check.query, "the metric")
     hidden = any(hidden_outputs(context, each, [""]) for each in check.statements())
     hidden = hidden or without_personal(f"{value:f}".partition(".")[0]) == MASK
@@ -56,9 +54,7 @@ def _number(context: AuditContext, text: str, what: str) -> Decimal:
     return Decimal(found)
 
 
-def violations(context: AuditContext, rule: Rule) -> Finding:
-    check = rule.check
-    assert isinstance(check, checks.Violations)
+def violations(context: AuditContext, rule: Rule, check: checks.Violations) -> Finding:
     statement = sql.query(check.query)
     select = context.render(statement)
     context.require_whole_for(statement)

@@ -66,9 +66,7 @@ ENGINES: dict[str, Callable[[AuditContext, str], pa.Table]] = {
 }
 
 
-def reconciled(context: AuditContext, rule: Rule) -> Finding:
-    check = rule.check
-    assert isinstance(check, checks.Reconciled)
+def reconciled(context: AuditContext, rule: Rule, check: checks.Reconciled) -> Finding:
     statement = sql.query(check.query)
     context.require_whole_for(statement)
     select = f"SELECT * FROM {context.fill(statement)} AS result LIMIT {_MOST_GROUPS + 1}"

@@ -52,16 +52,18 @@ class Counts:
 
 
 def prepare(context: AuditContext, rule: Rule, number: int) -> RowTest:
-    check, shared = rule.check, None
-    if isinstance(check, checks.Unique):
-        shared = keys.shared_keys(context, check, f"__gate_keys{number}")
-        predicate = shared.predicate
-    elif isinstance(check, checks.References):
-        predicate = keys.orphaned(context, check)
-    elif isinstance(check, checks.Window) and context.span is None:
-        raise NoResult(skipped(NEEDS_PARTITION))
-    else:
-        predicate = row_predicate(check, context.contract, context.span, context.render, context.mistyped(True))
+    check = rule.check
+    shared = None
+    match check:
+        case checks.Unique():
+            shared = keys.shared_keys(context, check, f"__gate_keys{number}")
+            predicate = shared.predicate
+        case checks.References():
+            predicate = keys.orphaned(context, check)
+        case checks.Window() if context.span is None:
+            raise NoResult(skipped(NEEDS_PARTITION))
+        case _:
+            predicate = row_predicate(check, context.contract, context.span, context.render, context.mistyped(True))
     if context.skimmed.proves(check):
         predicate = replace(predicate, broken="FALSE")
     for statement in check.statements():
@@ -146,22 +148,21 @@ def _clean(context: AuditContext, check: checks.Check, counts: Counts) -> Findin
 
 
 def _describe(context: AuditContext, test: RowTest, counts: Counts) -> tuple[str, str]:
-    check, rows = test.rule.check, plural(counts.failed, "row")
-    if isinstance(check, checks.Typed):
-        return (
-            f"{rows} not of type {check.type}",
-            "Send values of that type, or use the setting that is named.",
-        )
-    if isinstance(check, checks.Constraint):
-        wording = _WORDING[check.name]
-        names = {"column": ".".join((check.column, *check.path)), "value": ", ".join(check.value)}
-        return f"{rows} {wording[0].format(**names)}", wording[1].format(**names)
-    if isinstance(check, checks.Window):
-        fix = f"Deliver each row in its own partition ({context.contract.timezone}), or allow late_days."
-        return f"{rows} outside {context.candidate.partition}", fix
-    if isinstance(check, checks.References):
-        fix = f"Publish the missing keys in {check.dataset} first, or correct these rows."
-        return f"{rows} with no match in {check.dataset}", fix
+    """What is wrong with the failing rows, and how to fix it."""
+    rows = plural(counts.failed, "row")
+    match check := test.rule.check:
+        case checks.Typed():
+            return f"{rows} not of type {check.type}", "Send values of that type, or use the setting that is named."
+        case checks.Constraint():
+            problem, fix = _WORDING[check.name]
+            names = {"column": ".".join((check.column, *check.path)), "value": ", ".join(check.value)}
+            return f"{rows} {problem.format(**names)}", fix.format(**names)
+        case checks.Window():
+            fix = f"Deliver each row in its own partition ({context.contract.timezone}), or allow late_days."
+            return f"{rows} outside {context.candidate.partition}", fix
+        case checks.References():
+            fix = f"Publish the missing keys in {check.dataset} first, or correct these rows."
+            return f"{rows} with no match in {check.dataset}", fix
     if shared := test.shared:
         message = f"{rows} share{'s' * (counts.failed == 1)} {plural(shared.keys, 'key')}"
         elsewhere = (

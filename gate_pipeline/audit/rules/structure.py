@@ -12,12 +12,12 @@ from gate_pipeline.records.manifest import FileRead
 from gate_pipeline.records.measurement import Finding, Sample, passed, verdict
 
 
-def readable(context: AuditContext, rule: Rule) -> Finding:
+def readable(context: AuditContext, rule: Rule, check: checks.Readable) -> Finding:
     fix = "Export the file again, and deliver it only when it is complete."
     return _flaws(context, lambda file: file.broken, fix)
 
 
-def suspicious(context: AuditContext, rule: Rule) -> Finding:
+def suspicious(context: AuditContext, rule: Rule, check: checks.NotSuspicious) -> Finding:
     return _flaws(context, lambda file: file.suspicious, "Look at that place in the file; rows may be lost.")
 
 
@@ -32,16 +32,15 @@ def _flaws(context: AuditContext, flaws_of: Callable[[FileRead], Iterable[Flaw]]
     return Finding(status="failed", message=f"{place}: {first.note}{more}", fix=fix, samples=samples)
 
 
-def present(context: AuditContext, rule: Rule) -> Finding:
-    assert isinstance(rule.check, checks.ColumnsPresent)
-    wanted = {column.name for column in context.contract.columns if column.required == rule.check.required}
+def present(context: AuditContext, rule: Rule, check: checks.ColumnsPresent) -> Finding:
+    wanted = {column.name for column in context.contract.columns if column.required == check.required}
     found = _by_name(context, lambda file: wanted.intersection(file.absent), lambda file: file.extra, "found")
     fix = "Send the column. If it was renamed, list the new name under its aliases."
-    message = f"missing: {found}" + ("" if rule.check.required else "; read as null")
+    message = f"missing: {found}" + ("" if check.required else "; read as null")
     return verdict(not found, message if found else "none is missing", fix)
 
 
-def no_extra_columns(context: AuditContext, rule: Rule) -> Finding:
+def no_extra_columns(context: AuditContext, rule: Rule, check: checks.NoExtraColumns) -> Finding:
     found = _by_name(context, lambda file: file.extra, lambda file: file.absent, "meant as")
     fix = "Declare it in the contract to have it served, or set extra_columns: ignore."
     return verdict(not found, f"not declared, so not served: {found}" if found else "none is undeclared", fix)

@@ -44,17 +44,15 @@ def _days_like(day: str, earlier: list[Slice]) -> list[Slice]:
     return [each for each in earlier if weekday(each.partition) < SATURDAY]
 
 
-def row_count(context: AuditContext, rule: Rule) -> Finding:
-    check, rows = rule.check, context.manifest.rows.accepted
-    assert isinstance(check, checks.RowCount)
+def row_count(context: AuditContext, rule: Rule, check: checks.RowCount) -> Finding:
+    rows = context.manifest.rows.accepted
     ok = (check.minimum is None or rows >= check.minimum) and (check.maximum is None or rows <= check.maximum)
     fix = "Deliver the whole batch." if rows else "Deliver the rows. If none is normal, set volume.min_rows: 0."
     return verdict(ok, plural(rows, "row"), fix if check.maximum is None else "Look for repeated rows.", rows)
 
 
-def deviation(context: AuditContext, rule: Rule) -> Finding:
-    check, rows = rule.check, context.manifest.rows.accepted
-    assert isinstance(check, checks.Deviation)
+def deviation(context: AuditContext, rule: Rule, check: checks.Deviation) -> Finding:
+    rows = context.manifest.rows.accepted
     earlier = baseline(context, check.baseline)
     usual = median(Fraction(each.rows) for each in earlier)
     change = (
@@ -69,9 +67,8 @@ def deviation(context: AuditContext, rule: Rule) -> Finding:
     return verdict(abs(rows - usual) <= allowed(check.most, usual), message, fix, rows)
 
 
-def shrink(context: AuditContext, rule: Rule) -> Finding:
-    check, rows = rule.check, context.manifest.rows.accepted
-    assert isinstance(check, checks.Shrink)
+def shrink(context: AuditContext, rule: Rule, check: checks.Shrink) -> Finding:
+    rows = context.manifest.rows.accepted
     if context.rollback:
         return skipped("a rollback may serve fewer rows")
     replaced = context.store().replaced(context.candidate.partition or "")
@@ -82,9 +79,8 @@ def shrink(context: AuditContext, rule: Rule) -> Finding:
     return verdict(replaced.rows - rows <= allowed(check.most, replaced.rows), message, fix, rows)
 
 
-def quarantine_limit(context: AuditContext, rule: Rule) -> Finding:
-    check, rows = rule.check, context.manifest.rows
-    assert isinstance(check, checks.QuarantineLimit)
+def quarantine_limit(context: AuditContext, rule: Rule, check: checks.QuarantineLimit) -> Finding:
+    rows = context.manifest.rows
     share = f" ({percent(rows.quarantined, rows.landed)})" if rows.quarantined else ""
     message = f"{rows.quarantined:,} of {plural(rows.landed, 'row')} set aside{share}"
     ok = rows.quarantined <= allowed(check.most, rows.landed)

@@ -1,0 +1,56 @@
+"""What every kind of check must satisfy."""
+
+from dataclasses import MISSING, field, fields, make_dataclass, replace
+
+import pytest
+
+from gate_pipeline.audit.runner import EVALUATORS
+from gate_pipeline.contract import checks
+from gate_pipeline.contract.rules import Rule, rules_of
+from tests.support.rule_cases import DAILY
+
+CLASSES = [value for value in vars(checks).values() if isinstance(value, type) and issubclass(value, checks.Check)]
+BASES = {base for cls in CLASSES for base in cls.__bases__}
+CONCRETE = [cls for cls in CLASSES if cls not in BASES]
+
+EVERY_ROW_CHECK = """
+    schema:
+      - {name: id, type: integer, unique: true, minimum: 1}
+      - {name: parent, type: integer}
+      - {name: day, type: date}
+    rules:
+      - {id: small, assert: id < 5}
+      - {id: tree, references: {columns: parent, dataset: orders, to: id}}
+"""
+
+
+def values_for(cls):
+    return {each.name: f"some {each.name}" for each in fields(cls) if each.default is MISSING}
+
+
+def test_every_check_has_a_kind_of_its_own():
+    assert len({vars(cls)["kind"] for cls in CONCRETE}) == len(CONCRETE) > 20
+
+
+def test_every_check_of_files_or_of_the_batch_has_an_evaluator():
+    assert set(EVALUATORS) == {cls for cls in CONCRETE if cls.scope in ("file", "batch")}
+    # The decision judges this one, from the ledger.
+    assert [cls for cls in CONCRETE if cls.scope == "contract"] == [checks.ContractApproved]
+
+
+def test_every_check_of_rows_is_measured(project):
+    contract = project.contract(DAILY.replace("daily", "daily, column: day"), EVERY_ROW_CHECK)
+    report = project.run("id,parent,day\n0,9,1999-01-01\n7,,\n7,,never\n")
+    failing = {type(rule.check) for rule in rules_of(contract) if report.rule(rule.id).failed_rows}
+    assert failing == {cls for cls in CONCRETE if cls.scope in ("row", "key")}
+
+
+@pytest.mark.parametrize("cls", CONCRETE, ids=lambda cls: cls.__name__)
+def test_another_class_name_or_a_new_field_at_its_default_keeps_the_fingerprint(cls):
+    values = values_for(cls)
+    renamed = make_dataclass("Renamed", [], bases=(cls,), frozen=True)
+    extended = make_dataclass(cls.__name__, [("added", int, field(default=0))], bases=(cls,), frozen=True)
+    rule = Rule("rule", cls(**values), "something", "block", "team")
+    assert replace(rule, check=renamed(**values)).fingerprint == rule.fingerprint
+    assert replace(rule, check=extended(**values)).fingerprint == rule.fingerprint
+    assert replace(rule, check=extended(**values, added=1)).fingerprint != rule.fingerprint
