@@ -5,7 +5,7 @@ import hmac
 import os
 
 from gate_pipeline import settings
-from gate_pipeline.audit.predicates import column_of
+from gate_pipeline.audit.predicates import batch_column
 from gate_pipeline.common.redaction import MASK
 from gate_pipeline.contract import sql
 from gate_pipeline.contract.model import Audience, Contract
@@ -13,7 +13,7 @@ from gate_pipeline.contract.quoting import quoted
 from gate_pipeline.errors import UsageError
 
 # With a short key, whoever knows one value and its hash could search for the key.
-_SHORTEST_KEY = 16
+_MIN_KEY_LENGTH = 16
 
 
 def hash_key(audience: Audience) -> bytes | None:
@@ -21,13 +21,13 @@ def hash_key(audience: Audience) -> bytes | None:
     if "hash" not in audience.masks.values():
         return None
     key = os.fsencode(settings.Variable(audience.key).read())
-    if len(key) < _SHORTEST_KEY:
-        raise UsageError(f"The hash mask needs a secret of at least {_SHORTEST_KEY} characters in {audience.key}.")
+    if len(key) < _MIN_KEY_LENGTH:
+        raise UsageError(f"The hash mask needs a secret of at least {_MIN_KEY_LENGTH} characters in {audience.key}.")
     return key
 
 
 def key_id(key: bytes | None) -> str | None:
-    """Tells two keys apart without revealing either."""
+    """An id that tells two keys apart without revealing either."""
     return hmac.new(key, b"\xffkey id", "sha256").hexdigest()[:8] if key else None
 
 
@@ -35,17 +35,18 @@ def audience_rows(contract: Contract, name: str, source: str, key: bytes | None)
     """The audience's rows of `source`, a relation with the contract's columns."""
     audience = contract.audiences[name]
     columns = (
-        f"{_masked(contract, column, audience.masks.get(column), key)} AS {quoted(column)}"
+        f"{_mask_sql(contract, column, audience.masks.get(column), key)} AS {quoted(column)}"
         for column in audience.columns
     )
     rows = f" WHERE {sql.expression(audience.rows).render({})}" if audience.rows else ""
     return f"SELECT {', '.join(columns)} FROM {source} AS batch{rows}"
 
 
-def _masked(contract: Contract, name: str, mask: str | None, key: bytes | None) -> str:
-    value, column = column_of(name), contract.column(name)
+def _mask_sql(contract: Contract, name: str, mask: str | None, key: bytes | None) -> str:
+    value = batch_column(name)
     if mask is None:
         return value
+    column = contract.column(name)
     # In UTC, so that one instant has one hash in every dataset.
     zone = " AT TIME ZONE 'UTC'" if column and column.kind == "timestamp" else ""
     text = f"CAST({value}{zone} AS VARCHAR)"

@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Protocol
 
-from gate_pipeline.audit.fast_paths import Skimmed, skim
+from gate_pipeline.audit.fast_paths import SkimResult, skim
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import Partition, span_of
 from gate_pipeline.contract.quoting import quoted
@@ -33,7 +33,7 @@ class Served(Protocol):
     def slices(self, dataset: str) -> list[Slice]: ...
 
     def replaced(self, partition: str) -> Slice | None:
-        """What publishing this partition would take out of service."""
+        """The slice that publishing this partition would take out of service."""
 
     def earlier(self, partition: str, count: int) -> list[Slice]:
         """The baseline's candidates, newest first: earlier partitions, or earlier releases if there are none."""
@@ -79,9 +79,9 @@ class AuditContext:
         return span_of(self.contract, self.candidate.partition)
 
     @cached_property
-    def skimmed(self) -> Skimmed:
-        """On another engine, the rows must not pass through this process."""
-        return skim(self.contract, self.candidate) if isinstance(self.engine, DuckDB) else Skimmed()
+    def skimmed(self) -> SkimResult:
+        """What the fast paths prove. Only DuckDB uses them: on another engine, rows must not pass through here."""
+        return skim(self.contract, self.candidate) if isinstance(self.engine, DuckDB) else SkimResult()
 
     @property
     def empty_and_allowed(self) -> bool:
@@ -93,14 +93,15 @@ class AuditContext:
         return self.served
 
     def others(self) -> list[Slice]:
-        """What would be served beside the candidate."""
+        """The slices that would be served beside the candidate."""
         if not self.contract.accumulates:
             return []
         served = self.store().slices(self.contract.dataset)
-        others = [each for each in served if each.partition != self.candidate.partition]
+        others = [slice_ for slice_ in served if slice_.partition != self.candidate.partition]
         wanted = dict(layout_of(self.contract))
         # Served rows are rebuilt under a new type only once it is approved. Until then they cannot be compared.
-        if any(wanted.get(name, kind) != kind for layout in {each.layout for each in others} for name, kind in layout):
+        layouts = {slice_.layout for slice_ in others}
+        if any(wanted.get(name, kind) != kind for layout in layouts for name, kind in layout):
             raise NoResult(unevaluated(APPROVED))
         return others
 
@@ -124,8 +125,9 @@ class AuditContext:
         return quoted(name)
 
     def contract_of(self, table: str) -> Contract | None:
-        own = table in ("batch", "landed", self.contract.dataset)
-        return self.contract if own else None if table == "control" else self.store().contract(table)
+        if table in ("batch", "landed", self.contract.dataset):
+            return self.contract
+        return None if table == "control" else self.store().contract(table)
 
     def _select(self, name: str) -> str:
         if name in ("batch", "landed"):
@@ -140,7 +142,8 @@ class AuditContext:
             raise NoResult(errored(problem, f"Deliver the control file: {self.contract.source.control}"))
         if name == self.contract.dataset:
             return served_table(self.contract, [*self.others(), self.candidate.slice])
-        contract, slices = self.store().contract(name), self.store().slices(name)
+        contract = self.store().contract(name)
+        slices = self.store().slices(name)
         if contract is None or not slices:
             raise NoResult(errored(f"{name} serves nothing yet", f"Publish it first: gate run {name}"))
         return served_table(contract, slices)
@@ -153,16 +156,16 @@ class AuditContext:
     def missing(self) -> dict[str, list[int]]:
         """For each required column that some file lacks, the parts of those files."""
         required = {column.name for column in self.contract.columns if column.required}
-        found: dict[str, list[int]] = {}
+        lacking: dict[str, list[int]] = {}
         for index, file in enumerate(self.manifest.files):
             for name in required.intersection(file.absent):
-                parts = (at for at, part in enumerate(self.manifest.parts) if part.file == index)
-                found.setdefault(name, []).extend(parts)
-        return found
+                parts = (number for number, part in enumerate(self.manifest.parts) if part.file == index)
+                lacking.setdefault(name, []).extend(parts)
+        return lacking
 
-    def require_whole(self, names: Iterable[str] | None, quarantined_too: bool = False) -> None:
-        """A rule on the whole batch must not see the nulls that a failed cast left. None means every column."""
-        read = {c.name for c in self.contract.columns if names is None or c.name.lower() in names}
+    def require_valid_columns(self, names: Iterable[str] | None, quarantined_too: bool = False) -> None:
+        """Stop a rule on the whole batch that would see nulls left by a failed cast. None means every column."""
+        read = {column.name for column in self.contract.columns if names is None or column.name.lower() in names}
         if read & self.missing().keys():
             raise NoResult(unevaluated("schema.missing_columns"))
         if broken := read & self.mistyped(quarantined_too):
@@ -171,9 +174,9 @@ class AuditContext:
                 fix += " Their rows were set aside, but a rule that reads `landed` needs them too."
             raise NoResult(unevaluated(f"{min(broken)}.type", fix))
 
-    def require_whole_for(self, statement: Sql) -> None:
+    def require_valid_inputs(self, statement: Sql) -> None:
         if statement.tables & {"batch", "landed", self.contract.dataset}:
-            self.require_whole(None if statement.has_star else statement.names, "landed" in statement.tables)
+            self.require_valid_columns(None if statement.has_star else statement.names, "landed" in statement.tables)
 
 
 def served_table(contract: Contract, slices: Sequence[Slice]) -> str:

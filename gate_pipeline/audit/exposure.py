@@ -18,35 +18,35 @@ def _columns(context: AuditContext, statement: sql.Sql) -> list[Column]:
     return [column for contract in contracts for column in contract.columns]
 
 
-def classified_read(context: AuditContext, statement: sql.Sql) -> list[Column]:
+def classified_columns(context: AuditContext, statement: sql.Sql) -> list[Column]:
     """The classified columns, of any table, whose values the statement could return."""
     nodes = list(sql.walk(statement.node))
     # Naming a table, or its alias, as a value returns its whole row.
     tables = {"batch"} | {
         (node.get("alias") or node.get("table_name") or "").lower() for node in nodes if "class" not in node
     }
-    whole = statement.has_star or any(
-        node.get("column_name_alias")
-        or (len(names := node.get("column_names", ())) == 1 and names[0].lower() in tables)
-        for node in nodes
-    )
-    return [c for c in _columns(context, statement) if c.classified and (whole or c.name.lower() in statement.names)]
+    references = [node.get("column_names", ()) for node in nodes]
+    names_a_table = any(len(names) == 1 and names[0].lower() in tables for names in references)
+    reads_all = statement.has_star or names_a_table or any(node.get("column_name_alias") for node in nodes)
+    classified = [column for column in _columns(context, statement) if column.classified]
+    return [column for column in classified if reads_all or column.name.lower() in statement.names]
 
 
 def hidden_outputs(context: AuditContext, statement: sql.Sql, outputs: list[str]) -> set[str]:
-    """If the query reads a classified column, every output but counts and those made of other columns."""
-    if not classified_read(context, statement):
+    """The outputs to mask: if a classified column is read, all but counts and those made of other columns."""
+    if not classified_columns(context, statement):
         return set()
-    nodes, columns = list(sql.walk(statement.node)), _columns(context, statement)
+    nodes = list(sql.walk(statement.node))
+    columns = _columns(context, statement)
     if any(node.get(key) for node in nodes for key in _RENAMING):
         return set(outputs)
-    plain = {PARTITION_KEY} | {column.name.lower() for column in columns}
-    plain -= {name.lower() for c in columns if c.classified for name in (c.name, *_nested_names(c))}
-    plain -= {node["alias"].lower() for node in nodes if node.get("alias")}
+    safe = {PARTITION_KEY} | {column.name.lower() for column in columns}
+    safe -= {name.lower() for column in columns if column.classified for name in (column.name, *_nested_names(column))}
+    safe -= {node["alias"].lower() for node in nodes if node.get("alias")}
     items = statement.node.get("select_list", ())
     if len(items) == len(outputs) and not any(item.get("class") == "STAR" for item in items):
-        return {name for name, item in zip(outputs, items, strict=True) if not plain.issuperset(_made_of(item))}
-    return {name for name in outputs if name.lower() not in plain}
+        return {name for name, item in zip(outputs, items, strict=True) if not safe.issuperset(_source_columns(item))}
+    return {name for name in outputs if name.lower() not in safe}
 
 
 def _nested_names(shape: Shape) -> Iterator[str]:
@@ -54,7 +54,7 @@ def _nested_names(shape: Shape) -> Iterator[str]:
         yield from (name, *_nested_names(child))
 
 
-def _made_of(node: Any) -> Iterator[str]:
+def _source_columns(node: Any) -> Iterator[str]:
     """The columns whose values reach an expression's result. What is only counted does not."""
     if isinstance(node, dict):
         kind = node.get("class")
@@ -67,6 +67,7 @@ def _made_of(node: Any) -> Iterator[str]:
                 return
             # In `note.lower()` the column is part of the function's name.
             yield from (part.lower() for part in node["qualified_name"]["path"][:-1] if part != "main")
-        node = list(node.values())
-    for item in node if isinstance(node, list) else ():
-        yield from _made_of(item)
+        yield from _source_columns(list(node.values()))
+    elif isinstance(node, list):
+        for item in node:
+            yield from _source_columns(item)

@@ -14,16 +14,17 @@ from gate_pipeline.engines.relations import PART, ROW
 
 
 def failing_rows(context: AuditContext, failed: Collection[str]) -> pa.Table:
-    """In file order: `file` (its place in the manifest), `number`, `line`, `rules`, `quarantined`, `detail`."""
-    parts, selects = context.manifest.parts, []
-    for at, rule in enumerate(rules_of(context.contract)):
+    """The failing rows in file order: `file` (its index), `number`, `line`, `rules`, `quarantined`, `detail`."""
+    parts = context.manifest.parts
+    selects = []
+    for index, rule in enumerate(rules_of(context.contract)):
         if rule.id in failed and rule.check.judges_rows:
-            selects.append(
-                f"SELECT {PART}, {ROW}, {sql_value(rule.id)}, NULL {rows.prepare(context, rule, at).failing}"
-            )
+            failing = rows.prepare(context, rule, index).failing
+            selects.append(f"SELECT {PART}, {ROW}, {sql_value(rule.id)}, NULL {failing}")
         elif rule.id in failed and isinstance(rule.check, checks.NothingPersonal):
             privacy.nothing_personal(context, rule, rule.check)
-            selects.append(f"SELECT {PART}, {ROW}, {sql_value(rule.id)}, name || ' = ' || text FROM {privacy.FOUND}")
+            detail = "name || ' = ' || text"
+            selects.append(f"SELECT {PART}, {ROW}, {sql_value(rule.id)}, {detail} FROM {privacy.FOUND_TABLE}")
     if not (selects and parts):
         return pa.table({"file": pa.array([], pa.int64()), "number": pa.array([], pa.int64())})
     places = relations.parquet((context.candidate.folder / part.places for part in parts), ", union_by_name = true")
@@ -40,10 +41,11 @@ def failing_rows(context: AuditContext, failed: Collection[str]) -> pa.Table:
 
 def violating_rows(context: AuditContext, failed: Collection[str]) -> list[tuple[str, str]]:
     """What each failed `violations` query returned, as the rule's id and the row in JSON."""
-    found: list[tuple[str, str]] = []
+    violations: list[tuple[str, str]] = []
     for rule in rules_of(context.contract):
         if rule.id in failed and isinstance(rule.check, checks.Violations):
             queries.violations(context, rule, rule.check)
-            select = f"SELECT CAST(to_json({queries.VIOLATIONS}) AS VARCHAR) FROM {queries.VIOLATIONS} ORDER BY 1"
-            found += [(rule.id, row) for (row,) in context.engine.rows(select)]
-    return found
+            table = queries.VIOLATIONS_TABLE
+            select = f"SELECT CAST(to_json({table}) AS VARCHAR) FROM {table} ORDER BY 1"
+            violations += [(rule.id, row) for (row,) in context.engine.rows(select)]
+    return violations

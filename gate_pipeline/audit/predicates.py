@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from datetime import timedelta
+from datetime import date, timedelta
 from decimal import Decimal
 from fractions import Fraction
 from math import ceil, floor
@@ -15,7 +15,7 @@ from gate_pipeline.contract.types import literal
 from gate_pipeline.engines.relations import MISTYPED
 
 Render = Callable[[sql.Sql], str]
-_BREAKS = {"enum": "NOT IN", "minimum": "<", "maximum": ">"}
+_FAILING_OPERATOR = {"enum": "NOT IN", "minimum": "<", "maximum": ">"}
 
 
 @dataclass(frozen=True)
@@ -43,15 +43,18 @@ class Predicate:
         return replace(self, applies=(*conditions, *self.applies))
 
     def _guarded(self, result: str) -> str:
-        result = result if result in ("TRUE", "FALSE") else f"(({result}) IS TRUE)"
+        if result == "FALSE":
+            return result
+        if result != "TRUE":
+            result = f"(({result}) IS TRUE)"
         # CASE, unlike AND, promises an order: a `where` can keep a cast from rows that it would fail on.
-        for condition in reversed(self.applies if result != "FALSE" else ()):
+        for condition in reversed(self.applies):
             guarded = f"CASE WHEN {condition} THEN {result} ELSE FALSE END"
             result = f"(({condition}) IS TRUE)" if result == "TRUE" else guarded
         return result
 
 
-def column_of(name: str) -> str:
+def batch_column(name: str) -> str:
     return f"batch.{quoted(name)}"
 
 
@@ -59,7 +62,7 @@ def mistyped_in(names: Collection[str]) -> str:
     return f"(list_has_any({MISTYPED}, [{sql_list(sorted(names))}]) IS TRUE)" if names else "FALSE"
 
 
-def narrowed(predicate: Predicate, check: checks.Filtered, render: Render) -> Predicate:
+def apply_where(predicate: Predicate, check: checks.Filtered, render: Render) -> Predicate:
     return predicate.only(render(sql.expression(check.where))) if check.where else predicate
 
 
@@ -72,48 +75,52 @@ def row_predicate(
             return Predicate(mistyped_in({check.column} & set(mistyped)))
         case checks.Assert():
             condition = render(sql.expression(check.condition))
-            predicate = narrowed(Predicate(f"{condition} IS NOT TRUE", null=f"{condition} IS NULL"), check, render)
+            predicate = apply_where(Predicate(f"{condition} IS NOT TRUE", null=f"{condition} IS NULL"), check, render)
         case checks.Window() if span and (column := contract.column(check.column)):
-            calendar = Calendar(contract)
-            predicate = Predicate(_outside(column_of(column.name), column.kind, calendar, span, check.late_days))
+            value = batch_column(column.name)
+            predicate = Predicate(_outside_window(value, column.kind, Calendar(contract), span, check.late_days))
         case checks.Constraint() if column := contract.column(check.column):
-            predicate = Predicate(_nested(column_of(column.name), column, check.path, check, contract))
+            predicate = Predicate(_violation_at(batch_column(column.name), column, check.path, check, contract))
         case _:
             raise AssertionError(f"{check} cannot be judged on one row of this contract.")
-    return well_typed(predicate, check, mistyped)
+    return skip_mistyped(predicate, check, mistyped)
 
 
-def well_typed(predicate: Predicate, check: checks.Check, mistyped: Collection[str]) -> Predicate:
-    """A value that failed its type hides its row from the rules that read that column, and no others."""
+def skip_mistyped(predicate: Predicate, check: checks.Check, mistyped: Collection[str]) -> Predicate:
+    """Skip the rows in which a value that this check reads failed its type."""
     read = [name for name in mistyped if name.lower() in check.names()]
     return predicate.only(f"NOT {mistyped_in(read)}") if read else predicate
 
 
-def _outside(value: str, kind: str, calendar: Calendar, span: Partition, late_days: int) -> str:
+def _outside_window(value: str, kind: str, calendar: Calendar, span: Partition, late_days: int) -> str:
     start, end = (moment.astimezone(calendar.zone) for moment in (span.start, span.end))
     if late_days:
         start -= timedelta(days=late_days)
-    low, high = (
-        moment.date() if kind == "date" else moment.replace(tzinfo=None) if kind != "timestamp" else moment
-        for moment in (start, end)
-    )
+    low: date = start
+    high: date = end
+    if kind == "date":
+        low, high = start.date(), end.date()
+    elif kind != "timestamp":
+        low, high = start.replace(tzinfo=None), end.replace(tzinfo=None)
     if kind == "timestamp_local" and calendar.grain == "hourly":
         high = span.start.astimezone(calendar.zone).replace(tzinfo=None) + timedelta(hours=1)
     return f"{value} < {sql_value(low)} OR {value} >= {sql_value(high)}"
 
 
-def _nested(value: str, shape: Shape, path: tuple[str, ...], check: checks.Constraint, contract: Contract) -> str:
+def _violation_at(value: str, shape: Shape, path: tuple[str, ...], check: checks.Constraint, contract: Contract) -> str:
     if not path:
-        return _constraint(value, shape, check, contract)
-    step, child = path[0], dict(shape.children())[path[0]]
+        return _violation(value, shape, check, contract)
+    step = path[0]
+    child = dict(shape.children())[step]
     if shape.fields:
-        inner = _nested(f"struct_extract({value}, {sql_value(step)})", child, path[1:], check, contract)
+        inner = _violation_at(f"struct_extract({value}, {sql_value(step)})", child, path[1:], check, contract)
         return f"{value} IS NOT NULL AND ({inner})"
-    items, item = value if step == "items" else f"map_{step}({value})", f"__gate_item{len(path)}"
-    return f"len(list_filter({items}, lambda {item}: {_nested(item, child, path[1:], check, contract)})) > 0"
+    items = value if step == "items" else f"map_{step}({value})"
+    item = f"__gate_item{len(path)}"
+    return f"len(list_filter({items}, lambda {item}: {_violation_at(item, child, path[1:], check, contract)})) > 0"
 
 
-def _constraint(value: str, shape: Shape, check: checks.Constraint, contract: Contract) -> str:
+def _violation(value: str, shape: Shape, check: checks.Constraint, contract: Contract) -> str:
     name, given = check.name, check.value
     if name == "required":
         return f"{value} IS NULL"
@@ -125,18 +132,19 @@ def _constraint(value: str, shape: Shape, check: checks.Constraint, contract: Co
         length = {"binary": "octet_length", "map": "cardinality"}.get(shape.kind, "length")
         return f"{length}({value}) {'<' if name == 'min_length' else '>'} {int(given[0])}"
     if shape.kind == "decimal":
-        return _decimal(value, shape, name, [Fraction(Decimal(text)) for text in given])
-    return f"{value} {_BREAKS[name]} ({sql_list(literal(text, shape.kind, contract.zone) for text in given)})"
+        return _decimal_violation(value, shape, name, [Fraction(Decimal(text)) for text in given])
+    return f"{value} {_FAILING_OPERATOR[name]} ({sql_list(literal(text, shape.kind, contract.zone) for text in given)})"
 
 
-def _decimal(value: str, shape: Shape, name: str, given: list[Fraction]) -> str:
+def _decimal_violation(value: str, shape: Shape, name: str, given: list[Fraction]) -> str:
     """Compare in the column's own type: DuckDB would widen both sides, and overflow past 38 digits."""
     precision, scale = shape.sizes
-    units = [each * 10**scale for each in given]
-    whole = [ceil(each) if name == "minimum" else floor(each) for each in units if name != "enum" or not each % 1]
-    fitting = [
-        f"CAST('{Decimal(f'{each}e-{scale}'):f}' AS {shape.type})" for each in whole if abs(each) < 10**precision
-    ]
+    units = [number * 10**scale for number in given]
+    if name == "enum":
+        units = [unit for unit in units if unit.denominator == 1]
+    whole = [ceil(unit) if name == "minimum" else floor(unit) for unit in units]
+    in_range = [Decimal(f"{unit}e-{scale}") for unit in whole if abs(unit) < 10**precision]
+    fitting = [f"CAST('{number:f}' AS {shape.type})" for number in in_range]
     if fitting:
-        return f"{value} {_BREAKS[name]} ({', '.join(fitting)})"
+        return f"{value} {_FAILING_OPERATOR[name]} ({', '.join(fitting)})"
     return f"{value} IS NOT NULL" if name == "enum" or (whole[0] > 0) == (name == "minimum") else "FALSE"

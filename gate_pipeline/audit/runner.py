@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from gate_pipeline.audit.context import AuditContext, Served
-from gate_pipeline.audit.exposure import classified_read
+from gate_pipeline.audit.exposure import classified_columns
 from gate_pipeline.audit.rules import (
     audiences,
     dependents,
@@ -28,15 +28,24 @@ from gate_pipeline.contract.rules import Rule, rules_of
 from gate_pipeline.engines.duckdb import DuckDB, EngineError
 from gate_pipeline.engines.relations import Candidate
 from gate_pipeline.errors import GateError
-from gate_pipeline.records.measurement import PROSE_ONLY, Finding, Measurement, NoResult, errored, skipped, unevaluated
+from gate_pipeline.records.measurement import (
+    PROSE_ONLY,
+    Finding,
+    Measurement,
+    NoResult,
+    Sample,
+    errored,
+    skipped,
+    unevaluated,
+)
 
 T = TypeVar("T")
 
 #: By the class of the check that it is handed, each evaluator of the whole batch. `rows` measures the row checks.
 EVALUATORS: dict[type[checks.Check], Callable[[AuditContext, Rule, Any], Finding]] = {
     checks.Readable: structure.readable,
-    checks.NotSuspicious: structure.suspicious,
-    checks.ColumnsPresent: structure.present,
+    checks.NotSuspicious: structure.not_suspicious,
+    checks.ColumnsPresent: structure.columns_present,
     checks.NoExtraColumns: structure.no_extra_columns,
     checks.RowCount: volume.row_count,
     checks.Deviation: volume.deviation,
@@ -45,7 +54,7 @@ EVALUATORS: dict[type[checks.Check], Callable[[AuditContext, Rule, Any], Finding
     checks.Fresh: freshness.fresh,
     checks.Metric: queries.metric,
     checks.Violations: queries.violations,
-    checks.Distribution: distribution.distributed,
+    checks.Distribution: distribution.distribution_shift,
     checks.Reconciled: reconcile.reconciled,
     checks.NothingPersonal: privacy.nothing_personal,
     checks.Prose: lambda context, rule, check: skipped(f"{PROSE_ONLY}: {rule.expected}"),
@@ -85,27 +94,28 @@ def open_context(
         yield AuditContext(contract, candidate, engine, now, landed_at, served, narrowed or {}, rollback)
 
 
-def measure(context: AuditContext, chosen: Callable[[Rule], bool] = lambda _: True) -> list[Measurement]:
-    rules = [rule for rule in rules_of(context.contract) if chosen(rule) and rule.check.scope != "contract"]
-    rules += filter(None, [dependents.dependents_rule(context)])
+def measure(context: AuditContext, include: Callable[[Rule], bool] = lambda _: True) -> list[Measurement]:
+    rules = [rule for rule in rules_of(context.contract) if include(rule) and rule.check.scope != "contract"]
+    if dependents_rule := dependents.dependents_rule(context):
+        rules.append(dependents_rule)
     with progress.task("Auditing", len(rules)) as advance:
-        found = _row_findings(context, [rule for rule in rules if rule.check.judges_rows])
-        advance(len(found))
+        findings = _row_findings(context, [rule for rule in rules if rule.check.judges_rows])
+        advance(len(findings))
         for rule in rules:
-            if rule.id not in found:
+            if rule.id not in findings:
                 evaluate = partial(EVALUATORS[type(rule.check)], context, rule, rule.check)
-                found[rule.id] = attempt(context, rule, evaluate)
+                findings[rule.id] = attempt(context, rule, evaluate)
                 advance(1)
     unreadable = any(file.broken for file in context.manifest.files)
-    return [_measurement(context, rule, found[rule.id], unreadable) for rule in rules]
+    return [_measurement(context, rule, findings[rule.id], unreadable) for rule in rules]
 
 
 def _row_findings(context: AuditContext, rules: list[Rule]) -> dict[str, Finding]:
     prepared = {
-        rule.id: attempt(context, rule, partial(rows.prepare, context, rule, at)) for at, rule in enumerate(rules)
+        rule.id: attempt(context, rule, partial(rows.prepare, context, rule, index)) for index, rule in enumerate(rules)
     }
-    found = {name: each for name, each in prepared.items() if isinstance(each, Finding)}
-    tests = [each for each in prepared.values() if isinstance(each, rows.RowTest)]
+    findings = {rule_id: result for rule_id, result in prepared.items() if isinstance(result, Finding)}
+    tests = [result for result in prepared.values() if isinstance(result, rows.RowTest)]
     try:
         counted: list[rows.Counts | None] = [*rows.count(context, tests)]
     except EngineError:
@@ -115,8 +125,8 @@ def _row_findings(context: AuditContext, rules: list[Rule]) -> dict[str, Finding
         return rows.finding(context, test, counts or rows.count(context, [test])[0])
 
     for test, counts in zip(tests, counted, strict=True):
-        found[test.rule.id] = attempt(context, test.rule, partial(finish, test, counts))
-    return found
+        findings[test.rule.id] = attempt(context, test.rule, partial(finish, test, counts))
+    return findings
 
 
 def attempt(context: AuditContext, rule: Rule, work: Callable[[], T]) -> T | Finding:
@@ -127,31 +137,29 @@ def attempt(context: AuditContext, rule: Rule, work: Callable[[], T]) -> T | Fin
         return stop.finding
     except EngineError as error:
         protected = error.quotes_data and (not context.contract.samples or _reads_classified(context, rule.check))
-        found = errored(f"it could not be evaluated: {error.without_data() if protected else error}")
-        return found.model_copy(update={"transient": error.transient})
+        finding = errored(f"it could not be evaluated: {error.without_data() if protected else error}")
+        return finding.model_copy(update={"transient": error.transient})
 
 
 def _reads_classified(context: AuditContext, check: checks.Check) -> bool:
-    return any(c.classified and c.name.lower() in check.names() for c in context.contract.columns) or any(
-        classified_read(context, statement) for statement in check.statements()
-    )
+    if any(column.classified and column.name.lower() in check.names() for column in context.contract.columns):
+        return True
+    return any(classified_columns(context, statement) for statement in check.statements())
 
 
-def _measurement(context: AuditContext, rule: Rule, found: Finding, unreadable: bool) -> Measurement:
-    stands = found.status == "failed" and rule.check.fails_on_partial_data
-    if unreadable and not stands:
-        found = unevaluated("file.readable")
-    fields: dict[str, Any] = dict(found)
+def _redact(sample: Sample) -> Sample:
+    texts = {"file": sample.file, "note": sample.note}
+    return sample.model_copy(update={key: without_personal(text) for key, text in texts.items() if text})
+
+
+def _measurement(context: AuditContext, rule: Rule, finding: Finding, unreadable: bool) -> Measurement:
+    failure_stands = finding.status == "failed" and rule.check.fails_on_partial_data
+    if unreadable and not failure_stands:
+        finding = unevaluated("file.readable")
+    fields: dict[str, Any] = dict(finding)
     # Names of files and of undeclared columns come from the producer too.
-    fields["message"] = without_personal(found.message) if found.value is None else found.message
-    fields["samples"] = tuple(
-        sample.model_copy(
-            update={
-                key: text and without_personal(text) for key, text in (("file", sample.file), ("note", sample.note))
-            }
-        )
-        for sample in found.samples
-    )
+    fields["message"] = without_personal(finding.message) if finding.value is None else finding.message
+    fields["samples"] = tuple(map(_redact, finding.samples))
     if any(statement.uses("now") for statement in rule.check.statements()):
         fields["valid_until"] = context.now
     return Measurement(

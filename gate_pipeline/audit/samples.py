@@ -18,28 +18,29 @@ def row_samples(
     if not context.contract.samples:
         return ()
     rows = context.engine.rows(f"{select} ORDER BY {order}{PART}, {ROW}, 3 LIMIT {context.contract.samples}")
-    places, manifest = _lines(context, [(row[0], row[1]) for row in rows]), context.manifest
+    lines = _line_numbers(context, [(row[0], row[1]) for row in rows])
+    manifest = context.manifest
     samples = [
         Sample(
             file=without_personal(manifest.files[manifest.parts[part].file].name),
-            line=places[part, row],
+            line=lines[part, row],
             values={name: shown(value, name in classified) for name, value in zip(names, values, strict=True)},
             note=note,
         )
         for part, row, note, *values in rows
     ]
-    return tuple(
-        samples if order else sorted(samples, key=lambda sample: (sample.file, sample.line, sample.note or ""))
-    )
+    if not order:
+        samples.sort(key=lambda sample: (sample.file, sample.line, sample.note or ""))
+    return tuple(samples)
 
 
-def _lines(context: AuditContext, wanted: list[tuple[int, int]]) -> dict[tuple[int, int], int]:
+def _line_numbers(context: AuditContext, wanted: list[tuple[int, int]]) -> dict[tuple[int, int], int]:
     by_part = defaultdict(list)
     for part, row in wanted:
         by_part[part].append(row)
-    found = {}
+    lines = {}
     for part, rows in by_part.items():
         places = relations.parquet([context.candidate.folder / context.manifest.parts[part].places])
         select = f"SELECT file_row_number, line FROM {places} WHERE file_row_number IN ({sql_list(rows)})"
-        found.update({(part, row): line for row, line in context.engine.rows(select)})
-    return found
+        lines.update({(part, row): line for row, line in context.engine.rows(select)})
+    return lines

@@ -19,30 +19,33 @@ from gate_pipeline.engines.relations import Slice
 from gate_pipeline.intake.arrays import ints
 from gate_pipeline.records.manifest import layout_of
 
-#: Eight bytes are kept for each.
-MOST_ROWS = 4_000_000
+#: Eight bytes are kept for each row.
+MAX_CACHED_ROWS = 4_000_000
 
 Hashes = NDArray[np.int64]
 
 
 @lru_cache(maxsize=4)
-def _kept(key: Hashable) -> dict[Slice, Hashes]:
+def _hash_cache(key: Hashable) -> dict[Slice, Hashes]:
     return {}
 
 
-def may_clash(context: AuditContext, others: list[Slice], key: str, counted: str, own: str) -> list[Slice]:
-    """`key` lists the columns, `counted` is true of a served row that has a key, and `own` is the candidate's FROM."""
-    if context.manifest.rows.accepted + sum(each.rows for each in others) > MOST_ROWS:
+def clashing_slices(context: AuditContext, others: list[Slice], key: str, has_key: str, own_rows: str) -> list[Slice]:
+    """The slices among `others` that may share a key with the candidate.
+
+    `key` lists the columns, `has_key` is true of a served row that has a key, and `own_rows` is the candidate's FROM.
+    """
+    if context.manifest.rows.accepted + sum(slice_.rows for slice_ in others) > MAX_CACHED_ROWS:
         return others
-    layout, hashed = layout_of(context.contract), f"CAST(hash({key}) >> 1 AS BIGINT)"
-    kept = _kept((layout, context.contract.timezone, key, counted))
-    known = {each: kept.get(each) for each in others}
-    if unknown := [each for each in others if known[each] is None]:
-        known |= zip(unknown, _read(context, unknown, hashed, counted), strict=True)
-    served = {each: hashes for each, hashes in known.items() if hashes is not None}
-    kept.clear()
-    kept.update(served)
-    ours = np.sort(_numbers(context.engine.table(f"SELECT {hashed} {own}").column(0)))
+    hashed = f"CAST(hash({key}) >> 1 AS BIGINT)"
+    cache = _hash_cache((layout_of(context.contract), context.contract.timezone, key, has_key))
+    known = {slice_: cache.get(slice_) for slice_ in others}
+    if unknown := [slice_ for slice_ in others if known[slice_] is None]:
+        known |= zip(unknown, _read_hashes(context, unknown, hashed, has_key), strict=True)
+    served = {slice_: hashes for slice_, hashes in known.items() if hashes is not None}
+    cache.clear()
+    cache.update(served)
+    ours = np.sort(_to_numpy(context.engine.table(f"SELECT {hashed} {own_rows}").column(0)))
     if not len(ours):
         return []
     theirs = np.concatenate(list(served.values()))
@@ -51,17 +54,17 @@ def may_clash(context: AuditContext, others: list[Slice], key: str, counted: str
     seen[ours % len(seen)] = True
     near = np.flatnonzero(seen[theirs % len(seen)])
     equal = near[ours[np.searchsorted(ours, theirs[near]) % len(ours)] == theirs[near]]
-    ends = np.cumsum([len(each) for each in served.values()])
-    return [others[at] for at in sorted(set(np.searchsorted(ends, equal, "right").tolist()))]
+    ends = np.cumsum([len(hashes) for hashes in served.values()])
+    return [others[index] for index in sorted(set(np.searchsorted(ends, equal, "right").tolist()))]
 
 
-def _read(context: AuditContext, slices: list[Slice], hashed: str, counted: str) -> list[Hashes]:
-    numbered = [replace(each, partition=str(at)) for at, each in enumerate(slices)]
+def _read_hashes(context: AuditContext, slices: list[Slice], hashed: str, has_key: str) -> list[Hashes]:
+    numbered = [replace(slice_, partition=str(index)) for index, slice_ in enumerate(slices)]
     rows = relations.table(numbered, layout_of(context.contract))
-    select = f"SELECT CAST({PARTITION_KEY} AS BIGINT), {hashed} FROM ({rows}) AS batch WHERE {counted} ORDER BY 1"
-    owners, hashes = map(_numbers, context.engine.table(select).columns)
+    select = f"SELECT CAST({PARTITION_KEY} AS BIGINT), {hashed} FROM ({rows}) AS batch WHERE {has_key} ORDER BY 1"
+    owners, hashes = map(_to_numpy, context.engine.table(select).columns)
     return np.split(hashes, np.searchsorted(owners, range(1, len(slices))))
 
 
-def _numbers(column: pa.ChunkedArray) -> Hashes:
+def _to_numpy(column: pa.ChunkedArray) -> Hashes:
     return ints(column.combine_chunks())

@@ -10,12 +10,13 @@ def table_name(contract: Contract, audience: str) -> str:
 
 def as_served(contract: Contract, audience: str) -> Contract:
     """The contract with just the audience's columns. A masked value is text, whatever it was."""
-    chosen, declared = contract.audiences[audience], {column.name: column for column in contract.columns}
-    columns = (Column(name=name, type="string") if name in chosen.masks else declared[name] for name in chosen.columns)
+    spec = contract.audiences[audience]
+    declared = {column.name: column for column in contract.columns}
+    columns = (Column(name=name, type="string") if name in spec.masks else declared[name] for name in spec.columns)
     return contract.model_copy(update={"columns": tuple(columns), "audiences": {}})
 
 
 def audience_fingerprint(contract: Contract, audience: str) -> str:
-    """Changes whenever the same rows would be served to the audience differently."""
+    """A digest that changes whenever the same rows would be served to the audience differently."""
     shaping = contract.audiences[audience].model_dump(mode="json", exclude={"allow"}, exclude_defaults=True)
     return digest(shaping)[:12]

@@ -30,16 +30,16 @@ class Check:
 
     @property
     def judges_rows(self) -> bool:
-        """Whether it passes or fails each row of the candidate, so that a waiver can be narrowed to some."""
+        """Whether the check passes or fails each row, so that a waiver can be narrowed to some."""
         return self.scope in ("row", "key")
 
     @property
     def reads_other_partitions(self) -> bool:
-        """Whether it compares the candidate with its own dataset's served rows without naming that table."""
+        """Whether the check compares the candidate with its own dataset's served rows without naming that table."""
         return False
 
     def identity(self) -> dict[str, Any]:
-        """The fields that go into its fingerprint.
+        """The fields that go into the rule's fingerprint.
 
         A field at its default is left out, so adding a field with a default changes no stored fingerprint.
         """
@@ -49,16 +49,16 @@ class Check:
         }
 
     def statements(self) -> list[sql.Sql]:
-        """The contract's own SQL in it."""
+        """The SQL that the contract wrote for this check."""
         return []
 
     def names(self) -> frozenset[str]:
-        """The columns of the candidate that it may read, in lower case."""
+        """The columns of the candidate that the check may read, in lower case."""
         return frozenset(name for statement in self.statements() for name in statement.names)
 
     def datasets(self) -> frozenset[str]:
-        """The served tables that it names."""
-        return frozenset(table for each in self.statements() for table in each.tables) - sql.OWN_TABLES
+        """The served tables that the check names."""
+        return frozenset(table for statement in self.statements() for table in statement.tables) - sql.OWN_TABLES
 
 
 @dataclass(frozen=True)

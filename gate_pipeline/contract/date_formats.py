@@ -16,22 +16,22 @@ _WEEKDAY = "(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?"
 _SPACE = r"[\s\p{Zs}]"
 _YEAR = r"(?P<year>\d{4})"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
-_HALF = r"(?P<half>[ap])\.?m\.?"
+_AM_PM = r"(?P<half>[ap])\.?m\.?"
 _OFFSET = r"(?P<offset>z|utc|gmt|(?:utc|gmt)[+-]\d\d?(?::\d\d)?|[+-]\d\d(?::?\d\d)?)"
 _CLOCK = (
     r"(?P<hour>\d\d?)(?::(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?)?"
-    rf"(?:{_SPACE}*{_HALF})?(?:{_SPACE}*{_OFFSET})?"
+    rf"(?:{_SPACE}*{_AM_PM})?(?:{_SPACE}*{_OFFSET})?"
 )
-_THEN_CLOCK = rf"(?:(?:t|,?{_SPACE}+(?:at )?){_CLOCK})?"
-_NAMED = rf"(?:{_WEEKDAY},? +)?"
+_OPTIONAL_CLOCK = rf"(?:(?:t|,?{_SPACE}+(?:at )?){_CLOCK})?"
+_OPTIONAL_WEEKDAY = rf"(?:{_WEEKDAY},? +)?"
 
-ISO = rf"{_YEAR}[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?){_THEN_CLOCK}"
+ISO = rf"{_YEAR}[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?){_OPTIONAL_CLOCK}"
 DATES = (
     ISO,
-    rf"(?P<either>\d\d?)[-/.] ?(?P<other>\d\d?)[-/.] ?{_YEAR}{_THEN_CLOCK}",
-    rf"{_NAMED}{_DAY}\.?[-/ ]?{_MONTH}\.?,?[-/ ]?{_YEAR}{_THEN_CLOCK}",
-    rf"{_NAMED}{_MONTH}\.?[-/ ]+{_DAY}(?:, ?|[-/ ]){_YEAR}{_THEN_CLOCK}",
-    rf"{_YEAR}[-/ ]{_MONTH}[-/ ]{_DAY}{_THEN_CLOCK}",
+    rf"(?P<either>\d\d?)[-/.] ?(?P<other>\d\d?)[-/.] ?{_YEAR}{_OPTIONAL_CLOCK}",
+    rf"{_OPTIONAL_WEEKDAY}{_DAY}\.?[-/ ]?{_MONTH}\.?,?[-/ ]?{_YEAR}{_OPTIONAL_CLOCK}",
+    rf"{_OPTIONAL_WEEKDAY}{_MONTH}\.?[-/ ]+{_DAY}(?:, ?|[-/ ]){_YEAR}{_OPTIONAL_CLOCK}",
+    rf"{_YEAR}[-/ ]{_MONTH}[-/ ]{_DAY}{_OPTIONAL_CLOCK}",
     r"(?P<year>(?:19|20)\d\d)(?P<month>\d\d)(?P<day>\d\d)"
     rf"(?:t(?P<hour>\d\d)(?P<minute>\d\d)(?:(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?{_OFFSET}?)?",
 )
@@ -48,14 +48,14 @@ _DIRECTIVES = {
     "a": _WEEKDAY,
     "A": _WEEKDAY,
     "f": r"(?P<fraction>\d+)",
-    "p": _HALF,
+    "p": _AM_PM,
     "z": _OFFSET,
     "Z": "(?P<offset>utc|gmt|z)",
     "%": "%",
 }
 
 
-_PART_OF = {"day": ("month", "name"), "minute": ("hour",), "second": ("minute",), "fraction": ("second",)}
+_REQUIRED_WITH = {"day": ("month", "name"), "minute": ("hour",), "second": ("minute",), "fraction": ("second",)}
 
 
 def from_format(format_: str, kind: str) -> str:
@@ -63,11 +63,11 @@ def from_format(format_: str, kind: str) -> str:
 
     Arrow's strptime has no %f, and takes 26 for a four-digit year.
     """
-    spelled = re.sub(r"%.", lambda match: _SHORTHANDS.get(match[0], match[0]), format_)
+    expanded = re.sub(r"%.", lambda match: _SHORTHANDS.get(match[0], match[0]), format_)
     # With nothing between them, 2026111 could be January or November.
-    digits = r"\d\d" if re.search(r"%[YymdHIMS]%[YymdHIMS]", spelled) else r"\d\d?"
+    digits = r"\d\d" if re.search(r"%[YymdHIMS]%[YymdHIMS]", expanded) else r"\d\d?"
     pattern = ""
-    for token in re.findall(r"%-?.?|\s+|.", spelled):
+    for token in re.findall(r"%-?.?|\s+|.", expanded):
         if not token.startswith("%"):
             pattern += f"{_SPACE}+" if token.isspace() else re.escape(token)
         elif token[-1] in _NUMBERED:
@@ -79,12 +79,12 @@ def from_format(format_: str, kind: str) -> str:
     parts = re.findall(r"\(\?P<(\w+)>", pattern)
     if len(parts) != len(set(parts)):
         raise ValueError("gives one part twice")
-    if "%I" in spelled.replace("%-", "%") and "half" not in parts:
+    if "%I" in expanded.replace("%-", "%") and "half" not in parts:
         raise ValueError("has %I without %p")
     if not set(parts) & ({"hour"} if kind == "time" else {"year", "short_year"}):
         raise ValueError("has no hour" if kind == "time" else "has no year")
     # A slip of case, as in %Y-%M-%d, would otherwise read a month as minutes and serve January.
-    for part, needs in _PART_OF.items():
+    for part, needs in _REQUIRED_WITH.items():
         if part in parts and not set(needs) & set(parts):
             raise ValueError(f"has a {part} but no {needs[0]}")
     return pattern

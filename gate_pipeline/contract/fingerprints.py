@@ -8,38 +8,38 @@ from gate_pipeline.contract.model import Contract, Shape
 from gate_pipeline.contract.rules import rules_of
 from gate_pipeline.files.digests import digest
 
-_READING = {"null_values", "format", "encoding", "delimiter", "decimal", "sheet", "records", "limits"}
-_TYPING = {"name", "aliases", "type", "format", "round", "coerce"}
+_READER_KEYS = {"null_values", "format", "encoding", "delimiter", "decimal", "sheet", "records", "limits"}
+_TYPE_KEYS = {"name", "aliases", "type", "format", "round", "coerce"}
 
 
 @per_contract
 def fingerprint(contract: Contract) -> str:
-    """Comments, layout and descriptions do not change it."""
-    return digest(without_descriptions(contract.document()))[:16]
+    """A digest of all that the contract says, apart from comments, layout and descriptions."""
+    return digest(_without_descriptions(contract.document()))[:16]
 
 
 @per_contract
 def shaping_fingerprint(contract: Contract) -> str:
-    """A change that keeps this needs no rebuild: it only judges the same rows differently."""
+    """A digest of what shapes the built rows. An edit that keeps it needs no rebuild, only a new audit."""
     return digest(
         {
-            "columns": [_typing(column) for column in contract.columns],
-            "reading": contract.source.model_dump(mode="json", include=_READING, exclude_defaults=True),
+            "columns": [_type_settings(column) for column in contract.columns],
+            "reading": contract.source.model_dump(mode="json", include=_READER_KEYS, exclude_defaults=True),
             "timezone": contract.timezone,
-            "quarantine": {r.id: r.fingerprint for r in rules_of(contract) if r.severity == "quarantine"},
+            "quarantine": {rule.id: rule.fingerprint for rule in rules_of(contract) if rule.severity == "quarantine"},
             "audiences": {name: audience_fingerprint(contract, name) for name in contract.audiences},
         }
     )[:16]
 
 
-def _typing(shape: Shape) -> list[Any]:
-    own = shape.model_dump(mode="json", include=_TYPING, exclude_defaults=True)
-    return [own, *(_typing(child) for _, child in shape.children())]
+def _type_settings(shape: Shape) -> list[Any]:
+    own = shape.model_dump(mode="json", include=_TYPE_KEYS, exclude_defaults=True)
+    return [own, *(_type_settings(child) for _, child in shape.children())]
 
 
-def without_descriptions(data: Any) -> Any:
+def _without_descriptions(data: Any) -> Any:
     if isinstance(data, dict):
         # Under `audiences` the keys are names, and a column may well be named description.
         kept = {key: value for key, value in data.items() if key != "description"}
-        return {key: value if key == "audiences" else without_descriptions(value) for key, value in kept.items()}
-    return [without_descriptions(item) for item in data] if isinstance(data, list) else data
+        return {key: value if key == "audiences" else _without_descriptions(value) for key, value in kept.items()}
+    return [_without_descriptions(item) for item in data] if isinstance(data, list) else data

@@ -1,4 +1,4 @@
-"""A contract never changes, so what is derived from it is derived once."""
+"""A cache for what is derived from a contract, which never changes."""
 
 import weakref
 from collections.abc import Callable
@@ -12,13 +12,13 @@ T = TypeVar("T")
 
 def per_contract(derive: Callable[[Contract], T]) -> Callable[[Contract], T]:
     # By identity: hashing or comparing a contract costs as much as what is being saved.
-    known: dict[int, T] = {}
+    cache: dict[int, T] = {}
 
     @wraps(derive)
-    def remembered(contract: Contract) -> T:
-        if (key := id(contract)) not in known:
-            known[key] = derive(contract)
-            weakref.finalize(contract, known.pop, key, None)
-        return known[key]
+    def cached(contract: Contract) -> T:
+        if (key := id(contract)) not in cache:
+            cache[key] = derive(contract)
+            weakref.finalize(contract, cache.pop, key, None)
+        return cache[key]
 
-    return remembered
+    return cached

@@ -35,7 +35,7 @@ from gate_pipeline.contract.types import arrow_type, canonical_type
 PARTITION_KEY = "partition_key"
 
 
-def _unique(value: Any) -> Any:
+def _parse_unique(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     words = {"true": True, "yes": True, "false": False, "no": False, "partition": "partition"}
@@ -92,7 +92,7 @@ class Shape(Judged):
 
     @property
     def classified(self) -> bool:
-        """Whether its values, or any nested in them, must be kept out of reports."""
+        """Whether the values, or any nested in them, must be kept out of reports."""
         own = self.classification is not None and self.classification.lower() not in ("public", "internal")
         return own or any(child.classified for _, child in self.children())
 
@@ -103,7 +103,7 @@ class Shape(Judged):
                 yield step, child
 
     def places(self) -> Iterator[tuple[tuple[str | int, ...], "Shape"]]:
-        """Its children, each with the keys under which the contract states it."""
+        """The nested shapes, each with the keys under which the contract states it."""
         for index, (step, child) in enumerate(self.children()):
             yield ("fields", index) if self.fields else (step,), child
 
@@ -114,7 +114,7 @@ class Member(Shape):
 
 
 class Column(Member):
-    unique: Annotated[Literal[True, False, "partition"], BeforeValidator(_unique)] = False
+    unique: Annotated[Literal[True, False, "partition"], BeforeValidator(_parse_unique)] = False
     references: Text | None = None
     #: Starts the notice that its removal or retyping needs.
     deprecated: bool = False
@@ -313,7 +313,7 @@ class Contract(Model):
 
     @property
     def folder(self) -> Path:
-        """What the contract's paths are relative to."""
+        """The folder that the contract's paths are relative to."""
         return self.origin.file.parent if self.origin.file else Path.cwd()
 
     @property

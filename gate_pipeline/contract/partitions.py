@@ -20,7 +20,7 @@ _WEEKDAYS = get_args(Weekday)
 
 @dataclass(frozen=True, order=True)
 class Partition:
-    """Keys sort in time order. `start` and `end` are in UTC, and `end` is exclusive."""
+    """One partition. Keys sort in time order. `start` and `end` are in UTC, and `end` is exclusive."""
 
     key: str
     start: datetime
@@ -33,12 +33,14 @@ class Calendar:
     def __init__(self, contract: Contract) -> None:
         if contract.partition is None:
             raise UsageError(f"{contract.name} has no partitions. Leave out the partition or the range.")
-        self._contract, self._spec, self.zone = contract, contract.partition, contract.zone
+        self._contract = contract
+        self._spec = contract.partition
+        self.zone = contract.zone
         self.grain = self._spec.grain
-        self._a_partition = f"{'an' if self.grain == 'hourly' else 'a'} {self.grain} partition"
-        self._anchor = self._moment(self._spec.start).astimezone(self.zone).date()
-        self.first = self._exact(self._spec.start, loose=True)
-        self.last = self._through(self._spec.end) if self._spec.end else None
+        self._grain_phrase = f"{'an' if self.grain == 'hourly' else 'a'} {self.grain} partition"
+        self._anchor = self._parse_instant(self._spec.start).astimezone(self.zone).date()
+        self.first = self._starting_at(self._spec.start, allow_short_key=True)
+        self.last = self._last_within(self._spec.end) if self._spec.end else None
 
     def containing(self, moment: datetime) -> Partition:
         local = moment.astimezone(self.zone)
@@ -70,49 +72,47 @@ class Calendar:
 
     def partition(self, key: str, now: datetime | None = None) -> Partition:
         """The partition that a user's text names. With `now`, it must have begun."""
-        found = self._exact(key)
-        if not self.holds(found):
+        named = self._starting_at(key)
+        if not self.holds(named):
             span = f"from {self.first.key}" + (f" to {self.last.key}" if self.last else " on")
-            raise UsageError(f"{self._contract.name} has no partition {found.key}: they run {span}.")
-        if now and found.start > now:
-            raise UsageError(f"{found.key} has not begun. The open partition is {self.containing(now).key}.")
-        return found
+            raise UsageError(f"{self._contract.name} has no partition {named.key}: they run {span}.")
+        if now and named.start > now:
+            raise UsageError(f"{named.key} has not begun. The open partition is {self.containing(now).key}.")
+        return named
 
     def holds(self, partition: Partition) -> bool:
         return self.first <= partition and (self.last is None or partition <= self.last)
 
     def between(self, first: str | None, last: str | None, now: datetime) -> list[Partition]:
         """Every partition from `first` through `last` that has begun. Either end may be left open."""
-        start = self.containing(self._moment(first)) if first else self.first
-        stop = self._through(last) if last else self.containing(now)
+        start = self.containing(self._parse_instant(first)) if first else self.first
+        stop = self._last_within(last) if last else self.containing(now)
         if first and last and start > stop:
             raise UsageError(f"The range runs backwards: {first} is after {last}.")
         return list(self._walk(max(start, self.first), min(stop, self.containing(now), self.last or stop)))
 
     def overlapping(self, span: Partition) -> list[Partition]:
-        """Its partitions that share time with a span, which may be of another calendar."""
+        """The partitions that share time with a span, which may be of another calendar."""
         last = self.containing(span.end - timedelta(seconds=1))
-        return [each for each in self._walk(self.containing(span.start), last) if self.holds(each)]
+        return [partition for partition in self._walk(self.containing(span.start), last) if self.holds(partition)]
 
     def newest_complete(self, now: datetime) -> Partition | None:
-        found = self.previous(self.containing(now))
-        return found if self.holds(found) else None
+        previous = self.previous(self.containing(now))
+        return previous if self.holds(previous) else None
 
     def expected(self, partition: Partition) -> bool:
-        """Whether a delivery is owed for it, going by `days` and `except`."""
+        """Whether a delivery is owed for the partition, going by `days` and `except`."""
         day = self.day(partition)
         return day not in self._spec.except_ and _WEEKDAYS[day.weekday()] in (self._spec.days or _WEEKDAYS)
 
     def due(self, partition: Partition) -> datetime | None:
-        """When it should be served, or None if it is not owed or the contract promises no time."""
+        """When the partition should be served, or None if it is not owed or the contract promises no time."""
         freshness = self._contract.freshness
         if freshness is None or not self.expected(partition):
             return None
         if freshness.available_by:
-            day, clock = (
-                partition.end.astimezone(self.zone).date(),
-                time.fromisoformat(freshness.available_by),
-            )
+            day = partition.end.astimezone(self.zone).date()
+            clock = time.fromisoformat(freshness.available_by)
             moments = (datetime.combine(day + timedelta(days=n), clock, self.zone) for n in (0, 1))
             return next(moment for moment in moments if moment >= partition.end).astimezone(UTC)
         return partition.end + timedelta(hours=freshness.sla_hours) if freshness.sla_hours else None
@@ -122,7 +122,7 @@ class Calendar:
             yield partition
             partition = self.containing(partition.end)
 
-    def _moment(self, text: str) -> datetime:
+    def _parse_instant(self, text: str) -> datetime:
         match = _KEY.fullmatch(text.strip())
         try:
             if not match or not "1700" < match[1] < "9000":
@@ -137,19 +137,20 @@ class Calendar:
             raise UsageError(f"Clocks in {self.zone} skip {text}. The next hour is {following}.")
         return instant
 
-    def _exact(self, text: str, loose: bool = False) -> Partition:
-        moment = self._moment(text)
-        found = self.containing(moment)
-        if not loose and len(text.strip()) < {"hourly": 13, "monthly": 7}.get(self.grain, 10):
+    def _starting_at(self, text: str, allow_short_key: bool = False) -> Partition:
+        moment = self._parse_instant(text)
+        partition = self.containing(moment)
+        if not allow_short_key and len(text.strip()) < {"hourly": 13, "monthly": 7}.get(self.grain, 10):
             raise self._not_a_key(text)
-        if found.start != moment:
-            raise UsageError(f"{text} is not the start of {self._a_partition}. It lies in {found.key}.")
-        return found
+        if partition.start != moment:
+            raise UsageError(f"{text} is not the start of {self._grain_phrase}. It lies in {partition.key}.")
+        return partition
 
-    def _through(self, text: str) -> Partition:
+    def _last_within(self, text: str) -> Partition:
         """The last partition that a month, a day or an hour reaches into."""
-        moment = self._moment(text)
-        day, length = moment.astimezone(self.zone).date(), len(text.strip())
+        moment = self._parse_instant(text)
+        day = moment.astimezone(self.zone).date()
+        length = len(text.strip())
         if length <= 10:
             after = (day + timedelta(days=31)).replace(day=1) if length == 7 else day + timedelta(days=1)
             moment = self.midnight(after) - timedelta(seconds=1)
@@ -157,7 +158,7 @@ class Calendar:
 
     def _not_a_key(self, text: str) -> UsageError:
         example = datetime(2026, 10, 1, 13).strftime(KEY_FORMATS[self.grain])
-        return UsageError(f"'{text}' is not {self._a_partition}. Write it like {example}.")
+        return UsageError(f"'{text}' is not {self._grain_phrase}. Write it like {example}.")
 
 
 def partition_key(contract: Contract, text: str | None, now: datetime | None = None) -> str:
@@ -175,7 +176,7 @@ def span_of(contract: Contract, key: str | None) -> Partition | None:
     if not key or contract.partition is None:
         return None
     calendar = Calendar(contract)
-    return calendar.containing(calendar._moment(key))
+    return calendar.containing(calendar._parse_instant(key))
 
 
 def day_through(contract: Contract, day: date) -> datetime:

@@ -7,7 +7,7 @@ from decimal import Decimal
 from gate_pipeline.contract.model import Member, Shape
 from gate_pipeline.contract.types import Value
 
-_TYPES = {
+_SQL_TYPES = {
     "integer": "BIGINT",
     "number": "DOUBLE",
     "boolean": "BOOLEAN",
@@ -52,7 +52,7 @@ def sql_type(shape: Shape) -> str:
         return f"{sql_type(shape.items)}[]"
     if shape.keys and shape.values:
         return f"MAP({sql_type(shape.keys)}, {sql_type(shape.values)})"
-    return _TYPES.get(shape.kind, "VARCHAR")
+    return _SQL_TYPES.get(shape.kind, "VARCHAR")
 
 
 def no_rows(columns: Iterable[Member], extra: str = "") -> str:

@@ -12,15 +12,15 @@ def unknown_column(contract: Contract, name: str) -> str:
     return f"There is no column '{name}'.{did_you_mean(name, (column.name for column in contract.columns))}"
 
 
+def _comparable(kinds: set[str]) -> bool:
+    return len(kinds) == 1 or kinds <= NUMERIC or kinds <= {"string", "uuid"}
+
+
 def reference_problems(contract: Contract, check: checks.References, parent: Contract) -> Iterator[str]:
     for name, to in zip(check.columns, check.to, strict=True):
         own, theirs = contract.column(name), parent.column(to)
         if theirs is None:
             yield f"In {parent.name}: {unknown_column(parent, to)}"
         # An engine would compare them by casting, under which 007 equals 7.
-        elif (
-            own
-            and own.kind != theirs.kind
-            and not any({own.kind, theirs.kind} <= family for family in (NUMERIC, {"string", "uuid"}))
-        ):
+        elif own and not _comparable({own.kind, theirs.kind}):
             yield f"{name} is {own.type}, but {parent.name}.{to} is {theirs.type}. Give both one type."

@@ -50,21 +50,21 @@ class Rule:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes whenever the rule would judge differently."""
+        """A digest that changes whenever the rule would judge differently."""
         return digest([self.check.kind, self.check.identity(), self.severity, self.tolerance])[:16]
 
 
 def rules_of(contract: Contract) -> list[Rule]:
-    return list(_compiled(contract))
+    return list(_compile(contract))
 
 
 @per_contract
-def _compiled(contract: Contract) -> tuple[Rule, ...]:
-    return tuple(_Rules(contract).all())
+def _compile(contract: Contract) -> tuple[Rule, ...]:
+    return tuple(_RuleCompiler(contract).all())
 
 
 def datasets_read(contract: Contract) -> set[str]:
-    """The other datasets that its rules or its source name."""
+    """The other datasets that the contract's rules or source name."""
     named = {name for rule in rules_of(contract) for name in rule.check.datasets()}
     return (named | inputs_of(contract)) - {contract.dataset}
 
@@ -78,7 +78,7 @@ def kinds_of(declared: Declared) -> list[str]:
     return [kind for kind in KINDS if getattr(declared, "assert_" if kind == "assert" else kind) is not None]
 
 
-def _pick(setting: T | Mapping[str, T] | None, constraint: str) -> T | None:
+def _setting_for(setting: T | Mapping[str, T] | None, constraint: str) -> T | None:
     if isinstance(setting, Mapping):
         return {SYNONYMS.get(key, key): value for key, value in setting.items()}.get(constraint)
     return setting
@@ -88,7 +88,7 @@ def _one_line(text: str) -> str:
     return " ".join(text.split())
 
 
-class _Rules:
+class _RuleCompiler:
     def __init__(self, contract: Contract) -> None:
         self.contract = contract
         self.team = contract.owner.team
@@ -97,47 +97,42 @@ class _Rules:
         contract = self.contract
         expected = "an approval of each edit that loosens the gate, breaks consumers or blocks at once"
         yield Rule(APPROVED, checks.ContractApproved(), expected, "block", self.team)
-        yield from self._structure()
-        own = [rule for at, column in enumerate(contract.columns) for rule in self._column(column, at)]
-        own += self._timing()
-        own += [self._declared(declared, ("rules", at)) for at, declared in enumerate(contract.rules)]
-        yield from own
-        if any(rule.severity == "quarantine" for rule in own):
-            most = contract.max_quarantined
-            expected = f"at most {most} {'of the ' * most.endswith('%')}rows set aside"
-            yield Rule("quarantine.limit", checks.QuarantineLimit(most), expected, "block", self.team)
-        yield from self._volume()
+        yield from self._file_rules()
+        stated = [rule for index, column in enumerate(contract.columns) for rule in self._column_rules(column, index)]
+        stated += self._time_rules()
+        stated += [self._declared_rule(declared, ("rules", index)) for index, declared in enumerate(contract.rules)]
+        yield from stated
+        if any(rule.severity == "quarantine" for rule in stated):
+            limit = contract.max_quarantined
+            expected = f"at most {limit} {'of the rows' if limit.endswith('%') else 'rows'} set aside"
+            yield Rule("quarantine.limit", checks.QuarantineLimit(limit), expected, "block", self.team)
+        yield from self._volume_rules()
         for name in contract.audiences:
             expected = "only its listed columns, masks and rows in the file that it is served"
-            yield Rule(
-                f"audience.{name}",
-                checks.AudienceConfined(name),
-                expected,
-                "block",
-                self.team,
-                where=("audiences", name),
-            )
+            confined = checks.AudienceConfined(name)
+            yield Rule(f"audience.{name}", confined, expected, "block", self.team, where=("audiences", name))
         privacy = contract.privacy
         if privacy.severity != "ignore":
             check = checks.NothingPersonal(privacy.except_)
             expected = "no emails, card numbers, IBANs or phone numbers outside classified columns"
             yield Rule("privacy.undeclared", check, expected, privacy.severity, privacy.owner or self.team)
 
-    def _structure(self) -> Iterator[Rule]:
-        team, extra = self.team, self.contract.extra_columns
+    def _file_rules(self) -> Iterator[Rule]:
+        team = self.team
         yield Rule("file.readable", checks.Readable(), "files that can be read to the end", "block", team)
         yield Rule("file.suspicious", checks.NotSuspicious(), "no sign of merged or cut rows", "warn", team)
         yield Rule("schema.missing_columns", checks.ColumnsPresent(True), "every required column", "block", team)
         yield Rule("schema.absent_columns", checks.ColumnsPresent(False), "every optional column", "warn", team)
-        if extra != "ignore":
-            yield Rule("schema.extra_columns", checks.NoExtraColumns(), "only declared columns", extra, team)
+        if (severity := self.contract.extra_columns) != "ignore":
+            yield Rule("schema.extra_columns", checks.NoExtraColumns(), "only declared columns", severity, team)
 
-    def _judged(
+    def _block_rule(
         self, name: str, block: Judged, where: Where, check: checks.Check, expected: str, default: Severity
     ) -> Rule:
         constraint = name.rpartition(".")[2]
-        severity: Severity | None = _pick(block.severity, constraint)
-        tolerance, until = _pick(block.tolerance, constraint), _pick(block.warn_until, constraint)
+        severity: Severity | None = _setting_for(block.severity, constraint)
+        tolerance = _setting_for(block.tolerance, constraint)
+        until = _setting_for(block.warn_until, constraint)
         if constraint == "type":
             # A value that is not of its type can never be served, whatever the rest of the column allows.
             if not isinstance(block.severity, dict) and severity != "quarantine":
@@ -147,22 +142,23 @@ class _Rules:
         owner = block.owner or self.team
         return Rule(name, check, expected, severity or default, owner, tolerance, until, where=where)
 
-    def _column(self, column: Column, index: int) -> Iterator[Rule]:
-        name, at = column.name, ("schema", index)
+    def _column_rules(self, column: Column, index: int) -> Iterator[Rule]:
+        name = column.name
+        where = ("schema", index)
         typed = checks.Typed(name, column.type)
-        yield self._judged(f"{name}.type", column, at, typed, f"values of type {column.type}", "block")
-        yield from self._constraints(name, (), column, column, at)
+        yield self._block_rule(f"{name}.type", column, where, typed, f"values of type {column.type}", "block")
+        yield from self._constraint_rules(name, (), column, column, where)
         if column.unique:
-            check, expected = self._unique((name,), column.unique is True, None)
-            yield self._judged(f"{name}.unique", column, (*at, "unique"), check, expected, "block")
+            check, expected = self._unique_check((name,), column.unique is True, None)
+            yield self._block_rule(f"{name}.unique", column, (*where, "unique"), check, expected, "block")
         if column.references:
             parent, _, key = column.references.partition(".")
             reference = checks.References(None, (name,), dataset_name(parent).lower(), (key or name,), ())
-            where, expected = (*at, "references"), f"values found in {parent}.{key or name}"
-            yield self._judged(f"{name}.references", column, where, reference, expected, "block")
+            expected = f"values found in {parent}.{key or name}"
+            yield self._block_rule(f"{name}.references", column, (*where, "references"), reference, expected, "block")
 
-    def _constraints(
-        self, column: str, path: tuple[str, ...], shape: Shape, judged: Judged, where: Where
+    def _constraint_rules(
+        self, column: str, path: tuple[str, ...], shape: Shape, block: Judged, where: Where
     ) -> Iterator[Rule]:
         for constraint, wording in _CONSTRAINTS.items():
             given = getattr(shape, constraint)
@@ -172,57 +168,57 @@ class _Rules:
             shown = ", ".join(value[:20]) + (f" and {len(value) - 20} more" if len(value) > 20 else "")
             check = checks.Constraint(column, path, constraint, value)
             name = ".".join((column, *path, constraint))
-            yield self._judged(name, judged, (*where, constraint), check, wording.format(shown), "block")
+            yield self._block_rule(name, block, (*where, constraint), check, wording.format(shown), "block")
         for (step, child), (place, _) in zip(shape.children(), shape.places(), strict=True):
             # A nested value is judged like its parent unless it says otherwise.
-            settings = {key: getattr(child, key) or getattr(judged, key) for key in Judged.model_fields}
-            yield from self._constraints(column, (*path, step), child, Judged(**settings), (*where, *place))
+            settings = {key: getattr(child, key) or getattr(block, key) for key in Judged.model_fields}
+            yield from self._constraint_rules(column, (*path, step), child, Judged(**settings), (*where, *place))
 
-    def _unique(self, columns: tuple[str, ...], table: bool, where: str | None) -> tuple[checks.Check, str]:
-        across = table and self.contract.accumulates
-        scope = " in the whole served table" if across else " in the partition" if not table else ""
+    def _unique_check(self, columns: tuple[str, ...], whole_table: bool, where: str | None) -> tuple[checks.Check, str]:
+        across = whole_table and self.contract.accumulates
+        scope = "" if whole_table else " in the partition"
+        if across:
+            scope = " in the whole served table"
         return checks.Unique(where, columns, across), f"each {' + '.join(columns)} only once{scope}"
 
-    def _timing(self) -> Iterator[Rule]:
-        partition, freshness = self.contract.partition, self.contract.freshness
+    def _time_rules(self) -> Iterator[Rule]:
+        partition = self.contract.partition
         if partition and partition.column:
             window = checks.Window(partition.column, partition.late_days)
             late = f", or up to {partition.late_days} days before it" if partition.late_days else ""
             expected = f"{partition.column} within the partition{late}"
-            yield self._judged("partition.window", partition, ("partition", "column"), window, expected, "block")
+            yield self._block_rule("partition.window", partition, ("partition", "column"), window, expected, "block")
+        freshness = self.contract.freshness
         if freshness and freshness.sla_hours:
-            by = freshness.measured_by or "ingested_at"
-            landing = by.lower().replace(" ", "") in ("ingested_at", "max(ingested_at)")
-            if self.contract.column(by):
-                by = 'max("' + by.replace('"', '""') + '")'
-            elif landing and not self.contract.column("ingested_at"):
-                by = ""
-            expected = f"{by or 'the landing'} at most {freshness.sla_hours:g} hours old"
-            check, where = checks.Fresh(freshness.sla_hours, by or None), ("freshness", "measured_by")
-            yield self._judged("freshness.sla", freshness, where, check, expected, "block")
+            measured_by = freshness.measured_by or "ingested_at"
+            means_landing = measured_by.lower().replace(" ", "") in ("ingested_at", "max(ingested_at)")
+            if self.contract.column(measured_by):
+                measured_by = 'max("' + measured_by.replace('"', '""') + '")'
+            elif means_landing and not self.contract.column("ingested_at"):
+                measured_by = ""
+            expected = f"{measured_by or 'the landing'} at most {freshness.sla_hours:g} hours old"
+            check = checks.Fresh(freshness.sla_hours, measured_by or None)
+            yield self._block_rule("freshness.sla", freshness, ("freshness", "measured_by"), check, expected, "block")
 
-    def _volume(self) -> Iterator[Rule]:
+    def _volume_rules(self) -> Iterator[Rule]:
         volume = self.contract.volume
 
         def rule(name: str, check: checks.Check, expected: str, default: Severity) -> Rule:
-            return self._judged(f"volume.{name}", volume, ("volume",), check, expected, default)
+            return self._block_rule(f"volume.{name}", volume, ("volume",), check, expected, default)
 
-        least, most = volume.min_rows, volume.max_rows
-        yield rule(
-            "min_rows", checks.RowCount(minimum=least, maximum=None), f"at least {plural(least, 'row')}", "block"
-        )
-        if most is not None:
-            yield rule(
-                "max_rows", checks.RowCount(minimum=None, maximum=most), f"at most {plural(most, 'row')}", "block"
-            )
+        expected = f"at least {plural(volume.min_rows, 'row')}"
+        yield rule("min_rows", checks.RowCount(minimum=volume.min_rows, maximum=None), expected, "block")
+        if volume.max_rows is not None:
+            expected = f"at most {plural(volume.max_rows, 'row')}"
+            yield rule("max_rows", checks.RowCount(minimum=None, maximum=volume.max_rows), expected, "block")
         if share := volume.max_deviation:
             expected = f"a row count within {share} of the baseline"
             yield rule("deviation", checks.Deviation(share, volume.baseline), expected, "waivable")
         expected = f"at most {volume.max_shrink} fewer rows than it replaces"
         yield rule("shrink", checks.Shrink(volume.max_shrink), expected, "waivable")
 
-    def _declared(self, declared: Declared, where: Where) -> Rule:
-        check, expected = self._check(declared)
+    def _declared_rule(self, declared: Declared, where: Where) -> Rule:
+        check, expected = self._declared_check(declared)
         if declared.where:
             expected += f" where {_one_line(declared.where)}"
         teams = {consumer.name: consumer.team for consumer in self.contract.consumers}
@@ -239,26 +235,27 @@ class _Rules:
             (*where, kinds_of(declared)[0]),
         )
 
-    def _check(self, rule: Declared) -> tuple[checks.Check, str]:
+    def _declared_check(self, rule: Declared) -> tuple[checks.Check, str]:
         if rule.assert_:
             return checks.Assert(rule.where, rule.assert_), _one_line(rule.assert_)
         if rule.unique:
-            return self._unique(rule.unique, rule.scope != "partition", rule.where)
+            return self._unique_check(rule.unique, rule.scope != "partition", rule.where)
         if reference := rule.references:
-            to, parent = reference.to or reference.columns, dataset_name(reference.dataset).lower()
+            to = reference.to or reference.columns
+            parent = dataset_name(reference.dataset).lower()
             check = checks.References(rule.where, reference.columns, parent, to, reference.except_)
             return check, f"{', '.join(reference.columns)} found in {reference.dataset} ({', '.join(to)})"
         if rule.metric:
             bounds = tuple((name, bound) for name in BOUNDS if (bound := getattr(rule, name)) is not None)
             words = {"minimum": "at least", "maximum": "at most", "equals": "equal to"}
-            held = " and ".join(f"{words[name]} {_one_line(bound)}" for name, bound in bounds)
-            return checks.Metric(rule.metric, bounds), f"{_one_line(rule.metric)} to be {held}"
-        if mix := rule.distribution:
-            expected = f"{mix.column} to shift by at most {mix.max_shift} from the baseline"
-            return checks.Distribution(mix.column, mix.max_shift, mix.baseline), expected
-        if both := rule.reconcile:
-            expected = f"{' and '.join(both.engines)} to agree on {_one_line(both.query)}"
-            return checks.Reconciled(both.query, both.engines), expected
+            limits = " and ".join(f"{words[name]} {_one_line(bound)}" for name, bound in bounds)
+            return checks.Metric(rule.metric, bounds), f"{_one_line(rule.metric)} to be {limits}"
+        if distribution := rule.distribution:
+            expected = f"{distribution.column} to shift by at most {distribution.max_shift} from the baseline"
+            return checks.Distribution(distribution.column, distribution.max_shift, distribution.baseline), expected
+        if reconcile := rule.reconcile:
+            expected = f"{' and '.join(reconcile.engines)} to agree on {_one_line(reconcile.query)}"
+            return checks.Reconciled(reconcile.query, reconcile.engines), expected
         if rule.prose:
             return checks.Prose(), _one_line(rule.prose)
         if rule.unsupported:

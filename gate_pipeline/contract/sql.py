@@ -1,6 +1,6 @@
 """What a contract's SQL reads, and whether it may run at all.
 
-It is parsed by DuckDB itself, so that what is inspected is what would run. A locked connection alone
+The SQL is parsed by DuckDB itself, so that what is inspected is what would run. A locked connection alone
 is not enough: it still allows DELETE, a second statement, and writes to the paths that it may read.
 """
 
@@ -56,7 +56,7 @@ class Sql:
     tables: frozenset[str]
     #: Every part of every column reference, so a superset of the columns that it names.
     names: frozenset[str]
-    #: Whether it takes columns without naming them, as `*` does.
+    #: Whether the SQL takes columns without naming them, as `*` does.
     has_star: bool
     parameters: tuple[tuple[int, str], ...]
     node: Node = field(repr=False, compare=False)
@@ -67,17 +67,17 @@ class Sql:
     def render(self, values: Mapping[str, Value | None]) -> str:
         """The text with its parameters filled in, in parentheses that a trailing comment cannot swallow."""
         text = self.text.encode()
-        for at, name in sorted(self.parameters, reverse=True):
+        for position, name in sorted(self.parameters, reverse=True):
             value = values.get(name)
-            typed = "VARCHAR" if name == "partition" else "TIMESTAMPTZ"
-            filled = sql_value(value) if value is not None else f"CAST(NULL AS {typed})"
-            text = text[:at] + f"({filled})".encode() + text[at + len(name) + 1 :]
+            null_type = "VARCHAR" if name == "partition" else "TIMESTAMPTZ"
+            filled = sql_value(value) if value is not None else f"CAST(NULL AS {null_type})"
+            text = text[:position] + f"({filled})".encode() + text[position + len(name) + 1 :]
         return f"(\n{text.decode()}\n)"
 
 
 @lru_cache(maxsize=4096)
 def query(text: str) -> Sql:
-    """One read-only SELECT."""
+    """Parse and check one read-only SELECT."""
     text = text.strip()
     node = parse(text)
     for end in re.finditer(r";(?=(?:[\s;]|--.*+)*+\Z)", text):
@@ -91,7 +91,7 @@ def query(text: str) -> Sql:
 
 @lru_cache(maxsize=4096)
 def expression(text: str) -> Sql:
-    """One expression over a row."""
+    """Parse and check one expression over a row."""
     text = text.strip()
     if re.match(r"(select|with)\s", text, re.IGNORECASE):
         raise SqlError("This takes a condition on one row. For a whole query, use violations or metric.")
@@ -117,7 +117,7 @@ def result_columns(select: str, relations: Mapping[str, str]) -> dict[str, str]:
     """Bind a query against empty relations, so that a wrong name or type shows before any data does."""
     views = ", ".join(f'"{name}" AS ({definition})' for name, definition in relations.items())
     try:
-        rows = _run(f"DESCRIBE {f'WITH {views} ' if views else ''}SELECT * FROM {select}")
+        rows = _execute(f"DESCRIBE {f'WITH {views} ' if views else ''}SELECT * FROM {select}")
     except duckdb.Error as error:
         raise SqlError(first_words(error)) from None
     return {row[0]: row[1] for row in rows}
@@ -125,7 +125,7 @@ def result_columns(select: str, relations: Mapping[str, str]) -> dict[str, str]:
 
 def compile_pattern(pattern: str) -> None:
     try:
-        _run(f"SELECT regexp_full_match('', {sql_value(pattern)})")
+        _execute(f"SELECT regexp_full_match('', {sql_value(pattern)})")
     except duckdb.Error as error:
         raise SqlError(first_words(error)) from None
 
@@ -137,13 +137,14 @@ def first_words(error: Exception) -> str:
     return " ".join(re.sub(r"^(Binder|Catalog|Parser|Invalid Input) Error: ", "", text).split())[:500]
 
 
-def walk(node: Any) -> Iterator[Node]:
+def walk(node: Any, skip: str | None = None) -> Iterator[Node]:
+    """Every node of a parsed tree, except what lies under the key `skip`."""
     pending = [node]
     while pending:
         item = pending.pop()
         if isinstance(item, dict):
             yield item
-            pending.extend(item.values())
+            pending.extend(value for key, value in item.items() if key != skip)
         elif isinstance(item, list):
             pending.extend(item)
 
@@ -154,7 +155,7 @@ def function_names(kind: str) -> frozenset[str]:
 
 @cache
 def _functions() -> dict[str, frozenset[str]]:
-    rows = _run("SELECT function_type, list(DISTINCT function_name) FROM duckdb_functions() GROUP BY 1")
+    rows = _execute("SELECT function_type, list(DISTINCT function_name) FROM duckdb_functions() GROUP BY 1")
     return {kind: frozenset(names) for kind, names in rows}
 
 
@@ -165,7 +166,7 @@ def _connection() -> duckdb.DuckDBPyConnection:
     return connection
 
 
-def _run(statement: str) -> list[Any]:
+def _execute(statement: str) -> list[Any]:
     with _lock:
         return _connection().execute(statement).fetchall()
 
@@ -174,7 +175,7 @@ def parse(text: str) -> Node:
     if "\0" in text:
         raise SqlError("SQL cannot hold a NUL character.")
     try:
-        parsed = json.loads(_run(f"SELECT json_serialize_sql({sql_value(text)})")[0][0])
+        parsed = json.loads(_execute(f"SELECT json_serialize_sql({sql_value(text)})")[0][0])
     except (duckdb.Error, RecursionError) as error:
         raise SqlError(f"This SQL cannot be parsed: {first_words(error)}") from None
     if parsed["error"] and parsed["error_type"] == "parser":
@@ -190,7 +191,7 @@ def _inspect(text: str, root: Node, offset: int) -> Sql:
     parameters: set[tuple[int, str]] = set()
     has_star = False
     for node in walk(root):
-        _refuse_unconfined(node)
+        _refuse_unsafe(node)
         kind = node.get("class")
         if kind == "COLUMN_REF":
             names.update(part.lower() for part in node["column_names"])
@@ -223,7 +224,7 @@ def _tables(node: Any, defined: frozenset[str]) -> Iterator[str]:
         yield from _tables([value for key, value in node.items() if key != "cte_map"], defined)
 
 
-def _refuse_unconfined(node: Node) -> None:
+def _refuse_unsafe(node: Node) -> None:
     kind = node.get("type")
     if isinstance(kind, str) and (kind.endswith("_QUERY_NODE") or kind in ("SHOW_REF", "STATEMENT_NODE")):
         raise SqlError("Only one read-only SELECT statement is allowed.")

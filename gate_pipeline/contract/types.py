@@ -14,7 +14,7 @@ from gate_pipeline.contract.scalars import is_number
 from gate_pipeline.errors import did_you_mean
 
 # Delta readers cannot read TIME, UUID or fixed-width columns, so those are stored as text and bytes.
-_STORED = {
+_ARROW_TYPES = {
     "string": pa.string(),
     "integer": pa.int64(),
     "number": pa.float64(),
@@ -31,7 +31,7 @@ _STORED = {
 NUMERIC = frozenset({"integer", "number", "decimal"})
 TEMPORAL = frozenset({"date", "timestamp", "timestamp_local"})
 NESTED = frozenset({"struct", "list", "map"})
-KINDS = frozenset(_STORED) | NUMERIC | NESTED
+KINDS = frozenset(_ARROW_TYPES) | NUMERIC | NESTED
 
 _ALIASES = {
     alias: kind
@@ -86,8 +86,8 @@ class TypeTree(Protocol):
 
 
 def arrow_type(shape: TypeTree) -> pa.DataType:
-    if shape.kind in _STORED:
-        return _STORED[shape.kind]
+    if shape.kind in _ARROW_TYPES:
+        return _ARROW_TYPES[shape.kind]
     if shape.kind == "decimal":
         return pa.decimal128(*shape.sizes)
     children = {name: arrow_type(child) for name, child in shape.children()}
@@ -101,12 +101,12 @@ def arrow_type(shape: TypeTree) -> pa.DataType:
 def literal(text: str, kind: str, zone: ZoneInfo) -> Value:
     """A bound or an enum entry as a value of its column's type, or a ValueError."""
     try:
-        return _literal(text, kind, zone)
+        return _parse_literal(text, kind, zone)
     except (ValueError, KeyError, InvalidOperation, OverflowError):
         raise ValueError(f"'{text}' is not a value of type {kind}.") from None
 
 
-def _literal(text: str, kind: str, zone: ZoneInfo) -> Value:
+def _parse_literal(text: str, kind: str, zone: ZoneInfo) -> Value:
     if kind in NUMERIC:
         number = Decimal(text)
         if not is_number(text) or math.isinf(number):

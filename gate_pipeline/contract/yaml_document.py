@@ -53,7 +53,10 @@ def _refuse_deep_nesting(text: str, file: str) -> None:
     # The C composer recurses without a limit, and would crash the process.
     depth = 0
     for event in yaml.parse(text, _Loader):
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if isinstance(event, yaml.CollectionStartEvent):
+            depth += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
         if depth > _MAX_DEPTH:
             line = event.start_mark.line + 1 if event.start_mark else None
             raise ContractError([Problem(file, line, f"This nests deeper than {_MAX_DEPTH} levels.")])
@@ -71,7 +74,7 @@ def _syntax_problem(error: yaml.YAMLError, text: str, file: str) -> Problem:
         message += " Indent with spaces, not tabs."
     elif line.startswith("```"):
         message += " Remove the ``` lines around the contract."
-    elif pasted := [at for at in (number - 1, number) if at >= 0 and "\xa0" in lines[at]]:
+    elif pasted := [index for index in (number - 1, number) if index >= 0 and "\xa0" in lines[index]]:
         number = pasted[0]
         message += " This line holds a no-break space: type an ordinary one."
     elif placeholder := re.search(r"\{(partition|year|month|day|hour)\}", line):
@@ -87,21 +90,21 @@ class _Reader:
     def __init__(self, document: Document, source: list[str]) -> None:
         self.document = document
         self.problems: list[Problem] = []
-        self._source = source
-        self._most = self._left = settings.MAX_CONTRACT_NODES.read()
+        self._source_lines = source
+        self._max_nodes = self._nodes_left = settings.MAX_CONTRACT_NODES.read()
 
     def read(self, node: yaml.Node, where: Where) -> Any:
         # Long text counts for more, or aliases could multiply it without limit.
-        self._left -= 1 + (len(node.value) // 100 if isinstance(node, yaml.ScalarNode) else 0)
-        if self._left < 0 or len(where) > _MAX_DEPTH:
+        self._nodes_left -= 1 + (len(node.value) // 100 if isinstance(node, yaml.ScalarNode) else 0)
+        if self._nodes_left < 0 or len(where) > _MAX_DEPTH:
             message = (
-                f"With its aliases expanded, this contract has more than {self._most:,} entries, or contains "
+                f"With its aliases expanded, this contract has more than {self._max_nodes:,} entries, or contains "
                 "itself. Simplify it, or raise GATE_MAX_CONTRACT_NODES."
             )
-            raise ContractError([self._at(node, message)])
+            raise ContractError([self._problem_at(node, message)])
         self.document.lines.setdefault(where, node.start_mark.line + 1)
         if not node.tag.startswith("tag:yaml.org,2002:") or "python" in node.tag:
-            self.problems.append(self._at(node, f"YAML reads '{node.tag}' as a tag. Put the value in quotes."))
+            self.problems.append(self._problem_at(node, f"YAML reads '{node.tag}' as a tag. Put the value in quotes."))
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, where)
         if isinstance(node, yaml.SequenceNode):
@@ -112,34 +115,35 @@ class _Reader:
     def _mapping(self, node: yaml.MappingNode, where: Where) -> dict[str, Any]:
         own: dict[str, Any] = {}
         merged: dict[str, Any] = {}
-        first: dict[str, int] = {}
+        first_line: dict[str, int] = {}
         for key, value in node.value:
             if key.tag == _MERGE:
-                for base in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                bases = value.value if isinstance(value, yaml.SequenceNode) else [value]
+                for base in bases:
                     entries = self.read(base, (*where, "<<"))
                     if isinstance(entries, dict):
                         merged = entries | merged
                     else:
-                        self.problems.append(self._at(key, "Only a map can be merged with <<."))
+                        self.problems.append(self._problem_at(key, "Only a map can be merged with <<."))
             elif not isinstance(key, yaml.ScalarNode):
-                self.problems.append(self._at(key, "YAML reads a map or list as a key here. Add quotes."))
+                self.problems.append(self._problem_at(key, "YAML reads a map or list as a key here. Add quotes."))
             elif key.value in own:
-                message = f"The key '{key.value}' is given twice, first on line {first[key.value]}. Keep one."
-                self.problems.append(self._at(key, message))
+                message = f"The key '{key.value}' is given twice, first on line {first_line[key.value]}. Keep one."
+                self.problems.append(self._problem_at(key, message))
             else:
                 if node.flow_style and value.tag == _NULL and not value.value:
-                    self.problems.append(self._at(key, self._split_value(key)))
-                first[key.value] = self.document.lines[(*where, key.value)] = key.start_mark.line + 1
+                    self.problems.append(self._problem_at(key, self._missing_value_message(key)))
+                first_line[key.value] = self.document.lines[(*where, key.value)] = key.start_mark.line + 1
                 own[key.value] = self.read(value, (*where, key.value))
         return merged | own
 
-    def _split_value(self, key: yaml.Node) -> str:
-        before = self._source[key.start_mark.line][: key.start_mark.column]
+    def _missing_value_message(self, key: yaml.Node) -> str:
+        before = self._source_lines[key.start_mark.line][: key.start_mark.column]
         if sized := re.search(r"\w+\(\d+, *$", before):
             return f'Inside braces YAML splits a value at its comma. Add quotes: "{sized[0]}{key.value}".'
         if before.rstrip().endswith("{"):
             return f"YAML reads {{{key.value}}} as a map. Put quotes around the value."
         return f"'{key.value}' has no value. Inside braces, a value that holds a comma needs quotes."
 
-    def _at(self, node: yaml.Node, message: str) -> Problem:
+    def _problem_at(self, node: yaml.Node, message: str) -> Problem:
         return Problem(self.document.file, node.start_mark.line + 1, message)

@@ -32,7 +32,7 @@ def test_sorting_hashes_finds_what_grouping_keys_finds(project, monkeypatch, bud
     frame = pa.table({"id": ids, "n": [*map(float, range(300)), 7.0, -0.0, 1000.0, None, None]})
     contract = project.contract(KEYED)
     grouped = check(frame, contract).rules
-    for name, value in (("HASH_FROM_ROWS", 1), ("_HASH_BYTES", budget), ("_MOST_SUSPECTS", most)):
+    for name, value in (("HASH_FROM_ROWS", 1), ("_HASH_BYTES", budget), ("_MAX_REPEATED_HASHES", most)):
         monkeypatch.setattr(keys, name, value)
     hashed = check(frame, contract)
     assert hashed.rules == grouped

@@ -20,12 +20,12 @@ EVERY_ROW_CHECK = """
       - {name: day, type: date}
     rules:
       - {id: small, assert: id < 5}
-      - {id: tree, references: {columns: parent, dataset: orders, to: id}}
+      - {id: tree, references: {columns: parent, dataset: payments, to: id}}
 """
 
 
 def values_for(cls):
-    return {each.name: f"some {each.name}" for each in fields(cls) if each.default is MISSING}
+    return {spec.name: f"some {spec.name}" for spec in fields(cls) if spec.default is MISSING}
 
 
 def test_every_check_has_a_kind_of_its_own():
@@ -39,9 +39,11 @@ def test_every_check_of_files_or_of_the_batch_has_an_evaluator():
 
 
 def test_every_check_of_rows_is_measured(project):
-    contract = project.contract(DAILY.replace("daily", "daily, column: day"), EVERY_ROW_CHECK)
+    project.contract(DAILY.replace("daily", "daily, column: day"), EVERY_ROW_CHECK)
     report = project.run("id,parent,day\n0,9,1999-01-01\n7,,\n7,,never\n")
-    failing = {type(rule.check) for rule in rules_of(contract) if report.rule(rule.id).failed_rows}
+    failing = {
+        type(rule.check) for rule in rules_of(project.gate.contract("payments")) if report.rule(rule.id).failed_rows
+    }
     assert failing == {cls for cls in CONCRETE if cls.scope in ("row", "key")}
 
 

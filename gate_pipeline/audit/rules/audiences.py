@@ -1,4 +1,4 @@
-"""An audience's rows as SQL, and the rule that inspects the file that it will be served."""
+"""The rule that inspects the file that an audience will be served."""
 
 import pyarrow.parquet as pq
 
@@ -15,13 +15,14 @@ from gate_pipeline.errors import UsageError
 from gate_pipeline.records.manifest import audience_file
 from gate_pipeline.records.measurement import Finding, errored, skipped, verdict
 
-_MASKED = {"hash": "[0-9a-f]{64}", "redact": r"\*\*\*", "last4": r"(?s)\*\*\*.{0,4}"}
+_PATTERNS = {"hash": "[0-9a-f]{64}", "redact": r"\*\*\*", "last4": r"(?s)\*\*\*.{0,4}"}
 
 
 def confined(context: AuditContext, rule: Rule, check: checks.AudienceConfined) -> Finding:
     name = check.audience
     contract = context.contract
-    audience, built = contract.audiences[name], next((e for e in context.manifest.audiences if e.name == name), None)
+    audience = contract.audiences[name]
+    built = next((entry for entry in context.manifest.audiences if entry.name == name), None)
     folder = context.candidate.folder
     fix = f"Run the partition again under this contract; if that changes nothing, delete {folder} first."
     if built is None or built.fingerprint != audience_fingerprint(contract, name):
@@ -32,25 +33,26 @@ def confined(context: AuditContext, rule: Rule, check: checks.AudienceConfined) 
         return errored(str(error)) if context.served else skipped(f"needs the secret in {audience.key}")
     if built.problem:
         return errored(built.problem)
-    path = context.candidate.folder / audience_file(name)
+    path = folder / audience_file(name)
     with path.open("rb") as file:  # Only its footer is fetched.
-        found = pq.read_schema(file).names
-    if found != list(audience.columns):
-        return verdict(False, f"its file has the columns {', '.join(found)}", fix)
+        columns = pq.read_schema(file).names
+    if columns != list(audience.columns):
+        return verdict(False, f"its file has the columns {', '.join(columns)}", fix)
     served = f"SELECT * FROM {relations.parquet([path])}"
     if key_id(key) != built.key:
         return errored(f"{audience.key} is not the secret that these rows were hashed with", "Restore that secret.")
     # Judged once by each value's form alone, and once against the candidate's own rows.
-    bare = " OR ".join(f"NOT regexp_full_match({quoted(c)}, '{_MASKED[mask]}')" for c, mask in audience.masks.items())
-    owed = audience_rows(contract, name, context.relation("batch"), key)
+    leaks = [f"NOT regexp_full_match({quoted(column)}, '{_PATTERNS[mask]}')" for column, mask in audience.masks.items()]
+    expected = audience_rows(contract, name, context.relation("batch"), key)
     try:
-        [(unmasked, foreign, lacking)] = context.engine.rows(
-            f"SELECT (SELECT count(*) FROM ({served}) WHERE {bare or 'FALSE'}),"
-            f" (SELECT count(*) FROM ({served} EXCEPT ALL {owed})), (SELECT count(*) FROM ({owed} EXCEPT ALL {served}))"
+        [(unmasked, extra, missing)] = context.engine.rows(
+            f"SELECT (SELECT count(*) FROM ({served}) WHERE {' OR '.join(leaks) or 'FALSE'}),"
+            f" (SELECT count(*) FROM ({served} EXCEPT ALL {expected})),"
+            f" (SELECT count(*) FROM ({expected} EXCEPT ALL {served}))"
         )
     except EngineError as error:
         raise EngineError(error.without_data(), transient=error.transient) from None  # Its SQL holds the key.
-    faults = {"with an unmasked value": unmasked, "that it may not see": foreign, "too few": lacking}
+    faults = {"with an unmasked value": unmasked, "that it may not see": extra, "too few": missing}
     message = ", ".join(f"{plural(count, 'row')} {fault}" for fault, count in faults.items() if count)
-    clean = f"{plural(built.rows, 'row')} of {context.manifest.rows.accepted:,}, {plural(len(found), 'column')}"
+    clean = f"{plural(built.rows, 'row')} of {context.manifest.rows.accepted:,}, {plural(len(columns), 'column')}"
     return verdict(not message, f"its file has {message}" if message else clean, fix)

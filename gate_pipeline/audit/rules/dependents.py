@@ -13,7 +13,7 @@ RULE_ID = "references.dropped"
 
 
 def dependents_rule(context: AuditContext) -> Rule | None:
-    """Its subject is other datasets' contracts, so no contract lists it, and it only warns."""
+    """The rule, if a served dataset refers to this one. No contract lists it, so it only warns."""
     if not _references(context):
         return None
     expected = "to keep every key that another dataset refers to"
@@ -31,19 +31,21 @@ def _references(context: AuditContext) -> list[tuple[Contract, checks.References
     ]
 
 
-def keeps_referenced_keys(context: AuditContext, rule: Rule, _: checks.KeepsReferencedKeys) -> Finding:
-    served, contract = context.store(), context.contract
+def keeps_referenced_keys(context: AuditContext, rule: Rule, check: checks.KeepsReferencedKeys) -> Finding:
+    served = context.store()
+    contract = context.contract
     replaced = served.replaced(context.candidate.partition or "")
     assert replaced
-    context.require_whole({name.lower() for _child, check in _references(context) for name in check.to})
+    references = _references(context)
+    context.require_valid_columns({name.lower() for _, reference in references for name in reference.to})
     orphans: dict[str, int] = {}
-    for child, check in _references(context):
-        for problem in reference_problems(child, check, contract):
+    for child, reference in references:
+        for problem in reference_problems(child, reference, contract):
             return verdict(False, f"{child.name} can no longer refer to it. {problem}", "Fix the contracts: gate lint")
-        key = ", ".join(map(quoted, check.to))
+        key = ", ".join(map(quoted, reference.to))
         before, after = served_table(contract, [replaced]), context.relation(contract.dataset)
         dropped = f"SELECT {key} FROM ({before}) EXCEPT SELECT {key} FROM {after}"
-        pairs = zip(check.columns, check.to, strict=True)
+        pairs = zip(reference.columns, reference.to, strict=True)
         same = " AND ".join(f"child.{quoted(name)} = dropped.{quoted(to)}" for name, to in pairs)
         rows = served_table(child, served.slices(child.dataset))
         [(count,)] = context.engine.rows(
@@ -51,6 +53,6 @@ def keeps_referenced_keys(context: AuditContext, rule: Rule, _: checks.KeepsRefe
         )
         if count:
             orphans[child.name] = orphans.get(child.name, 0) + count
-    found = ", ".join(f"{plural(count, 'served row')} of {name}" for name, count in orphans.items())
-    message = f"it drops keys that are used by {found}" if found else "every key in use is kept"
-    return verdict(not found, message, f"See them with: gate audit {next(iter(orphans), '')}")
+    users = ", ".join(f"{plural(count, 'served row')} of {name}" for name, count in orphans.items())
+    message = f"it drops keys that are used by {users}" if users else "every key in use is kept"
+    return verdict(not users, message, f"See them with: gate audit {next(iter(orphans), '')}")

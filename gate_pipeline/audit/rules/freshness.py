@@ -3,8 +3,8 @@
 from datetime import UTC, datetime, timedelta
 
 from gate_pipeline.audit.context import NEEDS_PARTITION, NEEDS_STORE, AuditContext
-from gate_pipeline.audit.exposure import classified_read
-from gate_pipeline.audit.rules.volume import EMPTY
+from gate_pipeline.audit.exposure import classified_columns
+from gate_pipeline.audit.rules.volume import EMPTY_ALLOWED
 from gate_pipeline.common.redaction import MASK
 from gate_pipeline.contract import checks, sql
 from gate_pipeline.contract.rules import Rule
@@ -13,37 +13,39 @@ from gate_pipeline.records.measurement import Finding, skipped, verdict
 _FIX = "Deliver newer data: the export may be stale or cut short."
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EARLIEST, _LATEST = ((datetime(year, 1, 1, tzinfo=UTC) - _EPOCH) // timedelta(microseconds=1) for year in (2, 9000))
-_REAL = "Send real times, or leave such rows out of measured_by with FILTER (WHERE ...)."
+_FIX_PLACEHOLDER = "Send real times, or leave such rows out of measured_by with FILTER (WHERE ...)."
 
 
 def fresh(context: AuditContext, rule: Rule, check: checks.Fresh) -> Finding:
     span = context.span
     if context.empty_and_allowed:
-        return skipped(EMPTY)
+        return skipped(EMPTY_ALLOWED)
     if context.contract.partition and span is None:
         return skipped(NEEDS_PARTITION)
     if not context.manifest.rows.accepted:
         return verdict(False, "there are no rows, so nothing is fresh", _FIX)
     newest = context.landed_at
     if check.measured_by:
-        context.require_whole(check.names())
+        context.require_valid_columns(check.names())
         measure = f"epoch_us(CAST({context.render(sql.expression(check.measured_by))} AS TIMESTAMPTZ))"
         [(micros,)] = context.engine.rows(f"SELECT {measure} FROM {context.relation('batch')}")
         if micros is None:
             return verdict(False, f"{check.measured_by} is null, so nothing is fresh", _FIX)
         if not _EARLIEST < micros < _LATEST:
-            return verdict(False, f"{check.measured_by} is no real time, but a placeholder such as 9999-12-31", _REAL)
+            message = f"{check.measured_by} is no real time, but a placeholder such as 9999-12-31"
+            return verdict(False, message, _FIX_PLACEHOLDER)
         newest = _EPOCH + timedelta(microseconds=micros)
     if newest is None:
         return skipped(NEEDS_STORE)
     ended = span is not None and span.end <= context.now
     age = (span.end if span and ended else context.now) - newest
-    hours, limit = age / timedelta(hours=1), timedelta(hours=check.hours)
-    when = f"{newest.astimezone(context.contract.zone).isoformat(' ', 'seconds')}"
+    hours = age / timedelta(hours=1)
+    limit = timedelta(hours=check.hours)
+    when = newest.astimezone(context.contract.zone).isoformat(" ", "seconds")
     message = f"{check.measured_by or 'the landing'} is {when}, {abs(hours):,.2f} hours "
     message += f"{'before' if hours >= 0 else 'after'} {'the end of the partition' if ended else 'now'}"
-    found = verdict(age <= limit, message, _FIX, f"{hours:.2f}")
-    if any(classified_read(context, statement) for statement in check.statements()):
-        found = verdict(age <= limit, f"{check.measured_by} is {MASK}", _FIX)
+    finding = verdict(age <= limit, message, _FIX, f"{hours:.2f}")
+    if any(classified_columns(context, statement) for statement in check.statements()):
+        finding = verdict(age <= limit, f"{check.measured_by} is {MASK}", _FIX)
     will_age = age <= limit and (span is None or newest + limit < span.end)
-    return found.model_copy(update={"valid_until": newest + limit}) if will_age else found
+    return finding.model_copy(update={"valid_until": newest + limit}) if will_age else finding

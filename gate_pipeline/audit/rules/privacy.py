@@ -3,8 +3,8 @@
 import pyarrow as pa
 
 from gate_pipeline.audit.context import AuditContext
-from gate_pipeline.audit.fast_paths import PERSONAL, plainly_harmless
-from gate_pipeline.audit.predicates import column_of
+from gate_pipeline.audit.fast_paths import PERSONAL, is_harmless
+from gate_pipeline.audit.predicates import batch_column
 from gate_pipeline.audit.samples import row_samples
 from gate_pipeline.common.redaction import CARD, EMAIL, IBAN, MASK, PHONE
 from gate_pipeline.common.text import plural
@@ -18,8 +18,8 @@ from gate_pipeline.engines.relations import PART, ROW, ROWS
 from gate_pipeline.records.measurement import Finding, passed
 
 #: The values found, kept for the export of failing rows.
-FOUND = "__gate_personal"
-_ANY = sql_value(PERSONAL)
+FOUND_TABLE = "__gate_personal"
+_PERSONAL_SQL = sql_value(PERSONAL)
 # A UUID, or the digits after a decimal point, now and then holds what passes for a card number.
 _HARMLESS = r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d\.\d{15,}"
 _LUHN = """list_sum(list_transform(
@@ -34,26 +34,26 @@ _MOD_97 = """list_reduce(
 def nothing_personal(context: AuditContext, rule: Rule, check: checks.NothingPersonal) -> Finding:
     exempt = {name.lower() for name in check.except_}
     suspects = [
-        f"SELECT {PART}, {ROW}, {sql_value(column.name)} AS name, CAST({column_of(column.name)} AS VARCHAR) AS text"
-        f" FROM {ROWS} AS batch WHERE {_suspect(column)}"
-        for column in _with_suspects(context, _searched(context.contract, check))
+        f"SELECT {PART}, {ROW}, {sql_value(column.name)} AS name, CAST({batch_column(column.name)} AS VARCHAR) AS text"
+        f" FROM {ROWS} AS batch WHERE {_suspect_sql(column)}"
+        for column in _with_suspects(context, _searched_columns(context.contract, check))
     ]
     if undeclared := relations.cells(context.candidate, lambda part: part.undeclared):
         others = "".join(f" AND lower(name) <> {sql_value(name)}" for name in sorted(exempt))
         suspects.append(
-            f"SELECT {PART}, {ROW}, name, text FROM ({undeclared}) WHERE regexp_matches(text, {_ANY}){others}"
+            f"SELECT {PART}, {ROW}, name, text FROM ({undeclared}) WHERE regexp_matches(text, {_PERSONAL_SQL}){others}"
         )
     if not suspects:
         return passed("none found")
-    context.engine.keep(FOUND, _confirmed(" UNION ALL ".join(suspects)))
-    found = context.engine.rows(f"SELECT name, kind, count(*) FROM {FOUND} GROUP BY ALL ORDER BY 3 DESC, 1, 2")
-    if not found:
+    context.engine.keep(FOUND_TABLE, _confirm_sql(" UNION ALL ".join(suspects)))
+    counts = context.engine.rows(f"SELECT name, kind, count(*) FROM {FOUND_TABLE} GROUP BY ALL ORDER BY 3 DESC, 1, 2")
+    if not counts:
         return passed("none found")
-    [(rows,)] = context.engine.rows(f"SELECT count(DISTINCT ({PART}, {ROW})) FROM {FOUND}")
-    select = f"SELECT {PART}, {ROW}, kind || ' in ' || name || ': {MASK}' FROM {FOUND}"
+    [(rows,)] = context.engine.rows(f"SELECT count(DISTINCT ({PART}, {ROW})) FROM {FOUND_TABLE}")
+    select = f"SELECT {PART}, {ROW}, kind || ' in ' || name || ': {MASK}' FROM {FOUND_TABLE}"
     return Finding(
         status="failed",
-        message=", ".join(f"{plural(count, kind)} in {name}" for name, kind, count in found[:10]),
+        message=", ".join(f"{plural(count, kind)} in {name}" for name, kind, count in counts[:10]),
         fix="Stop sending it, or give the column classification: personal. If it is harmless, see privacy.except.",
         failed_rows=rows,
         tested_rows=context.manifest.rows.landed,
@@ -63,11 +63,12 @@ def nothing_personal(context: AuditContext, rule: Rule, check: checks.NothingPer
 
 def doubts(contract: Contract, check: checks.NothingPersonal, rows: pa.RecordBatch) -> list[str]:
     """Conditions of which one is true for each of these rows that may hold something personal."""
-    return [_suspect(column) for column in _searched(contract, check) if not plainly_harmless(rows[column.name])]
+    return [_suspect_sql(column) for column in _searched_columns(contract, check) if not is_harmless(rows[column.name])]
 
 
-def _searched(contract: Contract, check: checks.NothingPersonal) -> list[Column]:
-    exempt, textual = {name.lower() for name in check.except_}, {"string", "object", "integer", *NESTED}
+def _searched_columns(contract: Contract, check: checks.NothingPersonal) -> list[Column]:
+    exempt = {name.lower() for name in check.except_}
+    textual = {"string", "object", "integer", *NESTED}
     return [
         column
         for column in contract.columns
@@ -75,8 +76,8 @@ def _searched(contract: Contract, check: checks.NothingPersonal) -> list[Column]
     ]
 
 
-def _suspect(column: Column) -> str:
-    value = column_of(column.name)
+def _suspect_sql(column: Column) -> str:
+    value = batch_column(column.name)
     if column.kind == "integer":
         return f"{value} BETWEEN 340000000000000 AND 6999999999999999"
     text = f"CAST({value} AS VARCHAR)"
@@ -85,32 +86,36 @@ def _suspect(column: Column) -> str:
         f"strlen({text}) >= 15 OR contains({text}, '@') OR (strlen({text}) >= 11"
         f" AND (contains({text}, '+') OR contains({text}, '-') OR contains({text}, '.')))"
     )
-    return f"CASE WHEN {cheap} THEN regexp_matches({text}, {_ANY}) END"
+    return f"CASE WHEN {cheap} THEN regexp_matches({text}, {_PERSONAL_SQL}) END"
 
 
 def _with_suspects(context: AuditContext, columns: list[Column]) -> list[Column]:
-    if not (columns := [column for column in columns if column.name not in context.skimmed.harmless]):
+    columns = [column for column in columns if column.name not in context.skimmed.harmless]
+    if not columns:
         return []
-    flags = ", ".join(f"bool_or({_suspect(column)})" for column in columns)
-    [found] = context.engine.rows(f"SELECT {flags} FROM {ROWS} AS batch")
-    return [column for column, flag in zip(columns, found, strict=True) if flag]
+    flags = ", ".join(f"bool_or({_suspect_sql(column)})" for column in columns)
+    [results] = context.engine.rows(f"SELECT {flags} FROM {ROWS} AS batch")
+    return [column for column, flag in zip(columns, results, strict=True) if flag]
 
 
-def _confirmed(suspects: str) -> str:
-    """One in ten long ids passes a card's checksum, so bare ones count only if most in the column do."""
+def _confirm_sql(suspects: str) -> str:
+    """A query for the suspects that are personal.
+
+    One in ten long ids passes a card's checksum, so bare ones count only if most in the column do.
+    """
 
     def valid(pattern: str, checksum: str) -> str:
         return f"list_filter(regexp_extract_all(rest, {sql_value(pattern)}), lambda m: {checksum})"
 
-    def usual(kind: str, pattern: str) -> str:
+    def mostly_valid(kind: str, pattern: str) -> str:
         shaped = f"regexp_matches(rest, {sql_value(pattern)})"
         return f"count_if(len({kind}) > 0) OVER named > 0.7 * count_if({shaped}) OVER named"
 
     return f"""
         SELECT {PART}, {ROW}, name, text, CASE
             WHEN regexp_matches(text, {sql_value(EMAIL)}) THEN 'email'
-            WHEN len(ibans) > 0 AND (contains(ibans[1], ' ') OR {usual("ibans", IBAN)}) THEN 'IBAN'
-            WHEN len(cards) > 0 AND {usual("cards", CARD)} THEN 'card number'
+            WHEN len(ibans) > 0 AND (contains(ibans[1], ' ') OR {mostly_valid("ibans", IBAN)}) THEN 'IBAN'
+            WHEN len(cards) > 0 AND {mostly_valid("cards", CARD)} THEN 'card number'
             WHEN regexp_matches(text, {sql_value(PHONE)}) THEN 'phone number' END AS kind
         FROM (SELECT *, {valid(CARD, _LUHN)} AS cards, {valid(IBAN, _MOD_97)} AS ibans
               FROM (SELECT *, regexp_replace(text, {sql_value(_HARMLESS)}, '_', 'g') AS rest FROM ({suspects})))

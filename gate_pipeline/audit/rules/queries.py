@@ -5,7 +5,7 @@ from fractions import Fraction
 
 from gate_pipeline.audit.context import AuditContext
 from gate_pipeline.audit.exposure import hidden_outputs
-from gate_pipeline.audit.rules.volume import EMPTY
+from gate_pipeline.audit.rules.volume import EMPTY_ALLOWED
 from gate_pipeline.common.redaction import MASK, shown, without_personal
 from gate_pipeline.common.text import plural
 from gate_pipeline.contract import checks, sql
@@ -14,64 +14,66 @@ from gate_pipeline.contract.scalars import allowed, is_number
 from gate_pipeline.records.measurement import Finding, NoResult, Sample, errored, passed, skipped, unevaluated, verdict
 
 #: The rows that the last `violations` query returned.
-VIOLATIONS = "__gate_violations"
+VIOLATIONS_TABLE = "__gate_violations"
 _NOT_A_NUMBER = "Look for a division by zero, or for text such as 12,50 where 12.50 is meant."
 
 
 def metric(context: AuditContext, rule: Rule, check: checks.Metric) -> Finding:
-    value = _number(context, check.query, "the metric")
-    hidden = any(hidden_outputs(context, each, [""]) for each in check.statements())
+    value = _query_number(context, check.query, "the metric")
+    hidden = any(hidden_outputs(context, statement, [""]) for statement in check.statements())
     hidden = hidden or without_personal(f"{value:f}".partition(".")[0]) == MASK
-    faults, held = [], []
+    faults, met = [], []
     for name, text in check.bounds:
-        bound = Decimal(text) if is_number(text) else _number(context, text, f"'{name}'")
-        gap, slack = Fraction(value) - Fraction(bound), allowed(rule.tolerance, abs(Fraction(bound)))
+        bound = Decimal(text) if is_number(text) else _query_number(context, text, f"'{name}'")
+        gap = Fraction(value) - Fraction(bound)
+        tolerance = allowed(rule.tolerance, abs(Fraction(bound)))
         limit = MASK if hidden else f"{bound:f}"
         by = "" if hidden else f" by {abs(value - bound):f}"
-        if (name != "maximum" and gap < -slack) or (name != "minimum" and gap > slack):
+        if (name != "maximum" and gap < -tolerance) or (name != "minimum" and gap > tolerance):
             faults.append(f"{'below' if gap < 0 else 'above'} the {name.replace('equals', 'expected')} {limit}{by}")
         else:
-            held.append(f"{name} {limit}")
-    found = MASK if hidden else f"{value:f}"
-    message = f"{found}, {' and '.join(faults)}" if faults else f"{found} ({', '.join(held)})"
-    return verdict(not faults, message, "Find the rows that were lost, repeated or changed.", found)
+            met.append(f"{name} {limit}")
+    value_text = MASK if hidden else f"{value:f}"
+    message = f"{value_text}, {' and '.join(faults)}" if faults else f"{value_text} ({', '.join(met)})"
+    return verdict(not faults, message, "Find the rows that were lost, repeated or changed.", value_text)
 
 
-def _number(context: AuditContext, text: str, what: str) -> Decimal:
+def _query_number(context: AuditContext, text: str, what: str) -> Decimal:
     statement = sql.query(text)
     select = context.render(statement)
-    context.require_whole_for(statement)
+    context.require_valid_inputs(statement)
     rows = context.engine.rows(f"SELECT CAST(COLUMNS(*) AS VARCHAR) FROM {select} LIMIT 2")
     if len(rows) > 1 or (rows and len(rows[0]) > 1):
         raise NoResult(errored(f"{what} must be one number, but its query gave several"))
-    found = rows[0][0] if rows else None
-    if found is None and not context.manifest.rows.accepted and "control" not in statement.tables:
-        raise NoResult(skipped(EMPTY) if context.empty_and_allowed else unevaluated("volume.min_rows"))
-    if found is None:
+    value = rows[0][0] if rows else None
+    if value is None and not context.manifest.rows.accepted and "control" not in statement.tables:
+        raise NoResult(skipped(EMPTY_ALLOWED) if context.empty_and_allowed else unevaluated("volume.min_rows"))
+    if value is None:
         raise NoResult(errored(f"{what} is null", "If null should count as zero, say so with coalesce()."))
-    if not is_number(found):
+    if not is_number(value):
         raise NoResult(errored(f"{what} is not a finite number", _NOT_A_NUMBER))
-    return Decimal(found)
+    return Decimal(value)
 
 
 def violations(context: AuditContext, rule: Rule, check: checks.Violations) -> Finding:
     statement = sql.query(check.query)
     select = context.render(statement)
-    context.require_whole_for(statement)
-    context.engine.keep(VIOLATIONS, f"SELECT * FROM {select}")
-    [(found,)] = context.engine.rows(f"SELECT count(*) FROM {VIOLATIONS}")
-    if not found:
+    context.require_valid_inputs(statement)
+    context.engine.keep(VIOLATIONS_TABLE, f"SELECT * FROM {select}")
+    [(count,)] = context.engine.rows(f"SELECT count(*) FROM {VIOLATIONS_TABLE}")
+    if not count:
         return passed("the query returned no rows")
-    texts = f"SELECT CAST(COLUMNS(*) AS VARCHAR) FROM {VIOLATIONS}"
+    texts = f"SELECT CAST(COLUMNS(*) AS VARCHAR) FROM {VIOLATIONS_TABLE}"
     sample = context.engine.table(f"{texts} ORDER BY ALL LIMIT {context.contract.samples}")
     hidden = hidden_outputs(context, statement, sample.column_names)
-    tolerated = found <= allowed(rule.tolerance, context.manifest.rows.accepted)
-    side = f", {'within' if tolerated else 'over'} the tolerance of {rule.tolerance}" if rule.tolerance else ""
+    tolerated = count <= allowed(rule.tolerance, context.manifest.rows.accepted)
+    side = "within" if tolerated else "over"
+    tolerance = f", {side} the tolerance of {rule.tolerance}" if rule.tolerance else ""
     return Finding(
         status="passed" if tolerated else "failed",
-        message=f"the query returned {plural(found, 'row')}{side}",
+        message=f"the query returned {plural(count, 'row')}{tolerance}",
         fix=f"Correct the data, or agree on the change with {rule.consumer or rule.owner}.",
-        failed_rows=found,
+        failed_rows=count,
         samples=tuple(
             Sample(values={name: shown(value, name in hidden) for name, value in row.items()})
             for row in sample.to_pylist()

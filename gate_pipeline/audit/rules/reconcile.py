@@ -30,7 +30,7 @@ Number = int | float | Decimal
 
 # Engines add doubles in different orders.
 _FLOAT_NOISE = Fraction(1, 10**9)
-_MOST_GROUPS = 100_000
+_MAX_GROUPS = 100_000
 
 
 def _duckdb(context: AuditContext, select: str) -> pa.Table:
@@ -68,22 +68,25 @@ ENGINES: dict[str, Callable[[AuditContext, str], pa.Table]] = {
 
 def reconciled(context: AuditContext, rule: Rule, check: checks.Reconciled) -> Finding:
     statement = sql.query(check.query)
-    context.require_whole_for(statement)
-    select = f"SELECT * FROM {context.fill(statement)} AS result LIMIT {_MOST_GROUPS + 1}"
-    results = {name: _on(name, context, select) for name in check.engines}
+    context.require_valid_inputs(statement)
+    select = f"SELECT * FROM {context.fill(statement)} AS result LIMIT {_MAX_GROUPS + 1}"
+    results = {name: _run_on(name, context, select) for name in check.engines}
     (first, reference), *others = results.items()
-    if reference.num_rows > _MOST_GROUPS:
-        return errored(f"the query gives more than {_MOST_GROUPS:,} groups", "Group more coarsely.")
-    measures, names = aggregated(statement.node), _names(context, select)
-    hidden, samples = hidden_outputs(context, statement, names), []
+    if reference.num_rows > _MAX_GROUPS:
+        return errored(f"the query gives more than {_MAX_GROUPS:,} groups", "Group more coarsely.")
+    measures = aggregated(statement.node)
+    names = _column_names(context, select)
+    hidden = hidden_outputs(context, statement, names)
+    samples = []
     for engine, result in others:
-        for ours, theirs in _pairs(reference, result, measures):
-            if ours is None or theirs is None or not _agree(ours, theirs, rule.tolerance):
+        for ours, theirs in _pair_rows(reference, result, measures):
+            if ours is None or theirs is None or not _rows_agree(ours, theirs, rule.tolerance):
                 values = {
-                    name: shown(_both(a, b) if measure else _text(a if ours else b), name in hidden)
+                    name: shown(_show_both(a, b) if measure else _text(a if ours else b), name in hidden)
                     for name, measure, a, b in zip_longest(names, measures, ours or (), theirs or ())
                 }
-                note = f"only on {first if ours else engine}" if None in (ours, theirs) else f"{first} vs {engine}"
+                present_on = first if ours else engine
+                note = f"only on {present_on}" if None in (ours, theirs) else f"{first} vs {engine}"
                 samples.append(Sample(values=values, note=note))
     if not samples:
         return passed(f"{' and '.join(results)} agree on {plural(reference.num_rows, 'group')}")
@@ -96,20 +99,20 @@ def reconciled(context: AuditContext, rule: Rule, check: checks.Reconciled) -> F
     )
 
 
-def _names(context: AuditContext, select: str) -> list[str]:
-    """As DuckDB names the result's columns, whichever engines ran it."""
+def _column_names(context: AuditContext, select: str) -> list[str]:
+    """The result's columns as DuckDB names them, whichever engines ran the query."""
     empty = no_rows(context.contract.columns)
     return list(sql.result_columns(f"({select})", {"batch": empty, context.contract.dataset: empty}))
 
 
-def _on(engine: str, context: AuditContext, select: str) -> pa.Table:
+def _run_on(engine: str, context: AuditContext, select: str) -> pa.Table:
     try:
         return ENGINES[engine](context, select)
     except EngineError as error:
         raise EngineError(f"on {engine}, {error}", quotes_data=error.quotes_data, transient=error.transient) from None
 
 
-def _both(ours: Any, theirs: Any) -> str:
+def _show_both(ours: Any, theirs: Any) -> str:
     return _text(ours) if ours == theirs else f"{_text(ours)} vs {_text(theirs)}"
 
 
@@ -117,18 +120,18 @@ def _text(value: Any) -> str:
     return "null" if value is None else str(value)
 
 
-def _pairs(ours: pa.Table, theirs: pa.Table, measures: list[bool]) -> Iterator[tuple[Row | None, Row | None]]:
+def _pair_rows(ours: pa.Table, theirs: pa.Table, measures: list[bool]) -> Iterator[tuple[Row | None, Row | None]]:
     """Rows matched by their group's key, and in sorted order where the query does not select the key."""
     groups: defaultdict[Row, tuple[list[Row], list[Row]]] = defaultdict(lambda: ([], []))
     for side, table in enumerate((ours, theirs)):
-        for row in zip(*(map(_plain, column.to_pylist()) for column in table.columns), strict=True):
+        for row in zip(*(map(_normalize, column.to_pylist()) for column in table.columns), strict=True):
             key = tuple(value for value, measure in zip(row, measures, strict=True) if not measure)
             groups[key][side].append(row)
-    for key in sorted(groups, key=_order):
-        yield from zip_longest(*(sorted(rows, key=_order) for rows in groups[key]))
+    for key in sorted(groups, key=_sort_key):
+        yield from zip_longest(*(sorted(rows, key=_sort_key) for rows in groups[key]))
 
 
-def _plain(value: Any) -> Any:
+def _normalize(value: Any) -> Any:
     if isinstance(value, datetime):
         if value.tzinfo:
             return value.astimezone(UTC)
@@ -138,15 +141,15 @@ def _plain(value: Any) -> Any:
     return value if value is None or isinstance(value, Number | date) else str(value)
 
 
-def _order(row: Row) -> list[tuple[int, Any]]:
+def _sort_key(row: Row) -> list[tuple[int, Any]]:
     return [(0, value) if isinstance(value, Number) else (1, str(value)) for value in row]
 
 
-def _agree(ours: Row, theirs: Row, tolerance: str | None) -> bool:
-    return all(_close(a, b, tolerance) for a, b in zip(ours, theirs, strict=True))
+def _rows_agree(ours: Row, theirs: Row, tolerance: str | None) -> bool:
+    return all(_values_agree(a, b, tolerance) for a, b in zip(ours, theirs, strict=True))
 
 
-def _close(ours: Any, theirs: Any, tolerance: str | None) -> bool:
+def _values_agree(ours: Any, theirs: Any, tolerance: str | None) -> bool:
     if not (isinstance(ours, Number) and isinstance(theirs, Number)):
         return bool(ours == theirs)
     size = max(abs(Fraction(ours)), abs(Fraction(theirs)))

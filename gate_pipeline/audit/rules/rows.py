@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gate_pipeline.audit.context import NEEDS_PARTITION, NEEDS_STORE, AuditContext
-from gate_pipeline.audit.predicates import Predicate, column_of, row_predicate
+from gate_pipeline.audit.predicates import Predicate, batch_column, row_predicate
 from gate_pipeline.audit.rules import keys
 from gate_pipeline.audit.samples import row_samples
 from gate_pipeline.common.text import percent, plural
@@ -56,10 +56,10 @@ def prepare(context: AuditContext, rule: Rule, number: int) -> RowTest:
     shared = None
     match check:
         case checks.Unique():
-            shared = keys.shared_keys(context, check, f"__gate_keys{number}")
+            shared = keys.find_shared_keys(context, check, f"__gate_keys{number}")
             predicate = shared.predicate
         case checks.References():
-            predicate = keys.orphaned(context, check)
+            predicate = keys.orphan_predicate(context, check)
         case checks.Window() if context.span is None:
             raise NoResult(skipped(NEEDS_PARTITION))
         case _:
@@ -67,8 +67,9 @@ def prepare(context: AuditContext, rule: Rule, number: int) -> RowTest:
     if context.skimmed.proves(check):
         predicate = replace(predicate, broken="FALSE")
     for statement in check.statements():
-        context.require_whole_for(statement)
-    if lacking := [at for name, parts in context.missing().items() if name.lower() in check.names() for at in parts]:
+        context.require_valid_inputs(statement)
+    missing = [parts for name, parts in context.missing().items() if name.lower() in check.names()]
+    if lacking := [part for parts in missing for part in parts]:
         predicate = predicate.only(f"{PART} NOT IN ({sql_list(lacking)})")
     if rule.severity != "quarantine" and context.manifest.rows.quarantined:
         predicate = predicate.only(f"NOT {QUARANTINED}")
@@ -86,26 +87,27 @@ def count(context: AuditContext, tests: Sequence[RowTest]) -> list[Counts]:
         )
         for test in tests
     ]
-    conditions = list(dict.fromkeys(each for group in wanted for each in group if each != "FALSE"))
+    conditions = list(dict.fromkeys(condition for group in wanted for condition in group if condition != "FALSE"))
     if not conditions:
         return []
-    flags = ", ".join(f"{condition} AS f{at}" for at, condition in enumerate(conditions))
-    sums = ", ".join(f"count_if(f{at})" for at in range(len(conditions)))
+    flags = ", ".join(f"{condition} AS f{index}" for index, condition in enumerate(conditions))
+    sums = ", ".join(f"count_if(f{index})" for index in range(len(conditions)))
     [totals] = context.engine.rows(f"SELECT {sums} FROM (SELECT {flags} FROM {ROWS} AS batch)")
-    found = dict(zip(conditions, totals, strict=True))
+    total_of = dict(zip(conditions, totals, strict=True))
     # count_if over no rows is null.
-    counts = (Counts(*(found.get(each) or 0 for each in group)) for group in wanted)
+    counts = (Counts(*(total_of.get(condition) or 0 for condition in group)) for group in wanted)
     cleared = (context.candidate.cleared.get(test.rule.id, 0) for test in tests)
-    return [replace(each, tested=each.tested + more) for each, more in zip(counts, cleared, strict=True)]
+    return [replace(scanned, tested=scanned.tested + more) for scanned, more in zip(counts, cleared, strict=True)]
 
 
 def finding(context: AuditContext, test: RowTest, counts: Counts) -> Finding:
-    rule, check = test.rule, test.rule.check
-    if isinstance(check, checks.Typed) and (stored := _retyped(context, check.column)):
+    rule = test.rule
+    check = rule.check
+    if isinstance(check, checks.Typed) and (stored := _outdated_type(context, check.column)):
         fix = "Run the partition again, to rebuild it under this contract."
         return Finding(status="failed", message=f"these rows were built as {stored}", fix=fix)
     if not counts.failed:
-        return _clean(context, check, counts)
+        return _no_failures(context, check, counts)
     message, fix = _describe(context, test, counts)
     tolerated = counts.failed <= allowed(rule.tolerance, counts.tested)
     if rule.tolerance:
@@ -116,7 +118,7 @@ def finding(context: AuditContext, test: RowTest, counts: Counts) -> Finding:
     if counts.accepted:
         status = "errored"
         message += f", and {counts.accepted:,} of them were not set aside when the rows were built"
-    elif tolerated and _partly_seen(context, check):
+    elif tolerated and _needs_served_rows(context, check):
         status, message = "skipped", f"{message}; the rest {NEEDS_STORE}"
     return Finding(
         status=status,
@@ -130,19 +132,19 @@ def finding(context: AuditContext, test: RowTest, counts: Counts) -> Finding:
     )
 
 
-def _retyped(context: AuditContext, column: str) -> str | None:
+def _outdated_type(context: AuditContext, column: str) -> str | None:
     stored = dict(context.manifest.layout).get(column)
     return stored if stored != dict(layout_of(context.contract))[column] else None
 
 
-def _partly_seen(context: AuditContext, check: checks.Check) -> bool:
+def _needs_served_rows(context: AuditContext, check: checks.Check) -> bool:
     return check.reads_other_partitions and context.served is None
 
 
-def _clean(context: AuditContext, check: checks.Check, counts: Counts) -> Finding:
+def _no_failures(context: AuditContext, check: checks.Check, counts: Counts) -> Finding:
     if any(name.lower() in check.names() for name in context.missing()):
         return unevaluated("schema.missing_columns")
-    if _partly_seen(context, check):
+    if _needs_served_rows(context, check):
         return skipped(f"no key repeats in these files; the rest {NEEDS_STORE}")
     return Finding(status="passed", message=f"{plural(counts.tested, 'row')} tested", tested_rows=counts.tested)
 
@@ -164,25 +166,25 @@ def _describe(context: AuditContext, test: RowTest, counts: Counts) -> tuple[str
             fix = f"Publish the missing keys in {check.dataset} first, or correct these rows."
             return f"{rows} with no match in {check.dataset}", fix
     if shared := test.shared:
-        message = f"{rows} share{'s' * (counts.failed == 1)} {plural(shared.keys, 'key')}"
-        elsewhere = (
-            f", {shared.served:,} of them with another partition" if shared.keys > 1 else " with another partition"
-        )
-        return message + (elsewhere if shared.served else ""), "Send each key once."
+        message = f"{rows} {'shares' if counts.failed == 1 else 'share'} {plural(shared.keys, 'key')}"
+        if shared.served and shared.keys > 1:
+            message += f", {shared.served:,} of them"
+        if shared.served:
+            message += " with another partition"
+        return message, "Send each key once."
     nulls = f" ({counts.null:,} because it is null)" if counts.null else ""
     return f"{rows} where it is not true{nulls}", "Correct these rows, or narrow the rule with `where`."
 
 
 def _samples(context: AuditContext, test: RowTest) -> tuple[Sample, ...]:
-    contract, check = context.contract, test.rule.check
+    contract = context.contract
+    check = test.rule.check
     read = [column for column in contract.columns if column.name.lower() in check.names()]
     if isinstance(check, checks.Constraint) and check.name == "required":
         # A null says little by itself, so show whose it is.
         read = [column for column in contract.columns if column.unique and column not in read][:1] + read
-    names, classified = (
-        [column.name for column in read],
-        {column.name for column in read if column.classified},
-    )
+    names = [column.name for column in read]
+    classified = {column.name for column in read if column.classified}
     if isinstance(check, checks.Typed):
         cells = relations.cells(context.candidate, lambda part: part.mistyped)
         select = (
@@ -191,9 +193,9 @@ def _samples(context: AuditContext, test: RowTest) -> tuple[Sample, ...]:
         )
         return row_samples(context, select, names, classified)
     note = test.shared.served_in if test.shared and test.shared.served else "NULL"
-    values = "".join(f", CAST({column_of(name)} AS VARCHAR)" for name in names)
+    values = "".join(f", CAST({batch_column(name)} AS VARCHAR)" for name in names)
     # Rows that share a key are shown together.
-    order = "".join(f"{column_of(name)}, " for name in check.columns) if isinstance(check, checks.Unique) else ""
+    order = "".join(f"{batch_column(name)}, " for name in check.columns) if isinstance(check, checks.Unique) else ""
     return row_samples(context, f"SELECT {PART}, {ROW}, {note}{values} {test.failing}", names, classified, order)
 
 

@@ -17,52 +17,53 @@ def readable(context: AuditContext, rule: Rule, check: checks.Readable) -> Findi
     return _flaws(context, lambda file: file.broken, fix)
 
 
-def suspicious(context: AuditContext, rule: Rule, check: checks.NotSuspicious) -> Finding:
+def not_suspicious(context: AuditContext, rule: Rule, check: checks.NotSuspicious) -> Finding:
     return _flaws(context, lambda file: file.suspicious, "Look at that place in the file; rows may be lost.")
 
 
 def _flaws(context: AuditContext, flaws_of: Callable[[FileRead], Iterable[Flaw]], fix: str) -> Finding:
     files = context.manifest.files
-    found = [Sample(file=file.name, line=flaw.line, note=flaw.message) for file in files for flaw in flaws_of(file)]
-    if not found:
+    flaws = [Sample(file=file.name, line=flaw.line, note=flaw.message) for file in files for flaw in flaws_of(file)]
+    if not flaws:
         return passed(f"{plural(len(files), 'file')} read")
-    first, more = found[0], f" (and {len(found) - 1:,} more)" if len(found) > 1 else ""
+    first = flaws[0]
+    more = f" (and {len(flaws) - 1:,} more)" if len(flaws) > 1 else ""
     place = f"{first.file}:{first.line}" if first.line else first.file
-    samples = tuple(found[: context.contract.samples])
+    samples = tuple(flaws[: context.contract.samples])
     return Finding(status="failed", message=f"{place}: {first.note}{more}", fix=fix, samples=samples)
 
 
-def present(context: AuditContext, rule: Rule, check: checks.ColumnsPresent) -> Finding:
+def columns_present(context: AuditContext, rule: Rule, check: checks.ColumnsPresent) -> Finding:
     wanted = {column.name for column in context.contract.columns if column.required == check.required}
-    found = _by_name(context, lambda file: wanted.intersection(file.absent), lambda file: file.extra, "found")
+    missing = _list_columns(context, lambda file: wanted.intersection(file.absent), lambda file: file.extra, "found")
     fix = "Send the column. If it was renamed, list the new name under its aliases."
-    message = f"missing: {found}" + ("" if check.required else "; read as null")
-    return verdict(not found, message if found else "none is missing", fix)
+    message = f"missing: {missing}" + ("" if check.required else "; read as null")
+    return verdict(not missing, message if missing else "none is missing", fix)
 
 
 def no_extra_columns(context: AuditContext, rule: Rule, check: checks.NoExtraColumns) -> Finding:
-    found = _by_name(context, lambda file: file.extra, lambda file: file.absent, "meant as")
+    extra = _list_columns(context, lambda file: file.extra, lambda file: file.absent, "meant as")
     fix = "Declare it in the contract to have it served, or set extra_columns: ignore."
-    return verdict(not found, f"not declared, so not served: {found}" if found else "none is undeclared", fix)
+    return verdict(not extra, f"not declared, so not served: {extra}" if extra else "none is undeclared", fix)
 
 
-def _by_name(
+def _list_columns(
     context: AuditContext,
     names_in: Callable[[FileRead], Iterable[str]],
-    like: Callable[[FileRead], Iterable[str]],
+    similar_in: Callable[[FileRead], Iterable[str]],
     verb: str,
 ) -> str:
     files = context.manifest.files
-    found: dict[str, list[FileRead]] = {}
+    files_by_name: dict[str, list[FileRead]] = {}
     for file in files:
         for name in sorted(names_in(file)):
-            found.setdefault(name, []).append(file)
+            files_by_name.setdefault(name, []).append(file)
     listed = []
-    for name, holders in list(found.items())[:20]:
-        where = f" in {', '.join(file.name for file in holders[:3])}" if len(holders) < len(files) else ""
-        match = _likely_match(name, list(like(holders[0])), len(list(names_in(holders[0]))))
+    for name, affected in list(files_by_name.items())[:20]:
+        where = f" in {', '.join(file.name for file in affected[:3])}" if len(affected) < len(files) else ""
+        match = _likely_match(name, list(similar_in(affected[0])), len(list(names_in(affected[0]))))
         listed.append(f"{name[:80]}{where}" + (f" ({verb} '{match[:80]}'?)" if match else ""))
-    return ", ".join(listed) + (f" and {len(found) - 20} more" if len(found) > 20 else "")
+    return ", ".join(listed) + (f" and {len(files_by_name) - 20} more" if len(files_by_name) > 20 else "")
 
 
 def _likely_match(name: str, others: list[str], siblings: int) -> str | None:

@@ -13,35 +13,35 @@ from gate_pipeline.contract.scalars import allowed
 from gate_pipeline.engines.relations import Slice
 from gate_pipeline.records.measurement import Finding, NoResult, passed, skipped, verdict
 
-EMPTY = "the batch is empty, which the contract allows"
+EMPTY_ALLOWED = "the batch is empty, which the contract allows"
 
 
 def baseline(context: AuditContext, count: int) -> list[Slice]:
     """The last served partitions before this one; for daily data, those of days like it."""
-    contract, span = context.contract, context.span
+    partition = context.contract.partition
     if context.empty_and_allowed:
-        raise NoResult(skipped(EMPTY))
-    daily = contract.partition is not None and contract.partition.grain == "daily"
+        raise NoResult(skipped(EMPTY_ALLOWED))
+    daily = partition is not None and partition.grain == "daily"
     # Twice the weeks needed, so that a refused or missing day is passed over.
     earlier = context.store().earlier(context.candidate.partition or "", count * 14 if daily else count)
-    if daily and span:
-        earlier = _days_like(span.key, earlier)
+    if daily and context.span:
+        earlier = _comparable_days(context.span.key, earlier)
     if not earlier:
         raise NoResult(skipped("there is no baseline yet"))
     return earlier[:count]
 
 
-def _days_like(day: str, earlier: list[Slice]) -> list[Slice]:
-    """Those of the same weekday. Until a working day has two, the other working days stand in."""
+def _comparable_days(day: str, earlier: list[Slice]) -> list[Slice]:
+    """The slices of the same weekday. Until a working day has two, the other working days stand in."""
 
     def weekday(key: str) -> int:
         return date.fromisoformat(key).weekday()
 
-    alike = [each for each in earlier if weekday(each.partition) == weekday(day)]
+    alike = [slice_ for slice_ in earlier if weekday(slice_.partition) == weekday(day)]
     # Held to working days, the first Saturday would be refused, and so every later one for want of a baseline.
     if len(alike) >= 2 or weekday(day) >= SATURDAY:
         return alike
-    return [each for each in earlier if weekday(each.partition) < SATURDAY]
+    return [slice_ for slice_ in earlier if weekday(slice_.partition) < SATURDAY]
 
 
 def row_count(context: AuditContext, rule: Rule, check: checks.RowCount) -> Finding:
@@ -54,14 +54,14 @@ def row_count(context: AuditContext, rule: Rule, check: checks.RowCount) -> Find
 def deviation(context: AuditContext, rule: Rule, check: checks.Deviation) -> Finding:
     rows = context.manifest.rows.accepted
     earlier = baseline(context, check.baseline)
-    usual = median(Fraction(each.rows) for each in earlier)
-    change = (
-        f"{percent(float(abs(rows - usual)), float(usual))} {'above' if rows > usual else 'below'}"
-        if usual
-        else "against"
-    )
-    change = "equal to" if rows == usual else change
-    source = ", ".join(each.partition for each in earlier[:4]) if context.span else "earlier releases"
+    usual = median(Fraction(slice_.rows) for slice_ in earlier)
+    if rows == usual:
+        change = "equal to"
+    elif not usual:
+        change = "against"
+    else:
+        change = f"{percent(float(abs(rows - usual)), float(usual))} {'above' if rows > usual else 'below'}"
+    source = ", ".join(slice_.partition for slice_ in earlier[:4]) if context.span else "earlier releases"
     message = f"{plural(rows, 'row')}, {change} the baseline of {float(usual):,.10g} (from {source})"
     fix = "Check that the delivery is whole and sent once."
     return verdict(abs(rows - usual) <= allowed(check.most, usual), message, fix, rows)
@@ -84,5 +84,5 @@ def quarantine_limit(context: AuditContext, rule: Rule, check: checks.Quarantine
     share = f" ({percent(rows.quarantined, rows.landed)})" if rows.quarantined else ""
     message = f"{rows.quarantined:,} of {plural(rows.landed, 'row')} set aside{share}"
     ok = rows.quarantined <= allowed(check.most, rows.landed)
-    found = verdict(ok, message, "Correct the rows that the quarantine rules name.", rows.quarantined)
-    return found.model_copy(update={"failed_rows": 0 if ok else rows.quarantined, "tested_rows": rows.landed})
+    finding = verdict(ok, message, "Correct the rows that the quarantine rules name.", rows.quarantined)
+    return finding.model_copy(update={"failed_rows": 0 if ok else rows.quarantined, "tested_rows": rows.landed})

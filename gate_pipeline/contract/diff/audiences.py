@@ -1,4 +1,4 @@
-"""Compare two contracts' audiences. Hiding more of what is listed flows through; showing more never does."""
+"""Compare two contracts' audiences. Hiding more of what is listed needs no approval; showing more does."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,8 @@ from gate_pipeline.contract.model import Audience, Contract
 
 def audience_changes(old: Contract, new: Contract) -> Iterator[Change]:
     for name in {**old.audiences, **new.audiences}:
-        was, now, subject = old.audiences.get(name), new.audiences.get(name), f"audience.{name}"
+        subject = f"audience.{name}"
+        was, now = old.audiences.get(name), new.audiences.get(name)
         if now is None:
             yield change("breaking", subject, "audience removed")
         elif was is None:
@@ -17,10 +18,10 @@ def audience_changes(old: Contract, new: Contract) -> Iterator[Change]:
             # Grants go by the table's name, and may outlive an earlier audience of that name.
             yield change("loosening", subject, f"audience added{unmasked}")
         else:
-            yield from _edited(subject, was, now)
+            yield from _edits(subject, was, now)
 
 
-def _edited(subject: str, was: Audience, now: Audience) -> Iterator[Change]:
+def _edits(subject: str, was: Audience, now: Audience) -> Iterator[Change]:
     for column in dict.fromkeys((*was.columns, *now.columns)):
         before, after = was.masks.get(column), now.masks.get(column)
         if column not in now.columns:
@@ -35,10 +36,7 @@ def _edited(subject: str, was: Audience, now: Audience) -> Iterator[Change]:
             yield change("loosening", subject, f"{column} allowed unmasked")
     if strictness.conjuncts(was.rows) != strictness.conjuncts(now.rows):
         message = f"rows: {was.rows or 'all'} → {now.rows or 'all'}"
-        yield change("tightening" if _narrows(was.rows, now.rows) else "loosening", subject, message, at_once=False)
+        narrows = strictness.conjuncts(was.rows) <= strictness.conjuncts(now.rows)
+        yield change("tightening" if narrows else "loosening", subject, message, at_once=False)
     if was.key != now.key:
         yield change("breaking", subject, f"hashed with another secret: {was.key} → {now.key}")
-
-
-def _narrows(old: str | None, new: str | None) -> bool:
-    return old is None or (new is not None and strictness.conjuncts(old) <= strictness.conjuncts(new))

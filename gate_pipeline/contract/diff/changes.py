@@ -22,26 +22,26 @@ class Change(Model):
 
 
 def change(kind: Kind, subject: str, message: str, *, at_once: bool = True, retires: str | None = None) -> Change:
-    """A tightening needs approval only if it refuses rows `at_once`."""
+    """Make a change. A tightening needs approval only if it refuses rows `at_once`."""
     needed = kind in ("breaking", "loosening") or (kind == "tightening" and at_once)
     return Change(kind=kind, subject=subject, message=message, needs_approval=needed, retires=retires)
 
 
 class Difference(Model):
     dataset: str
-    #: The gravest first.
+    #: The most serious first.
     changes: tuple[Change, ...]
     needs_approval: bool
     #: Whether it breaks consumers, yet keeps its version.
     needs_version: bool = False
-    #: Those whom it affects.
+    #: The consumers that it affects.
     consumers: tuple[Consumer, ...] = ()
 
     @property
     def to_approve(self) -> tuple[Change, ...]:
-        return tuple(each for each in self.changes if each.needs_approval)
+        return tuple(change for change in self.changes if change.needs_approval)
 
 
-def summary(changes: tuple[Change, ...], most: int = 5) -> str:
-    more = f"; and {len(changes) - most:,} more" if len(changes) > most else ""
-    return "; ".join(map(str, changes[:most])) + more
+def summary(changes: tuple[Change, ...], limit: int = 5) -> str:
+    more = f"; and {len(changes) - limit:,} more" if len(changes) > limit else ""
+    return "; ".join(map(str, changes[:limit])) + more

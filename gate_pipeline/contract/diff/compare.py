@@ -12,21 +12,21 @@ from gate_pipeline.contract.model import Contract, Shape
 
 
 def compare(old: Contract, new: Contract, now: datetime) -> Difference:
-    """`now` says which `warn_until` dates have passed."""
-    found = [
-        *_columns(old, new),
+    """The difference between two versions of a contract. `now` says which `warn_until` dates have passed."""
+    changes = [
+        *_column_changes(old, new),
         *RuleChanges(old, new, now).all(),
         *setting_changes(old, new),
         *audience_changes(old, new),
     ]
-    found.sort(key=lambda each: (get_args(Kind).index(each.kind), not each.needs_approval))
-    kinds = {each.kind for each in found}
-    # One who is struck from the list by the same edit is still affected by it.
-    consumers = {each.name: each for each in (*new.consumers, *old.consumers)}
+    changes.sort(key=lambda edit: (get_args(Kind).index(edit.kind), not edit.needs_approval))
+    kinds = {edit.kind for edit in changes}
+    # A consumer that the same edit removes is still affected by it.
+    consumers = {consumer.name: consumer for consumer in (*new.consumers, *old.consumers)}
     return Difference(
         dataset=new.name,
-        changes=tuple(found),
-        needs_approval=any(each.needs_approval for each in found),
+        changes=tuple(changes),
+        needs_approval=any(edit.needs_approval for edit in changes),
         needs_version="breaking" in kinds and new.version in (None, old.version),
         consumers=tuple(consumers.values()) if kinds & {"breaking", "loosening"} else (),
     )
@@ -34,11 +34,11 @@ def compare(old: Contract, new: Contract, now: datetime) -> Difference:
 
 def full_type(shape: Shape) -> str:
     """The type with all that is nested in it: `list<struct<sku: string>>`."""
-    inner = [f"{step}: " * bool(shape.fields) + full_type(child) for step, child in shape.children()]
+    inner = [f"{name}: {full_type(child)}" if shape.fields else full_type(child) for name, child in shape.children()]
     return f"{shape.type}<{', '.join(inner)}>" if inner else shape.type
 
 
-def _columns(old: Contract, new: Contract) -> Iterator[Change]:
+def _column_changes(old: Contract, new: Contract) -> Iterator[Change]:
     for was in old.columns:
         column = new.column(was.name)
         if column is None:
@@ -53,6 +53,7 @@ def _columns(old: Contract, new: Contract) -> Iterator[Change]:
             kind: Kind = "tightening" if column.required else "additive"
             wanted = "required" if column.required else "optional"
             yield change(kind, column.name, f"{wanted} column added ({full_type(column)})")
-    order = [[c.name.lower() for c in one.columns if other.column(c.name)] for one, other in ((old, new), (new, old))]
-    if order[0] != order[1]:
+    old_order = [column.name.lower() for column in old.columns if new.column(column.name)]
+    new_order = [column.name.lower() for column in new.columns if old.column(column.name)]
+    if old_order != new_order:
         yield change("neutral", "schema", "columns reordered")

@@ -14,16 +14,16 @@ from gate_pipeline.contract.diff.changes import Change, Kind, change
 from gate_pipeline.contract.model import Contract, dataset_name
 from gate_pipeline.contract.scalars import Weekday, fraction
 
-#: Classes a key's change from its two values, each None for the default. None means that nothing is to be told.
-Judge = Callable[[Any, Any], Kind | None]
+#: Classifies a key's change from its two values, each None for the default. It returns None to report nothing.
+Classifier = Callable[[Any, Any], Kind | None]
 
 
-def _always(kind: Kind | None) -> Judge:
+def _always(kind: Kind | None) -> Classifier:
     return lambda _, __: kind
 
 
-def _by(moves: Callable[[Any, Any], strictness.Moves]) -> Judge:
-    """For a promise that refuses no data, and so may be tightened freely."""
+def _promise(moves: Callable[[Any, Any], strictness.Moves]) -> Classifier:
+    """A classifier for a promise that refuses no data, and so may be tightened freely."""
     return lambda old, new: "loosening" if moves(old, new) - {"tighter"} else "neutral"
 
 
@@ -33,105 +33,115 @@ def _classification(old: str | None, new: str | None) -> Kind:
     return "neutral" if raised else "loosening"
 
 
-def _kept_for(old: int | None, new: int | None) -> Kind:
+def _retention(old: int | None, new: int | None) -> Kind:
     return "neutral" if new is None or (old is not None and new > old) else "loosening"
 
 
-def _keys(block: type[Model], judge: Judge, names: str) -> dict[tuple[type[Model], str], Judge]:
-    return {(block, name): judge for name in names.split()}
+def _unordered(old: tuple[str, ...] | None, new: tuple[str, ...] | None) -> Kind | None:
+    return None if set(old or ()) == set(new or ()) else "loosening"
+
+
+def _keys(block: type[Model], classify: Classifier, names: str) -> dict[tuple[type[Model], str], Classifier]:
+    return {(block, name): classify for name in names.split()}
 
 
 _WEEK = get_args(Weekday)
-_FREE, _LOOSENS, _BREAKS = _always("neutral"), _always("loosening"), _always("breaking")
-#: Descriptions, and what the comparison of rules, columns or audiences tells.
+_NEUTRAL, _LOOSENING, _BREAKING = _always("neutral"), _always("loosening"), _always("breaking")
+#: Not reported here: descriptions, and what the comparison of rules, columns or audiences reports.
 _SILENT = _always(None)
-#: Holds blocks, whose own keys are compared.
-_WITHIN = _always(None)
+#: Marks a key that holds blocks, whose own keys are compared.
+_NESTED = _always(None)
 
-_KEYS: dict[tuple[type[Model], str], Judge] = {
-    **_keys(Contract, _FREE, "version status owner consumers schedule samples timeout_seconds engine"),
+_KEYS: dict[tuple[type[Model], str], Classifier] = {
+    **_keys(Contract, _NEUTRAL, "version status owner consumers schedule samples timeout_seconds engine"),
     **_keys(Contract, _SILENT, "description extra_columns max_quarantined audiences"),
     **_keys(
-        Contract, _WITHIN, "source partition schema freshness volume privacy rules breaking_change_policy retention"
+        Contract, _NESTED, "source partition schema freshness volume privacy rules breaking_change_policy retention"
     ),
     (Contract, "name"): lambda old, new: "neutral" if dataset_name(old) == dataset_name(new) else "breaking",
-    (Contract, "timezone"): _LOOSENS,
-    **_keys(model.Source, _FREE, "path control limits"),
-    **_keys(model.Source, _LOOSENS, "format encoding delimiter decimal sheet records"),
-    (model.Source, "null_values"): lambda old, new: None if set(old or ()) == set(new or ()) else "loosening",
+    (Contract, "timezone"): _LOOSENING,
+    **_keys(model.Source, _NEUTRAL, "path control limits"),
+    **_keys(model.Source, _LOOSENING, "format encoding delimiter decimal sheet records"),
+    (model.Source, "null_values"): _unordered,
     (model.Source, "ready"): lambda _, new: "neutral" if new else "loosening",
-    (model.Source, "sql"): lambda old, new: "loosening" if strictness.same_query(old, new) else None,
+    (model.Source, "sql"): lambda old, new: "loosening" if strictness.query_moves(old, new) else None,
     **_keys(model.Judged, _SILENT, "severity tolerance warn_until"),
-    (model.Judged, "owner"): _FREE,
+    (model.Judged, "owner"): _NEUTRAL,
     **_keys(model.Shape, _SILENT, "type description required pattern enum minimum maximum"),
     **_keys(model.Shape, _SILENT, "min_length max_length required_keys"),
-    **_keys(model.Shape, _LOOSENS, "format round coerce"),
-    **_keys(model.Shape, _WITHIN, "fields items keys values"),
+    **_keys(model.Shape, _LOOSENING, "format round coerce"),
+    **_keys(model.Shape, _NESTED, "fields items keys values"),
     (model.Shape, "classification"): _classification,
     (model.Member, "name"): _SILENT,
-    (model.Member, "aliases"): lambda old, new: None if set(old or ()) == set(new or ()) else "loosening",
+    (model.Member, "aliases"): _unordered,
     **_keys(model.Column, _SILENT, "unique references"),
-    (model.Column, "deprecated"): _FREE,  # Unmarking it only starts its notice again.
-    **_keys(model.Partitioning, _FREE, "start end except"),
-    **_keys(model.Partitioning, _BREAKS, "grain serve"),
+    (model.Column, "deprecated"): _NEUTRAL,  # Unmarking it only starts its notice again.
+    **_keys(model.Partitioning, _NEUTRAL, "start end except"),
+    **_keys(model.Partitioning, _BREAKING, "grain serve"),
     **_keys(model.Partitioning, _SILENT, "column late_days"),
-    (model.Partitioning, "days"): _by(lambda old, new: strictness.demanded(old or _WEEK, new or _WEEK)),
+    (model.Partitioning, "days"): _promise(lambda old, new: strictness.required_list(old or _WEEK, new or _WEEK)),
     **_keys(model.Freshness, _SILENT, "sla_hours measured_by"),
-    (model.Freshness, "available_by"): _by(strictness.ceiling),
-    (model.Freshness, "target"): _by(lambda old, new: strictness.floor(old and fraction(old), new and fraction(new))),
+    (model.Freshness, "available_by"): _promise(strictness.upper_bound),
+    (model.Freshness, "target"): _promise(
+        lambda old, new: strictness.lower_bound(old and fraction(old), new and fraction(new))
+    ),
     **_keys(model.Volume, _SILENT, "min_rows max_rows max_deviation baseline max_shrink"),
     **_keys(model.Privacy, _SILENT, "severity except"),
-    (model.Privacy, "owner"): _FREE,
-    **_keys(model.Declared, _FREE, "owner consumer"),
+    (model.Privacy, "owner"): _NEUTRAL,
+    **_keys(model.Declared, _NEUTRAL, "owner consumer"),
     **_keys(model.Declared, _SILENT, "id description severity tolerance warn_until assert where unique scope"),
     **_keys(model.Declared, _SILENT, "metric minimum maximum equals violations prose unsupported"),
-    **_keys(model.Declared, _WITHIN, "references distribution reconcile"),
+    **_keys(model.Declared, _NESTED, "references distribution reconcile"),
     **_keys(model.Reference, _SILENT, "columns dataset to except"),
     **_keys(model.Distribution, _SILENT, "column max_shift baseline"),
     **_keys(model.Reconcile, _SILENT, "query engines"),
-    (model.ChangePolicy, "notice_days"): _by(strictness.floor),
-    (model.ChangePolicy, "migration_pattern"): _FREE,
-    **_keys(model.Retention, _kept_for, "quarantine_days superseded_days"),
+    (model.ChangePolicy, "notice_days"): _promise(strictness.lower_bound),
+    (model.ChangePolicy, "migration_pattern"): _NEUTRAL,
+    **_keys(model.Retention, _retention, "quarantine_days superseded_days"),
 }
 
 
 class _Setting(NamedTuple):
     value: Any
-    judge: Judge | None
+    classify: Classifier | None
 
 
 def setting_changes(old: Contract, new: Contract) -> Iterator[Change]:
     before, after = dict(_settings(old, ())), dict(_settings(new, ()))
-    for path, (_, judge) in (before | after).items():
+    for path, (_, classify) in (before | after).items():
         was, now = (side[path].value if path in side else None for side in (before, after))
-        if was == now or (judge and path[0] == "schema" and not (old.column(path[1]) and new.column(path[1]))):
+        if was == now or (classify and path[0] == "schema" and not (old.column(path[1]) and new.column(path[1]))):
             continue  # A column comes or goes with its settings.
-        if kind := judge(was, now) if judge else "loosening":
+        kind = classify(was, now) if classify else "loosening"
+        if kind:
             subject = ".".join(path[1:] if path[0] in ("schema", "rules") else path)
-            yield change(kind, subject, _told(was, now) + ("" if judge else ", which cannot be judged"))
+            yield change(kind, subject, _describe_edit(was, now) + ("" if classify else ", which cannot be judged"))
 
 
 def _settings(block: Model, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], _Setting]]:
     """Every key that is not at its default. Columns and rules are found by name, so their order is no change."""
     for name, info in type(block).model_fields.items():
         key, value = info.alias or name, getattr(block, name)
-        judge = next((_KEYS[kind, key] for kind in type(block).__mro__ if (kind, key) in _KEYS), None)
-        if judge is not _WITHIN:
+        classify = next((_KEYS[kind, key] for kind in type(block).__mro__ if (kind, key) in _KEYS), None)
+        if classify is not _NESTED:
             if value != info.get_default(call_default_factory=True):
-                yield (*path, key), _Setting(value, judge)
+                yield (*path, key), _Setting(value, classify)
         elif isinstance(value, tuple):
-            for each in value:
-                yield from _settings(each, (*path, key, getattr(each, "id", None) or each.name.lower()))
+            for entry in value:
+                yield from _settings(entry, (*path, key, getattr(entry, "id", None) or entry.name.lower()))
         elif value is not None:
             yield from _settings(value, (*path, key))
 
 
-def _told(old: Any, new: Any) -> str:
-    def shown(value: Any) -> str:
+def _describe_edit(old: Any, new: Any) -> str:
+    def as_text(value: Any) -> str:
         if isinstance(value, Model):
-            return "{" + ", ".join(f"{k}: {v}" for k, v in value.model_dump(exclude_defaults=True).items()) + "}"
+            entries = value.model_dump(exclude_defaults=True).items()
+            return "{" + ", ".join(f"{key}: {item}" for key, item in entries) + "}"
         if isinstance(value, tuple):
-            return f"[{', '.join(map(shown, value))}]"
-        return "not set" if value is None else "true" if value is True else " ".join(str(value).split())
+            return f"[{', '.join(map(as_text, value))}]"
+        if value is None:
+            return "not set"
+        return "true" if value is True else " ".join(str(value).split())
 
-    return f"{shown(old)} → {shown(new)}"
+    return f"{as_text(old)} → {as_text(new)}"

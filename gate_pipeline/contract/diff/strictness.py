@@ -15,54 +15,54 @@ from gate_pipeline.contract.types import literal
 Moves = set[Literal["looser", "tighter", "unknown"]]
 
 
-def ceiling(old: Any, new: Any) -> Moves:
-    """An upper bound, or None for no bound."""
+def upper_bound(old: Any, new: Any) -> Moves:
+    """How an upper bound moved. None is no bound."""
     if old == new:
         return set()
     return {"looser"} if new is None or (old is not None and new > old) else {"tighter"}
 
 
-def floor(old: Any, new: Any) -> Moves:
+def lower_bound(old: Any, new: Any) -> Moves:
     if old == new:
         return set()
     return {"looser"} if new is None or (old is not None and new < old) else {"tighter"}
 
 
 def allowance(old: str | None, new: str | None) -> Moves:
-    """A count or a share. Which of the two is more depends on the batch."""
+    """How an allowed count or share moved. Whether a count is more than a share depends on the batch."""
     old, new = old or "0", new or "0"
     if fraction(old) and fraction(new) and old.endswith("%") != new.endswith("%"):
         return {"unknown"}
-    return ceiling(fraction(old), fraction(new))
+    return upper_bound(fraction(old), fraction(new))
 
 
-def permitted(old: Collection[Any], new: Collection[Any]) -> Moves:
-    """A list in which each entry lets more through."""
+def allowed_list(old: Collection[Any], new: Collection[Any]) -> Moves:
+    """How a list moved, in which each entry lets more through."""
     moves: Moves = {"looser"} if set(new) - set(old) else set()
     return moves | {"tighter"} if set(old) - set(new) else moves
 
 
-def demanded(old: Collection[Any], new: Collection[Any]) -> Moves:
-    return permitted(new, old)
+def required_list(old: Collection[Any], new: Collection[Any]) -> Moves:
+    return allowed_list(new, old)
 
 
 def exactly(old: Any, new: Any) -> Moves:
     return set() if old == new else {"unknown"}
 
 
-def same_query(old: str | None, new: str | None) -> Moves:
-    return exactly(*(text and _tree(sql.query(text).node) for text in (old, new)))
+def query_moves(old: str | None, new: str | None) -> Moves:
+    return exactly(*(text and _normalize(sql.query(text).node) for text in (old, new)))
 
 
-def _tree(node: Any) -> str:
+def _normalize(node: Any) -> str:
     """Parsed SQL without its layout, so that spacing, comments and the case of keywords are no change."""
 
-    def bare(part: Any) -> Any:
+    def strip(part: Any) -> Any:
         if isinstance(part, dict):
-            return {key: bare(value) for key, value in part.items() if not key.startswith("query_location")}
-        return [bare(each) for each in part] if isinstance(part, list) else part
+            return {key: strip(value) for key, value in part.items() if not key.startswith("query_location")}
+        return [strip(item) for item in part] if isinstance(part, list) else part
 
-    return json.dumps(bare(node), sort_keys=True)
+    return json.dumps(strip(node), sort_keys=True)
 
 
 def conjuncts(condition: str | None) -> set[str]:
@@ -72,7 +72,7 @@ def conjuncts(condition: str | None) -> set[str]:
         if node.get("type") == "CONJUNCTION_AND":
             yield from (term for child in node["children"] for term in parts(child))
         else:
-            yield _tree(node)
+            yield _normalize(node)
 
     return set(parts(sql.expression(condition).node["select_list"][0])) if condition else set()
 
@@ -83,55 +83,55 @@ def _one_way(moves: Moves) -> Moves:
 
 def _bounds(old: tuple[tuple[str, str], ...], new: tuple[tuple[str, str], ...]) -> Moves:
     moves: Moves = set()
-    for name, way in (("minimum", floor), ("maximum", ceiling), ("equals", exactly)):
+    for name, compare in (("minimum", lower_bound), ("maximum", upper_bound), ("equals", exactly)):
         before, after = dict(old).get(name), dict(new).get(name)
         if before is None or after is None:
-            moves |= demanded([name] * (before is not None), [name] * (after is not None))
+            moves |= lower_bound(before is not None, after is not None)  # Having a bound is tighter than having none.
         elif is_number(before) and is_number(after):
-            moves |= way(Decimal(before), Decimal(after))
+            moves |= compare(Decimal(before), Decimal(after))
         else:
-            moves |= {"unknown"} if is_number(before) or is_number(after) else same_query(before, after)
+            moves |= {"unknown"} if is_number(before) or is_number(after) else query_moves(before, after)
     return moves
 
 
-def _folded(names: Collection[str]) -> list[str]:
+def _lowercase(names: Collection[str]) -> list[str]:
     return [name.lower() for name in names]
 
 
 #: By the class that declares it, how a field of a check moves. Any other field must stay as it is.
 _FIELDS: dict[tuple[type[checks.Check], str], Callable[[Any, Any], Moves]] = {
     (checks.OnColumn, "column"): lambda old, new: exactly(old.lower(), new.lower()),
-    (checks.Typed, "type"): lambda _, __: set(),  # Told as a change of the column.
-    (checks.Window, "late_days"): ceiling,
-    (checks.Filtered, "where"): lambda old, new: _one_way(permitted(conjuncts(old), conjuncts(new))),
-    (checks.Assert, "condition"): lambda old, new: _one_way(demanded(conjuncts(old), conjuncts(new))),
-    (checks.Unique, "columns"): lambda old, new: _one_way(permitted(_folded(old), _folded(new))),
-    (checks.Unique, "across_partitions"): floor,
-    (checks.References, "except_"): permitted,
-    (checks.OnQuery, "query"): same_query,
+    (checks.Typed, "type"): lambda _, __: set(),  # Reported as a change of the column.
+    (checks.Window, "late_days"): upper_bound,
+    (checks.Filtered, "where"): lambda old, new: _one_way(allowed_list(conjuncts(old), conjuncts(new))),
+    (checks.Assert, "condition"): lambda old, new: _one_way(required_list(conjuncts(old), conjuncts(new))),
+    (checks.Unique, "columns"): lambda old, new: _one_way(allowed_list(_lowercase(old), _lowercase(new))),
+    (checks.Unique, "across_partitions"): lower_bound,
+    (checks.References, "except_"): allowed_list,
+    (checks.OnQuery, "query"): query_moves,
     (checks.Metric, "bounds"): _bounds,
-    (checks.Reconciled, "engines"): demanded,
+    (checks.Reconciled, "engines"): required_list,
     (checks.Distribution, "max_shift"): allowance,
-    (checks.Fresh, "hours"): ceiling,
+    (checks.Fresh, "hours"): upper_bound,
     (checks.Fresh, "measured_by"): lambda old, new: exactly(conjuncts(old), conjuncts(new)),
-    (checks.RowCount, "minimum"): floor,
-    (checks.RowCount, "maximum"): ceiling,
+    (checks.RowCount, "minimum"): lower_bound,
+    (checks.RowCount, "maximum"): upper_bound,
     (checks.Deviation, "most"): allowance,
     (checks.Shrink, "most"): allowance,
     (checks.QuarantineLimit, "most"): allowance,
-    (checks.NothingPersonal, "except_"): lambda old, new: permitted(_folded(old), _folded(new)),
+    (checks.NothingPersonal, "except_"): lambda old, new: allowed_list(_lowercase(old), _lowercase(new)),
 }
 _CONSTRAINTS: dict[str, Callable[[list[Any], list[Any]], Moves]] = {
-    "enum": permitted,
-    "required_keys": demanded,
-    "minimum": floor,
-    "min_length": floor,
-    "maximum": ceiling,
-    "max_length": ceiling,
+    "enum": allowed_list,
+    "required_keys": required_list,
+    "minimum": lower_bound,
+    "min_length": lower_bound,
+    "maximum": upper_bound,
+    "max_length": upper_bound,
 }
 
 
-def moves_of(old: checks.Check, new: checks.Check, before: Contract, after: Contract) -> Moves:
+def check_moves(old: checks.Check, new: checks.Check, before: Contract, after: Contract) -> Moves:
     if type(old) is not type(new):
         return {"unknown"}
     moves: Moves = set()
@@ -139,8 +139,8 @@ def moves_of(old: checks.Check, new: checks.Check, before: Contract, after: Cont
         if isinstance(old, checks.Constraint) and isinstance(new, checks.Constraint) and name == "value":
             moves |= _constraint(old, new, before, after)
         else:
-            way = next((_FIELDS[kind, name] for kind in type(old).__mro__ if (kind, name) in _FIELDS), exactly)
-            moves |= way(getattr(old, name), getattr(new, name))
+            compare = next((_FIELDS[kind, name] for kind in type(old).__mro__ if (kind, name) in _FIELDS), exactly)
+            moves |= compare(getattr(old, name), getattr(new, name))
     return moves
 
 
@@ -148,14 +148,14 @@ def _constraint(old: checks.Constraint, new: checks.Constraint, before: Contract
     if old.name != new.name or old.value == new.value:
         return exactly(old.name, new.name)
     try:
-        way: Callable[[Any, Any], Moves] = _CONSTRAINTS.get(old.name, exactly)
-        return way(values_of(old, before), values_of(new, after))
+        compare: Callable[[Any, Any], Moves] = _CONSTRAINTS.get(old.name, exactly)
+        return compare(_values_of(old, before), _values_of(new, after))
     except TypeError:  # The column was retyped, and its bounds have no order between them.
         return {"unknown"}
 
 
-def values_of(check: checks.Constraint, contract: Contract) -> list[Any]:
-    """As values, not text: 10 is above 9, and 1.0 is 1."""
+def _values_of(check: checks.Constraint, contract: Contract) -> list[Any]:
+    """A constraint's entries as values, not text: 10 is above 9, and 1.0 is 1."""
     if check.name in ("min_length", "max_length"):
         return [int(check.value[0])]
     if check.name not in ("enum", "minimum", "maximum"):
