@@ -1,1 +1,1 @@
-"""What each team must be told, and sending it."""
+"""Compose and send each team's alerts."""

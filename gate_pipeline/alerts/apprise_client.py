@@ -9,21 +9,22 @@ from typing import Any, Literal
 
 from gate_pipeline.operations.monitoring.routes import Route
 
+Level = Literal["failure", "info", "success"]
 #: Services on which any message wakes somebody. Of these, only PagerDuty can be told that an incident has ended.
 _PAGERS = ("pagerduty", "opsgenie", "jira", "pagertree", "victorops", "splunk", "signl4", "spike")
-_TALKATIVE = ("apprise", "urllib3", "requests", "requests_oauthlib", "oauthlib")
+_LIBRARY_LOGGERS = ("apprise", "urllib3", "requests", "requests_oauthlib", "oauthlib")
 
 
 @dataclass(frozen=True)
 class Message:
     title: str
     body: str
-    level: Literal["failure", "info", "success"]
+    level: Level
 
 
 def is_pager(route: Route) -> bool:
     # Some are also given by their own https:// address, which only Apprise can recognise.
-    with _muted():
+    with _capture_logs():
         service = _service(route)
     return service is not None and type(service).__name__.lower().removeprefix("notify") in _PAGERS
 
@@ -33,16 +34,19 @@ def can_resolve(route: Route) -> bool:
 
 
 def deliver(route: Route, message: Message, thread: str) -> str | None:
-    """None once it is delivered, else why not. `thread` ties a pager's recovery to its alert."""
-    with _muted() as logged:
+    """Send a message. Returns None, or why it failed. `thread` ties a pager's recovery to its alert."""
+    with _capture_logs() as logged:
         import apprise
 
-        service, body = _service(route), message.body
+        service = _service(route)
+        body = message.body
         if service is None:
             return "Apprise does not understand the URL"
         if can_resolve(route):
             # Its summary holds only 1,024 characters, and by default a recovery would open another incident.
-            service.action, service.dedup, service.details = "map", thread, {**service.details, "report": body}
+            service.action = "map"
+            service.dedup = thread
+            service.details = {**service.details, "report": body}
             body = body[:700]
         try:
             sender = apprise.Apprise(service, asset=service.asset)
@@ -65,23 +69,23 @@ def _service(route: Route) -> Any:
 
 
 @contextmanager
-def _muted() -> Iterator[list[str]]:
-    """Keep back, and yield, what the libraries log meanwhile: they quote hosts, paths and tokens."""
+def _capture_logs() -> Iterator[list[str]]:
+    """Suppress the libraries' logs, and yield their warnings: they quote hosts, paths and tokens."""
     import apprise  # noqa: F401  # Its loggers must exist first.
 
     logged: list[str] = []
 
-    def keep_back(record: logging.LogRecord) -> bool:
+    def capture(record: logging.LogRecord) -> bool:
         if record.levelno >= logging.WARNING:
             logged.append(record.getMessage())
         return False
 
     # A filter on a parent logger would not see its children's records.
-    names = [name for name in list(logging.root.manager.loggerDict) if name.partition(".")[0] in _TALKATIVE]
+    names = [name for name in list(logging.root.manager.loggerDict) if name.partition(".")[0] in _LIBRARY_LOGGERS]
     for name in names:
-        logging.getLogger(name).addFilter(keep_back)
+        logging.getLogger(name).addFilter(capture)
     try:
         yield logged
     finally:
         for name in names:
-            logging.getLogger(name).removeFilter(keep_back)
+            logging.getLogger(name).removeFilter(capture)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from gate_pipeline.alerts.apprise_client import Message
+from gate_pipeline.alerts.apprise_client import Level, Message
 from gate_pipeline.common.text import plural
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.files.listing import display_path
@@ -29,19 +29,23 @@ _WORDS = {
     "warned": ("published with warnings", ""),
     "changed": ("has an approved change of contract", ""),
 }
-_PARTITIONS, _RULES, _SAMPLES, _WIDTH = 20, 5, 3, 300
+_MAX_PARTITIONS = 20
+_MAX_RULES = 5
+_MAX_SAMPLES = 3
+_MAX_WIDTH = 300
 # Chat services act on these even in plain text: mentions, links with a false label, and addresses that they fetch.
-_LIVE = re.compile(r"@(?=\w)|<(?=[@!#])|(?<=\])\(|:(?=//)")
-_INERT = {"@": "＠", "<": "‹", "(": " (", ":": "[:]"}
+_CHAT_MARKUP = re.compile(r"@(?=\w)|<(?=[@!#])|(?<=\])\(|:(?=//)")
+_REPLACEMENTS = {"@": "＠", "<": "‹", "(": " (", ":": "[:]"}
 
 
-def _inert(text: str) -> str:
+def _sanitize(text: str) -> str:
     """Text that may quote a producer, as one short line that no service will act on."""
-    return _LIVE.sub(lambda match: _INERT[match[0]], wording.printable(text[:_WIDTH] + "…" * (len(text) > _WIDTH)))
+    short = text[:_MAX_WIDTH] + "…" if len(text) > _MAX_WIDTH else text
+    return _CHAT_MARKUP.sub(lambda match: _REPLACEMENTS[match[0]], wording.printable(short))
 
 
 @dataclass(frozen=True)
-class Writer:
+class MessageWriter:
     """Writes the messages of one dataset. The contract is None if it has never loaded."""
 
     gate: Gate
@@ -49,12 +53,13 @@ class Writer:
     contract: Contract | None
 
     def alert(self, incidents: Sequence[Incident]) -> Message:
-        """One team's new incidents of one topic."""
+        """The message for one team's new incidents of one topic."""
         if incidents[0].topic == CHANGED:
             return self._changes(incidents)
         incidents = sorted(incidents, key=lambda each: each.partition)
-        newest, topic = incidents[-1], incidents[0].topic
-        label = "[correction] " * all(each.correction for each in incidents)
+        newest = incidents[-1]
+        topic = incidents[0].topic
+        label = "[correction] " if all(each.correction for each in incidents) else ""
         title = f"{label}{self._subject([each.partition for each in incidents])} {_WORDS[topic.name][0]}"
         lines = [self._addressee(newest.team)]
         if len(incidents) > 1:
@@ -62,34 +67,36 @@ class Writer:
         # A partition that was only held back with the others explains nothing.
         example = next((each for each in reversed(incidents) if each.faults), newest)
         if example.decided:
-            lines += ["", f"In detail, {example.partition}:"] if len(incidents) > 1 else []
+            if len(incidents) > 1:
+                lines += ["", f"In detail, {example.partition}:"]
             lines += self._evidence(example, example.decided)
         elif topic == LATE:
             lines += self._lateness(incidents)
         else:
-            lines += [*map(_inert, newest.detail.splitlines()[:10]), "Nothing is published until it loads."]
+            lines += [*map(_sanitize, newest.detail.splitlines()[:10]), "Nothing is published until it loads."]
             lines.append("Next: fix the contract, and check it with  gate lint")
         if self.contract and topic.pages and (example.decided or topic == LATE):
-            lines.append(
-                f"To say that you have it:  gate ack {command_target(self.contract, example.partition)} --owner YOU"
-            )
-        return _message(title, lines, pages=topic.pages)
+            target = command_target(self.contract, example.partition)
+            lines.append(f"To say that you have it:  gate ack {target} --owner YOU")
+        return _message(title, lines, "failure" if topic.pages else "info")
 
     def recovery(self, topic: Topic, team: str, partitions: Sequence[str], still_open: int) -> Message:
         keys = sorted(set(partitions))
         lines = [self._addressee(team)]
         if self.contract and topic.name != "broken":
-            lines += [f"{key or self.name}: readers see {self._served(key)}" for key in keys[-_PARTITIONS:]]
-            lines += [f"… and {len(keys) - _PARTITIONS:,} earlier"] * (len(keys) > _PARTITIONS)
+            lines += [f"{key or self.name}: readers see {self._served(key)}" for key in keys[-_MAX_PARTITIONS:]]
+            if len(keys) > _MAX_PARTITIONS:
+                lines.append(f"… and {len(keys) - _MAX_PARTITIONS:,} earlier")
         if still_open:
             lines.append(f"Still open: {plural(still_open, 'partition')}. See:  gate status {self.name}")
-        title = wording.printable(f"RECOVERED: {self._subject(keys)} {_WORDS[topic.name][1]}")
-        return Message(title, "\n".join(map(wording.printable, [title, *lines])), "success")
+        return _message(f"RECOVERED: {self._subject(keys)} {_WORDS[topic.name][1]}", lines, "success")
 
     def _changes(self, incidents: Sequence[Incident]) -> Message:
-        told = (_inert(line) for each in reversed(incidents) for line in each.detail.splitlines()[:_PARTITIONS])
-        lines = [self._addressee(incidents[0].team or "its consumers"), *told, f"In full:  gate history {self.name}"]
-        return _message(f"{self.name} {_WORDS[CHANGED.name][0]}", lines, pages=False)
+        changes = (
+            _sanitize(line) for each in reversed(incidents) for line in each.detail.splitlines()[:_MAX_PARTITIONS]
+        )
+        lines = [self._addressee(incidents[0].team or "its consumers"), *changes, f"In full:  gate history {self.name}"]
+        return _message(f"{self.name} {_WORDS[CHANGED.name][0]}", lines, "info")
 
     def _subject(self, keys: Sequence[str]) -> str:
         return f"{self.name}: {len(keys):,} partitions" if len(keys) > 1 else wording.subject(self.name, keys[0])
@@ -99,30 +106,32 @@ class Writer:
             return "Its owner is not known, because the contract has never loaded."
         owner = self.contract.owner
         contacts = "".join(f", {each}" for each in (owner.oncall, owner.email) if each)
-        return (
-            f"For {team}{contacts}." if team == owner.team else f"For {team}. The producer is {owner.team}{contacts}."
-        )
+        if team == owner.team:
+            return f"For {team}{contacts}."
+        return f"For {team}. The producer is {owner.team}{contacts}."
 
     def _served(self, key: str) -> str:
         assert self.contract
         return wording.readers_see(serving(replaced_by(self.gate.store, self.contract, key)), key or None)
 
     def _digest(self, incidents: Sequence[Incident]) -> Iterator[str]:
-        rules = Counter(fault.id for each in incidents for fault in each.faults)
+        rules = Counter(fault.id for incident in incidents for fault in incident.faults)
         if rules:
-            yield "Rules: " + ", ".join(f"{rule} in {plural(n, 'partition')}" for rule, n in rules.most_common(_RULES))
-        for each in incidents[-_PARTITIONS:]:
-            if each.decided:
+            yield "Rules: " + ", ".join(
+                f"{rule} in {plural(n, 'partition')}" for rule, n in rules.most_common(_MAX_RULES)
+            )
+        for incident in incidents[-_MAX_PARTITIONS:]:
+            if incident.decided:
                 failed = ", ".join(
-                    fault.id + f" ({plural(fault.failed_rows, 'row')})" * bool(fault.failed_rows)
-                    for fault in each.faults[:_RULES]
+                    f"{fault.id} ({plural(fault.failed_rows, 'row')})" if fault.failed_rows else fault.id
+                    for fault in incident.faults[:_MAX_RULES]
                 )
-                what = f"{failed or each.decided.reason}; readers see {self._served(each.partition)}"
+                what = f"{failed or incident.decided.reason}; readers see {self._served(incident.partition)}"
             else:
-                what = f"due {wording.when(each.since)}; {each.detail}"
-            yield f"  {each.partition}{' [correction]' * each.correction}  {what}"
-        if len(incidents) > _PARTITIONS:
-            yield f"  … and {len(incidents) - _PARTITIONS:,} earlier. See all with  gate status {self.name}"
+                what = f"due {wording.when(incident.since)}; {incident.detail}"
+            yield f"  {incident.partition}{' [correction]' if incident.correction else ''}  {what}"
+        if len(incidents) > _MAX_PARTITIONS:
+            yield f"  … and {len(incidents) - _MAX_PARTITIONS:,} earlier. See all with  gate status {self.name}"
 
     def _evidence(self, incident: Incident, decided: Decided) -> Iterator[str]:
         assert self.contract
@@ -131,16 +140,16 @@ class Writer:
         results = {result.id: result for result in report.rules} if report else {}
         if decided.reason:
             yield f"{decided.reason[0].upper()}{decided.reason[1:]}."
-        for fault in incident.faults[:_RULES]:
-            yield f"{'✗' if fault.blocking else '!'} {fault.id} ({fault.severity})  {_inert(fault.message)}"
+        for fault in incident.faults[:_MAX_RULES]:
+            yield f"{'✗' if fault.blocking else '!'} {fault.id} ({fault.severity})  {_sanitize(fault.message)}"
             if result := results.get(fault.id):
-                yield f"    expected {_inert(result.expected)}"
-                for sample in result.samples[:_SAMPLES]:
-                    yield "    " + _inert(f"{wording.place(sample)}  {wording.values(sample)}".strip())
-        if rest := incident.faults[_RULES:]:
+                yield f"    expected {_sanitize(result.expected)}"
+                for sample in result.samples[:_MAX_SAMPLES]:
+                    yield "    " + _sanitize(wording.sample_line(sample))
+        if rest := incident.faults[_MAX_RULES:]:
             yield f"… and {plural(len(rest), 'more rule')}"
         if others := [f"{f.id} ({f.owner})" for f in decided.faults if f.blocking and f.owner != incident.team]:
-            yield f"Also blocking: {', '.join(others[:_RULES])}"
+            yield f"Also blocking: {', '.join(others[:_MAX_RULES])}"
         yield f"Readers see {self._served(decided.partition)}."
         version = report.contract_version if report else self.contract.version
         contract = f"version {version} ({decided.contract})" if version else decided.contract
@@ -155,7 +164,8 @@ class Writer:
 
     def _lateness(self, incidents: Sequence[Incident]) -> Iterator[str]:
         assert self.contract
-        store, oldest = self.gate.store, incidents[0]
+        store = self.gate.store
+        oldest = incidents[0]
         if len(incidents) == 1:
             ago = wording.duration(store.now() - oldest.since)
             yield f"It was due {wording.when(oldest.since)}, {ago} ago, and {oldest.detail}."
@@ -165,7 +175,6 @@ class Writer:
             yield f"Next: deliver it, then  gate run {self.name}"
 
 
-def _message(title: str, lines: list[str], pages: bool) -> Message:
+def _message(title: str, lines: list[str], level: Level) -> Message:
     # The body repeats the title, because some services show only the body.
-    title, *rest = map(wording.printable, [title, *lines])
-    return Message(title, "\n".join([title, *rest]), "failure" if pages else "info")
+    return Message(wording.printable(title), wording.printable_lines([title, *lines]), level)

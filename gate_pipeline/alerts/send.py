@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from gate_pipeline.alerts import apprise_client
 from gate_pipeline.alerts.apprise_client import Message
-from gate_pipeline.alerts.messages import Writer
+from gate_pipeline.alerts.messages import MessageWriter
 from gate_pipeline.contract.model import Contract, dataset_name
 from gate_pipeline.errors import translate_os_errors
 from gate_pipeline.files.digests import digest
@@ -21,18 +21,18 @@ from gate_pipeline.reports.wording import printable
 from gate_pipeline.settings import has_alert_routes
 from gate_pipeline.store.store import Store
 
-_LONGEST_WAIT_MINUTES = 60
+_MAX_BACKOFF_MINUTES = 60
 
 
 @dataclass(frozen=True)
-class _Told:
+class _Announcement:
     partition: str
     #: Names the message that announced it.
     thread: str
 
 
 @dataclass(frozen=True)
-class _Owed:
+class _PendingMessage:
     message: Message
     thread: str
     opened: dict[str, str] = field(default_factory=dict)
@@ -42,7 +42,7 @@ class _Owed:
 
 @translate_os_errors()
 def send_alerts(gate: Gate, dataset: str | None = None) -> list[str]:
-    """Send what is owed, for one dataset or all. Returns a line for each attempt, with no URL in it.
+    """Send pending alerts, for one dataset or all. Returns a line for each attempt, with no URL in it.
 
     It can be called at any time, from any number of processes. A failed delivery raises nothing: it is recorded, and
     a later call tries again.
@@ -55,62 +55,67 @@ def send_alerts(gate: Gate, dataset: str | None = None) -> list[str]:
     for name in sorted({*contracts, *broken}):
         # Not the dataset's own lock: a slow mail server must never hold up publishing.
         with gate.store.ledger.lock(f".alerts.{name}"):
-            lines += _Round(gate, name, contracts.get(name), broken.get(name), down).send()
+            lines += _DatasetSender(gate, name, contracts.get(name), broken.get(name), down).send()
     return lines
 
 
-class _Round:
-    """One look at one dataset. `down` gathers the routes that failed, so that each costs a call only one timeout."""
+class _DatasetSender:
+    """Sends one dataset's alerts. `down` collects failed routes, so that each times out only once per call."""
 
     def __init__(self, gate: Gate, name: str, contract: Contract | None, error: str | None, down: set[Route]) -> None:
-        self.store, self.dataset, self.down = gate.store, dataset_name(name), down
-        self.writer = Writer(gate, contract.name if contract else name, contract)
+        self.store = gate.store
+        self.dataset = dataset_name(name)
+        self.down = down
+        self.writer = MessageWriter(gate, contract.name if contract else name, contract)
         # A dataset with no file here may be another project's, in the same store, or have its contract in code.
         self.elsewhere = bool(error and error.startswith("no contract in "))
         error = None if self.elsewhere else error
-        self.status = (
-            dataset_status(self.store, contract, error)
-            if contract
-            else DatasetStatus(dataset=name, contract_error=error)
-        )
+        if contract:
+            self.status = dataset_status(self.store, contract, error)
+        else:
+            self.status = DatasetStatus(dataset=name, contract_error=error)
         self.incidents = open_incidents(self.store, contract, self.status)
         self.open = {each.id for each in self.incidents}
 
     def send(self) -> Iterator[str]:
         last = {each.subject(): each for each in recent.last_by_subject(self.store.ledger, self.dataset, Alerted)}
-        shares = defaultdict[tuple[str, Topic], list[Incident]](list)
+        by_team_and_topic = defaultdict[tuple[str, Topic], list[Incident]](list)
         for incident in self.incidents:
-            shares[incident.team, incident.topic].append(incident)
+            by_team_and_topic[incident.team, incident.topic].append(incident)
         for sent in last.values():
             if sent.open and sent.topic in TOPICS and not (self.elsewhere and sent.topic == BROKEN.name):
-                shares.setdefault((sent.team, TOPICS[sent.topic]), [])
-        for (team, topic), incidents in shares.items():
+                by_team_and_topic.setdefault((sent.team, TOPICS[sent.topic]), [])
+        for (team, topic), incidents in by_team_and_topic.items():
             for route in routes_of(team):
-                yield from self._tell(team, topic, route, incidents, last.get(stream(team, route.name, topic.name)))
+                yield from self._send_to_route(
+                    team, topic, route, incidents, last.get(stream(team, route.name, topic.name))
+                )
 
-    def _tell(
+    def _send_to_route(
         self, team: str, topic: Topic, route: Route, incidents: Sequence[Incident], last: Alerted | None
     ) -> Iterator[str]:
         failures = last.failures if last else 0
         if route in self.down or (last and failures and self.store.now() < last.at + _backoff(failures)):
             return
-        told = _told(self.store, self.dataset, last)
-        believed = len(told)
-        owing = self._changes(team, topic, route, incidents, told) if topic.lasts else self._news(route, incidents)
-        for owed in owing:
-            error = apprise_client.deliver(route, owed.message, owed.thread)
-            believed += 0 if error else len(owed.opened) - len(owed.closed)
+        announced = _announced(self.store, self.dataset, last)
+        open_count = len(announced)
+        messages = (
+            self._changes(team, topic, route, incidents, announced) if topic.lasts else self._news(route, incidents)
+        )
+        for pending in messages:
+            error = apprise_client.deliver(route, pending.message, pending.thread)
+            open_count += 0 if error else len(pending.opened) - len(pending.closed)
             failures = failures + 1 if error else 0
             event = Alerted(
                 at=self.store.now(),
                 team=team,
                 route=route.name,
                 topic=topic.name,
-                title=owed.message.title,
-                opened={} if error else owed.opened,
-                closed=() if error else owed.closed,
-                rules=() if error else owed.rules,
-                open=believed,
+                title=pending.message.title,
+                opened={} if error else pending.opened,
+                closed=() if error else pending.closed,
+                rules=() if error else pending.rules,
+                open=open_count,
                 error=error,
                 failures=failures,
             )
@@ -121,30 +126,33 @@ class _Round:
                 return
 
     def _changes(
-        self, team: str, topic: Topic, route: Route, incidents: Sequence[Incident], told: dict[str, _Told]
-    ) -> Iterator[_Owed]:
-        new = [each for each in incidents if each.id not in told]
+        self, team: str, topic: Topic, route: Route, incidents: Sequence[Incident], announced: dict[str, _Announcement]
+    ) -> Iterator[_PendingMessage]:
+        new = [each for each in incidents if each.id not in announced]
         # An incident ends for everybody at once: a team whose own rule now passes must not hear that all is well.
-        ended = [name for name in told if name not in self.open] if self.status.synced else []
+        ended = [name for name in announced if name not in self.open] if self.status.synced else []
         if not (new or ended):
             return
         pager = apprise_client.is_pager(route)
-        again = set() if pager else {each.partition for each in incidents}
-        relapsed = tuple(name for name in ended if told[name].partition in again)
+        open_partitions = set() if pager else {each.partition for each in incidents}
+        relapsed = tuple(name for name in ended if announced[name].partition in open_partitions)
         if new and (topic.pages or not pager):
             opened = {each.id: each.partition for each in new}
-            yield _Owed(self.writer.alert(new), _thread(self.dataset, team, opened), opened, relapsed)
+            yield _PendingMessage(self.writer.alert(new), _thread(self.dataset, team, opened), opened, relapsed)
         groups = {"": [name for name in ended if name not in relapsed]}
         if pager:  # A page is resolved when all that it announced has ended.
             groups = defaultdict(list)
-            for name, each in told.items() if apprise_client.can_resolve(route) else ():
-                groups[each.thread].append(name)
+            if apprise_client.can_resolve(route):
+                for name, announcement in announced.items():
+                    groups[announcement.thread].append(name)
         for thread, names in groups.items():
             if names and set(names) <= set(ended):
-                message = self.writer.recovery(topic, team, [told[name].partition for name in names], len(incidents))
-                yield _Owed(message, thread, closed=tuple(names))
+                message = self.writer.recovery(
+                    topic, team, [announced[name].partition for name in names], len(incidents)
+                )
+                yield _PendingMessage(message, thread, closed=tuple(names))
 
-    def _news(self, route: Route, incidents: Sequence[Incident]) -> Iterator[_Owed]:
+    def _news(self, route: Route, incidents: Sequence[Incident]) -> Iterator[_PendingMessage]:
         subject = stream(incidents[0].team, route.name, incidents[0].topic.name)
         sent = recent.since(self.store.ledger, self.dataset, Alerted, self.store.now() - 2 * NEWS)
 
@@ -154,23 +162,25 @@ class _Round:
 
         if (new := list(filter(is_news, incidents))) and not apprise_client.is_pager(route):
             rules = sorted({name for each in new for name in each.news})
-            yield _Owed(self.writer.alert(new), "", rules=tuple(rules))
+            yield _PendingMessage(self.writer.alert(new), "", rules=tuple(rules))
 
 
 def _backoff(failures: int) -> timedelta:
-    return timedelta(minutes=min(2 ** (failures - 1), _LONGEST_WAIT_MINUTES))
+    return timedelta(minutes=min(2 ** (failures - 1), _MAX_BACKOFF_MINUTES))
 
 
 def _thread(dataset: str, team: str, opened: dict[str, str]) -> str:
     return digest([dataset, team, sorted(opened)])[:32]
 
 
-def _told(store: Store, dataset: str, last: Alerted | None) -> dict[str, _Told]:
-    """The incidents that a route believes open."""
-    told: dict[str, _Told] = {}
-    for sent in reversed(store.ledger.find(dataset, Alerted, subject=last.subject()) if last and last.open else []):
+def _announced(store: Store, dataset: str, last: Alerted | None) -> dict[str, _Announcement]:
+    """The incidents that were announced to a route and not yet closed."""
+    announced: dict[str, _Announcement] = {}
+    if not (last and last.open):
+        return announced
+    for sent in reversed(store.ledger.find(dataset, Alerted, subject=last.subject())):
         thread = _thread(dataset, sent.team, sent.opened)
-        told |= {name: _Told(partition, thread) for name, partition in sent.opened.items()}
+        announced |= {name: _Announcement(partition, thread) for name, partition in sent.opened.items()}
         for name in sent.closed:
-            told.pop(name, None)
-    return told
+            announced.pop(name, None)
+    return announced

@@ -10,53 +10,43 @@ import sys
 from importlib import import_module
 
 from gate_pipeline.cli.app import app
+from gate_pipeline.cli.output import note, printable
 from gate_pipeline.errors import GateError
 
 #: The modules that add commands, in the order that `--help` lists them.
-_COMMANDS = (
-    "project",
-    "run",
-    "read",
-    "waivers",
-    "upkeep",
-    "report",
-    "check",
-    "contracts",
-    "changes",
-)
+_MODULES = ("quickstart", "run", "inspection", "waivers", "upkeep", "monitoring", "producer", "contracts", "approvals")
 
-for _module in _COMMANDS:
+for _module in _MODULES:
     import_module(f"{__name__}.{_module}")
 
 
 def main(arguments: list[str] | None = None) -> None:
-    given = _own_process() if arguments is None else arguments
-    debug = "--debug" in given
+    if arguments is None:
+        _tune_process()
+        arguments = sys.argv[1:]
     try:
-        app([each for each in given if each != "--debug"], prog_name="gate")
+        app([argument for argument in arguments if argument != "--debug"], prog_name="gate")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
     except Exception as error:
-        if debug:
+        if "--debug" in arguments:
             raise
         if isinstance(error, GateError):
             _fail(str(error), error.exit_code)
         if isinstance(error, OSError):
-            _fail(f"{error.strerror or error}{f' ({error.filename})' if error.filename else ''}.", 3)
+            file = f" ({error.filename})" if error.filename else ""
+            _fail(f"{error.strerror or error}{file}.", 3)
         _fail(f"The gate failed unexpectedly ({type(error).__name__}). Add --debug to see where and why.", 3)
 
 
-def _own_process() -> list[str]:
-    """The arguments, after settings that save a fifth of the start-up but are not ours to make in another's process."""
+def _tune_process() -> None:
+    """Save a fifth of the start-up time. These settings are global, so a host program's process is left alone."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # numpy would start threads that spin, and are never used.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    return sys.argv[1:]
 
 
 def _fail(message: str, code: int) -> None:
-    from gate_pipeline.reports.wording import printable
-
-    print("\n".join(map(printable, message.splitlines())), file=sys.stderr)
+    note(printable(*message.splitlines()))
     sys.exit(code)

@@ -6,25 +6,24 @@ from typing import TYPE_CHECKING
 
 from gate_pipeline.cli.output import note
 from gate_pipeline.errors import UsageError
+from gate_pipeline.settings import has_alert_routes
 
 if TYPE_CHECKING:
     from gate_pipeline.gate import Gate
 
 
 @contextmanager
-def alerting(gate: "Gate", dataset: str) -> Iterator[None]:
-    """Send what is owed when a command ends, however it ends. Nothing here can change its exit code."""
+def send_alerts_after(gate: "Gate", dataset: str) -> Iterator[None]:
+    """Send pending alerts when a command ends, however it ends. Sending never changes the exit code."""
     try:
         yield
-    except Exception:  # Exiting with a verdict is one too; an interrupt is not.
+    except Exception:  # This includes typer.Exit, but not an interrupt.
         _send(gate, dataset)
         raise
     _send(gate, dataset)
 
 
 def _send(gate: "Gate", dataset: str) -> None:
-    from gate_pipeline.settings import has_alert_routes
-
     if has_alert_routes():
         from gate_pipeline.alerts.send import send_alerts
 

@@ -1,13 +1,16 @@
-"""The application, and the options that commands share."""
+"""The application, and the project that its commands work on."""
 
-import re
-from enum import StrEnum
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, wraps
+from inspect import Signature, signature
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gate_pipeline.errors import UsageError
+from gate_pipeline.cli import options
+from gate_pipeline.cli.output import progress_bars
+from gate_pipeline.settings import Settings
 
 if TYPE_CHECKING:
     from gate_pipeline.gate import Gate
@@ -24,7 +27,7 @@ app = typer.Typer(
 )
 
 
-def _version(wanted: bool) -> None:
+def _print_version(wanted: bool) -> None:
     if wanted:
         from importlib.metadata import version
 
@@ -36,50 +39,39 @@ def _version(wanted: bool) -> None:
 def _start(
     context: typer.Context,
     version: Annotated[
-        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    from gate_pipeline.cli.output import progress_bars
-
     context.with_resource(progress_bars())
 
 
-class Format(StrEnum):
-    text = "text"
-    json = "json"
+@dataclass(frozen=True)
+class Project:
+    """The options that say where a project is. The gate opens on first use, after a command has checked its usage."""
+
+    contracts: options.Contracts = None
+    store: options.Store = None
+    ledger: options.Ledger = None
+
+    @property
+    def settings(self) -> Settings:
+        return Settings.resolve(self.contracts, self.store, self.ledger)
+
+    @cached_property
+    def gate(self) -> "Gate":
+        from gate_pipeline.gate import Gate
+
+        return Gate(self.contracts, self.store, self.ledger)
 
 
-Dataset = Annotated[str, typer.Argument(metavar="DATASET", help="The name in its contract.", show_default=False)]
-ContractsOption = Annotated[
-    str | None,
-    typer.Option("--contracts", metavar="DIR", help="The contracts. Default: GATE_CONTRACTS, or contracts."),
-]
-StoreOption = Annotated[
-    str | None,
-    typer.Option("--store", metavar="DIR", help="A folder, or s3://. Default: GATE_STORE, or data/store."),
-]
-LedgerOption = Annotated[
-    str | None,
-    typer.Option("--ledger", metavar="FILE", help="A file, or postgresql://. Default: GATE_LEDGER, or in the store."),
-]
-FormatOption = Annotated[Format, typer.Option("--format", help="With json, one object a line.")]
-PartitionOption = Annotated[
-    str | None, typer.Option("--partition", metavar="P", help="One partition, like 2026-10-03.")
-]
-FromOption = Annotated[str | None, typer.Option("--from", metavar="A", help="The first partition of a range.")]
-ToOption = Annotated[str | None, typer.Option("--to", metavar="B", help="The last partition of a range.")]
-OwnerOption = Annotated[str, typer.Option("--owner", metavar="WHO", help="Who answers for this. It is recorded.")]
-ReasonOption = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why. It is recorded.")]
+def project_command(function: Callable[..., None]) -> Callable[..., None]:
+    """Register a command whose first parameter is a `Project`. The project's options follow the command's own."""
 
+    @wraps(function)
+    def command(contracts: str | None, store: str | None, ledger: str | None, **arguments: object) -> None:
+        function(Project(contracts, store, ledger), **arguments)
 
-def local_path(given: str) -> Path:
-    """pathlib would take s3://bucket/file for a file in a local folder named `s3:`."""
-    if found := re.match(r"\w{2,}://", given):
-        raise UsageError(f"Give a local path here, not a URL ({found[0]}).")
-    return Path(given)
-
-
-def open_gate(contracts: str | None, store: str | None, ledger: str | None) -> "Gate":
-    from gate_pipeline.gate import Gate
-
-    return Gate(contracts, store, ledger)
+    _, *own = signature(function).parameters.values()
+    # Typer reads a command's options from its signature.
+    command.__signature__ = Signature([*own, *signature(Project).parameters.values()])  # type: ignore[attr-defined]
+    return app.command()(command)

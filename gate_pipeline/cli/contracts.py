@@ -1,4 +1,4 @@
-"""Commands for writing contracts. They need no store."""
+"""Commands for writing contracts: lint, convert and schema. They need no store."""
 
 import io
 import json
@@ -10,15 +10,18 @@ from typing import Annotated
 
 import typer
 
-from gate_pipeline.cli.app import ContractsOption, Format, FormatOption, app
-from gate_pipeline.cli.output import note, say
+from gate_pipeline.cli import options
+from gate_pipeline.cli.app import app
+from gate_pipeline.cli.output import Format, note, printable, say
+from gate_pipeline.common.text import plural
+from gate_pipeline.settings import Settings
 
 
 @app.command()
 def lint(
     files: Annotated[list[Path] | None, typer.Argument(metavar="[FILE]...", help="Default: every contract.")] = None,
-    format: FormatOption = Format.text,
-    contracts: ContractsOption = None,
+    format: options.OutputFormat = Format.text,
+    contracts: options.Contracts = None,
 ) -> None:
     """Load contracts, check them against each other, and point out what is probably not meant.
 
@@ -30,30 +33,35 @@ def lint(
     """
     from gate_pipeline.audit.rules.reconcile import ENGINES
     from gate_pipeline.catalog.lint import lint_files
-    from gate_pipeline.common.text import plural
-    from gate_pipeline.reports.wording import printable
-    from gate_pipeline.settings import Settings
 
-    found = lint_files(files or [], Settings.resolve(contracts).contracts, date.today(), list(ENGINES))
-    for each in found:
+    results = lint_files(files or [], Settings.resolve(contracts).contracts, date.today(), list(ENGINES))
+    for result in results:
         if format == "json":
             kinds = ("errors", "warnings", "blocking", "skipped")
-            listed = {kind: [vars(problem) for problem in getattr(each, kind)] for kind in kinds}
-            ok = not (each.errors or each.blocking)
-            say(json.dumps({"dataset": each.dataset, "ok": ok, "rules": each.rules, **listed}))
+            listed = {kind: [vars(problem) for problem in getattr(result, kind)] for kind in kinds}
+            ok = not (result.errors or result.blocking)
+            say(json.dumps({"dataset": result.dataset, "ok": ok, "rules": result.rules, **listed}))
             continue
-        labelled = {"error": each.errors, "blocks": each.blocking, "warning": each.warnings, "skipped": each.skipped}
+        labelled = {
+            "error": result.errors,
+            "blocks": result.blocking,
+            "warning": result.warnings,
+            "skipped": result.skipped,
+        }
         for kind, problems in labelled.items():
             for problem in problems:
                 say(printable(str(problem).replace(": ", f": {kind}: ", 1)))
-        if each.blocking:
-            say(f"{each.dataset}: every batch will be blocked by {plural(len(each.blocking), 'rule')} that cannot run")
-        elif not each.errors:
-            say(f"{each.dataset}: ok, {each.rules} rules")
-    raise typer.Exit(2 if any(each.errors for each in found) else int(any(each.blocking for each in found)))
+        if result.blocking:
+            rules = plural(len(result.blocking), "rule")
+            say(f"{result.dataset}: every batch will be blocked by {rules} that cannot run")
+        elif not result.errors:
+            say(f"{result.dataset}: ok, {result.rules} rules")
+    if any(result.errors for result in results):
+        raise typer.Exit(2)
+    raise typer.Exit(1 if any(result.blocking for result in results) else 0)
 
 
-class Target(StrEnum):
+class Dialect(StrEnum):
     native = "native"
     odcs = "odcs"
     dbt = "dbt"
@@ -63,7 +71,7 @@ class Target(StrEnum):
 @app.command()
 def convert(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A contract in any dialect, or FILE#name.")],
-    to: Annotated[Target, typer.Option("--to", help="The dialect to print.")],
+    to: Annotated[Dialect, typer.Option("--to", help="The dialect to print.")],
 ) -> None:
     """Print a contract in another dialect. What that cannot carry is listed on stderr.
 
@@ -73,14 +81,13 @@ def convert(
     """
     from gate_pipeline.catalog.dialects.export import export
     from gate_pipeline.catalog.loader import load_contract
-    from gate_pipeline.reports.wording import printable
 
     text, lost = export(load_contract(file), to)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # A contract is UTF-8, whatever the locale.
     print(text, end="", flush=True)
-    for each in lost:
-        note(printable(f"Not carried to {to}: {each}"))
+    for feature in lost:
+        note(printable(f"Not carried to {to}: {feature}"))
 
 
 @app.command()

@@ -1,21 +1,25 @@
 """Results to stdout; progress and notes to stderr."""
 
+import json
 import os
 import re
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from enum import StrEnum
 from typing import TYPE_CHECKING
 
 import typer
 
-from gate_pipeline.cli.app import Format
 from gate_pipeline.common import progress
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
+    from gate_pipeline.records.alert_events import Acknowledged
+    from gate_pipeline.records.events import Revoked, Waived
     from gate_pipeline.records.report import Report
 
 _COLOURS = {
@@ -24,7 +28,12 @@ _COLOURS = {
     r"(?<=  )(SUPERSEDED|ROLLED BACK)\b|(?<=^  )[!~]": "yellow",
 }
 # Work that ends sooner than this shows no bar, so that quick steps do not flicker.
-_PATIENCE = 0.3
+_BAR_DELAY_SECONDS = 0.3
+
+
+class Format(StrEnum):
+    text = "text"
+    json = "json"
 
 
 def say(text: str) -> None:
@@ -38,26 +47,45 @@ def note(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
-def emit(result: "BaseModel", format: Format, text: str) -> None:
-    from gate_pipeline.reports.wording import printable
+def printable(*lines: str) -> str:
+    """Join lines, with their control characters escaped."""
+    from gate_pipeline.reports.wording import printable_lines
 
-    say(result.model_dump_json() if format == "json" else "\n".join(map(printable, text.split("\n"))))
+    return printable_lines(lines)
 
 
-def emit_reports(reports: Iterable["Report"], format: Format, nothing: str) -> None:
+def emit(result: "BaseModel | dict[str, object]", format: Format, text: str) -> None:
+    """Print a result as JSON, or else print its text."""
+    if format == "json":
+        say(json.dumps(result) if isinstance(result, dict) else result.model_dump_json())
+    else:
+        say(printable(*text.split("\n")))
+
+
+def emit_event(dataset: str, event: "Waived | Revoked | Acknowledged", format: Format) -> None:
+    """Print a waiver, a revocation or an acknowledgement."""
+    from gate_pipeline.reports.wording import subject
+
+    fields = event.model_dump(mode="json", exclude={"incident"})
+    partition = event.partition or None
+    generation = f"  generation {fields['generation']}" if "generation" in fields else ""
+    text = printable(f"{subject(dataset, partition)}{generation}  {event.describe()}")
+    emit({"dataset": dataset, **fields, "partition": partition}, format, text)
+
+
+def emit_reports(reports: Iterable["Report"], format: Format, if_empty: str) -> None:
     """Print each report as it comes, and exit with 1 if any was refused or missing."""
-    from collections import Counter
-
     from gate_pipeline.reports.text import report_text
 
-    outcomes, ok = Counter[str](), True
+    outcomes = Counter[str]()
+    ok = True
     for report in reports:
         emit(report, format, report_text(report))
         outcomes[report.outcome.replace("_", " ")] += 1
         ok &= report.ok
     if outcomes.total() != 1:
         tally = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.items())
-        note(f"{outcomes.total():,} partitions: {tally}." if outcomes else nothing)
+        note(f"{outcomes.total():,} partitions: {tally}." if outcomes else if_empty)
     raise typer.Exit(0 if ok else 1)
 
 
@@ -74,10 +102,11 @@ def progress_bars() -> Iterator[None]:
 
     @contextmanager
     def show(label: str, total: int | None) -> Iterator[progress.Advance]:
-        task, started = bars.add_task(label, total=total, visible=False), time.monotonic()
+        task = bars.add_task(label, total=total, visible=False)
+        started = time.monotonic()
 
         def advance(amount: int) -> None:
-            if waited := time.monotonic() - started > _PATIENCE:
+            if waited := time.monotonic() - started > _BAR_DELAY_SECONDS:
                 bars.start()
             bars.update(task, advance=amount, visible=waited)
 

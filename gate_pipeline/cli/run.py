@@ -1,33 +1,23 @@
-"""Commands that audit data."""
+"""Commands that audit data: run, audit and replay."""
 
 from typing import Annotated
 
 import typer
 
-from gate_pipeline.cli.alerts import alerting
-from gate_pipeline.cli.app import (
-    ContractsOption,
-    Dataset,
-    Format,
-    FormatOption,
-    FromOption,
-    LedgerOption,
-    PartitionOption,
-    StoreOption,
-    ToOption,
-    app,
-    open_gate,
-)
-from gate_pipeline.cli.output import emit, emit_reports
+from gate_pipeline.cli import options
+from gate_pipeline.cli.alerts import send_alerts_after
+from gate_pipeline.cli.app import Project, project_command
+from gate_pipeline.cli.output import Format, emit, emit_reports
 from gate_pipeline.errors import UsageError
 
 
-@app.command()
+@project_command
 def run(
-    dataset: Dataset,
-    partition: PartitionOption = None,
-    first: FromOption = None,
-    last: ToOption = None,
+    project: Project,
+    dataset: options.Dataset,
+    partition: options.Partition = None,
+    first: options.First = None,
+    last: options.Last = None,
     quarantined: Annotated[
         bool, typer.Option("--quarantined", help="The partitions whose latest batch was refused.")
     ] = False,
@@ -44,10 +34,7 @@ def run(
     correction: Annotated[
         bool, typer.Option("--correction", help="Label it a correction: its shifts page nobody.")
     ] = False,
-    format: FormatOption = Format.text,
-    contracts: ContractsOption = None,
-    store: StoreOption = None,
-    ledger: LedgerOption = None,
+    format: options.OutputFormat = Format.text,
 ) -> None:
     """Land, build, audit and publish. With no selection, every partition with new files.
 
@@ -64,8 +51,8 @@ def run(
         raise UsageError("--split divides the delivery that --file names, and does not go with --quarantined.")
     if files and not split and (first or last or quarantined):
         raise UsageError("--file delivers one partition. To divide it among several, add --split.")
-    gate = open_gate(contracts, store, ledger)
-    with alerting(gate, dataset):
+    gate = project.gate
+    with send_alerts_after(gate, dataset):
         contract = gate.contract(dataset)
         if split:
             reports = iter(ranges.split(gate, contract, files, first, last, atomic=atomic, correction=correction))
@@ -73,20 +60,20 @@ def run(
             reports = iter([gate.run(contract, partition, files or None, correction=correction)])
         else:
             reports = ranges.each_of(gate, contract, first, last, quarantined, atomic, correction)
-        nothing = "is refused" if quarantined else "is due in that range" if first or last else "has new files"
-        emit_reports(reports, format, f"No partition of {contract.name} {nothing}. See: gate status {contract.name}")
+        selection = "is due in that range" if first or last else "has new files"
+        if quarantined:
+            selection = "is refused"
+        emit_reports(reports, format, f"No partition of {contract.name} {selection}. See: gate status {contract.name}")
 
 
-@app.command()
+@project_command
 def audit(
-    dataset: Dataset,
-    partition: PartitionOption = None,
-    first: FromOption = None,
-    last: ToOption = None,
-    format: FormatOption = Format.text,
-    contracts: ContractsOption = None,
-    store: StoreOption = None,
-    ledger: LedgerOption = None,
+    project: Project,
+    dataset: options.Dataset,
+    partition: options.Partition = None,
+    first: options.First = None,
+    last: options.Last = None,
+    format: options.OutputFormat = Format.text,
 ) -> None:
     """Audit what is already served, under today's contract. It moves nothing.
 
@@ -97,20 +84,17 @@ def audit(
 
     if partition and (first or last):
         raise UsageError("--partition names one partition. Leave it out to use --from or --to.")
-    gate = open_gate(contracts, store, ledger)
-    with alerting(gate, dataset):
-        reports = audit_served(gate, dataset, partition or first, partition or last)
+    with send_alerts_after(project.gate, dataset):
+        reports = audit_served(project.gate, dataset, partition or first, partition or last)
         emit_reports(reports, format, f"{dataset} serves nothing there, so there is nothing to audit.")
 
 
-@app.command()
+@project_command
 def replay(
-    dataset: Dataset,
+    project: Project,
+    dataset: options.Dataset,
     attempt: Annotated[str, typer.Option("--attempt", metavar="ID", help="From a report, or gate history.")],
-    format: FormatOption = Format.text,
-    contracts: ContractsOption = None,
-    store: StoreOption = None,
-    ledger: LedgerOption = None,
+    format: options.OutputFormat = Format.text,
 ) -> None:
     """Rebuild an attempt from raw, audit it as recorded, and say whether the result is the same.
 
@@ -120,13 +104,14 @@ def replay(
     from gate_pipeline import operations
     from gate_pipeline.reports.wording import subject
 
-    found = operations.replay(open_gate(contracts, store, ledger), dataset, attempt)
-    files = "byte for byte the audited ones" if found.same_bytes else "not the same bytes"
+    result = operations.replay(project.gate, dataset, attempt)
+    verdict = "SAME" if result.same else "DIFFERENT"
+    files = "byte for byte the audited ones" if result.same_bytes else "not the same bytes"
     lines = [
-        f"{subject(found.dataset, found.partition)}  attempt {found.attempt}  {'SAME' if found.same else 'DIFFERENT'}",
-        *(f"  ✗ {difference}" for difference in found.differences),
+        f"{subject(result.dataset, result.partition)}  attempt {result.attempt}  {verdict}",
+        *(f"  ✗ {difference}" for difference in result.differences),
         f"  The rebuilt files are {files}.",
-        *(f"  Upgraded since: {change}" for change in found.upgraded),
+        *(f"  Upgraded since: {change}" for change in result.upgraded),
     ]
-    emit(found, format, "\n".join(lines))
-    raise typer.Exit(0 if found.same else 1)
+    emit(result, format, "\n".join(lines))
+    raise typer.Exit(0 if result.same else 1)

@@ -1,39 +1,24 @@
-"""Commands that look after releases and the store."""
+"""Commands that look after releases and the store: rollback, pin, unpin, gc, verify, repair and migrate."""
 
 from typing import Annotated
 
 import typer
 
-from gate_pipeline.cli.app import (
-    ContractsOption,
-    Dataset,
-    Format,
-    FormatOption,
-    LedgerOption,
-    OwnerOption,
-    PartitionOption,
-    ReasonOption,
-    StoreOption,
-    app,
-    open_gate,
-)
-from gate_pipeline.cli.output import emit, note
-
-AnyDataset = Annotated[str | None, typer.Argument(metavar="[DATASET]", help="Default: every dataset.")]
+from gate_pipeline.cli import options
+from gate_pipeline.cli.app import Project, project_command
+from gate_pipeline.cli.output import Format, emit, note
 
 
-@app.command()
+@project_command
 def rollback(
-    dataset: Dataset,
-    owner: OwnerOption,
-    reason: ReasonOption,
-    partition: PartitionOption = None,
+    project: Project,
+    dataset: options.Dataset,
+    owner: options.Owner,
+    reason: options.Reason,
+    partition: options.Partition = None,
     to: Annotated[str | None, typer.Option("--to", metavar="GENERATION", help="Default: the previous one.")] = None,
     withdraw: Annotated[bool, typer.Option("--withdraw", help="Serve nothing for the partition.")] = False,
-    format: FormatOption = Format.text,
-    contracts: ContractsOption = None,
-    store: StoreOption = None,
-    ledger: LedgerOption = None,
+    format: options.OutputFormat = Format.text,
 ) -> None:
     """Serve an earlier generation, if it passes today's contract, or none. Only a new delivery undoes it.
 
@@ -43,23 +28,20 @@ def rollback(
     from gate_pipeline import operations
     from gate_pipeline.reports.upkeep import rollback_text
 
-    gate = open_gate(contracts, store, ledger)
-    result = operations.rollback(gate, dataset, partition, owner=owner, reason=reason, to=to, withdraw=withdraw)
+    result = operations.rollback(project.gate, dataset, partition, owner=owner, reason=reason, to=to, withdraw=withdraw)
     emit(result, format, rollback_text(result))
-    raise typer.Exit(not result.ok)
+    raise typer.Exit(0 if result.ok else 1)
 
 
-@app.command()
+@project_command
 def pin(
-    dataset: Dataset,
-    owner: OwnerOption,
-    reason: ReasonOption,
+    project: Project,
+    dataset: options.Dataset,
+    owner: options.Owner,
+    reason: options.Reason,
     release: Annotated[int | None, typer.Option("--release", metavar="N", help="Default: the last.")] = None,
-    partition: PartitionOption = None,
-    format: FormatOption = Format.text,
-    contracts: ContractsOption = None,
-    store: StoreOption = None,
-    ledger: LedgerOption = None,
+    partition: options.Partition = None,
+    format: options.OutputFormat = Format.text,
 ) -> None:
     """Keep the table as a release served it, or one partition of it, and all that replaying it needs.
 
@@ -69,23 +51,20 @@ def pin(
     from gate_pipeline import operations
     from gate_pipeline.operations.pins import lost_bases
 
-    gate = open_gate(contracts, store, ledger)
-    pinned = operations.pin(gate, dataset, partition, release=release, owner=owner, reason=reason)
+    pinned = operations.pin(project.gate, dataset, partition, release=release, owner=owner, reason=reason)
     emit(pinned, format, f"{dataset}  {pinned.describe()}")
-    if lost := lost_bases(gate, dataset, pinned):
+    if lost := lost_bases(project.gate, dataset, pinned):
         named = ", ".join(lost[:3]) + (", …" if len(lost) > 3 else "")
         note(f"The rows are pinned, but gate replay may fail: their audits read {named}, which retention has removed.")
 
 
-@app.command()
+@project_command
 def unpin(
+    project: Project,
     id: Annotated[str, typer.Argument(metavar="ID", help="The pin's id, from gate status.")],
     owner: Annotated[str | None, typer.Option("--owner", metavar="WHO", help="Who lifts it.")] = None,
-    reason: Annotated[str | None, typer.Option("--reason", metavar="TEXT", help="Why.")] = None,
-    format: FormatOption = Format.text,
-    contracts: ContractsOption = None,
-    store: StoreOption = None,
-    ledger: LedgerOption = None,
+    reason: options.OptionalReason = None,
+    format: options.OutputFormat = Format.text,
 ) -> None:
     """Lift a pin, so that retention applies again.
 
@@ -94,18 +73,16 @@ def unpin(
     """
     from gate_pipeline import operations
 
-    lifted = operations.unpin(open_gate(contracts, store, ledger), id, owner=owner, reason=reason)
+    lifted = operations.unpin(project.gate, id, owner=owner, reason=reason)
     emit(lifted, format, lifted.describe())
 
 
-@app.command()
+@project_command
 def gc(
-    dataset: AnyDataset = None,
+    project: Project,
+    dataset: options.OptionalDataset = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would go.")] = False,
-    format: FormatOption = Format.text,
-    contracts: ContractsOption = None,
-    store: StoreOption = None,
-    ledger: LedgerOption = None,
+    format: options.OutputFormat = Format.text,
 ) -> None:
     """Apply retention, and sweep what crashes left. Nothing served, in flight or pinned is ever removed.
 
@@ -115,19 +92,15 @@ def gc(
     from gate_pipeline import operations
     from gate_pipeline.reports.upkeep import removal_line, removal_total
 
-    removals = operations.gc(open_gate(contracts, store, ledger), dataset, dry_run=dry_run)
-    for each in removals:
-        emit(each, format, removal_line(each))
+    removals = operations.gc(project.gate, dataset, dry_run=dry_run)
+    for removal in removals:
+        emit(removal, format, removal_line(removal))
     note(removal_total(removals, dry_run))
 
 
-@app.command()
+@project_command
 def verify(
-    dataset: AnyDataset = None,
-    format: FormatOption = Format.text,
-    contracts: ContractsOption = None,
-    store: StoreOption = None,
-    ledger: LedgerOption = None,
+    project: Project, dataset: options.OptionalDataset = None, format: options.OutputFormat = Format.text
 ) -> None:
     """Check the ledger's chain, every digest, and that serving equals the ledger. Exit 1 on any damage.
 
@@ -137,19 +110,15 @@ def verify(
     from gate_pipeline import operations
     from gate_pipeline.reports.upkeep import verification_text
 
-    found = operations.verify(open_gate(contracts, store, ledger), dataset)
-    for each in found:
-        emit(each, format, verification_text(each))
-    raise typer.Exit(not all(each.ok for each in found))
+    results = operations.verify(project.gate, dataset)
+    for result in results:
+        emit(result, format, verification_text(result))
+    raise typer.Exit(0 if all(result.ok for result in results) else 1)
 
 
-@app.command()
+@project_command
 def repair(
-    dataset: AnyDataset = None,
-    format: FormatOption = Format.text,
-    contracts: ContractsOption = None,
-    store: StoreOption = None,
-    ledger: LedgerOption = None,
+    project: Project, dataset: options.OptionalDataset = None, format: options.OutputFormat = Format.text
 ) -> None:
     """Rebuild serving from the ledger, and generations from raw. Exit 1 if something cannot be repaired.
 
@@ -159,21 +128,19 @@ def repair(
     from gate_pipeline import operations
     from gate_pipeline.reports.upkeep import repair_text
 
-    found = operations.repair(open_gate(contracts, store, ledger), dataset)
-    for each in found:
-        emit(each, format, repair_text(each))
-    raise typer.Exit(any(each.remaining for each in found))
+    results = operations.repair(project.gate, dataset)
+    for result in results:
+        emit(result, format, repair_text(result))
+    raise typer.Exit(1 if any(result.remaining for result in results) else 0)
 
 
-@app.command()
+@project_command
 def migrate(
+    project: Project,
     to_ledger: Annotated[
         str | None, typer.Option("--to-ledger", metavar="URL", help="Move the SQLite ledger to this postgresql:// URL.")
     ] = None,
-    format: FormatOption = Format.text,
-    contracts: ContractsOption = None,
-    store: StoreOption = None,
-    ledger: LedgerOption = None,
+    format: options.OutputFormat = Format.text,
 ) -> None:
     """Bring the store's format up to date, or move its ledger, with all its history, to PostgreSQL.
 
@@ -184,5 +151,5 @@ def migrate(
     from gate_pipeline import operations
     from gate_pipeline.reports.upkeep import migration_text
 
-    result = operations.migrate(open_gate(contracts, store, ledger), to_ledger=to_ledger)
+    result = operations.migrate(project.gate, to_ledger=to_ledger)
     emit(result, format, migration_text(result))

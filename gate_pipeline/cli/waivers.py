@@ -1,62 +1,34 @@
-"""Commands that record a person's decision in the ledger."""
+"""Commands for waivers: waive and revoke."""
 
-import json
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from gate_pipeline.cli.app import (
-    ContractsOption,
-    Dataset,
-    Format,
-    FormatOption,
-    FromOption,
-    LedgerOption,
-    OwnerOption,
-    PartitionOption,
-    ReasonOption,
-    StoreOption,
-    ToOption,
-    app,
-    open_gate,
-)
-from gate_pipeline.cli.output import note, say
-
-if TYPE_CHECKING:
-    from gate_pipeline.records.events import Revoked, Waived
+from gate_pipeline.cli import options
+from gate_pipeline.cli.app import Project, project_command
+from gate_pipeline.cli.output import Format, emit_event, note
 
 
-def _emit(dataset: str, event: "Waived | Revoked", format: Format) -> None:
-    from gate_pipeline.reports.wording import printable, subject
-
-    fields = {"dataset": dataset, **event.model_dump(mode="json"), "partition": event.partition or None}
-    generation = f"  generation {fields['generation']}" if "generation" in fields else ""
-    text = f"{subject(dataset, event.partition)}{generation}  {event.describe()}"
-    say(json.dumps(fields) if format == "json" else printable(text))
-
-
-@app.command()
+@project_command
 def waive(
-    dataset: Dataset,
+    project: Project,
+    dataset: options.Dataset,
     rule: Annotated[str, typer.Option("--rule", metavar="R", help="The id of a waivable rule.")],
-    owner: OwnerOption,
-    reason: ReasonOption,
+    owner: options.Owner,
+    reason: options.Reason,
     expires: Annotated[
         str, typer.Option("--expires", metavar="WHEN", help="A time, or a date to last through that day.")
     ],
-    partition: PartitionOption = None,
-    first: FromOption = None,
-    last: ToOption = None,
+    partition: options.Partition = None,
+    first: options.First = None,
+    last: options.Last = None,
     where: Annotated[
         str | None, typer.Option("--where", metavar="SQL", help="Cover only the rows that meet this.")
     ] = None,
     generation: Annotated[
         str | None, typer.Option("--generation", metavar="G", help="Default: the blocked one.")
     ] = None,
-    format: FormatOption = Format.text,
-    contracts: ContractsOption = None,
-    store: StoreOption = None,
-    ledger: LedgerOption = None,
+    format: options.OutputFormat = Format.text,
 ) -> None:
     """Accept one rule's failure on one generation, until it expires. The next run publishes.
 
@@ -67,7 +39,7 @@ def waive(
     from gate_pipeline import operations
 
     granted = operations.waive(
-        open_gate(contracts, store, ledger),
+        project.gate,
         dataset,
         partition,
         rule=rule,
@@ -79,21 +51,21 @@ def waive(
         first=first,
         last=last,
     )
-    for each in granted:
-        _emit(dataset, each, format)
-    chosen = " --quarantined" if first or last else f" --partition {granted[0].partition}" if partition else ""
-    note(f"Next: gate run {dataset}{chosen}")
+    for waiver in granted:
+        emit_event(dataset, waiver, format)
+    if first or last:
+        note(f"Next: gate run {dataset} --quarantined")
+    else:
+        note(f"Next: gate run {dataset}" + (f" --partition {granted[0].partition}" if partition else ""))
 
 
-@app.command()
+@project_command
 def revoke(
+    project: Project,
     id: Annotated[str, typer.Argument(metavar="ID", help="The waiver's id, from gate status.")],
     owner: Annotated[str | None, typer.Option("--owner", metavar="WHO", help="Who ends it.")] = None,
-    reason: Annotated[str | None, typer.Option("--reason", metavar="TEXT", help="Why.")] = None,
-    format: FormatOption = Format.text,
-    contracts: ContractsOption = None,
-    store: StoreOption = None,
-    ledger: LedgerOption = None,
+    reason: options.OptionalReason = None,
+    format: options.OutputFormat = Format.text,
 ) -> None:
     """End a waiver. What was released under it stays served, and gate status flags it.
 
@@ -104,6 +76,6 @@ def revoke(
     from gate_pipeline.operations.inspection import recorded_contract
     from gate_pipeline.records.events import Waived
 
-    gate = open_gate(contracts, store, ledger)
-    revoked = operations.revoke(gate, id, owner=owner, reason=reason)
-    _emit(recorded_contract(gate, gate.store.ledger.dataset_of(Waived, id) or "").name, revoked, format)
+    revoked = operations.revoke(project.gate, id, owner=owner, reason=reason)
+    dataset = project.gate.store.ledger.dataset_of(Waived, id) or ""
+    emit_event(recorded_contract(project.gate, dataset).name, revoked, format)

@@ -8,10 +8,11 @@ from gate_pipeline.files.locations import relative, within
 from gate_pipeline.producer.check import Checked
 from gate_pipeline.records.report import RuleResult
 from gate_pipeline.reports import findings, wording
+from gate_pipeline.reports.text import one_line
 
 
 def render(checks: Sequence[Checked]) -> str:
-    return "\n".join(line for each in checks for line in _lines(each))
+    return "\n".join(line for check in checks for line in _lines(check))
 
 
 def _lines(checked: Checked) -> Iterator[str]:
@@ -21,20 +22,23 @@ def _lines(checked: Checked) -> Iterator[str]:
         yield _command("error", {"title": f"{subject}: missing"}, wording.printable(report.reason or ""))
     # GitHub shows ten errors a step, so a rule gets one, which lists its other lines.
     for result in wording.noteworthy(report):
-        properties = {**_place(result, checked), "title": f"{subject}: {result.id}"}
+        properties = {**_location(result, checked), "title": f"{subject}: {result.id}"}
         yield _command("error" if result.blocking else "warning", properties, findings.details(result))
-    unjudged = [f"{result.id}: {result.message}" for result in findings.skipped(report)]
-    if unjudged := [*unjudged, *filter(None, [wording.unevaluated(report)])]:
-        yield _command("notice", {"title": f"{subject}: not checked"}, "\n".join(map(wording.printable, unjudged)))
+    unchecked = [f"{result.id}: {result.message}" for result in findings.skipped(report)]
+    if unevaluated := wording.unevaluated(report):
+        unchecked.append(unevaluated)
+    if unchecked:
+        yield _command("notice", {"title": f"{subject}: not checked"}, wording.printable_lines(unchecked))
     # The runner obeys ##[...] anywhere in a line that is not already a command.
-    yield findings.one_line(report).replace("##[", "## [")
+    yield one_line(report).replace("##[", "## [")
 
 
-def _place(result: RuleResult, checked: Checked) -> dict[str, str]:
-    sample = next((each for each in result.samples if each.file), None)
-    name = sample.file if sample and sample.file else next(iter(checked.paths)) if len(checked.paths) == 1 else ""
+def _location(result: RuleResult, checked: Checked) -> dict[str, str]:
+    sample = next((sample for sample in result.samples if sample.file), None)
+    only_file = next(iter(checked.paths)) if len(checked.paths) == 1 else ""
+    name = sample.file if sample and sample.file else only_file
     # A member of an archive is named archive.zip/member.csv.
-    path = next((path for own, path in checked.paths.items() if f"{name}/".startswith(f"{own}/")), None)
+    path = next((path for file, path in checked.paths.items() if f"{name}/".startswith(f"{file}/")), None)
     if path is None:
         return {}
     root = Path(os.environ.get("GITHUB_WORKSPACE") or Path.cwd())
@@ -46,11 +50,11 @@ def _place(result: RuleResult, checked: Checked) -> dict[str, str]:
 
 def _command(level: str, properties: dict[str, str], message: str) -> str:
     listed = ",".join(
-        f"{key}={_escaped(wording.printable(value)).replace(':', '%3A').replace(',', '%2C')}"
+        f"{key}={_escape(wording.printable(value)).replace(':', '%3A').replace(',', '%2C')}"
         for key, value in properties.items()
     )
-    return f"::{level} {listed}::{_escaped(message)}"
+    return f"::{level} {listed}::{_escape(message)}"
 
 
-def _escaped(text: str) -> str:
+def _escape(text: str) -> str:
     return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A")

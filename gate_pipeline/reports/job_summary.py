@@ -9,18 +9,18 @@ from gate_pipeline.reports import findings, markup, wording
 
 
 def render(checks: Sequence[Checked]) -> str:
-    reports = sorted((each.report for each in checks), key=lambda report: report.ok)
-    blocks = [_overview(reports)] * (len(reports) > 1)
+    reports = sorted((check.report for check in checks), key=lambda report: report.ok)
+    blocks = [_overview(reports)] if len(reports) > 1 else []
     return "\n\n".join([*blocks, *(block for report in reports for block in _blocks(report))])
 
 
-def _text(text: str) -> str:
+def _escape(text: str) -> str:
     # In a comment, @name would notify whoever has that name.
     return re.sub(r"@(?=\w)", "@&#8203;", markup.escaped(text))
 
 
 def _subject(report: Report) -> str:
-    return _text(wording.subject(report.dataset, report.partition))
+    return _escape(wording.subject(report.dataset, report.partition))
 
 
 def _overview(reports: Sequence[Report]) -> str:
@@ -31,25 +31,22 @@ def _overview(reports: Sequence[Report]) -> str:
 def _blocks(report: Report) -> Iterator[str]:
     yield f"## {'✓' if report.ok else '✗'} {_subject(report)}: {report.outcome}"
     if report.outcome == "missing":
-        yield f"Found {_text(report.reason or '')}."
+        yield f"Found {_escape(report.reason or '')}."
         return
-    names = ", ".join(file.name for file in report.files[:5]) + ", …" * (len(report.files) > 5)
-    yield f"{wording.headline(report)} in {_text(names)}. {wording.tally(report)}."
+    names = wording.first_few([file.name for file in report.files], 5)
+    yield f"{wording.headline(report)} in {_escape(names)}. {wording.status_counts(report)}."
     for number, result in enumerate(wording.noteworthy(report), 1):
         yield from _failure(number, result)
     if left := wording.unevaluated(report):
-        yield f"{_text(left)}."
+        yield f"{_escape(left)}."
     if skipped := findings.skipped(report):
         yield "### Skipped"
-        yield "\n".join(f"- {markup.code(result.id)}: {_text(result.message)}" for result in skipped)
+        yield "\n".join(f"- {markup.code(result.id)}: {_escape(result.message)}" for result in skipped)
 
 
 def _failure(number: int, result: RuleResult) -> Iterator[str]:
-    yield f"### {number}. {markup.code(result.id)} ({_text(wording.standing(result))})"
+    yield f"### {number}. {markup.code(result.id)} ({_escape(wording.severity_and_owner(result))})"
     facts = {"Expected": result.expected, "Found": result.message, "Fix": result.fix}
-    yield "\n".join(f"- **{label}:** {_text(text)}" for label, text in facts.items() if text)
-    lines = [f"{wording.place(each)}  {wording.values(each)}".strip() for each in findings.samples(result)]
-    if more := findings.unshown(result):
-        lines.append(f"… and {more:,} more")
-    if lines:
-        yield markup.fenced("\n".join(map(wording.printable, lines)))
+    yield "\n".join(f"- **{label}:** {_escape(text)}" for label, text in facts.items() if text)
+    if lines := list(findings.sample_lines(result)):
+        yield markup.fenced(wording.printable_lines(lines))

@@ -14,7 +14,8 @@ from gate_pipeline.store import attempts
 
 
 def run_link(decided: Decided) -> str | None:
-    base, run = settings.DAGSTER_URL.read().strip().rstrip("/"), decided.run
+    run = decided.run
+    base = settings.DAGSTER_URL.read().strip().rstrip("/")
     base = re.sub(r"(?<=://)[^/]*@", "", base, count=1)  # A proxy's login is not for everyone who reads an alert.
     return f"{base}/runs/{quote(run, safe='')}" if run and base.startswith(("http://", "https://")) else None
 

@@ -11,14 +11,14 @@ def escaped(text: str) -> str:
 
 
 def code(text: str) -> str:
-    ticks = _longer_than_any_in(text, 1)
+    ticks = _backticks_around(text, 1)
     return f"{ticks} {printable(text)} {ticks}"
 
 
 def fenced(text: str) -> str:
-    ticks = _longer_than_any_in(text, 3)
+    ticks = _backticks_around(text, 3)
     return f"{ticks}text\n{text}\n{ticks}"
 
 
-def _longer_than_any_in(text: str, least: int) -> str:
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+def _backticks_around(text: str, minimum: int) -> str:
+    return "`" * max([minimum, *(len(run) + 1 for run in re.findall("`+", text))])

@@ -42,55 +42,57 @@ _HELP = {
 
 def prometheus_text(figures: Figures) -> str:
     samples = defaultdict[str, list[str]](list)
-    for each in figures.datasets:
-        about = {"dataset": each.status.dataset, "producer": each.status.owner or ""}
-        for name, labels, value in _samples(each, figures.at):
+    for dataset in figures.datasets:
+        dataset_labels = {"dataset": dataset.status.dataset, "producer": dataset.status.owner or ""}
+        for name, labels, value in _samples(dataset, figures.at):
             if value is not None:
-                listed = ",".join(f'{key}="{_label(text)}"' for key, text in (about | labels).items())
+                listed = ",".join(f'{key}="{_escape_label(text)}"' for key, text in (dataset_labels | labels).items())
                 samples[name].append(f"gate_{name}{{{listed}}} {value:.15g}")
     lines = []
     for name, text in _HELP.items():
-        lines += [f"# HELP gate_{name} {text}", f"# TYPE gate_{name} gauge", *samples[name]] if samples[name] else []
+        if samples[name]:
+            lines += [f"# HELP gate_{name} {text}", f"# TYPE gate_{name} gauge", *samples[name]]
     return "".join(f"{line}\n" for line in lines)
 
 
-def _label(text: str) -> str:
+def _escape_label(text: str) -> str:
     return text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
 
 
-def _samples(found: DatasetFigures, now: datetime) -> Iterator[tuple[str, dict[str, str], float | None]]:
-    status, held, timeliness, gate = found.status, found.quarantine, found.status.timeliness, found.enforcement
-    plain = {
-        "mode_since_timestamp_seconds": gate.since.timestamp() if gate and gate.since else None,
+def _samples(figures: DatasetFigures, now: datetime) -> Iterator[tuple[str, dict[str, str], float | None]]:
+    status, quarantine, enforcement = figures.status, figures.quarantine, figures.enforcement
+    timeliness = status.timeliness
+    unlabelled = {
+        "mode_since_timestamp_seconds": enforcement.since.timestamp() if enforcement and enforcement.since else None,
         "contract_broken": bool(status.contract_error),
         "served_rows": status.served_rows,
-        "blocked_partitions": held.batches,
+        "blocked_partitions": quarantine.batches,
         "unacknowledged_partitions": sum(each.acknowledged_by is None for each in status.blocked),
-        "blocked_rows": held.batch_rows,
-        "blocked_age_seconds": (now - (held.oldest_batch or now)).total_seconds(),
+        "blocked_rows": quarantine.batch_rows,
+        "blocked_age_seconds": (now - (quarantine.oldest_batch or now)).total_seconds(),
         "failing_partitions": len(status.failing),
-        "set_aside_rows": held.rows,
-        "set_aside_age_seconds": (now - (held.oldest_rows or now)).total_seconds(),
+        "set_aside_rows": quarantine.rows,
+        "set_aside_age_seconds": (now - (quarantine.oldest_rows or now)).total_seconds(),
         "late_partitions": len(timeliness.breaches) if timeliness else None,
         "attainment_ratio": timeliness.attainment if timeliness else None,
         "attainment_target_ratio": timeliness.target if timeliness else None,
-        "waivers_active": found.waivers_active,
-        "waivers_expiring": found.waivers_expiring,
-        "waivers_lapsed": len(status.waivers) - found.waivers_active,
+        "waivers_active": figures.waivers_active,
+        "waivers_expiring": figures.waivers_expiring,
+        "waivers_lapsed": len(status.waivers) - figures.waivers_active,
         "alert_route_problems": len(status.alert_problems),
-        "deliveries": found.deliveries,
-        "refused_deliveries": found.refused_deliveries,
-        "false_rejections": len(found.false_rejections),
-        "acknowledgements": found.acknowledgements.count,
-        "acknowledgement_median_seconds": found.acknowledgements.median_seconds,
-        "acknowledgement_longest_seconds": found.acknowledgements.longest_seconds,
+        "deliveries": figures.deliveries,
+        "refused_deliveries": figures.refused_deliveries,
+        "false_rejections": len(figures.false_rejections),
+        "acknowledgements": figures.acknowledgements.count,
+        "acknowledgement_median_seconds": figures.acknowledgements.median_seconds,
+        "acknowledgement_longest_seconds": figures.acknowledgements.longest_seconds,
     }
-    yield from ((name, {}, value) for name, value in plain.items())
-    if gate:
-        yield from (("mode", {"mode": mode}, mode == gate.mode) for mode in get_args(Mode))
+    yield from ((name, {}, value) for name, value in unlabelled.items())
+    if enforcement:
+        yield from (("mode", {"mode": mode}, mode == enforcement.mode) for mode in get_args(Mode))
     by_rule = Counter[tuple[str, str]]()
-    for each in found.rejections:
-        by_rule[each.rule, each.owner] += each.count
+    for rejections in figures.rejections:
+        by_rule[rejections.rule, rejections.owner] += rejections.count
     yield from (("rejections", {"rule": rule, "owner": owner}, n) for (rule, owner), n in sorted(by_rule.items()))
 
 
@@ -102,19 +104,19 @@ def figures_text(figures: Figures) -> str:
     return "\n".join([*lines, f"refused, false and ack (the median) cover the last {figures.window_days} days.\n"])
 
 
-def _row(found: DatasetFigures, now: datetime) -> list[str | int]:
-    status, timeliness, oldest = found.status, found.status.timeliness, found.quarantine.oldest_batch
-    wait = found.acknowledgements.median_seconds
+def _row(figures: DatasetFigures, now: datetime) -> list[str | int]:
+    status, timeliness, oldest = figures.status, figures.status.timeliness, figures.quarantine.oldest_batch
+    wait = figures.acknowledgements.median_seconds
     return [
         status.dataset,
         status.owner or "-",
-        found.enforcement.mode.replace("_", "-") if found.enforcement and not status.contract_error else "BROKEN",
-        found.quarantine.batches,
+        figures.enforcement.mode.replace("_", "-") if figures.enforcement and not status.contract_error else "BROKEN",
+        figures.quarantine.batches,
         duration(now - oldest) if oldest else "-",
         len(timeliness.breaches) if timeliness else "-",
         percent(timeliness.attainment) if timeliness and timeliness.attainment is not None else "-",
-        f"{found.refused_deliveries} of {found.deliveries}",
-        len(found.false_rejections),
+        f"{figures.refused_deliveries} of {figures.deliveries}",
+        len(figures.false_rejections),
         "-" if wait is None else duration(timedelta(seconds=wait)),
-        f"{found.waivers_active}" + f" ({found.waivers_expiring} expiring)" * bool(found.waivers_expiring),
+        f"{figures.waivers_active}" + (f" ({figures.waivers_expiring} expiring)" if figures.waivers_expiring else ""),
     ]

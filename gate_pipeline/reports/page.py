@@ -4,7 +4,7 @@ from calendar import month_abbr
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from gate_pipeline.common.text import percent, plural
 from gate_pipeline.contract.model import dataset_name
@@ -30,7 +30,8 @@ _STATES = {
     "passed": ("·", "no failure"),
 }
 #: For each dataset: how many refusals are listed, and how many attempts are read from disk for their samples.
-_LISTED, _SAMPLED = 10, 20
+_MAX_LISTED = 10
+_MAX_SAMPLED = 20
 
 
 @dataclass(frozen=True)
@@ -63,14 +64,12 @@ def page_html(gate: Gate, figures: Figures) -> str:
         finalize=lambda value: wording.printable(value) if type(value) is str else value,
     )
 
-    def age(moment: datetime) -> str:
-        return wording.duration(figures.at - moment)
-
     templates.filters |= {
-        "age": age,
+        "age": lambda moment: wording.duration(figures.at - moment),
         "when": wording.when,
         "percent": percent,
-        "counted": plural,
+        "plural": plural,
+        "place": wording.place,
         "number": "{:,}".format,
         "span": lambda seconds: wording.duration(timedelta(seconds=seconds)),
         "late": lambda timeliness: late(timeliness, figures.at),
@@ -87,53 +86,47 @@ def page_html(gate: Gate, figures: Figures) -> str:
     )
 
 
-def _urgency(found: DatasetFigures) -> tuple[bool, ...]:
-    status = found.status
+def _urgency(figures: DatasetFigures) -> tuple[bool, ...]:
+    status = figures.status
     is_late = status.timeliness and status.timeliness.breaches
     return (not status.failing, not status.blocked, not status.contract_error, not is_late)
 
 
-def _section(gate: Gate, found: DatasetFigures, number: int) -> _Section:
-    status = found.status
-    standing = [("failing", each) for each in status.failing[::-1]] + [("blocked", r) for r in status.blocked[::-1]]
-    cells = (cell for day in reversed(found.days) for cell in (day.verdict, *day.rules.values()))
-    attempts = [*(each.attempt for _, each in standing[:_LISTED]), *(cell.attempt for cell in cells if cell.attempt)]
-    rules = sorted({rule for day in found.days for rule in day.rules})
+def _section(gate: Gate, figures: DatasetFigures, number: int) -> _Section:
+    status = figures.status
+    refusals = [("failing", refusal) for refusal in reversed(status.failing)]
+    refusals += [("blocked", refusal) for refusal in reversed(status.blocked)]
+    listed = refusals[:_MAX_LISTED]
+    cells = (cell for day in reversed(figures.days) for cell in (day.verdict, *day.rules.values()))
+    attempts = [*(refusal.attempt for _, refusal in listed), *(cell.attempt for cell in cells if cell.attempt)]
+    rules = sorted({rule for day in figures.days for rule in day.rules})
     evidence = list(_evidence(gate, dataset_name(status.dataset), list(dict.fromkeys(attempts))))
     # A dataset whose contract never loaded can have any name, which would not do as an anchor.
-    anchor = status.dataset if found.enforcement else f"broken.{number}"
-    return _Section(f"d-{anchor}", found, rules, standing[:_LISTED], evidence)
+    anchor = status.dataset if figures.enforcement else f"broken.{number}"
+    return _Section(f"d-{anchor}", figures, rules, listed, evidence)
 
 
 def _evidence(gate: Gate, dataset: str, attempts: list[str]) -> Iterator[_Evidence]:
     if not attempts:
         return
-    ledger, [contract] = gate.store.ledger, known_contracts(gate, dataset)[0].values()
-    for place, attempt in enumerate(attempts):
+    ledger = gate.store.ledger
+    [contract] = known_contracts(gate, dataset)[0].values()
+    for index, attempt in enumerate(attempts):
         decided = ledger.last(dataset, Decided, subject=attempt) or ledger.last(dataset, Rechecked, subject=attempt)
         assert decided
-        yield _Evidence(decided, report_for(gate, contract, decided) if place < _SAMPLED else None, run_link(decided))
-
-
-def _by_producer(figures: Figures) -> list[dict[str, object]]:
-    """Those with the most refusals first."""
-    datasets = defaultdict[str, list[DatasetFigures]](list)
-    for each in figures.datasets:
-        if each.status.owner:
-            datasets[each.status.owner].append(each)
-    found: list[dict[str, object]] = []
-    for team, own in sorted(datasets.items(), key=lambda item: -sum(each.refused_deliveries for each in item[1])):
-        rules = Counter[str]()
-        for each in own:
-            for rejections in each.rejections:
-                rules[f"{each.status.dataset} {rejections.rule}"] += rejections.count
-        found.append(
-            {
-                "team": team,
-                "deliveries": sum(each.deliveries for each in own),
-                "refused": sum(each.refused_deliveries for each in own),
-                "false": sum(len(each.false_rejections) for each in own),
-                "rules": rules.most_common(3),
-            }
+        yield _Evidence(
+            decided, report_for(gate, contract, decided) if index < _MAX_SAMPLED else None, run_link(decided)
         )
-    return found
+
+
+def _by_producer(figures: Figures) -> list[tuple[str, list[DatasetFigures], list[tuple[str, int]]]]:
+    """Each producer with its datasets and the three rules that refused most often. The most refused comes first."""
+    datasets = defaultdict[str, list[DatasetFigures]](list)
+    rules = defaultdict[str, Counter[str]](Counter)
+    for dataset in figures.datasets:
+        if team := dataset.status.owner:
+            datasets[team].append(dataset)
+            for rejections in dataset.rejections:
+                rules[team][f"{dataset.status.dataset} {rejections.rule}"] += rejections.count
+    teams = sorted(datasets, key=lambda team: -sum(dataset.refused_deliveries for dataset in datasets[team]))
+    return [(team, datasets[team], rules[team].most_common(3)) for team in teams]

@@ -22,8 +22,9 @@ from gate_pipeline.reports.wording import printable
 Row = tuple[Any, ...]
 
 # What a spreadsheet would run as a formula, or would turn into another value, such as 007 into 7.
-_NOT_LEFT_ALONE = re.compile(r"\s*[=@]|[\t\r\n']|\s*[+-](?!\d+(\.\d+)?$)|(0\d+|\d{16,}|\d+[eE]\d+)$")
-_SHEET_ROWS, _CELL_CHARACTERS = 1_048_576, 32_767
+_SPREADSHEET_UNSAFE = re.compile(r"\s*[=@]|[\t\r\n']|\s*[+-](?!\d+(\.\d+)?$)|(0\d+|\d{16,}|\d+[eE]\d+)$")
+_MAX_SHEET_ROWS = 1_048_576
+_MAX_CELL_CHARACTERS = 32_767
 
 
 def rows_of(batches: Iterable[pa.RecordBatch]) -> Iterator[Row]:
@@ -63,25 +64,25 @@ def write_json(names: list[str], rows: Iterable[Row], out: TextIO) -> None:
     out.write("[]\n" if separator == "[" else "]\n")
 
 
-def write_csv(names: list[str], rows: Iterable[Row], out: TextIO, text: Callable[[str], str] = str) -> None:
-    writer = csv.writer(out, lineterminator="\r\n" if text is not str else "\n")
-    writer.writerow(map(text, names))
-    writer.writerows(["" if value is None else text(as_text(value)) for value in row] for row in rows)
+def write_csv(names: list[str], rows: Iterable[Row], out: TextIO, escape: Callable[[str], str] = str) -> None:
+    writer = csv.writer(out, lineterminator="\r\n" if escape is not str else "\n")
+    writer.writerow(map(escape, names))
+    writer.writerows(["" if value is None else escape(as_text(value)) for value in row] for row in rows)
 
 
 def write_table(names: list[str], rows: Iterable[Row], out: TextIO) -> None:
     listed = list(rows)
     cells = [[printable("null" if value is None else as_text(value)) for value in row] for row in (names, *listed)]
-    widths = [max(len(row[at]) for row in cells) for at in range(len(names))]
-    numeric = [any(isinstance(row[at], int | float | Decimal) for row in listed) for at in range(len(names))]
+    widths = [max(len(row[index]) for row in cells) for index in range(len(names))]
+    numeric = [any(isinstance(row[index], int | float | Decimal) for row in listed) for index in range(len(names))]
     for row in (cells[0], ["-" * width for width in widths], *cells[1:]):
         padded = (c.rjust(w) if right else c.ljust(w) for c, w, right in zip(row, widths, numeric, strict=True))
         out.write("  ".join(padded).rstrip() + "\n")
 
 
-def export(reader: pa.RecordBatchReader, target: Path) -> int:
+def export_rows(reader: pa.RecordBatchReader, target: Path) -> int:
     """Write rows in the format that the file's ending names, readable by its owner alone. Returns how many."""
-    writers = {".csv": _csv, ".xlsx": _xlsx, ".jsonl": _jsonl, ".parquet": _parquet}
+    writers = {".csv": _export_csv, ".xlsx": _export_xlsx, ".jsonl": _export_jsonl, ".parquet": _export_parquet}
     if target.suffix.lower() not in writers:
         raise UsageError(f"The file for the rows must end in one of: {', '.join(writers)}.")
     count = 0
@@ -99,28 +100,27 @@ def export(reader: pa.RecordBatchReader, target: Path) -> int:
     return count
 
 
-def _csv(schema: pa.Schema, batches: Iterable[pa.RecordBatch], path: Path) -> None:
+def _export_csv(schema: pa.Schema, batches: Iterable[pa.RecordBatch], path: Path) -> None:
     with path.open("w", encoding="utf-8-sig", newline="") as out:
-        write_csv(
-            schema.names,
-            rows_of(batches),
-            out,
-            lambda text: f"'{text}" if _NOT_LEFT_ALONE.match(text) else text,
-        )
+        write_csv(schema.names, rows_of(batches), out, _keep_as_text)
 
 
-def _jsonl(schema: pa.Schema, batches: Iterable[pa.RecordBatch], path: Path) -> None:
+def _keep_as_text(text: str) -> str:
+    return f"'{text}" if _SPREADSHEET_UNSAFE.match(text) else text
+
+
+def _export_jsonl(schema: pa.Schema, batches: Iterable[pa.RecordBatch], path: Path) -> None:
     with path.open("w", encoding="utf-8") as out:
         out.writelines(as_json(dict(zip(schema.names, row, strict=True))) + "\n" for row in rows_of(batches))
 
 
-def _parquet(schema: pa.Schema, batches: Iterable[pa.RecordBatch], path: Path) -> None:
+def _export_parquet(schema: pa.Schema, batches: Iterable[pa.RecordBatch], path: Path) -> None:
     with pq.ParquetWriter(str(path), schema) as writer:
         for batch in batches:
             writer.write_batch(batch)
 
 
-def _xlsx(schema: pa.Schema, batches: Iterable[pa.RecordBatch], path: Path) -> None:
+def _export_xlsx(schema: pa.Schema, batches: Iterable[pa.RecordBatch], path: Path) -> None:
     from openpyxl import Workbook
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
@@ -130,7 +130,7 @@ def _xlsx(schema: pa.Schema, batches: Iterable[pa.RecordBatch], path: Path) -> N
     def text_cell(value: Any) -> Any:
         if not isinstance(value, str):
             return value
-        if len(value) > _CELL_CHARACTERS:
+        if len(value) > _MAX_CELL_CHARACTERS:
             raise UsageError("A value is too long for a workbook's cell. Export to .csv or .parquet instead.")
         cell = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(lambda match: printable(match[0]), value))
         cell.data_type = "s"  # Even if it begins with =.
@@ -138,7 +138,7 @@ def _xlsx(schema: pa.Schema, batches: Iterable[pa.RecordBatch], path: Path) -> N
 
     sheet.append([text_cell(name) for name in schema.names])
     for number, row in enumerate(rows_of(batches), 2):
-        if number > _SHEET_ROWS:
+        if number > _MAX_SHEET_ROWS:
             raise UsageError("There are too many rows for a workbook. Export to .csv or .parquet instead.")
         sheet.append([text_cell(value) for value in row])
     book.save(path)

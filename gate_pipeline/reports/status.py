@@ -7,35 +7,24 @@ from gate_pipeline.common.text import percent, plural
 from gate_pipeline.ledger.ledger import Entry
 from gate_pipeline.operations.monitoring.lateness import Timeliness
 from gate_pipeline.operations.monitoring.status import DatasetStatus, Refusal
-from gate_pipeline.reports.wording import duration, printable, readers_see, when
+from gate_pipeline.reports.wording import duration, first_few, printable, printable_lines, readers_see, when
 
-_MOST = 10
-_EVENT_FIELDS = (
-    "landing",
-    "generation",
-    "attempt",
-    "outcome",
-    "release",
-    "id",
-    "rule",
-    "owner",
-    "reason",
-    "expires",
-)
+_MAX_LISTED = 10
+_EVENT_FIELDS = ("landing", "generation", "attempt", "outcome", "release", "id", "rule", "owner", "reason", "expires")
 
 
 def status_text(status: DatasetStatus, now: datetime, everything: bool) -> str:
-    return "\n".join(map(printable, _lines(status, now, None if everything else _MOST)))
+    return printable_lines(_lines(status, now, None if everything else _MAX_LISTED))
 
 
-def _lines(status: DatasetStatus, now: datetime, most: int | None) -> Iterator[str]:
+def _lines(status: DatasetStatus, now: datetime, limit: int | None) -> Iterator[str]:
     version = status.contract_version and f"version {status.contract_version}"
     about = ", ".join(filter(None, (status.owner, version, status.lifecycle)))
     yield f"{status.dataset}  ({about})" if about else status.dataset
     for line in (status.contract_error or "").splitlines():
         yield f"  BROKEN CONTRACT  {line}"
-    for change in status.unapproved.to_approve[:most] if status.unapproved else ():
-        yield f"  UNAPPROVED  {change} ({change.kind})"
+    if status.unapproved:
+        yield from (f"  UNAPPROVED  {change} ({change.kind})" for change in status.unapproved.to_approve[:limit])
     if status.newest:
         partitions = f" in {plural(status.served_partitions, 'partition')}, the newest {status.newest.partition}"
         aside = f"; {status.quarantined_rows:,} set aside" if status.quarantined_rows else ""
@@ -49,17 +38,17 @@ def _lines(status: DatasetStatus, now: datetime, most: int | None) -> Iterator[s
         waiting = f"an earlier type or audience is still served for {plural(status.outdated, 'partition')}"
         yield f"  OUTDATED  {waiting}. Rebuild with  gate run {status.dataset}"
     for label, refusals in (("BLOCKED", status.blocked), ("FAILING", status.failing)):
-        yield from (f"  {label}  {_refusal(refusal, now)}" for refusal in refusals[-(most or 0) :])
-        if most and len(refusals) > most:
-            yield f"  {label}  … and {len(refusals) - most:,} earlier. See all with  gate status {status.dataset}"
-    if unrouted := [each for each in status.alert_problems if each.route is None]:
-        teams = ", ".join(each.team for each in unrouted)
+        yield from (f"  {label}  {_refusal_text(refusal, now)}" for refusal in refusals[-(limit or 0) :])
+        if limit and len(refusals) > limit:
+            yield f"  {label}  … and {len(refusals) - limit:,} earlier. See all with  gate status {status.dataset}"
+    if unrouted := [alert for alert in status.alert_problems if alert.route is None]:
+        teams = ", ".join(alert.team for alert in unrouted)
         yield f"  alerts   none for {teams}: {unrouted[0].problem}, nor is GATE_ALERTS_DEFAULT"
-    for each in status.alert_problems:
-        if each.route:
-            yield f"  alerts   the last to {each.team} by {each.route} was not delivered: {each.problem}"
+    for alert in status.alert_problems:
+        if alert.route:
+            yield f"  alerts   the last to {alert.team} by {alert.route} was not delivered: {alert.problem}"
     if status.timeliness:
-        yield from _timeliness(status.timeliness, now)
+        yield from _timeliness_lines(status.timeliness, now)
     for waiver in status.waivers:
         what = " ".join(filter(None, (waiver.partition, waiver.rule)))
         signed = f"({waiver.id}, {waiver.owner}: {waiver.reason})"
@@ -68,12 +57,12 @@ def _lines(status: DatasetStatus, now: datetime, most: int | None) -> Iterator[s
         else:
             ended = f"expired {when(waiver.expires)}" if waiver.state == "expired" else "was revoked"
             yield f"  {waiver.state.upper()}  {what} is served under a waiver that {ended} {signed}"
-    for rollback in status.rollbacks[-(most or 0) :]:
+    for rollback in status.rollbacks[-(limit or 0) :]:
         what = f"{rollback.partition} {rollback.describe()}".strip()
         yield f"  {'ROLLED BACK' if rollback.restored else 'WITHDRAWN'}  {what}"
-    yield from (f"  pinned   {each.describe()}" for each in status.pins)
+    yield from (f"  pinned   {pin.describe()}" for pin in status.pins)
     if status.unapproved:
-        first = "give the contract a new version, then  " * status.unapproved.needs_version
+        first = "give the contract a new version, then  " if status.unapproved.needs_version else ""
         yield f"  Next: {first}gate approve {status.dataset} --owner YOU --reason WHY  or undo the edit"
     elif status.blocked:
         partition = status.blocked[-1].partition
@@ -82,8 +71,8 @@ def _lines(status: DatasetStatus, now: datetime, most: int | None) -> Iterator[s
         yield f"  Next: gate show {status.dataset} --attempt {status.failing[-1].attempt}"
 
 
-def _refusal(refusal: Refusal, now: datetime) -> str:
-    rules = ", ".join(f"{rule.id} ({rule.owner})" for rule in refusal.rules[:4]) + ", …" * (len(refusal.rules) > 4)
+def _refusal_text(refusal: Refusal, now: datetime) -> str:
+    rules = first_few([f"{rule.id} ({rule.owner})" for rule in refusal.rules], 4)
     served = readers_see(refusal.serving, refusal.partition)
     age = duration(now - refusal.since)
     seen = f"; acknowledged by {refusal.acknowledged_by}" if refusal.acknowledged_by else ""
@@ -97,10 +86,10 @@ def late(timeliness: Timeliness, now: datetime) -> str:
         return f"a new delivery was {oldest}"
     listed = ", ".join(each.partition or "" for each in breaches[-5:])
     more = f" and {len(breaches) - 5:,} earlier" if len(breaches) > 5 else ""
-    return f"{listed}{more} not served; {'the oldest was ' * (len(breaches) > 1)}{oldest}"
+    return f"{listed}{more} not served; {'the oldest was ' if len(breaches) > 1 else ''}{oldest}"
 
 
-def _timeliness(timeliness: Timeliness, now: datetime) -> Iterator[str]:
+def _timeliness_lines(timeliness: Timeliness, now: datetime) -> Iterator[str]:
     if timeliness.breaches:
         yield f"  LATE     {late(timeliness, now)}"
     if timeliness.attainment is not None:
@@ -118,14 +107,9 @@ def history_line(entry: Entry) -> str:
 
 
 def history_object(dataset: str, entry: Entry) -> dict[str, object]:
-    """An event with its ids. The rest of its body is the store's own business."""
+    """An event as JSON, with its ids. Its other fields are internal to the store."""
     event = entry.event.model_dump(mode="json")
     ids = {key: event[key] for key in _EVENT_FIELDS if key in event}
     about = {"dataset": dataset, "number": entry.number, "kind": entry.event.kind, "at": event["at"]}
-    return {
-        **about,
-        "partition": event.get("partition") or None,
-        **ids,
-        "text": entry.event.describe(),
-        "hash": entry.hash,
-    }
+    partition = event.get("partition") or None
+    return {**about, "partition": partition, **ids, "text": entry.event.describe(), "hash": entry.hash}

@@ -41,16 +41,15 @@ def render(checks: Sequence[Checked]) -> str:
         lstrip_blocks=True,
         finalize=lambda value: wording.printable(value) if isinstance(value, str) else value,
     )
-    helpers = {
-        "counted": plural,
-        "effect": _effect,
-        "topic": _topic,
-        "holds": _holds,
-        "terms": _terms,
-        "expected": _expected,
-    }
+    environment.filters |= {"when": wording.when, "cell": wording.cell}
+    environment.globals |= {"wording": wording, "findings": findings, "plural": plural}
     page = environment.get_template("supplier.html").render(
-        checks=sorted(checks, key=lambda each: each.report.ok), wording=wording, findings=findings, **helpers
+        checks=sorted(checks, key=lambda check: check.report.ok),
+        effect=_effect,
+        topic=_topic,
+        type_text=_type_text,
+        conditions=_conditions,
+        expected=_expected,
     )
     # In ASCII, it reads the same whatever encoding a shell redirects it in.
     return page.encode("ascii", "xmlcharrefreplace").decode()
@@ -77,17 +76,17 @@ def _topic(result: RuleResult, contract: Contract) -> str:
 
 def _expected(result: RuleResult, contract: Contract) -> str:
     column = contract.column(result.id.removesuffix(".type")) if result.id.endswith(".type") else None
-    return _holds(column) if column else result.expected
+    return _type_text(column) if column else result.expected
 
 
-def _holds(column: Column) -> str:
+def _type_text(column: Column) -> str:
     if column.kind == "decimal":
         return f"Number with up to {plural(column.sizes[1], 'decimal place')}"
     words = _TYPES.get(column.kind, column.type)
     return f"{words.partition(',')[0]}, as {column.format}" if column.format else words
 
 
-def _terms(column: Column) -> Iterator[str]:
+def _conditions(column: Column) -> Iterator[str]:
     if column.required:
         yield "never empty"
     if column.unique:

@@ -2,24 +2,38 @@
 
 from collections.abc import Iterator
 
+from gate_pipeline.audit.judge import causes
 from gate_pipeline.common.text import plural
 from gate_pipeline.records.measurement import PROSE_ONLY
 from gate_pipeline.records.report import Report, RuleResult
-from gate_pipeline.reports import wording
+from gate_pipeline.reports import findings, wording
+
+_MAX_RULES_NAMED = 5
 
 
 def verdict_line(report: Report) -> str:
-    parts = (
-        wording.subject(report.dataset, report.partition),
-        report.outcome.replace("_", " ").upper(),
-        wording.headline(report),
-    )
-    return "  ".join(filter(None, parts))
+    subject = wording.subject(report.dataset, report.partition)
+    outcome = report.outcome.replace("_", " ").upper()
+    return "  ".join(filter(None, (subject, outcome, wording.headline(report))))
+
+
+def one_line(report: Report) -> str:
+    """The verdict, with the failed rules and the counts of warnings and skipped rules."""
+    failing = [result.id for result in causes(report.rules)]
+    parts = [report.reason] if report.reason else []
+    if failing:
+        more = f" and {len(failing) - _MAX_RULES_NAMED} more" if len(failing) > _MAX_RULES_NAMED else ""
+        parts.append(f"failed: {', '.join(failing[:_MAX_RULES_NAMED])}{more}")
+    if warnings := len(wording.noteworthy(report)) - len(failing):
+        parts.append(plural(warnings, "warning"))
+    if skipped := findings.skipped(report):
+        parts.append(f"{plural(len(skipped), 'rule')} skipped")
+    return wording.printable(f"{verdict_line(report)}  {'; '.join(parts)}".rstrip())
 
 
 def report_text(report: Report, everything: bool = False) -> str:
-    """With `everything`, also the rules that passed and what was detected in each file."""
-    return "\n".join(map(wording.printable, _lines(report, everything)))
+    """The report for a terminal. `everything` adds the rules that passed and what was detected in each file."""
+    return wording.printable_lines(_lines(report, everything))
 
 
 def _lines(report: Report, everything: bool) -> Iterator[str]:
@@ -30,7 +44,7 @@ def _lines(report: Report, everything: bool) -> Iterator[str]:
         return
     noteworthy = wording.noteworthy(report)
     for result in noteworthy:
-        yield from _result(result)
+        yield from _result_lines(result)
     if left := wording.unevaluated(report):
         yield f"  - {left}"
     for result in report.rules:
@@ -39,10 +53,12 @@ def _lines(report: Report, everything: bool) -> Iterator[str]:
             result.status == "skipped" and (report.generation is None or result.message.startswith(PROSE_ONLY))
         )
         if listed and result not in noteworthy and not result.cause:
-            yield f"  {wording.mark(result)} {result.id}  {'skipped: ' * (result.status == 'skipped')}{result.message}"
-    for file in report.files if everything else ():
-        detected = "".join(f", {name} {value}" for name, value in file.detected.items())
-        yield f"  File {file.name}: {plural(file.rows, 'row')}{detected}"
+            prefix = "skipped: " if result.status == "skipped" else ""
+            yield f"  {wording.mark(result)} {result.id}  {prefix}{result.message}"
+    if everything:
+        for file in report.files:
+            detected = "".join(f", {name} {value}" for name, value in file.detected.items())
+            yield f"  File {file.name}: {plural(file.rows, 'row')}{detected}"
     if report.attempt and (everything or noteworthy):
         yield f"  Generation {report.generation}, attempt {report.attempt}, landing {report.landing}"
     if report.kept and (everything or report.outcome == "blocked"):
@@ -52,16 +68,12 @@ def _lines(report: Report, everything: bool) -> Iterator[str]:
         yield f"  Next: {report.next_step}"
 
 
-def _result(result: RuleResult) -> Iterator[str]:
-    yield f"  {wording.mark(result)} {result.id} ({wording.standing(result)})  {result.message}"
+def _result_lines(result: RuleResult) -> Iterator[str]:
+    yield f"  {wording.mark(result)} {result.id} ({wording.severity_and_owner(result)})  {result.message}"
     yield f"      expected {result.expected}"
     for waiver in result.waivers:
         yield f"      waiver {waiver.id} by {waiver.owner} until {wording.when(waiver.expires)}: {waiver.reason}"
-    samples = [each for each in result.samples if each.values or not each.note or each.note not in result.message]
-    width = max((len(wording.place(sample)) for sample in samples), default=0)
-    for sample in samples:
-        yield "      " + f"{wording.place(sample):<{width}}  {wording.values(sample)}".strip()
-    if samples and result.failed_rows > len(samples):
-        yield f"      … and {result.failed_rows - len(samples):,} more"
+    width = max((len(wording.place(sample)) for sample in findings.useful_samples(result)), default=0)
+    yield from (f"      {line}" for line in findings.sample_lines(result, width))
     if result.fix and result.status in ("failed", "errored"):
         yield f"      fix: {result.fix}"

@@ -16,7 +16,8 @@ def rollback_text(result: RollbackResult) -> str:
     if result.report and not result.ok:
         return f"{report_text(result.report)}\n  Nothing was rolled back."
     served = readers_see(result.serving, result.partition)
-    verdict = "UNCHANGED" if result.repeated else "ROLLED BACK" if result.report else "WITHDRAWN"
+    action = "ROLLED BACK" if result.report else "WITHDRAWN"
+    verdict = "UNCHANGED" if result.repeated else action
     lines = [f"{subject(result.dataset, result.partition)}  {verdict}  now serving: {served}"]
     if result.repeated:
         lines.append("  This was done already, with that owner and reason. To go back further, give another reason.")
@@ -30,14 +31,10 @@ def rollback_text(result: RollbackResult) -> str:
 
 
 def _size(count: int) -> str:
-    return next(
-        (
-            f"{count / 1000**power:,.1f} {unit}"
-            for power, unit in ((3, "GB"), (2, "MB"), (1, "kB"))
-            if count >= 1000**power
-        ),
-        f"{count} B",
-    )
+    for unit, size in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
+        if count >= size:
+            return f"{count / size:,.1f} {unit}"
+    return f"{count} B"
 
 
 def removal_line(removal: Removal) -> str:
@@ -47,24 +44,23 @@ def removal_line(removal: Removal) -> str:
 def removal_total(removals: Sequence[Removal], dry_run: bool) -> str:
     if not removals:
         return "Nothing is due for removal."
-    total = _size(sum(each.bytes for each in removals))
+    total = _size(sum(removal.bytes for removal in removals))
     return f"{'Would remove' if dry_run else 'Removed'} {plural(len(removals), 'item')}, {total}."
 
 
-def verification_text(found: Verification) -> str:
-    checked = f"{plural(found.events, 'event')}, {plural(found.files, 'file')}"
-    if found.ok:
-        return f"{found.dataset}  PASSED  {checked}; the ledger ends in {found.head[:16]}"
-    problems = [f"  ✗ {each.part}: {each.message}" for each in found.problems]
-    return "\n".join([f"{found.dataset}  FAILING  {checked}", *problems, f"  Next: gate repair {found.dataset}"])
+def verification_text(result: Verification) -> str:
+    checked = f"{plural(result.events, 'event')}, {plural(result.files, 'file')}"
+    if result.ok:
+        return f"{result.dataset}  PASSED  {checked}; the ledger ends in {result.head[:16]}"
+    problems = [f"  ✗ {problem.part}: {problem.message}" for problem in result.problems]
+    return "\n".join([f"{result.dataset}  FAILING  {checked}", *problems, f"  Next: gate repair {result.dataset}"])
 
 
-def repair_text(found: Repair) -> str:
-    lines = [
-        f"{found.dataset}  {'FAILING' if found.remaining else 'REPAIRED' if found.mended else 'nothing to repair'}"
-    ]
-    lines += [f"  ✓ repaired: {message}" for message in found.mended]
-    return "\n".join([*lines, *(f"  ✗ {each.message}. {each.remedy}" for each in found.remaining)])
+def repair_text(result: Repair) -> str:
+    success = "REPAIRED" if result.mended else "nothing to repair"
+    lines = [f"{result.dataset}  {'FAILING' if result.remaining else success}"]
+    lines += [f"  ✓ repaired: {message}" for message in result.mended]
+    return "\n".join([*lines, *(f"  ✗ {problem.message}. {problem.remedy}" for problem in result.remaining)])
 
 
 def migration_text(result: MigrationResult) -> str:

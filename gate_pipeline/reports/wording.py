@@ -1,6 +1,8 @@
 """Phrases that every kind of report shares."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
 from gate_pipeline.audit.judge import causes
@@ -10,11 +12,19 @@ from gate_pipeline.records.report import Report, RuleResult, Serving
 
 # Control characters could move a terminal's cursor or forge a line; the rest reorder or hide text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u200b-\u200f\u2028-\u202e\u2066-\u2069\ufeff\ud800-\udfff]")
-MARKS = {"passed": "✓", "failed": "✗", "waived": "~", "errored": "✗", "skipped": "-"}
+_MARKS = {"passed": "✓", "failed": "✗", "waived": "~", "errored": "✗", "skipped": "-"}
 
 
 def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def printable_lines(lines: Iterable[str]) -> str:
+    return "\n".join(map(printable, lines))
+
+
+def first_few(names: Sequence[str], limit: int) -> str:
+    return ", ".join(names[:limit]) + (", …" if len(names) > limit else "")
 
 
 def subject(dataset: str, partition: str | None) -> str:
@@ -39,46 +49,35 @@ def headline(report: Report) -> str:
         return f"{rows}, release {report.serving.release}"
     if report.ok or (report.generation is None and report.rules):
         return rows
-    return (
-        f"still serving: {readers_see(report.serving, report.partition)}" if report.generation or report.serving else ""
-    )
+    if report.generation or report.serving:
+        return f"still serving: {readers_see(report.serving, report.partition)}"
+    return ""
 
 
 def noteworthy(report: Report) -> list[RuleResult]:
     """The results to read, in the order to fix them: what blocks, then what was set aside, waived or warned of."""
-    blocking = causes(report.rules)
-    rest = [
-        each
-        for each in report.rules
-        if not each.blocking and not each.cause and (each.status not in ("passed", "skipped") or each.failed_rows)
-    ]
-    return [
-        *blocking,
-        *sorted(rest, key=lambda each: (each.severity != "quarantine", each.status != "waived")),
-    ]
+    nonblocking = [result for result in report.rules if not result.blocking and not result.cause]
+    rest = [result for result in nonblocking if result.status not in ("passed", "skipped") or result.failed_rows]
+    rest.sort(key=lambda result: (result.severity != "quarantine", result.status != "waived"))
+    return [*causes(report.rules), *rest]
 
 
 def unevaluated(report: Report) -> str | None:
     """One sentence for all the rules that another's failure left without a result."""
     shown = noteworthy(report)
-    left = [each for each in report.rules if each.cause and each not in shown]
-    why = " and ".join(dict.fromkeys(each.cause or "" for each in left))
+    left = [result for result in report.rules if result.cause and result not in shown]
+    why = " and ".join(dict.fromkeys(result.cause or "" for result in left))
     return f"{plural(len(left), 'rule')} not evaluated, because {why} failed" if left else None
 
 
 def mark(result: RuleResult) -> str:
-    return "!" if result.status == "failed" and not result.blocking else MARKS[result.status]
+    return "!" if result.status == "failed" and not result.blocking else _MARKS[result.status]
 
 
-def standing(result: RuleResult) -> str:
-    """Its severity and owner."""
+def severity_and_owner(result: RuleResult) -> str:
     severity = f"warn until {result.warn_until}" if result.warn_until else result.severity
-    special = {
-        "waived": "waived",
-        "errored": "error",
-        "passed": "tolerated" if result.failed_rows else severity,
-    }
-    return f"{special.get(result.status, severity)}, {result.owner}"
+    by_status = {"waived": "waived", "errored": "error", "passed": "tolerated" if result.failed_rows else severity}
+    return f"{by_status.get(result.status, severity)}, {result.owner}"
 
 
 def place(sample: Sample) -> str:
@@ -92,7 +91,7 @@ def cell(value: str | None) -> str:
     return f'"{value}"' if value != value.strip() or value in ("", "null") else value
 
 
-def values(sample: Sample) -> str:
+def sample_values(sample: Sample) -> str:
     if len(sample.values) == 1 and sample.file:
         text = cell(next(iter(sample.values.values())))
     else:
@@ -100,9 +99,14 @@ def values(sample: Sample) -> str:
     return f"{text}  ({sample.note})" if text and sample.note else text or sample.note or ""
 
 
-def tally(report: Report) -> str:
-    counts = {status: sum(each.status == status for each in report.rules) for status in MARKS}
-    return f"{plural(len(report.rules), 'rule')}: " + ", ".join(f"{n} {status}" for status, n in counts.items() if n)
+def sample_line(sample: Sample, place_width: int = 0) -> str:
+    return f"{place(sample).ljust(place_width)}  {sample_values(sample)}".strip()
+
+
+def status_counts(report: Report) -> str:
+    counts = Counter[str](result.status for result in report.rules)
+    listed = ", ".join(f"{counts[status]} {status}" for status in _MARKS if counts[status])
+    return f"{plural(len(report.rules), 'rule')}: {listed}"
 
 
 def when(moment: datetime) -> str:
@@ -111,6 +115,6 @@ def when(moment: datetime) -> str:
 
 def duration(span: timedelta) -> str:
     minutes = int(span.total_seconds() // 60)
-    return (
-        f"{minutes // 1440} days" if minutes >= 2880 else f"{minutes // 60} h" if minutes >= 120 else f"{minutes} min"
-    )
+    if minutes >= 2880:
+        return f"{minutes // 1440} days"
+    return f"{minutes // 60} h" if minutes >= 120 else f"{minutes} min"

@@ -107,7 +107,7 @@ def test_a_store_that_cannot_be_used_exits_with_3(project):
     project.run(payments("a"))
     project.write("junk", "not a database, though long enough to be taken for one" * 9)
     with closing(sqlite3.connect(project.store / "ledger.sqlite")) as ledger, ledger:
-        ledger.execute("UPDATE gate_about SET value = '2'")
+        ledger.execute("UPDATE gate_about SET value = '999'")
     for options, message in (
         ((), "Upgrade gate-pipeline"),
         (("--ledger", "junk"), "The ledger cannot be used"),

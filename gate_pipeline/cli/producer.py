@@ -1,7 +1,7 @@
-"""Commands that look at files: a producer's own gate, and a first contract."""
+"""Commands for a producer's files: check and infer."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from importlib import import_module
 from pathlib import Path
@@ -9,17 +9,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gate_pipeline.cli.app import (
-    ContractsOption,
-    LedgerOption,
-    PartitionOption,
-    StoreOption,
-    app,
-    local_path,
-    open_gate,
-)
-from gate_pipeline.cli.output import note, say
+from gate_pipeline.cli import options
+from gate_pipeline.cli.app import Project, app, project_command
+from gate_pipeline.cli.output import note, printable, say
 from gate_pipeline.errors import ContractError, UsageError
+from gate_pipeline.settings import Settings
 
 if TYPE_CHECKING:
     from gate_pipeline.gate import Gate
@@ -54,19 +48,14 @@ def check(
             "Without it, each file is matched to one of --contracts.",
         ),
     ] = None,
-    partition: PartitionOption = None,
+    partition: options.Partition = None,
     format: Annotated[CheckFormat, typer.Option("--format", help="What to print.")] = CheckFormat.text,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Print one line for each delivery.")] = False,
     report: Annotated[
         list[Path] | None,
-        typer.Option(
-            "--report",
-            metavar="OUT",
-            parser=local_path,
-            help="Also write a report: .xml (JUnit), .md, .html, .json or .txt.",
-        ),
+        options.path_option("--report", help="Also write a report: .xml (JUnit), .md, .html, .json or .txt."),
     ] = None,
-    contracts: ContractsOption = None,
+    contracts: options.Contracts = None,
 ) -> None:
     """Audit files against a contract, with no store: the producer's own gate.
 
@@ -80,43 +69,44 @@ def check(
     for path in report or ():
         if path.suffix.lower() not in _BY_SUFFIX:
             raise UsageError(f"--report cannot tell a format from '{path.name}'. End it in {', '.join(_BY_SUFFIX)}.")
-    checks = _one(files, contract, contracts, partition) if contract else _each(files, contracts, partition)
+    if contract:
+        checks = [_check_one(files, contract, contracts, partition)]
+    else:
+        checks = _check_matched(files, contracts, partition)
     for path in report or ():
-        read = (file for each in checks for file in (*files, *each.paths.values()))
-        if _real(path) in map(_real, read):
+        inputs = (file for delivery in checks for file in (*files, *delivery.paths.values()))
+        if _resolve(path) in map(_resolve, inputs):
             raise UsageError(f"--report would overwrite {path}, which is being checked. Choose another name.")
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(_rendered(checks, _BY_SUFFIX[path.suffix.lower()]) + "\n", "utf-8")
-    (say if format == "text" else print)(_rendered(checks, "quiet" if quiet else format))
-    passed = sum(each.report.ok for each in checks)
+        path.write_text(_render(checks, _BY_SUFFIX[path.suffix.lower()]) + "\n", "utf-8")
+    write = say if format == "text" else print
+    write(_render(checks, "quiet" if quiet else format))
+    passed = sum(delivery.report.ok for delivery in checks)
     if len(checks) > 1 and not quiet:
         note(f"{passed:,} of {len(checks):,} deliveries passed.")
     raise typer.Exit(0 if passed == len(checks) else 1)
 
 
-def _real(path: object) -> Path:
+def _resolve(path: object) -> Path:
     return Path(str(path)).resolve()
 
 
-def _one(files: list[str], contract: str, contracts: str | None, partition: str | None) -> "list[Checked]":
+def _check_one(files: list[str], contract: str, contracts: str | None, partition: str | None) -> "Checked":
     from gate_pipeline.catalog.folder import Catalog
     from gate_pipeline.producer.check import checked
-    from gate_pipeline.settings import Settings
 
-    chosen = Catalog(Settings.resolve(contracts).contracts).get(contract) if _is_name(contract) else contract
-    return [checked(files, chosen, partition)]
+    chosen = Catalog(Settings.resolve(contracts).contracts).get(contract) if _is_dataset_name(contract) else contract
+    return checked(files, chosen, partition)
 
 
-def _is_name(text: str) -> bool:
+def _is_dataset_name(text: str) -> bool:
     return not Path(text).is_file() and text.replace("-", "_").isidentifier()
 
 
-def _each(files: list[str], contracts: str | None, partition: str | None) -> "list[Checked]":
+def _check_matched(files: list[str], contracts: str | None, partition: str | None) -> "list[Checked]":
     from gate_pipeline.catalog.folder import Catalog, parents_first
     from gate_pipeline.files.listing import display_path
     from gate_pipeline.producer.match_files import check_each
-    from gate_pipeline.reports.wording import printable
-    from gate_pipeline.settings import Settings
 
     folder = Settings.resolve(contracts).contracts
     if not folder.exists():
@@ -124,33 +114,36 @@ def _each(files: list[str], contracts: str | None, partition: str | None) -> "li
     loaded, broken = Catalog(folder).load()
     if broken:
         raise ContractError([problem for error in broken.values() for problem in error.problems])
-    checks, strays = check_each(files, parents_first(loaded), partition)
+    checks, unmatched = check_each(files, parents_first(loaded), partition)
     # A file that was asked for by name must never pass unchecked.
-    asked = [path for path in files if _real(path) in map(_real, strays)]
-    if asked or not checks:
+    named = [path for path in files if _resolve(path) in map(_resolve, unmatched)]
+    if named or not checks:
         raise UsageError(
-            f"No contract in {display_path(folder)} is for {(asked or files)[0]}. Name the file or its folder "
+            f"No contract in {display_path(folder)} is for {(named or files)[0]}. Name the file or its folder "
             f"after a dataset ({', '.join(list(loaded)[:10]) or 'there is none'}), or give --contract."
         )
-    if strays:
-        listed = ", ".join(map(display_path, strays[:10])) + f" and {len(strays) - 10:,} more" * (len(strays) > 10)
+    if unmatched:
+        listed = ", ".join(map(display_path, unmatched[:10]))
+        if len(unmatched) > 10:
+            listed += f" and {len(unmatched) - 10:,} more"
         note(printable(f"Not checked, for want of a contract: {listed}"))
     return checks
 
 
-def _rendered(checks: "Sequence[Checked]", format: str) -> str:
+def _render(checks: "Sequence[Checked]", format: str) -> str:
     if format in _RENDERERS:
         return str(import_module(f"gate_pipeline.reports.{_RENDERERS[format]}").render(checks))
-    from gate_pipeline.reports.findings import one_line
-    from gate_pipeline.reports.text import report_text
+    from gate_pipeline.records.report import Report
+    from gate_pipeline.reports.text import one_line, report_text
 
-    if format == "json":
-        return "\n".join(each.report.model_dump_json() for each in checks)
-    return "\n".join(one_line(each.report) if format == "quiet" else report_text(each.report) for each in checks)
+    renderers: dict[str, Callable[[Report], str]] = {"quiet": one_line, "text": report_text}
+    render = renderers.get(format, Report.model_dump_json)
+    return "\n".join(render(delivery.report) for delivery in checks)
 
 
-@app.command()
+@project_command
 def infer(
+    project: Project,
     files: Annotated[
         list[str],
         typer.Argument(
@@ -161,16 +154,12 @@ def infer(
     name: Annotated[str | None, typer.Option("--name", help="The dataset's name. Default: the file's.")] = None,
     owner: Annotated[str | None, typer.Option("--owner", metavar="TEAM", help="The team that answers for it.")] = None,
     output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", metavar="OUT", parser=local_path, help="A new file to write. Default: stdout."),
+        Path | None, options.path_option("--output", "-o", help="A new file to write. Default: stdout.")
     ] = None,
     sheet: Annotated[str | None, typer.Option("--sheet", help="The sheet of a workbook.")] = None,
     records: Annotated[str | None, typer.Option("--records", help="The key that holds a JSON reply's rows.")] = None,
     delimiter: Annotated[str | None, typer.Option("--delimiter", help="Unless , ; | or tab.")] = None,
     encoding: Annotated[str | None, typer.Option("--encoding", help="Unless Unicode or Windows-1252.")] = None,
-    contracts: ContractsOption = None,
-    store: StoreOption = None,
-    ledger: LedgerOption = None,
 ) -> None:
     """Write a commented starter contract, which the sample passes.
 
@@ -180,21 +169,20 @@ def infer(
     gate infer - --name orders < dtypes.txt
     """
     from gate_pipeline.producer.infer.starter import from_files, from_printed_schema
-    from gate_pipeline.reports.findings import one_line
+    from gate_pipeline.reports.text import one_line
 
     if output and output.exists():
         raise UsageError(f"{output} exists. Remove it, or choose another name.")
     only = files[0] if len(files) == 1 else ""
-    starter = from_printed_schema(_short_text(only), name, owner)
+    starter = from_printed_schema(_read_schema_text(only), name, owner)
     if starter is None and only == "-":
         raise UsageError("This is not what pandas' dtypes or Spark's printSchema() prints. Give data as a file.")
-    if starter is None and _is_name(only) and not Path(only).exists():
-        starter = _from_served(open_gate(contracts, store, ledger), only, name, owner)
+    if starter is None and _is_dataset_name(only) and not Path(only).exists():
+        starter = _infer_from_served(project.gate, only, name, owner)
     if starter is None:
         given = {"sheet": sheet, "records": records, "delimiter": delimiter, "encoding": encoding}
-        starter = from_files(
-            list(map(local_path, files)), name, owner, {key: text for key, text in given.items() if text}
-        )
+        read_options = {key: text for key, text in given.items() if text}
+        starter = from_files(list(map(options.local_path, files)), name, owner, read_options)
     if output:
         output.parent.mkdir(parents=True, exist_ok=True)
         output.write_text(starter.text, "utf-8")
@@ -205,7 +193,7 @@ def infer(
         note(f"The sample under this contract: {one_line(starter.report)}")
 
 
-def _short_text(given: str) -> str:
+def _read_schema_text(given: str) -> str:
     """The text of stdin, or of a file small enough to be a printed schema."""
     from gate_pipeline.intake.decoding import preview
 
@@ -215,7 +203,7 @@ def _short_text(given: str) -> str:
     return preview(path.read_bytes(), None) if path.is_file() and path.stat().st_size < _PRINTED_SCHEMA_BYTES else ""
 
 
-def _from_served(gate: "Gate", dataset: str, name: str | None, owner: str | None) -> "Starter":
+def _infer_from_served(gate: "Gate", dataset: str, name: str | None, owner: str | None) -> "Starter":
     from gate_pipeline.contract.model import dataset_name
     from gate_pipeline.contract.quoting import quoted
     from gate_pipeline.operations.queries import streamed
@@ -224,8 +212,8 @@ def _from_served(gate: "Gate", dataset: str, name: str | None, owner: str | None
 
     if dataset_name(dataset) not in table_names(gate.store.serving):
         raise UsageError(f"There is no file {dataset}, and no dataset of that name is served.")
-    known = gate.contract(dataset)
-    columns = ", ".join(quoted(column.name) for column in known.columns)
-    rows = streamed(gate, f"SELECT {columns} FROM {quoted(known.dataset)}")
-    classified = [column.name for column in known.columns if column.classified]
-    return from_batches(rows, name or dataset, owner or known.owner.team, classified)
+    contract = gate.contract(dataset)
+    columns = ", ".join(quoted(column.name) for column in contract.columns)
+    rows = streamed(gate, f"SELECT {columns} FROM {quoted(contract.dataset)}")
+    classified = [column.name for column in contract.columns if column.classified]
+    return from_batches(rows, name or dataset, owner or contract.owner.team, classified)

@@ -1,6 +1,5 @@
-"""Commands for those who watch the gates."""
+"""Commands for those who watch the gates: ack, report and alert."""
 
-import json
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -8,23 +7,11 @@ from typing import Annotated
 
 import typer
 
-from gate_pipeline.cli.app import (
-    ContractsOption,
-    Dataset,
-    Format,
-    FormatOption,
-    LedgerOption,
-    OwnerOption,
-    PartitionOption,
-    StoreOption,
-    app,
-    local_path,
-    open_gate,
-)
-from gate_pipeline.cli.output import note, say
+from gate_pipeline.cli import options
+from gate_pipeline.cli.app import Project, project_command
+from gate_pipeline.cli.output import Format, emit_event, note, say
 from gate_pipeline.errors import UsageError
-
-EveryDataset = Annotated[str | None, typer.Argument(metavar="[DATASET]", help="Default: every dataset.")]
+from gate_pipeline.settings import has_alert_routes
 
 
 class PageFormat(StrEnum):
@@ -34,22 +21,20 @@ class PageFormat(StrEnum):
     text = "text"
 
 
-_BY_ENDING = {".json": PageFormat.json, ".prom": PageFormat.prometheus, ".txt": PageFormat.text}
+_BY_SUFFIX = {".json": PageFormat.json, ".prom": PageFormat.prometheus, ".txt": PageFormat.text}
 
 
-@app.command()
+@project_command
 def ack(
-    dataset: Dataset,
-    owner: OwnerOption,
-    partition: PartitionOption = None,
+    project: Project,
+    dataset: options.Dataset,
+    owner: options.Owner,
+    partition: options.Partition = None,
     false_rejection: Annotated[
         bool, typer.Option("--false-rejection", help="The data was good and the gate was wrong.")
     ] = False,
     reason: Annotated[str | None, typer.Option("--reason", metavar="TEXT", help="A note. It is recorded.")] = None,
-    format: FormatOption = Format.text,
-    contracts: ContractsOption = None,
-    store: StoreOption = None,
-    ledger: LedgerOption = None,
+    format: options.OutputFormat = Format.text,
 ) -> None:
     """Say that you have seen a refusal, a failed audit or lateness. It publishes nothing.
 
@@ -58,36 +43,27 @@ def ack(
     gate ack payments --partition 2026-10-06 --owner payments-eng --false-rejection --reason "SE is valid"
     """
     from gate_pipeline.operations.acknowledgements import acknowledge
-    from gate_pipeline.reports.wording import printable, subject
 
-    gate = open_gate(contracts, store, ledger)
-    event = acknowledge(gate, dataset, partition, owner=owner, false_rejection=false_rejection, reason=reason)
-    fields = event.model_dump(mode="json", exclude={"incident"})
-    text = printable(f"{subject(dataset, event.partition)}  {event.describe()}")
-    say(json.dumps({"dataset": dataset, **fields, "partition": event.partition or None}) if format == "json" else text)
+    event = acknowledge(project.gate, dataset, partition, owner=owner, false_rejection=false_rejection, reason=reason)
+    emit_event(dataset, event, format)
     if false_rejection:
         note("This publishes nothing. If it is still blocked, waive the rule or fix the contract, then run it again.")
 
 
-@app.command()
+@project_command
 def report(
-    dataset: EveryDataset = None,
+    project: Project,
+    dataset: options.OptionalDataset = None,
     out: Annotated[
         Path | None,
-        typer.Option(
-            "--out",
-            metavar="FILE",
-            parser=local_path,
-            help="Default: stdout; for a page on a terminal, gate-report.html.",
+        options.path_option(
+            "--out", help="Default: stdout; for a page on a terminal, gate-report.html.", metavar="FILE"
         ),
     ] = None,
     format: Annotated[
         PageFormat | None, typer.Option("--format", help="Default: by the ending of --out, else html.")
     ] = None,
     days: Annotated[int, typer.Option("--days", metavar="N", help="How many days the counts and grids cover.")] = 30,
-    contracts: ContractsOption = None,
-    store: StoreOption = None,
-    ledger: LedgerOption = None,
 ) -> None:
     """The operations page, as one HTML file; or its figures.
 
@@ -103,16 +79,15 @@ def report(
 
     if out and out.is_dir():
         raise UsageError(f"{out} is a folder. Give --out a file, like {out / 'report.html'}.")
-    format = format or _BY_ENDING.get(out.suffix.lower() if out else "", PageFormat.html)
+    format = format or _BY_SUFFIX.get(out.suffix.lower() if out else "", PageFormat.html)
     if format == "html" and out is None and sys.stdout.isatty():
         out = Path("gate-report.html")
-    gate = open_gate(contracts, store, ledger)
-    found = figures(gate, dataset, days=days)
+    measured = figures(project.gate, dataset, days=days)
     text = {
-        "html": lambda: page_html(gate, found),
-        "json": lambda: found.model_dump_json() + "\n",
-        "prometheus": lambda: prometheus_text(found),
-        "text": lambda: figures_text(found),
+        "html": lambda: page_html(project.gate, measured),
+        "json": lambda: measured.model_dump_json() + "\n",
+        "prometheus": lambda: prometheus_text(measured),
+        "text": lambda: figures_text(measured),
     }[format]()
     if out is None:
         sys.stdout.write(text)
@@ -124,24 +99,19 @@ def report(
     note(f"Wrote {out}")
 
 
-@app.command()
-def alert(
-    dataset: EveryDataset = None,
-    contracts: ContractsOption = None,
-    store: StoreOption = None,
-    ledger: LedgerOption = None,
-) -> None:
+@project_command
+def alert(project: Project, dataset: options.OptionalDataset = None) -> None:
     """Send the alerts that are owed. Without Dagster, run it every few minutes to catch lateness and to retry.
 
     \b
     gate alert
     """
     from gate_pipeline.alerts.send import send_alerts
-    from gate_pipeline.settings import has_alert_routes
 
     if not has_alert_routes():
         raise UsageError("Alerts have nowhere to go. Set GATE_ALERTS_DEFAULT or GATE_ALERTS_<TEAM> to an Apprise URL.")
-    for line in (lines := send_alerts(open_gate(contracts, store, ledger), dataset)):
+    lines = send_alerts(project.gate, dataset)
+    for line in lines:
         say(line)
     if not lines:
         note("No alert is due.")

@@ -1,22 +1,22 @@
-"""Commands for getting started."""
+"""Commands for getting started: demo, init and ui."""
 
 import os
 import shlex
 import signal
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from gate_pipeline.cli.app import ContractsOption, LedgerOption, StoreOption, app
+from gate_pipeline.cli.app import Project, app, project_command
 from gate_pipeline.cli.output import note, say
 from gate_pipeline.errors import UsageError
-from gate_pipeline.settings import Settings
 
 
-@app.command()
-def demo(contracts: ContractsOption = None, store: StoreOption = None, ledger: LedgerOption = None) -> None:
+@project_command
+def demo(project: Project) -> None:
     """Run the sample's story through Dagster. In an empty folder, it writes the sample first.
 
     \b
@@ -24,7 +24,7 @@ def demo(contracts: ContractsOption = None, store: StoreOption = None, ledger: L
     """
     from gate_pipeline.orchestration.demo import tell
 
-    tell(Settings.resolve(contracts, store, ledger), say)
+    tell(project.settings, say)
 
 
 @app.command()
@@ -34,8 +34,6 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Defaul
     \b
     gate init my-gate
     """
-    from datetime import UTC, datetime
-
     from gate_pipeline.sample.starter import write_starter
 
     for name in write_starter(folder, datetime.now(UTC).date()):
@@ -44,12 +42,10 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Defaul
     note(f"Next: {enter}gate run orders    then  gate ui")
 
 
-@app.command()
+@project_command
 def ui(
+    project: Project,
     port: Annotated[int, typer.Option("--port", min=1, max=65535, help="The port on 127.0.0.1.")] = 3000,
-    contracts: ContractsOption = None,
-    store: StoreOption = None,
-    ledger: LedgerOption = None,
 ) -> None:
     """Open Dagster, with its schedules and sensors, on this machine only. Stop it with Ctrl-C.
 
@@ -61,7 +57,8 @@ def ui(
     from gate_pipeline.catalog.folder import Catalog
     from gate_pipeline.orchestration.instance import environment
 
-    settings, host = Settings.resolve(contracts, store, ledger), "127.0.0.1"
+    settings = project.settings
+    host = "127.0.0.1"
     for error in Catalog(settings.contracts).load()[1].values():
         note(str(error))
     try:

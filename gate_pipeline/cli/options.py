@@ -1,0 +1,43 @@
+"""The arguments and options that commands share."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gate_pipeline.cli.output import Format
+from gate_pipeline.errors import UsageError
+
+Dataset = Annotated[str, typer.Argument(metavar="DATASET", help="The name in its contract.", show_default=False)]
+OptionalDataset = Annotated[str | None, typer.Argument(metavar="[DATASET]", help="Default: every dataset.")]
+Contracts = Annotated[
+    str | None,
+    typer.Option("--contracts", metavar="DIR", help="The contracts. Default: GATE_CONTRACTS, or contracts."),
+]
+Store = Annotated[
+    str | None,
+    typer.Option("--store", metavar="DIR", help="A folder, or s3://. Default: GATE_STORE, or data/store."),
+]
+Ledger = Annotated[
+    str | None,
+    typer.Option("--ledger", metavar="FILE", help="A file, or postgresql://. Default: GATE_LEDGER, or in the store."),
+]
+OutputFormat = Annotated[Format, typer.Option("--format", help="With json, one object a line.")]
+Partition = Annotated[str | None, typer.Option("--partition", metavar="P", help="One partition, like 2026-10-03.")]
+First = Annotated[str | None, typer.Option("--from", metavar="A", help="The first partition of a range.")]
+Last = Annotated[str | None, typer.Option("--to", metavar="B", help="The last partition of a range.")]
+Owner = Annotated[str, typer.Option("--owner", metavar="WHO", help="Who answers for this. It is recorded.")]
+Reason = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why. It is recorded.")]
+OptionalReason = Annotated[str | None, typer.Option("--reason", metavar="TEXT", help="Why.")]
+
+
+def local_path(text: str) -> Path:
+    """Parse a path, refusing a URL: pathlib would take s3://bucket/file for a file in a local folder named `s3:`."""
+    if scheme := re.match(r"\w{2,}://", text):
+        raise UsageError(f"Give a local path here, not a URL ({scheme[0]}).")
+    return Path(text)
+
+
+def path_option(*flags: str, help: str, metavar: str = "OUT") -> Any:
+    return typer.Option(*flags, metavar=metavar, parser=local_path, help=help)
