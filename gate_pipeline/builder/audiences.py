@@ -15,13 +15,13 @@ from gate_pipeline.files.locations import Location
 from gate_pipeline.records.manifest import AudienceFile, Manifest, WriterSettings, audience_file
 
 
-def with_audiences(contract: Contract, folder: Path, manifest: Manifest, rows_in: Location | None = None) -> Manifest:
-    """`rows_in` is the generation's folder, if the files are to be written elsewhere."""
+def write_audiences(contract: Contract, folder: Path, manifest: Manifest, rows_in: Location | None = None) -> Manifest:
+    """Write each audience's file in `folder`. `rows_in` is the generation's folder, if that is another."""
     if not contract.audiences:
         return manifest
     candidate = Candidate(rows_in or folder, manifest, None)
     # A filter may run as a join, whose rows come in the same order each time only on one thread.
-    threads = 1 if any(each.rows for each in contract.audiences.values()) else None
+    threads = 1 if any(audience.rows for audience in contract.audiences.values()) else None
     with DuckDB([candidate.folder], contract.timezone, contract.timeout_seconds, threads) as engine:
         source = f"({relations.table([candidate.slice], manifest.layout, None)})"
         written = tuple(_write(contract, name, engine, source, folder, manifest.writer) for name in contract.audiences)
@@ -29,16 +29,13 @@ def with_audiences(contract: Contract, folder: Path, manifest: Manifest, rows_in
 
 
 def _write(
-    contract: Contract,
-    name: str,
-    engine: DuckDB,
-    source: str,
-    folder: Path,
-    settings: WriterSettings,
+    contract: Contract, name: str, engine: DuckDB, source: str, folder: Path, settings: WriterSettings
 ) -> AudienceFile:
-    fingerprint, path, rows = audience_fingerprint(contract, name), folder / audience_file(name), 0
+    fingerprint = audience_fingerprint(contract, name)
+    path = folder / audience_file(name)
     schema = as_served(contract, name).arrow_schema
     path.parent.mkdir(exist_ok=True)
+    rows = 0
     try:
         key = hash_key(contract.audiences[name])
         with pq.ParquetWriter(str(path), schema, compression=settings.compression) as writer:

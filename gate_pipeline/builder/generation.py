@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from gate_pipeline.builder import quarantine
-from gate_pipeline.builder.audiences import with_audiences
+from gate_pipeline.builder.audiences import write_audiences
 from gate_pipeline.builder.parquet_options import CURRENT_WRITER
 from gate_pipeline.builder.parquet_spool import Spool
 from gate_pipeline.builder.parts import PartWriter, Rows
@@ -127,7 +127,7 @@ class Builder:
             has_control=control is not None and problem is None,
             writer=self._resources.spool.writer,
         )
-        return with_audiences(self._contract, self._folder, manifest)
+        return write_audiences(self._contract, self._folder, manifest)
 
     def _writer(self, quarantined: bool) -> PartWriter:
         if quarantined not in self._open:

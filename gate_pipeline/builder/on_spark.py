@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from gate_pipeline.builder.audiences import with_audiences
+from gate_pipeline.builder.audiences import write_audiences
 from gate_pipeline.builder.generation import build
 from gate_pipeline.common import progress
 from gate_pipeline.contract.model import Contract
@@ -33,42 +33,48 @@ class Piece:
 def build_on_executors(
     contract: Contract, delivery: Delivery, span: Partition | None, folder: Location, writer: WriterSettings
 ) -> Manifest:
-    """A file's names in the generation depend on what the files before it held. So each is built apart, then moved."""
+    """Build each file apart and then move it, since its names in the generation depend on the files before it."""
     alone = [*(Delivery([file]) for file in delivery.files), Delivery([], delivery.control)]
     with durable.shared_scratch(folder.parent) as staging, progress.task("Building on Spark"):
         durable.make_folder(staging)
         durable.make_folder(folder)
         without_audiences = contract.model_copy(update={"audiences": {}})
-        pieces = for_each_file(contract, partial(_piece, without_audiences, span, writer, staging), alone)
-        manifest, moves = _merged(pieces, folder)
+        pieces = for_each_file(contract, partial(_build_piece, without_audiences, span, writer, staging), alone)
+        manifest, moves = _merge(pieces, folder)
         on_executors = partial(for_each_file, contract)
         folders.move_files(moves, on_executors)
         if not contract.audiences:
             return manifest
-        keys = {each.key: os.environ[each.key] for each in contract.audiences.values() if each.key in os.environ}
-        [whole] = for_each_file(contract, partial(_audiences, contract, keys, manifest, folder), [staging])
+        keys = {
+            audience.key: os.environ[audience.key]
+            for audience in contract.audiences.values()
+            if audience.key in os.environ
+        }
+        [whole] = for_each_file(contract, partial(_build_audiences, contract, keys, manifest, folder), [staging])
         moved = [(whole.folder / name, folder / name, sha256) for name, sha256 in whole.digests.items()]
         folders.move_files(moved, on_executors)
         return whole.manifest
 
 
-def _piece(
+def _build_piece(
     contract: Contract, span: Partition | None, writer: WriterSettings, staging: Location, delivery: Delivery
 ) -> Piece:
-    with _own_folder(staging) as (written, staged):
-        return _staged(build(contract, delivery, span, written, writer), written, staged)
+    with _task_folder(staging) as (written, staged):
+        manifest = build(contract, delivery, span, written, writer)
+        return Piece(staged, manifest, folders.upload_files(written, staged))
 
 
-def _audiences(
+def _build_audiences(
     contract: Contract, keys: Mapping[str, str], manifest: Manifest, rows: Location, staging: Location
 ) -> Piece:
-    """With the run's secrets and no others, which this process must not keep for its next task."""
-    names = {each.key for each in contract.audiences.values()}
+    """Build the audiences with the run's secrets and no others. This process must not keep them for its next task."""
+    names = {audience.key for audience in contract.audiences.values()}
     own = {name: os.environ.pop(name) for name in names if name in os.environ}
     try:
         os.environ.update(keys)
-        with _own_folder(staging) as (written, staged):
-            return _staged(with_audiences(contract, written, manifest, rows), written, staged)
+        with _task_folder(staging) as (written, staged):
+            manifest = write_audiences(contract, written, manifest, rows)
+            return Piece(staged, manifest, folders.upload_files(written, staged))
     finally:
         for name in keys:
             del os.environ[name]
@@ -76,7 +82,7 @@ def _audiences(
 
 
 @contextmanager
-def _own_folder(staging: Location) -> Iterator[tuple[Path, Location]]:
+def _task_folder(staging: Location) -> Iterator[tuple[Path, Location]]:
     """Where this try at a task writes, and where that is left. Another try may be running too."""
     if is_local(staging) and not staging.is_dir():
         raise GateError(f"An executor does not see {staging.parent}. Every executor needs the store at that same path.")
@@ -85,11 +91,7 @@ def _own_folder(staging: Location) -> Iterator[tuple[Path, Location]]:
         yield durable.make_folder(written), staged
 
 
-def _staged(manifest: Manifest, written: Path, staged: Location) -> Piece:
-    return Piece(staged, manifest, folders.upload_files(written, staged))
-
-
-def _merged(pieces: list[Piece], folder: Location) -> tuple[Manifest, list[folders.Transfer]]:
+def _merge(pieces: list[Piece], folder: Location) -> tuple[Manifest, list[folders.Transfer]]:
     files: list[FileRead] = []
     parts: list[Part] = []
     moves: list[folders.Transfer] = []
@@ -100,7 +102,8 @@ def _merged(pieces: list[Piece], folder: Location) -> tuple[Manifest, list[folde
             old = part.model_dump(include={"data", "places", "mistyped", "undeclared"}, exclude_none=True)
             new = {key: name.replace(f"-{part.file:05}.", f"-{file:05}.") for key, name in old.items()}
             if not part.quarantined:
-                new["data"], accepted = data_file(accepted), accepted + 1
+                new["data"] = data_file(accepted)
+                accepted += 1
             parts.append(part.model_copy(update={"file": file, **new}))
             moves += [(piece.folder / old[key], folder / new[key], piece.digests[old[key]]) for key in old]
         files += piece.manifest.files

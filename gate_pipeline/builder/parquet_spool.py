@@ -37,7 +37,7 @@ class Spool:
             self._writing.add(file)
         return file in self._writing
 
-    def closed(self, file: "SpooledParquet") -> None:
+    def mark_closed(self, file: "SpooledParquet") -> None:
         self._writing.discard(file)
 
     def hold(self, file: "SpooledParquet", size: int) -> None:
@@ -66,7 +66,7 @@ class Spool:
         return self._scratch.read(size)
 
 
-class _Encoded:
+class _ByteSink:
     """Collects what a Parquet writer emits, so that the writer needs no open file."""
 
     closed = False
@@ -79,7 +79,7 @@ class _Encoded:
 
 
 @dataclass
-class _Group:
+class _RowGroup:
     """A row group that is not written yet: its first batches in the scratch file, the rest in memory."""
 
     offsets: "array[int]" = field(default_factory=lambda: array("q"))
@@ -97,14 +97,14 @@ class SpooledParquet:
 
     def __init__(self, path: Path, schema: pa.Schema, spool: Spool, **options: object) -> None:
         self._path, self._schema, self._spool, self._options = path, schema, spool, options
-        self._groups: list[_Group] = []
-        self._encoded = _Encoded()
+        self._groups: list[_RowGroup] = []
+        self._encoded = _ByteSink()
         self._writer: pq.ParquetWriter | None = None
         self._begun = False
 
     def write(self, batch: pa.RecordBatch) -> None:
         if not self._groups or self._groups[-1].is_full(self._spool.writer):
-            self._groups.append(_Group())
+            self._groups.append(_RowGroup())
         group = self._groups[-1]
         group.batches.append(batch)
         group.rows += batch.num_rows
@@ -127,14 +127,14 @@ class SpooledParquet:
         self._encode().close()
         self._append()
         self._writer = None
-        self._spool.closed(self)
+        self._spool.mark_closed(self)
 
     def _encode(self) -> pq.ParquetWriter:
         if self._writer is None:
             self._writer = pq.ParquetWriter(pa.PythonFile(self._encoded, mode="w"), self._schema, **self._options)
         for group in self._groups:
             stored = map(pa.py_buffer, map(self._spool.get, group.offsets, group.sizes))
-            batches = [*(pa.ipc.read_record_batch(each, self._schema) for each in stored), *group.batches]
+            batches = [*(pa.ipc.read_record_batch(buffer, self._schema) for buffer in stored), *group.batches]
             self._writer.write_table(pa.Table.from_batches(batches).combine_chunks())
             self._append()
         self._groups = []

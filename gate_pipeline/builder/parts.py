@@ -15,7 +15,7 @@ from gate_pipeline.records.manifest import Part
 
 
 def may_be_personal(undeclared: pa.Array) -> pa.Array:
-    """An @, or eight digits close together: nothing else can be."""
+    """Which values hold an @, or eight digits close together. No others can be personal."""
     return pc.match_substring_regex(undeclared.cast(pa.string()), r"@|(\d\D{0,2}){8}")
 
 
@@ -32,16 +32,16 @@ class Rows:
     def where(self, mask: pa.Array) -> "Rows":
         return self.take(pc.indices_nonzero(mask))
 
-    def take(self, at: pa.Array) -> "Rows":
+    def take(self, indices: pa.Array) -> "Rows":
         batch = self.batch
         kept = TypedBatch(
-            batch.rows.take(at),
-            batch.lines.take(at),
-            {name: cells.take(at) for name, cells in batch.mistyped.items()},
-            batch.undeclared.take(at) if batch.undeclared is not None else None,
-            lambda: batch.originals().take(at),
+            batch.rows.take(indices),
+            batch.lines.take(indices),
+            {name: cells.take(indices) for name, cells in batch.mistyped.items()},
+            batch.undeclared.take(indices) if batch.undeclared is not None else None,
+            lambda: batch.originals().take(indices),
         )
-        return Rows(kept, self.numbers.take(at))
+        return Rows(kept, self.numbers.take(indices))
 
 
 class PartWriter:
@@ -61,33 +61,32 @@ class PartWriter:
         counters = {"number": "DELTA_BINARY_PACKED", "line": "DELTA_BINARY_PACKED"}
         self._write("places", places, use_dictionary=False, column_encoding=counters)
         for name, cells in batch.mistyped.items():
-            if count := self._cells(
+            if count := self._write_cells(
                 "mistyped", name, cells.is_valid(), text=cells.field("text"), reason=cells.field("reason")
             ):
                 self._mistyped[name] += count
         if batch.undeclared is not None:
             for name, text in zip(batch.undeclared.schema.names, batch.undeclared.columns, strict=True):
-                self._cells("undeclared", name, may_be_personal(text), text=text.cast(pa.string()))
+                self._write_cells("undeclared", name, may_be_personal(text), text=text.cast(pa.string()))
         self._rows += len(rows)
 
     def close(self) -> Part:
         for writer in self._writers.values():
             writer.close()
         names = {kind: self._names[kind] for kind in self._writers}
-        return Part.model_validate(
-            {"file": self._file, "quarantined": self._quarantined, "rows": self._rows}
-            | {"mistyped_counts": self._mistyped, **names}
-        )
+        fields = {"file": self._file, "quarantined": self._quarantined, "rows": self._rows, **names}
+        return Part.model_validate({**fields, "mistyped_counts": self._mistyped})
 
-    def _cells(self, kind: str, name: str, mask: pa.Array, **columns: pa.Array) -> int:
-        at = pc.indices_nonzero(mask)
-        if len(at):
-            positions = from_numpy(ints(at) + self._rows)
-            taken = {key: column.take(at) for key, column in columns.items()}
+    def _write_cells(self, kind: str, name: str, mask: pa.Array, **columns: pa.Array) -> int:
+        indices = pc.indices_nonzero(mask)
+        if len(indices):
+            positions = from_numpy(ints(indices) + self._rows)
+            taken = {key: column.take(indices) for key, column in columns.items()}
             self._write(
-                kind, pa.record_batch({"position": positions, "name": pa.repeat(strings([name])[0], len(at)), **taken})
+                kind,
+                pa.record_batch({"position": positions, "name": pa.repeat(strings([name])[0], len(indices)), **taken}),
             )
-        return len(at)
+        return len(indices)
 
     def _write(self, kind: str, batch: pa.RecordBatch, **options: object) -> None:
         if kind not in self._writers:

@@ -18,14 +18,15 @@ from gate_pipeline.intake.batches import TypedBatch
 def fired(engine: DuckDB, contract: Contract, rules: list[Rule], span: Partition | None, batch: TypedBatch) -> pa.Array:
     """For each row, the list of the ids of the rules that it fails."""
     flagged, flags = pa.table(batch.rows), []
-    for at, (name, cells) in enumerate(batch.mistyped.items()):
-        flagged = flagged.append_column(f"__gate_bad{at}", pc.is_valid(cells))
-        flags.append(f"CASE WHEN __gate_bad{at} THEN {sql_value(name)} END")
+    for index, (name, cells) in enumerate(batch.mistyped.items()):
+        flagged = flagged.append_column(f"__gate_bad{index}", pc.is_valid(cells))
+        flags.append(f"CASE WHEN __gate_bad{index} THEN {sql_value(name)} END")
     mistyped = f", CAST([{', '.join(flags)}] AS VARCHAR[]) AS {MISTYPED}"
 
     def evaluate(chosen: list[Rule]) -> pa.Array:
         ids = ", ".join(
-            f"CASE WHEN {_failed(rule, contract, span, batch)} THEN {sql_value(rule.id)} END" for rule in chosen
+            f"CASE WHEN {_failure_condition(rule, contract, span, batch)} THEN {sql_value(rule.id)} END"
+            for rule in chosen
         )
         listed = f"list_filter(CAST([{ids}] AS VARCHAR[]), lambda id: id IS NOT NULL)"
         return engine.for_each_row(flagged, [listed], mistyped)[0]
@@ -45,11 +46,11 @@ def fired(engine: DuckDB, contract: Contract, rules: list[Rule], span: Partition
 
 
 def applicable(rule: Rule, span: Partition | None) -> bool:
-    """Whether it is a quarantine rule that can run with what is known of the partition."""
+    """Whether this is a quarantine rule that can run with what is known of the partition."""
     needs_span = isinstance(rule.check, checks.Window) or any(s.parameters for s in rule.check.statements())
     return rule.severity == "quarantine" and (span is not None or not needs_span)
 
 
-def _failed(rule: Rule, contract: Contract, span: Partition | None, batch: TypedBatch) -> str:
+def _failure_condition(rule: Rule, contract: Contract, span: Partition | None, batch: TypedBatch) -> str:
     values = parameters(span, None)
     return row_predicate(rule.check, contract, span, lambda sql: sql.render(values), batch.mistyped.keys()).failed

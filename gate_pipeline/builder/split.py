@@ -58,35 +58,36 @@ def divide(
                     builders[partition].end_file(name, findings)
             return builders[partition]
 
-        for partition in spans if always else ():
-            builder(partition)
+        if always:
+            for partition in spans:
+                builder(partition)
         for reading in read_delivery(contract, delivery):
             for rows in numbered_rows(reading):
-                for place, some in _placed(contract, rows, spans, edges):
+                for place, group in _group_rows(contract, rows, spans, edges):
                     if isinstance(place, str):
-                        count, first = split.unplaced.get(place, (0, f"{reading.name}:{some.batch.lines[0]}"))
-                        split.unplaced[place] = (count + len(some), first)
+                        count, first = split.unplaced.get(place, (0, f"{reading.name}:{group.batch.lines[0]}"))
+                        split.unplaced[place] = (count + len(group), first)
                     else:
-                        builder(place).add(some)
-            for each in builders.values():
-                each.end_file(reading.name, reading.findings)
+                        builder(place).add(group)
+            for open_builder in builders.values():
+                open_builder.end_file(reading.name, reading.findings)
             done.append((reading.name, reading.findings))
-            split.broken += [
-                f"{reading.name}{f':{f.line}' if f.line else ''}: {f.message}" for f in reading.findings.broken
-            ]
+            for flaw in reading.findings.broken:
+                where = f"{reading.name}:{flaw.line}" if flaw.line else reading.name
+                split.broken.append(f"{where}: {flaw.message}")
         split.manifests = {key.key: builders[key].finish(delivery.control) for key in sorted(builders)}
     return split
 
 
 def _edges(contract: Contract, spans: list[Partition]) -> pa.Array:
     """Where each span starts and the last one ends, in microseconds on the column's own clock."""
-    moments = [each.start for each in spans] + [each.end for each in spans[-1:]]
+    moments = [span.start for span in spans] + [span.end for span in spans[-1:]]
     if splittable(contract).kind != "timestamp":
         moments = [moment.astimezone(contract.zone).replace(tzinfo=None) for moment in moments]
     return pa.array(moments, pa.timestamp("us")).cast(pa.int64())
 
 
-def _placed(
+def _group_rows(
     contract: Contract, rows: Rows, spans: list[Partition], edges: pa.Array
 ) -> Iterator[tuple[Partition | str, Rows]]:
     """The rows of each partition, and those of none with the reason."""
@@ -101,8 +102,8 @@ def _placed(
         len(spans): f"{column.name} is after {spans[-1].key if spans else 'now'}",
     }
     order = np.argsort(places, kind="stable")
-    found, starts = np.unique(places[order], return_index=True)
+    distinct, starts = np.unique(places[order], return_index=True)
     # Many partitions may ask for the text that was sent, and it is rendered for the whole batch.
     rows = replace(rows, batch=replace(rows.batch, originals=cache(rows.batch.originals)))
-    for place, at in zip(found.tolist(), np.split(order, starts[1:]), strict=True):
-        yield reasons.get(place) or spans[place], rows.take(pa.array(at))
+    for place, indices in zip(distinct.tolist(), np.split(order, starts[1:]), strict=True):
+        yield reasons.get(place) or spans[place], rows.take(pa.array(indices))

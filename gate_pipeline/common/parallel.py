@@ -12,10 +12,10 @@ A = TypeVar("A")
 R = TypeVar("R")
 
 # Each item in flight is some megabytes, and the steps around these cannot feed more workers.
-_MOST_WORKERS = 3
+_MAX_WORKERS = 3
 
 
-def map_in_threads(work: Callable[[A], R], items: Iterable[A], workers: int = _MOST_WORKERS) -> Generator[R]:
+def map_in_threads(work: Callable[[A], R], items: Iterable[A], workers: int = _MAX_WORKERS) -> Generator[R]:
     """Like `map`, working on the next few items meanwhile. One worker takes them strictly in order."""
     if resources.threads() == 1:
         yield from map(work, items)
@@ -23,7 +23,7 @@ def map_in_threads(work: Callable[[A], R], items: Iterable[A], workers: int = _M
     workers = min(workers, resources.threads() - 1)
     pool, pending = ThreadPoolExecutor(workers, "gate-ahead"), deque[Future[R]]()
     try:
-        for future in _submitted(pool, work, items):
+        for future in _submit_all(pool, work, items):
             pending.append(future)
             if len(pending) > workers + 1:
                 yield pending.popleft().result()
@@ -33,18 +33,18 @@ def map_in_threads(work: Callable[[A], R], items: Iterable[A], workers: int = _M
         pool.shutdown(cancel_futures=True)
 
 
-def _submitted(pool: ThreadPoolExecutor, work: Callable[[A], R], items: Iterable[A]) -> Iterator[Future[R]]:
+def _submit_all(pool: ThreadPoolExecutor, work: Callable[[A], R], items: Iterable[A]) -> Iterator[Future[R]]:
     try:
         for item in items:
-            yield _started(pool, work, item)
+            yield _submit(pool, work, item)
     except Exception as error:
-        # It takes its turn: what was read before it still counts.
+        # The error is raised in order, after the results of the items before it.
         failed = Future[R]()
         failed.set_exception(error)
         yield failed
 
 
-def _started(pool: ThreadPoolExecutor, work: Callable[[A], R], item: A) -> Future[R]:
+def _submit(pool: ThreadPoolExecutor, work: Callable[[A], R], item: A) -> Future[R]:
     try:
         return pool.submit(work, item)
     except RuntimeError:  # Once the main thread has ended, pools take no more work.

@@ -3,7 +3,7 @@
 import re
 
 MASK = "***"
-_LONGEST = 200
+_MAX_LENGTH = 200
 
 # These run in Python and in the engine, so they keep to what RE2 supports.
 EMAIL = r"[A-Za-z0-9._%+'-]+@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)*\.[A-Za-z]{2,}"
@@ -31,13 +31,13 @@ def shown(text: str | None, classified: bool) -> str | None:
         return None
     if classified:
         return MASK
-    text = without_personal(text[: _LONGEST * 4])
-    return text if len(text) <= _LONGEST else text[:_LONGEST] + "…"
+    text = without_personal(text[: _MAX_LENGTH * 4])
+    return text if len(text) <= _MAX_LENGTH else text[:_MAX_LENGTH] + "…"
 
 
 def _is_card(text: str) -> bool:
     digits = [int(digit) for digit in reversed(text) if digit.isdigit()]
-    return sum(sum(divmod(digit * (1 + at % 2), 10)) for at, digit in enumerate(digits)) % 10 == 0
+    return sum(sum(divmod(digit * (1 + index % 2), 10)) for index, digit in enumerate(digits)) % 10 == 0
 
 
 def _is_iban(text: str) -> bool:

@@ -16,10 +16,10 @@ def memory_bytes() -> int | None:
     if not text:
         return None
     size = re.fullmatch(r"(\d+(?:\.\d+)?) ?([MGT])i?B?", text, re.IGNORECASE)
-    found = int(float(size[1]) * 1024 ** (2 + "MGT".index(size[2].upper()))) if size else 0
-    if found < 128 << 20:
+    limit = int(float(size[1]) * 1024 ** (2 + "MGT".index(size[2].upper()))) if size else 0
+    if limit < 128 << 20:
         raise UsageError(f"GATE_MEMORY_LIMIT must be a size of at least 128MB, like 2GB, not '{text}'.")
-    return min(found, 1 << 50)
+    return min(limit, 1 << 50)
 
 
 def arrow_may_use_threads() -> bool:

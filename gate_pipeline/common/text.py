@@ -2,7 +2,7 @@
 
 
 def plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def percent(part: float, whole: float = 1) -> str:

@@ -20,20 +20,20 @@ from gate_pipeline.files.s3.objects import S3Path
 
 _PREFIX = "gate-copies-"
 
-_guard = threading.RLock()
+_lock = threading.RLock()
 #: The digest and size of each copy that `local_copy` made, the longest unused first.
-_kept: dict[Path, tuple[str, int]] = {}
+_copies: dict[Path, tuple[str, int]] = {}
 _readers = 0
 
 
 def private_folder() -> Path:
-    """This process's own, for its owner only. It goes when the process ends, or, after a kill, with the next one."""
-    with _guard:
-        return _folder_of(os.getpid())
+    """This process's owner-only folder. It is deleted at exit or, after a kill, by the next process."""
+    with _lock:
+        return _create_folder(os.getpid())
 
 
 @cache
-def _folder_of(process: int) -> Path:
+def _create_folder(process: int) -> Path:
     import fcntl  # Not on Windows, where local files can still be checked.
 
     temporary = Path(tempfile.gettempdir()).resolve()
@@ -67,10 +67,10 @@ def copy_path(path: Location) -> Path:
     """Where `local_copy` puts its copy. Nothing is fetched."""
     if isinstance(path, Path):
         return path
-    return private_folder().joinpath("mirror", *map(_on_disk, path.parts))
+    return private_folder().joinpath("mirror", *map(_safe_name, path.parts))
 
 
-def _on_disk(name: str) -> str:
+def _safe_name(name: str) -> str:
     """A key may hold anything, such as `..`, or a name too long for a disk."""
     return name if re.fullmatch(r"\w[\w.=-]{0,99}", name, re.ASCII) else hashlib.sha256(name.encode()).hexdigest()
 
@@ -82,13 +82,13 @@ def local_copy(path: Location) -> Path:
     for name in path.digests or [""]:
         file = path / name if name else path
         copy = copy_path(file)
-        with _guard:
-            known = _kept.pop(copy, None)
+        with _lock:
+            known = _copies.pop(copy, None)
             if not (known and known[0] == file.digests.get("") and copy.exists()):
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 with temporary_copy(file) as fresh:
                     known = (file.digests.get("", ""), fresh.replace(copy).stat().st_size)
-            _kept[copy] = known
+            _copies[copy] = known
     return copy_path(path)
 
 
@@ -96,23 +96,23 @@ def local_copy(path: Location) -> Path:
 def keep_copies() -> Iterator[None]:
     """No copy is deleted while anyone is in such a block. Afterwards they are cut down to GATE_CACHE_MB."""
     global _readers
-    with _guard:
+    with _lock:
         _readers += 1
     try:
         yield
     finally:
-        with _guard:
+        with _lock:
             _readers -= 1
-            if _kept and not _readers:
+            if _copies and not _readers:
                 _trim()
 
 
 def _trim() -> None:
-    excess = sum(size for _, size in _kept.values()) - (settings.CACHE_MB.read() << 20)
-    for copy in list(_kept):
+    excess = sum(size for _, size in _copies.values()) - (settings.CACHE_MB.read() << 20)
+    for copy in list(_copies):
         if excess <= 0:
             return
-        excess -= _kept.pop(copy)[1]
+        excess -= _copies.pop(copy)[1]
         if copy.is_relative_to(private_folder()):  # After a fork, the others are the parent's.
             copy.unlink(missing_ok=True)
 

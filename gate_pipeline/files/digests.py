@@ -12,17 +12,13 @@ def file_digest(path: Location) -> str:
 
 
 def found_digest(path: Location) -> str | None:
-    """None if there is no such file."""
+    """The file's SHA-256, or None if there is no such file."""
     try:
         return file_digest(path)
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
         return None
 
 
-def canonical(value: object) -> str:
-    """The one JSON spelling of a value."""
-    return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False)
-
-
 def digest(value: object) -> str:
-    return hashlib.sha256(canonical(value).encode()).hexdigest()
+    canonical = json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False)
+    return hashlib.sha256(canonical.encode()).hexdigest()

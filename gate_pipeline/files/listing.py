@@ -37,8 +37,8 @@ def matching(folder: Location, pattern: str) -> list[Location]:
         folder, pattern = S3Path(whole.bucket), whole.key
     if isinstance(folder, S3Path):
         return [*sorted(set(_matching_keys(folder, pattern.split("/") if pattern else ["*"])), key=sort_key)]
-    found = glob.glob(pattern.replace("[", "[[]"), root_dir=folder, recursive=True)  # noqa: PTH207
-    return [*sorted({Path(os.path.normpath(folder / path)) for path in found})]
+    paths = glob.glob(pattern.replace("[", "[[]"), root_dir=folder, recursive=True)  # noqa: PTH207
+    return [*sorted({Path(os.path.normpath(folder / path)) for path in paths})]
 
 
 def _matching_keys(folder: S3Path, names: list[str]) -> Iterator[S3Path]:
@@ -65,13 +65,13 @@ def sort_key(path: Location) -> tuple[str, ...]:
 
 
 def files_below(folder: Location) -> list[Location]:
-    """Every file at any depth, in order. None if there is no such folder."""
-    found = folder.files() if isinstance(folder, S3Path) else (p for p in folder.rglob("*") if not p.is_dir())
-    return sorted(found, key=sort_key)
+    """Every file at any depth, in order. Empty if there is no such folder."""
+    paths = folder.files() if isinstance(folder, S3Path) else (p for p in folder.rglob("*") if not p.is_dir())
+    return sorted(paths, key=sort_key)
 
 
 def entries(folder: Location, start: str = "") -> Iterator[Location]:
-    """The files and folders directly in a folder whose names start so, hidden or not."""
+    """The files and folders directly in a folder whose names begin with `start`, hidden or not."""
     if isinstance(folder, S3Path):
         return folder.children(start)
     return folder.glob(f"{glob.escape(start)}*")
@@ -85,7 +85,7 @@ def files_in(path: Location) -> Sequence[Location]:
     """The file itself, or the finished files anywhere below a folder."""
     if not path.is_dir():
         return [path]
-    return [found for found in files_below(path) if not any(map(is_unfinished, relative(found, path).split("/")))]
+    return [file for file in files_below(path) if not any(map(is_unfinished, relative(file, path).split("/")))]
 
 
 def literal_glob(path: Path) -> str:

@@ -28,17 +28,12 @@ def parse_location(given: str | os.PathLike[str] | S3Path) -> Location:
 
 
 def is_local(location: Location) -> TypeGuard[Path]:
-    """Whether it is on this host's disk. Ask only for what S3 cannot do at all; `files` hides the other differences."""
+    """Whether a location is on local disk. Ask only for what S3 cannot do at all; `files` hides other differences."""
     return isinstance(location, Path)
 
 
-def as_url(location: Location) -> str:
-    """The location as another program's file system layer names it."""
-    return f"file://{location}" if isinstance(location, Path) else str(location)
-
-
 def relative(path: Location, folder: Location) -> str:
-    """Its path within a folder that holds it, with slashes."""
+    """The path within a folder that holds it, with slashes."""
     if isinstance(path, S3Path):
         return path.relative_to(folder).as_posix()
     return path.relative_to(str(folder)).as_posix()

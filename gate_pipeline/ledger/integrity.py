@@ -1,4 +1,4 @@
-"""Whether the ledger is as it was written."""
+"""Check that the ledger is as it was written, and rebuild its indexes."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -22,15 +22,15 @@ def broken_links(ledger: Ledger, dataset: str) -> Iterator[str]:
         previous, expected = link, number + 1
 
 
-def _indexes(ledger: Ledger, dataset: str) -> tuple[dict[int, dict[str, Any]], list[Pointer]]:
+def _expected_indexes(ledger: Ledger, dataset: str) -> tuple[dict[int, dict[str, Any]], list[Pointer]]:
     """What the indexes should hold, going by the events' bodies, which the chain protects."""
     history = list(ledger.history(dataset))
-    released = [each for entry in history if isinstance(entry.event, Released) for each in entry.event.pointers]
+    released = [pointer for entry in history if isinstance(entry.event, Released) for pointer in entry.event.pointers]
     return {entry.number: index_columns(entry.event) for entry in history}, released
 
 
 def wrong_indexes(ledger: Ledger, dataset: str) -> Iterator[str]:
-    columns, released = _indexes(ledger, dataset)
+    columns, released = _expected_indexes(ledger, dataset)
     # An audit appends without the dataset's lock, so there may be more events by now.
     read = sa.select(events).where(events.c.dataset == dataset, events.c.number <= max(columns, default=0))
     for row in ledger.database.read(read):
@@ -41,15 +41,15 @@ def wrong_indexes(ledger: Ledger, dataset: str) -> Iterator[str]:
         stored = {(row.partition, row.release, row.generation, Pointer.model_validate_json(row.body)) for row in rows}
     except ValidationError:
         stored = None
-    if stored != {(each.partition, each.release, each.generation, each) for each in released}:
+    if stored != {(pointer.partition, pointer.release, pointer.generation, pointer) for pointer in released}:
         yield "the index of what is served differs from the releases"
 
 
 def rebuild_indexes(ledger: Ledger, dataset: str) -> None:
     with ledger.transaction() as connection:
-        columns, released = _indexes(ledger, dataset)
+        columns, released = _expected_indexes(ledger, dataset)
         for number, values in columns.items():
             connection.execute(events.update().where(events.c.dataset == dataset, events.c.number == number), values)
         connection.execute(pointers.delete().where(pointers.c.dataset == dataset))
         if released:
-            connection.execute(pointers.insert(), [pointer_row(dataset, each) for each in released])
+            connection.execute(pointers.insert(), [pointer_row(dataset, pointer) for pointer in released])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
@@ -41,7 +41,8 @@ class Ledger:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.transaction, self.lock = database.transaction, database.lock
-        self._contracts: dict[tuple[str, str], Contract] = {}
+        #: A contract that was active once, by dataset and fingerprint.
+        self.contract = cache(self._load_contract)
 
     def append(self, dataset: str, event: E) -> E:
         with self.transaction() as connection:
@@ -54,7 +55,7 @@ class Ledger:
                 {"dataset": dataset, "number": number + 1, "body": body, "hash": link, **index_columns(event)},
             )
             if isinstance(event, Released):
-                connection.execute(pointers.insert(), [pointer_row(dataset, each) for each in event.pointers])
+                connection.execute(pointers.insert(), [pointer_row(dataset, pointer) for pointer in event.pointers])
         return event
 
     def require_format(self, needed: int) -> None:
@@ -82,7 +83,7 @@ class Ledger:
 
     def find(self, dataset: str, kind: type[E], limit: int | None = None, **where: str | int) -> list[E]:
         """Events of one kind, newest first. `where` takes partition, landing and subject."""
-        rows = self.database.read(queries.of_kind(tuple(where), limit), dataset=dataset, kind=kind.kind, **where)
+        rows = self.database.read(queries.select_events(tuple(where), limit), dataset=dataset, kind=kind.kind, **where)
         return [kind.from_body(row[0]) for row in rows]
 
     def last(self, dataset: str, kind: type[E], **where: str | int) -> E | None:
@@ -90,17 +91,20 @@ class Ledger:
 
     def after_last(self, dataset: str, kind: type[E], mark: type[Event]) -> list[E]:
         """The events of one kind that follow the last of another, newest first."""
-        own = events.c.dataset == dataset
-        last = sa.select(sa.func.coalesce(sa.func.max(events.c.number), 0)).where(own, events.c.kind == mark.kind)
+        of_dataset = events.c.dataset == dataset
+        last = sa.select(sa.func.coalesce(sa.func.max(events.c.number), 0)).where(
+            of_dataset, events.c.kind == mark.kind
+        )
         later = events.c.number > last.correlate(None).scalar_subquery()
-        select = sa.select(events.c.body).where(own, events.c.kind == kind.kind, later)
+        select = sa.select(events.c.body).where(of_dataset, events.c.kind == kind.kind, later)
         return [kind.from_body(row[0]) for row in self.database.read(select.order_by(events.c.number.desc()))]
 
     def last_by_partition(self, dataset: str, kind: type[E]) -> dict[str, E]:
         newest = (events.c.landing.desc(), events.c.number.desc())
         rank = sa.func.row_number().over(partition_by=events.c.partition, order_by=newest).label("place")
         ranked = sa.select(events.c.number, rank).where(events.c.dataset == dataset, events.c.kind == kind.kind)
-        numbers = sa.select((inner := ranked.subquery()).c.number).where(inner.c.place == 1)
+        inner = ranked.subquery()
+        numbers = sa.select(inner.c.number).where(inner.c.place == 1)
         select = sa.select(events.c.partition, events.c.body)
         rows = self.database.read(select.where(events.c.dataset == dataset, events.c.number.in_(numbers)))
         return {partition: kind.from_body(body) for partition, body in sorted(map(tuple, rows))}
@@ -109,13 +113,10 @@ class Ledger:
         select = sa.select(events.c.dataset).where(events.c.subject == subject, events.c.kind == kind.kind)
         return next((row[0] for row in self.database.read(select.limit(1))), None)
 
-    def contract(self, dataset: str, fingerprint: str) -> Contract:
-        """A contract that was active once."""
-        if (dataset, fingerprint) not in self._contracts:
-            activated = self.last(dataset, Activated, subject=fingerprint)
-            assert activated
-            self._contracts[dataset, fingerprint] = activated.contract.load()
-        return self._contracts[dataset, fingerprint]
+    def _load_contract(self, dataset: str, fingerprint: str) -> Contract:
+        activated = self.last(dataset, Activated, subject=fingerprint)
+        assert activated
+        return activated.contract.load()
 
     def active(self, dataset: str) -> str | None:
         """The fingerprint of the active contract."""
@@ -169,13 +170,15 @@ class Ledger:
         **where: str | int | None,
     ) -> list[Pointer]:
         given = {name: value for name, value in where.items() if value is not None}
-        rows = self.database.read(queries.pointing(tuple(given), limit, current, serving), dataset=dataset, **given)
-        return [_pointer(row[0]) for row in rows]
+        rows = self.database.read(
+            queries.select_pointers(tuple(given), limit, current, serving), dataset=dataset, **given
+        )
+        return [_parse_pointer(row[0]) for row in rows]
 
     def pins(self, dataset: str) -> list[upkeep_events.Pinned]:
         """The pins that were not lifted, oldest first."""
-        lifted = {each.id for each in self.find(dataset, upkeep_events.Unpinned)}
-        return [each for each in reversed(self.find(dataset, upkeep_events.Pinned)) if each.id not in lifted]
+        lifted = {pin.id for pin in self.find(dataset, upkeep_events.Unpinned)}
+        return [pin for pin in reversed(self.find(dataset, upkeep_events.Pinned)) if pin.id not in lifted]
 
     def waivers(self, dataset: str, **where: str) -> list[Waived]:
         """The waivers that were not revoked, expired or not."""
@@ -185,8 +188,8 @@ class Ledger:
 
 
 @lru_cache(maxsize=16_384)
-def _pointer(body: str) -> Pointer:
-    """Each day of a range asks for all that is served."""
+def _parse_pointer(body: str) -> Pointer:
+    """Cached, because each day of a range asks for all that is served."""
     return Pointer.model_validate_json(body)
 
 

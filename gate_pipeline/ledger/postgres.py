@@ -27,12 +27,14 @@ from gate_pipeline.settings import LedgerUrl
 
 T = TypeVar("T")
 
-_own = sa.MetaData()
-_locks = sa.Table("gate_locks", _own, sa.Column("key", sa.BigInteger, primary_key=True), sa.Column("holder", sa.Text))
+_postgres_metadata = sa.MetaData()
+_locks = sa.Table(
+    "gate_locks", _postgres_metadata, sa.Column("key", sa.BigInteger, primary_key=True), sa.Column("holder", sa.Text)
+)
 #: Each recent transaction leaves a receipt, which tells a writer whose reply was lost that it did commit.
 _receipts = sa.Table(
     "gate_receipts",
-    _own,
+    _postgres_metadata,
     sa.Column("id", sa.Text, primary_key=True),
     sa.Column("at", sa.DateTime(timezone=True), nullable=False, server_default=sa.func.now(), index=True),
 )
@@ -63,11 +65,12 @@ class _Session:
     lost: set[str] = field(default_factory=set)
     writing: bool = False
 
-    def hang_up(self) -> None:
+    def disconnect(self) -> None:
         if self.connection is not None:
             self.connection.invalidate()
             self.connection.close()
-        self.connection, self.abandoned, self.backend = None, self.abandoned or self.backend, None
+        self.abandoned = self.abandoned or self.backend
+        self.connection = self.backend = None
 
 
 class Postgres(Database):
@@ -78,9 +81,9 @@ class Postgres(Database):
     def read(self, statement: sa.Executable, **values: Any) -> Sequence[Any]:
         self.require_admitted()
         with self._session() as session:
-            if not self._is_there(session):
+            if not self._tables_exist(session):
                 return []
-            rows = self._ask(session, lambda connection: connection.execute(statement, values).all())
+            rows = self._execute(session, lambda connection: connection.execute(statement, values).all())
             self._require_held(session)
             return rows
 
@@ -92,7 +95,7 @@ class Postgres(Database):
                 assert session.connection
                 yield session.connection
                 return
-            self._create(session)
+            self._create_tables(session)
             with self._transaction(session) as connection:
                 yield connection
 
@@ -103,18 +106,18 @@ class Postgres(Database):
             if dataset in session.held:
                 yield
                 return
-            self._create(session)
+            self._create_tables(session)
             signature = secrets.token_hex(8)
 
             def take(connection: sa.Connection) -> None:
-                key = _call(connection, "pg_advisory_lock", dataset)
+                key = _call_lock(connection, "pg_advisory_lock", dataset)
                 signed = insert(_locks).values(key=key, holder=signature)
                 connection.execute(signed.on_conflict_do_update(index_elements=["key"], set_={"holder": signature}))
 
             try:
-                self._ask(session, take)
+                self._execute(session, take)
             except BaseException:
-                session.hang_up()  # It may have been granted.
+                session.disconnect()  # It may have been granted.
                 raise
             session.held[dataset] = signature
             try:
@@ -123,7 +126,7 @@ class Postgres(Database):
             finally:
                 del session.held[dataset]
                 session.lost.discard(dataset)
-                self._quietly(session, lambda connection: _call(connection, "pg_advisory_unlock", dataset))
+                self._try_release(session, lambda connection: _call_lock(connection, "pg_advisory_unlock", dataset))
 
     @contextmanager
     def _session(self) -> Iterator[_Session]:
@@ -141,8 +144,8 @@ class Postgres(Database):
             if session.connection is not None:
                 session.connection.close()
 
-    def _ask(self, session: _Session, work: Callable[[sa.Connection], T]) -> T:
-        """`work` must be safe to repeat: outside a transaction, it is done again on a new connection."""
+    def _execute(self, session: _Session, work: Callable[[sa.Connection], T]) -> T:
+        """Run `work`, which must be safe to repeat: outside a transaction, it is retried on a new connection."""
         while True:
             began = time.monotonic()
             try:
@@ -151,20 +154,20 @@ class Postgres(Database):
                 if session.writing:
                     raise
                 if not is_broken(error):
-                    raise self._server.refusal(error) from None
-                session.hang_up()
+                    raise self._server.refusal_error(error) from None
+                session.disconnect()
                 self._server.wait(began, error)
             else:
-                self._server.answered()
+                self._server.budget.reset()
                 return result
 
-    def _quietly(self, session: _Session, release: Callable[[sa.Connection], object]) -> None:
-        """Hanging up frees whatever could not be released."""
+    def _try_release(self, session: _Session, release: Callable[[sa.Connection], object]) -> None:
+        """Run `release`. If it fails, disconnect, which frees the same locks."""
         try:
             if session.connection is not None:
                 release(session.connection)
         except sa.exc.SQLAlchemyError:
-            session.hang_up()
+            session.disconnect()
 
     def _connect(self, session: _Session) -> sa.Connection:
         connection = session.connection = self._server.connect()
@@ -174,15 +177,15 @@ class Postgres(Database):
                 connection.execute(_END_BACKEND, session.abandoned)
                 session.abandoned = None
             for name in session.held:
-                _call(connection, "pg_advisory_lock", name)
+                _call_lock(connection, "pg_advisory_lock", name)
             _compare_signatures(session, connection)
         except BaseException:
-            session.hang_up()  # Or it would pass for a connection that holds the locks.
+            session.disconnect()  # Or it would pass for a connection that holds the locks.
             raise
         return connection
 
     def _fence(self, session: _Session) -> None:
-        self._ask(session, lambda connection: _compare_signatures(session, connection))
+        self._execute(session, lambda connection: _compare_signatures(session, connection))
         self._require_held(session)
 
     def _require_held(self, session: _Session) -> None:
@@ -196,13 +199,13 @@ class Postgres(Database):
     def _transaction(self, session: _Session) -> Iterator[sa.Connection]:
         def begin(connection: sa.Connection) -> sa.Connection:
             connection.exec_driver_sql(_BEGIN)
-            _call(connection, "pg_advisory_xact_lock", _WRITING)
+            _call_lock(connection, "pg_advisory_xact_lock", _WRITING)
             _compare_signatures(session, connection)
             return connection
 
         receipt, committed, sent = secrets.token_hex(16), False, False
         try:
-            connection = self._ask(session, begin)
+            connection = self._execute(session, begin)
             self._require_held(session)
             session.writing = True
             yield connection
@@ -213,12 +216,12 @@ class Postgres(Database):
             committed = True
         except sa.exc.DBAPIError as error:
             if not is_broken(error):
-                raise self._server.refusal(error) from None
-            session.hang_up()
+                raise self._server.refusal_error(error) from None
+            session.disconnect()
         finally:
             session.writing = False
             if not committed:
-                self._quietly(session, lambda connection: connection.exec_driver_sql("ROLLBACK"))
+                self._try_release(session, lambda connection: connection.exec_driver_sql("ROLLBACK"))
         if not (committed or (sent and self._has_receipt(session, receipt))):
             raise Interrupted(
                 f"The connection to the ledger {self._server.url} broke, so this step was not recorded. Run it again."
@@ -226,43 +229,43 @@ class Postgres(Database):
 
     def _has_receipt(self, session: _Session, receipt: str) -> bool:
         def look(connection: sa.Connection) -> bool:
-            _call(connection, "pg_advisory_xact_lock", _WRITING)  # By then our transaction has ended, either way.
+            _call_lock(connection, "pg_advisory_xact_lock", _WRITING)  # By then our transaction has ended, either way.
             return connection.scalar(sa.select(_receipts.c.id).where(_receipts.c.id == receipt)) is not None
 
-        return self._ask(session, look)
+        return self._execute(session, look)
 
-    def _is_there(self, session: _Session) -> bool:
-        if not self._has_tables and self._ask(session, lambda connection: connection.scalar(_HAS_TABLES)):
-            found = self._ask(session, lambda connection: connection.scalar(migrations.FORMAT_QUERY))
-            migrations.require_usable(found, self._server.url, self.migrating)
+    def _tables_exist(self, session: _Session) -> bool:
+        if not self._has_tables and self._execute(session, lambda connection: connection.scalar(_HAS_TABLES)):
+            stored_format = self._execute(session, lambda connection: connection.scalar(migrations.FORMAT_QUERY))
+            migrations.require_usable(stored_format, self._server.url, self.migrating)
             self._has_tables = True
         return self._has_tables
 
-    def _create(self, session: _Session) -> None:
-        while not self._is_there(session):
+    def _create_tables(self, session: _Session) -> None:
+        while not self._tables_exist(session):
             with self._transaction(session) as connection:
                 if not connection.scalar(_HAS_TABLES):  # Another host may have been first.
                     self._server.require_unicode(connection)
                     metadata.create_all(connection)
-                    _own.create_all(connection)
+                    _postgres_metadata.create_all(connection)
                     facts = {"format": str(migrations.oldest_usable_format()), "id": secrets.token_hex(16)}
                     connection.execute(about.insert(), [{"key": key, "value": value} for key, value in facts.items()])
 
 
-def _key(connection: sa.Connection, name: str) -> int:
+def _lock_key(connection: sa.Connection, name: str) -> int:
     """Advisory locks belong to the database, which may hold other ledgers in other schemas."""
     named = f"gate-pipeline/{connection.info['schema']}/{name}"
     return int.from_bytes(hashlib.sha256(named.encode()).digest()[:8], signed=True)
 
 
-def _call(connection: sa.Connection, function: str, name: str) -> int:
-    connection.execute(sa.text(f"SELECT {function}(CAST(:key AS bigint))"), {"key": (key := _key(connection, name))})
+def _call_lock(connection: sa.Connection, function: str, name: str) -> int:
+    key = _lock_key(connection, name)
+    connection.execute(sa.text(f"SELECT {function}(CAST(:key AS bigint))"), {"key": key})
     return key
 
 
 def _compare_signatures(session: _Session, connection: sa.Connection) -> None:
-    if keys := {name: _key(connection, name) for name in session.held}:
-        found = {
-            row.key: row.holder for row in connection.execute(_locks.select().where(_locks.c.key.in_(keys.values())))
-        }
-        session.lost |= {name for name, key in keys.items() if found.get(key) != session.held[name]}
+    if keys := {name: _lock_key(connection, name) for name in session.held}:
+        rows = connection.execute(_locks.select().where(_locks.c.key.in_(keys.values())))
+        holders = {row.key: row.holder for row in rows}
+        session.lost |= {name for name, key in keys.items() if holders.get(key) != session.held[name]}

@@ -48,22 +48,22 @@ def is_broken(error: sa.exc.DBAPIError) -> bool:
     if error.connection_invalidated:
         return True
     no_code = isinstance(error, sa.exc.OperationalError) and not getattr(error.orig, "sqlstate", None)
-    return no_code and not any(re.search(words, str(error.orig)) for words in _REFUSED)
+    return no_code and not any(re.search(pattern, str(error.orig)) for pattern in _REFUSED)
 
 
 class Server:
     def __init__(self, url: LedgerUrl) -> None:
-        self.url, self._budget = url, RetryBudget()
+        self.url, self.budget = url, RetryBudget()
 
     def connect(self) -> sa.Connection:
         return _engine(self.url, os.getpid()).connect()
 
     def backend(self, connection: sa.Connection) -> dict[str, Any]:
-        """What names the server's process for this connection."""
+        """The pid and start time of the server's process for this connection."""
         if "backend" not in connection.info:
             connection.exec_driver_sql(_SETTINGS)
-            own = "SELECT pid, backend_start, current_schema() FROM pg_stat_activity WHERE pid = pg_backend_pid()"
-            pid, started, schema = connection.exec_driver_sql(own).one()
+            query = "SELECT pid, backend_start, current_schema() FROM pg_stat_activity WHERE pid = pg_backend_pid()"
+            pid, started, schema = connection.exec_driver_sql(query).one()
             connection.info.update(backend={"pid": pid, "started": started}, schema=schema)
         return dict(connection.info["backend"])
 
@@ -71,19 +71,16 @@ class Server:
         if (encoding := connection.exec_driver_sql("SHOW server_encoding").scalar()) not in ("UTF8", "SQL_ASCII"):
             raise Unavailable(f"The ledger {self.url} is in {encoding}. Create its database with ENCODING 'UTF8'.")
 
-    def answered(self) -> None:
-        self._budget.reset()
-
     def wait(self, began: float, error: sa.exc.DBAPIError) -> None:
-        if not self._budget.wait(began):
+        if not self.budget.wait(began):
             raise Unavailable(
-                f"The ledger {self.url} has not answered for {self._budget.seconds} s: {_cause(error)}. "
+                f"The ledger {self.url} has not answered for {self.budget.seconds} s: {_cause(error)}. "
                 "See that PostgreSQL is up and that GATE_LEDGER is right, then run again."
             ) from None
 
-    def refusal(self, error: sa.exc.DBAPIError) -> Unavailable:
+    def refusal_error(self, error: sa.exc.DBAPIError) -> Unavailable:
         cause = _cause(error)
-        remedies = (remedy for words, remedy in _REFUSED.items() if re.search(words, cause))
+        remedies = (remedy for pattern, remedy in _REFUSED.items() if re.search(pattern, cause))
         remedy = _BY_CODE.get(getattr(error.orig, "sqlstate", "")) or next(remedies, "Fix that, then run again.")
         return Unavailable(f"The ledger {self.url} cannot be used: {cause}. {remedy}")
 

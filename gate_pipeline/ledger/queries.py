@@ -6,11 +6,11 @@ import sqlalchemy as sa
 
 from gate_pipeline.ledger.database import events, pointers
 
-_OWN = events.c.dataset == sa.bindparam("dataset")
+_OF_DATASET = events.c.dataset == sa.bindparam("dataset")
 _OF_KIND = events.c.kind == sa.bindparam("kind")
 
-HEAD = sa.select(events.c.number, events.c.hash).where(_OWN).order_by(events.c.number.desc()).limit(1)
-LAST_SUBJECT = sa.select(events.c.subject).where(_OWN, _OF_KIND).order_by(events.c.number.desc()).limit(1)
+HEAD = sa.select(events.c.number, events.c.hash).where(_OF_DATASET).order_by(events.c.number.desc()).limit(1)
+LAST_SUBJECT = sa.select(events.c.subject).where(_OF_DATASET, _OF_KIND).order_by(events.c.number.desc()).limit(1)
 
 _POINTERS_WHERE = {
     "partition": pointers.c.partition == sa.bindparam("partition"),
@@ -23,15 +23,17 @@ _POINTERS_WHERE = {
 
 
 @lru_cache(maxsize=256)
-def of_kind(where: tuple[str, ...], limit: int | None) -> sa.Executable:
-    select = sa.select(events.c.body).where(_OWN, _OF_KIND, *(events.c[name] == sa.bindparam(name) for name in where))
-    # Within a partition, a later landing is newer news, whichever was written first.
+def select_events(where: tuple[str, ...], limit: int | None) -> sa.Executable:
+    select = sa.select(events.c.body).where(
+        _OF_DATASET, _OF_KIND, *(events.c[name] == sa.bindparam(name) for name in where)
+    )
+    # Within a partition, a later landing counts as newer, whichever was written first.
     order = [events.c.landing.desc()] if "partition" in where and "subject" not in where else []
     return select.order_by(*order, events.c.number.desc()).limit(limit)
 
 
 @lru_cache(maxsize=256)
-def pointing(where: tuple[str, ...], limit: int | None, current: bool, serving: bool) -> sa.Executable:
+def select_pointers(where: tuple[str, ...], limit: int | None, current: bool, serving: bool) -> sa.Executable:
     """`current` leaves out pointers that a later release replaced, and `serving` those to nothing."""
     select = sa.select(pointers.c.body).where(pointers.c.dataset == sa.bindparam("dataset"))
     select = select.where(*(_POINTERS_WHERE[name] for name in where))

@@ -45,7 +45,7 @@ class Sqlite(Database):
         self.require_admitted()
         if self._engine is None and not self.path.exists():
             return []
-        with self._explained(), self._open().connect() as connection:
+        with self._translate_errors(), self._open().connect() as connection:
             return connection.execute(statement, values).all()
 
     @contextmanager
@@ -54,7 +54,7 @@ class Sqlite(Database):
         if connection := getattr(self._local, "connection", None):
             yield connection
             return
-        with self._explained(), self._open().connect() as connection, _immediate(connection):
+        with self._translate_errors(), self._open().connect() as connection, _immediate_transaction(connection):
             self._local.connection = connection
             try:
                 yield connection
@@ -81,7 +81,7 @@ class Sqlite(Database):
             connection.exec_driver_sql(f"DROP TRIGGER IF EXISTS {_FROZEN}")
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except sa.exc.DBAPIError as error:
@@ -111,19 +111,19 @@ class Sqlite(Database):
             if not sa.inspect(connection).has_table(about.name):
                 with self.lock(".ledger"):
                     connection.exec_driver_sql("PRAGMA journal_mode = WAL")
-                    with _immediate(connection):
+                    with _immediate_transaction(connection):
                         metadata.create_all(connection)
                         first_format = {"key": "format", "value": migrations.oldest_usable_format()}
                         connection.execute(about.insert().prefix_with("OR IGNORE"), first_format)
-            found = connection.scalar(migrations.FORMAT_QUERY)
-        migrations.require_usable(found, self.path, self.migrating)
+            stored_format = connection.scalar(migrations.FORMAT_QUERY)
+        migrations.require_usable(stored_format, self.path, self.migrating)
         if self.path.stat().st_mode & stat.S_IRWXO:  # A backup is written with the umask's mode.
             with suppress(OSError):
                 self.path.chmod(0o600)
 
 
 @contextmanager
-def _immediate(connection: sa.Connection) -> Iterator[None]:
+def _immediate_transaction(connection: sa.Connection) -> Iterator[None]:
     connection.exec_driver_sql("BEGIN IMMEDIATE")
     try:
         yield

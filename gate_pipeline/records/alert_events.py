@@ -9,9 +9,9 @@ from gate_pipeline.records.events import Decided, Event, Rechecked
 
 
 def refusal_id(first: Decided, last: Decided) -> str:
-    """Names an unbroken run of refusals. What an audit finds in served data ends with the generation."""
-    of = last.generation if isinstance(last, Rechecked) else first.attempt
-    return f"{first.kind} {first.partition} {of} {first.at:%Y%m%dT%H%M%S}"
+    """The id of an unbroken run of refusals. What an audit finds in served data ends with the generation."""
+    subject = last.generation if isinstance(last, Rechecked) else first.attempt
+    return f"{first.kind} {first.partition} {subject} {first.at:%Y%m%dT%H%M%S}"
 
 
 def stream(team: str, route: str, topic: str) -> str:
@@ -31,7 +31,7 @@ class Alerted(Event, kind="alerted"):
     opened: dict[str, str] = Field(default_factory=dict)
     closed: tuple[str, ...] = ()
     rules: tuple[str, ...] = ()
-    #: How many incidents of this topic the route now believes open, so that calm needs no replay.
+    #: How many incidents of this topic the route now believes open, so that with none, history need not be read.
     open: int = 0
     #: Why it was not delivered, and how many attempts in a row have failed.
     error: str | None = None
@@ -47,7 +47,7 @@ class Alerted(Event, kind="alerted"):
         return f"told {whom}: {self.title}"
 
 
-class Acknowledged(Event, kind="acknowledged"):
+class Acknowledged(Event, kind="acknowledged", subject="incident"):
     partition: str
     incident: str
     #: When the incident began.
@@ -57,9 +57,6 @@ class Acknowledged(Event, kind="acknowledged"):
     owner: str
     false_rejection: bool = False
     reason: str | None = None
-
-    def subject(self) -> str:
-        return self.incident
 
     def describe(self) -> str:
         what = f"the refusal on attempt {self.attempt}" if self.attempt else "lateness"

@@ -22,16 +22,21 @@ KINDS: dict[str, type["Event"]] = {}
 
 
 class Event(Model):
-    """The base of every event. Give a subclass its stored `kind`, and `since` if it came with a later format."""
+    """The base of every event.
+
+    A subclass gives its stored `kind`, the field that is its `subject`, and `since` if it came with a later format.
+    """
 
     kind: ClassVar[str]
     first_format: ClassVar[int]
+    subject_field: ClassVar[str | None] = None
 
     at: datetime
 
-    def __init_subclass__(cls, kind: str, since: int = 1) -> None:
+    def __init_subclass__(cls, kind: str, subject: str | None = None, since: int = 1) -> None:
         cls.kind = kind
         cls.first_format = since
+        cls.subject_field = subject or cls.subject_field
         KINDS[kind] = cls
 
     @classmethod
@@ -49,8 +54,8 @@ class Event(Model):
         return max(self.first_format, super().format_needed())
 
     def subject(self) -> str | None:
-        """The id by which it is looked up."""
-        return None
+        """The id by which the event is looked up."""
+        return str(getattr(self, self.subject_field)) if self.subject_field else None
 
     def describe(self) -> str:
         """One line for `gate history`."""
@@ -81,7 +86,7 @@ class Activated(Event, kind="activated"):
         return f"contract {self.contract.fingerprint}" + (f", version {version}" if version else "") + under
 
 
-class Approved(Event, kind="approved"):
+class Approved(Event, kind="approved", subject="id"):
     """The sign-off of one change: from the contract with the fingerprint `old` to that with `new`."""
 
     id: str
@@ -96,11 +101,8 @@ class Approved(Event, kind="approved"):
     owner: str
     reason: str
 
-    def subject(self) -> str:
-        return self.id
-
     def describe(self) -> str:
-        early = ", giving up the notice" * bool(self.notice_given_up)
+        early = ", giving up the notice" if self.notice_given_up else ""
         signed = f"approval {self.id} of {self.old} → {self.new} by {self.owner}{early}"
         return f"{signed}: {self.reason} ({summary(self.changes)})"
 
@@ -130,9 +132,8 @@ class Landed(Event, kind="landed"):
 
     def describe(self) -> str:
         names = ", ".join(file.name for file in self.files[:3]) + (", …" if len(self.files) > 3 else "")
-        source = (
-            "a query" if self.query else {"source": "the source", "file": "--file", "split": "--split"}[self.origin]
-        )
+        origins = {"source": "the source", "file": "--file", "split": "--split"}
+        source = "a query" if self.query else origins[self.origin]
         return f"landing {self.landing} from {source}: {names}" + (" (correction)" if self.correction else "")
 
 
@@ -159,7 +160,7 @@ class Requeried(Event, kind="requeried"):
         return f"the query gave landing {self.landing} again from {read}"
 
 
-class Built(Event, kind="built"):
+class Built(Event, kind="built", subject="generation"):
     partition: str
     landing: int
     generation: str
@@ -167,16 +168,13 @@ class Built(Event, kind="built"):
     manifest: Manifest
     digests: dict[str, str]
 
-    def subject(self) -> str:
-        return self.generation
-
     def describe(self) -> str:
         rows = self.manifest.rows
         aside = f", {rows.quarantined:,} quarantined" if rows.quarantined else ""
         return f"generation {self.generation} from landing {self.landing}: {plural(rows.accepted, 'row')}{aside}"
 
 
-class Audited(Event, kind="audited"):
+class Audited(Event, kind="audited", subject="attempt"):
     partition: str
     landing: int
     generation: str
@@ -184,9 +182,6 @@ class Audited(Event, kind="audited"):
     #: The SHA-256 of the evidence, and of its samples.
     evidence: str
     samples: str
-
-    def subject(self) -> str:
-        return self.attempt
 
     def describe(self) -> str:
         return f"attempt {self.attempt} of generation {self.generation}"
@@ -205,7 +200,7 @@ class Fault(Model):
     transient: bool = False
 
 
-class Decided(Event, kind="decided"):
+class Decided(Event, kind="decided", subject="attempt"):
     partition: str
     landing: int
     generation: str
@@ -227,9 +222,6 @@ class Decided(Event, kind="decided"):
     @property
     def code(self) -> ReasonCode | None:
         return self.reason_code or format_1_code(self.reason)
-
-    def subject(self) -> str:
-        return self.attempt
 
     def describe(self) -> str:
         blocking = ", ".join(fault.id for fault in self.faults if fault.blocking)
@@ -262,34 +254,28 @@ class Pointer(Model):
     audiences: tuple[AudienceFile, ...] = ()
 
 
-class Released(Event, kind="released"):
+class Released(Event, kind="released", subject="release"):
     release: int
     contract: str
     pointers: tuple[Pointer, ...]
 
-    def subject(self) -> str:
-        return str(self.release)
-
     def describe(self) -> str:
-        moves = [f"{each.partition} → {each.generation or 'nothing'}".strip() for each in self.pointers]
+        moves = [f"{pointer.partition} → {pointer.generation or 'nothing'}".strip() for pointer in self.pointers]
         more = f" and {len(moves) - 3:,} more" if len(moves) > 3 else ""
         return f"release {self.release}: {', '.join(moves[:3])}{more}"
 
 
-class Waived(Event, kind="waived"):
+class Waived(Event, kind="waived", subject="id"):
     id: str
     partition: str
     generation: str
     rule: str
-    #: Of the rule as it was then defined.
+    #: The fingerprint of the rule as it was then defined.
     fingerprint: str
     owner: str
     reason: str
     expires: datetime
     where: str | None = None
-
-    def subject(self) -> str:
-        return self.id
 
     def describe(self) -> str:
         rows = f" where {self.where}" if self.where else ""
@@ -297,15 +283,13 @@ class Waived(Event, kind="waived"):
         return f"waiver {self.id} of {self.rule}{rows} by {self.owner} until {until}: {self.reason}"
 
 
-class Revoked(Event, kind="revoked"):
+class Revoked(Event, kind="revoked", subject="id"):
     id: str
     partition: str
     owner: str | None = None
     reason: str | None = None
 
-    def subject(self) -> str:
-        return self.id
-
     def describe(self) -> str:
-        by, why = f" by {self.owner}" if self.owner else "", f": {self.reason}" if self.reason else ""
+        by = f" by {self.owner}" if self.owner else ""
+        why = f": {self.reason}" if self.reason else ""
         return f"waiver {self.id} ended{by}{why}"

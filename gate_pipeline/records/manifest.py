@@ -18,7 +18,7 @@ def layout_of(contract: Contract) -> Layout:
 
 
 def data_file(number: int) -> str:
-    """The accepted rows. Besides the audiences' files, only these are ever served."""
+    """The path of a file of accepted rows. Besides the audiences' files, only these are ever served."""
     return f"data/part-{number:05}.parquet"
 
 
@@ -28,7 +28,7 @@ def audience_file(name: str) -> str:
 
 class AudienceFile(Model):
     name: str
-    #: Of the audience's definition.
+    #: The fingerprint of the audience's definition.
     fingerprint: str
     #: Tells which secret its hashes were made with.
     key: str | None = None

@@ -67,8 +67,8 @@ def passed(message: str, value: object = None) -> Finding:
 
 
 def verdict(ok: bool, message: str, fix: str, value: object = None) -> Finding:
-    found = passed(message, value)
-    return found if ok else found.model_copy(update={"status": "failed", "fix": fix})
+    finding = passed(message, value)
+    return finding if ok else finding.model_copy(update={"status": "failed", "fix": fix})
 
 
 def skipped(reason: str) -> Finding:

@@ -6,7 +6,7 @@ from gate_pipeline.common.text import plural
 from gate_pipeline.records.events import Built, Event, Landed, Received, Released
 
 
-class RolledBack(Event, kind="rolledback"):
+class RolledBack(Event, kind="rolledback", subject="release"):
     """Who asked for a release that went backwards, and why. The release itself is a `released` event."""
 
     partition: str
@@ -17,15 +17,12 @@ class RolledBack(Event, kind="rolledback"):
     owner: str
     reason: str
 
-    def subject(self) -> str:
-        return str(self.release)
-
     def describe(self) -> str:
         move = f"from {self.removed or 'nothing'} to {self.restored or 'nothing'}"
         return f"release {self.release} went {move}, by {self.owner}: {self.reason}"
 
 
-class Pinned(Event, kind="pinned"):
+class Pinned(Event, kind="pinned", subject="id"):
     """Keeps what a release served, and all that replaying it needs, from clean-up."""
 
     id: str
@@ -35,24 +32,19 @@ class Pinned(Event, kind="pinned"):
     owner: str
     reason: str
 
-    def subject(self) -> str:
-        return self.id
-
     def describe(self) -> str:
         what = f"{self.only} in release {self.release}" if self.only else f"release {self.release}"
         return f"pin {self.id} on {what} by {self.owner}: {self.reason}"
 
 
-class Unpinned(Event, kind="unpinned"):
+class Unpinned(Event, kind="unpinned", subject="id"):
     id: str
     owner: str | None = None
     reason: str | None = None
 
-    def subject(self) -> str:
-        return self.id
-
     def describe(self) -> str:
-        by, why = f" by {self.owner}" if self.owner else "", f": {self.reason}" if self.reason else ""
+        by = f" by {self.owner}" if self.owner else ""
+        why = f": {self.reason}" if self.reason else ""
         return f"pin {self.id} lifted{by}{why}"
 
 
@@ -89,9 +81,9 @@ def removed_ids(events: Iterable[Event]) -> set[str]:
             gone.discard(event.generation)
         elif isinstance(event, Released):
             # The same file delivered again is no new landing, but a release proves that it is back.
-            for each in event.pointers:
-                if each.generation:
-                    gone.difference_update([each.generation], raw.get((each.partition, each.landing), ()))
+            for pointer in event.pointers:
+                if pointer.generation:
+                    gone.difference_update([pointer.generation], raw.get((pointer.partition, pointer.landing), ()))
     return gone
 
 

@@ -30,11 +30,11 @@ def notice_owed(
     contract: Contract, difference: Difference, history: Sequence[tuple[datetime, Contract]], now: datetime
 ) -> Iterator[str]:
     """Why each removed or retyped column may not go yet. `history` holds each activation, newest first."""
-    for name in dict.fromkeys(each.retires for each in difference.changes if each.retires):
+    for name in dict.fromkeys(change.retires for change in difference.changes if change.retires):
         marked = _while_deprecated(name, history)
         # The longest notice that was promised since it was marked stands, even if the policy was shortened later.
         promised = [contract, *(earlier for _, earlier in marked or history[:1])]
-        days = max(each.breaking_change_policy.notice_days for each in promised)
+        days = max(version.breaking_change_policy.notice_days for version in promised)
         if days and not marked:
             yield f"{name} is owed {plural(days, 'day')} of notice, and the active contract has not deprecated it"
         elif days and now < (ends := marked[-1][0] + timedelta(days=days)):
@@ -42,4 +42,5 @@ def notice_owed(
 
 
 def _while_deprecated(name: str, history: Sequence[tuple[datetime, Contract]]) -> list[tuple[datetime, Contract]]:
-    return list(takewhile(lambda each: (column := each[1].column(name)) and column.deprecated, history))
+    """The latest activations, as far back as each had the column deprecated."""
+    return list(takewhile(lambda entry: (column := entry[1].column(name)) and column.deprecated, history))

@@ -8,29 +8,29 @@ from gate_pipeline.common.text import plural
 from gate_pipeline.release.decision import Decision
 
 _NOT_REBUILT = "the change of type or audience moves nothing"
-_GOES = ("published", "unchanged")
+_SUCCESSFUL = ("published", "unchanged")
 
 
 def all_or_none(asked: Sequence[Decision], rebuilt: Sequence[Decision], held_by: Sequence[str]) -> list[Decision]:
-    """The decisions on the partitions that were asked for, and then those on the rebuilt ones that are news.
+    """The decisions on the partitions that were asked for, and then those on the rebuilt ones worth reporting.
 
     A rebuilt partition that passed but cannot move is still served as it was, so nothing is said of it.
     """
-    failing = [each for each in rebuilt if each.outcome not in (*_GOES, "passed")]
+    failing = [each for each in rebuilt if each.outcome not in (*_SUCCESSFUL, "passed")]
     if failing:
-        named = [f"{each.evidence.partition} ({_why(each)})" for each in failing]
-        reason = f"{_NOT_REBUILT}: rebuilt from raw, these served partitions fail: {_few(named, 20)}"
-        held = [
-            replace(each, outcome="blocked", reason=reason, code="not_rebuilt")
-            if each.outcome == "published" or (each.outcome == "blocked" and not each.reason)
-            else each
-            for each in asked
+        named = [f"{each.evidence.partition} ({_cause(each)})" for each in failing]
+        reason = f"{_NOT_REBUILT}: rebuilt from raw, these served partitions fail: {_first_few(named, 20)}"
+        held = [_hold_for_rebuild(each, reason) for each in asked]
+        own_reason = f"{_NOT_REBUILT}: this partition is served, and fails when it is rebuilt from raw"
+        return [
+            *held,
+            *(each if each.reason else replace(each, reason=own_reason, code="not_rebuilt") for each in failing),
         ]
-        own = f"{_NOT_REBUILT}: this partition is served, and fails when it is rebuilt from raw"
-        return [*held, *(each if each.reason else replace(each, reason=own, code="not_rebuilt") for each in failing)]
-    if refused := [*held_by, *(each.evidence.partition for each in asked if each.outcome not in _GOES)]:
-        reason = f"it passed, but is held back with {_few(refused, 5)}"
-        return [replace(d, outcome="blocked", reason=reason) if d.outcome == "published" else d for d in asked]
+    if refused := [*held_by, *(each.evidence.partition for each in asked if each.outcome not in _SUCCESSFUL)]:
+        reason = f"it passed, but is held back with {_first_few(refused, 5)}"
+        return [
+            replace(each, outcome="blocked", reason=reason) if each.outcome == "published" else each for each in asked
+        ]
     if not rebuilt:
         return list(asked)
     reason = (
@@ -39,9 +39,15 @@ def all_or_none(asked: Sequence[Decision], rebuilt: Sequence[Decision], held_by:
     return [*(replace(each, reason=reason, code=None) for each in asked), *rebuilt]
 
 
-def _why(decision: Decision) -> str:
-    return _few([result.id for result in causes(decision.results)], 3) or decision.outcome
+def _hold_for_rebuild(decision: Decision, reason: str) -> Decision:
+    if decision.outcome == "published" or (decision.outcome == "blocked" and not decision.reason):
+        return replace(decision, outcome="blocked", reason=reason, code="not_rebuilt")
+    return decision
 
 
-def _few(names: Sequence[str], most: int) -> str:
-    return ", ".join(names[:most]) + ", …" * (len(names) > most)
+def _cause(decision: Decision) -> str:
+    return _first_few([result.id for result in causes(decision.results)], 3) or decision.outcome
+
+
+def _first_few(names: Sequence[str], limit: int) -> str:
+    return ", ".join(names[:limit]) + (", …" if len(names) > limit else "")

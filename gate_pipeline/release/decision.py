@@ -48,7 +48,7 @@ class Decision:
 
     @property
     def approval(self) -> Finding:
-        result = next(each for each in self.results if each.id == APPROVED)
+        result = next(result for result in self.results if result.id == APPROVED)
         return Finding(status=result.status, message=result.message, fix=result.fix)
 
     @property
@@ -60,7 +60,7 @@ def results_of(
     contract: Contract, evidence: Evidence, granted: Sequence[Waived], now: datetime, approval: Finding | None = None
 ) -> list[RuleResult]:
     judged = judge(contract, evidence.measurements, now, approval or approvals.NOT_JUDGED)
-    return [waivers.apply(each, evidence, granted, now) for each in judged]
+    return [waivers.apply(result, evidence, granted, now) for result in judged]
 
 
 def recorded_results(
@@ -75,9 +75,10 @@ def recorded_results(
 
 
 def decide(contract: Contract, built: Built, evidence: Evidence, state: State, now: datetime) -> Decision:
-    """The outcome `published` means that the generation may be released now."""
+    """Decide on a generation. The outcome `published` means that the generation may be released now."""
     results = results_of(contract, evidence, state.waivers, now, approvals.finding(state.review))
-    blocked, pointer, replaced = any(result.blocking for result in results), state.pointer, state.replaced
+    blocked = any(result.blocking for result in results)
+    pointer, replaced = state.pointer, state.replaced
 
     def decision(outcome: Outcome, reason: str | None = None, code: ReasonCode | None = None) -> Decision:
         return Decision(evidence, outcome, results, reason, code)
@@ -119,13 +120,13 @@ def evidence_matches(evidence: Evidence, contract: Contract, built: Built) -> bo
 
 def blocking_inputs(contract: Contract) -> set[str]:
     """The datasets whose served rows a rule that can block reads. Baselines do not count."""
-    found: set[str] = set()
+    datasets: set[str] = set()
     for rule in rules_of(contract):
         if rule.severity != "warn":
-            found |= rule.check.datasets()
+            datasets |= rule.check.datasets()
             if rule.check.reads_other_partitions:
-                found.add(contract.dataset)
-    return found if contract.accumulates else found - {contract.dataset}
+                datasets.add(contract.dataset)
+    return datasets if contract.accumulates else datasets - {contract.dataset}
 
 
 def still_holds(evidence: Evidence, contract: Contract, state: State, now: datetime) -> bool:

@@ -94,22 +94,22 @@ def command_target(contract: Contract, partition: str) -> str:
 
 def next_step(contract: Contract, decision: Decision) -> str | None:
     evidence, blocking = decision.evidence, causes(decision.results)
-    chosen = command_target(contract, evidence.partition)
+    target = command_target(contract, evidence.partition)
     again = f"gate run {contract.name} --quarantined"
     if decision.outcome == "rolled_back":
         return (
-            f"deliver a corrected file, or  gate rollback {chosen} --to {evidence.generation} --owner YOU --reason WHY"
+            f"deliver a corrected file, or  gate rollback {target} --to {evidence.generation} --owner YOU --reason WHY"
         )
     if decision.code == "contract_changed":
-        return f"run it under the new contract with  gate run {chosen}"
+        return f"run it under the new contract with  gate run {target}"
     if decision.outcome != "blocked":
-        return f"see the rows set aside with  gate show {chosen} --rows rows.csv" if evidence.rows.quarantined else None
+        return f"see the rows set aside with  gate show {target} --rows rows.csv" if evidence.rows.quarantined else None
     if any(result.id == APPROVED for result in blocking):
-        return f"gate approve {contract.name} --owner YOU --reason WHY  or undo the edit, then  gate run {chosen}"
+        return f"gate approve {contract.name} --owner YOU --reason WHY  or undo the edit, then  gate run {target}"
     if decision.code == "not_rebuilt":
         return f"correct or waive the partitions that fail, then  {again} --atomic  or undo the edit"
     if decision.code == "served_but_failing":
-        return f"readers still get these rows: deliver a corrected file, then  gate run {chosen}"
+        return f"readers still get these rows: deliver a corrected file, then  gate run {target}"
     if not blocking:
         return "fix the other partitions, then run the range again with --atomic"
     if all(result.status == "errored" for result in blocking):
@@ -117,8 +117,8 @@ def next_step(contract: Contract, decision: Decision) -> str | None:
     source = source_type(contract)
     fix = source.how_to_correct
     if not source.fetches:
-        again = f"gate run {chosen} --file FILE"
+        again = f"gate run {target} --file FILE"
     if all(result.severity == "waivable" and result.status == "failed" for result in blocking):
-        waive = f"gate waive {chosen} --rule {shlex.quote(blocking[0].id)} --owner YOU --reason WHY --expires DATE"
-        return f"{fix}, or accept it with  {waive}  and then  gate run {chosen}"
+        waive = f"gate waive {target} --rule {shlex.quote(blocking[0].id)} --owner YOU --reason WHY --expires DATE"
+        return f"{fix}, or accept it with  {waive}  and then  gate run {target}"
     return f"{fix}, then  {again}"

@@ -32,7 +32,7 @@ def to_nothing(previous: Pointer, release: int, now: datetime) -> Pointer:
 
 
 def one_snapshot(new: Sequence[Pointer], served: Sequence[Pointer]) -> list[Pointer]:
-    """For a dataset that serves one partition at a time: the newest of the new ones, and nothing else."""
-    newest = max(new, key=lambda each: each.partition)
-    others = {each.partition: each for each in (*served, *new) if each.partition != newest.partition}
-    return [newest, *(to_nothing(each, newest.release, newest.at) for each in others.values())]
+    """The pointers that leave only the newest new partition served, for a dataset that serves one at a time."""
+    newest = max(new, key=lambda pointer: pointer.partition)
+    others = {pointer.partition: pointer for pointer in (*served, *new) if pointer.partition != newest.partition}
+    return [newest, *(to_nothing(pointer, newest.release, newest.at) for pointer in others.values())]

@@ -11,11 +11,11 @@ from gate_pipeline.records.report import RuleResult, WaiverCited
 
 def narrowed(waivers: Iterable[Waived], generation: str) -> dict[str, dict[str, str]]:
     """By rule, the conditions whose rows an audit of the generation must count."""
-    found: dict[str, dict[str, str]] = {}
+    conditions: dict[str, dict[str, str]] = {}
     for waiver in waivers:
         if waiver.where and waiver.generation == generation:
-            found.setdefault(waiver.rule, {})[waiver.id] = waiver.where
-    return found
+            conditions.setdefault(waiver.rule, {})[waiver.id] = waiver.where
+    return conditions
 
 
 def apply(result: RuleResult, evidence: Evidence, waivers: Sequence[Waived], now: datetime) -> RuleResult:
@@ -23,19 +23,19 @@ def apply(result: RuleResult, evidence: Evidence, waivers: Sequence[Waived], now
     if not (result.blocking and result.status == "failed" and result.severity == "waivable"):
         return result
     subject = (evidence.partition, evidence.generation, result.id, result.fingerprint)
-    own = [each for each in waivers if (each.partition, each.generation, each.rule, each.fingerprint) == subject]
-    valid = [each for each in own if now < each.expires]
+    matching = [w for w in waivers if (w.partition, w.generation, w.rule, w.fingerprint) == subject]
+    valid = [waiver for waiver in matching if now < waiver.expires]
     if not valid:
-        return _noted(result, f"waiver {own[0].id} has expired") if own else result
-    whole = [each for each in valid if each.where is None]
-    ids = {each.id for each in valid}
+        return _with_note(result, f"waiver {matching[0].id} has expired") if matching else result
+    unconditional = [waiver for waiver in valid if waiver.where is None]
+    ids = {waiver.id for waiver in valid}
     outside = result.failed_rows - sum(group.rows for group in result.coverage if ids & set(group.waivers))
-    if not whole and not (result.coverage and outside <= allowed(result.tolerance, result.tested_rows or 0)):
-        return _noted(result, f"{outside:,} not covered by waiver {', '.join(sorted(ids))}")
-    used = [max(whole, key=lambda each: each.expires)] if whole else valid
+    if not unconditional and not (result.coverage and outside <= allowed(result.tolerance, result.tested_rows or 0)):
+        return _with_note(result, f"{outside:,} not covered by waiver {', '.join(sorted(ids))}")
+    used = [max(unconditional, key=lambda waiver: waiver.expires)] if unconditional else valid
     cited = tuple(WaiverCited(id=w.id, owner=w.owner, reason=w.reason, expires=w.expires) for w in used)
     return result.model_copy(update={"status": "waived", "blocking": False, "waivers": cited})
 
 
-def _noted(result: RuleResult, note: str) -> RuleResult:
+def _with_note(result: RuleResult, note: str) -> RuleResult:
     return result.model_copy(update={"message": f"{result.message}; {note}"})

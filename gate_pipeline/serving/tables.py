@@ -17,10 +17,10 @@ from gate_pipeline.store.store import Store
 @dataclass(frozen=True)
 class Table:
     folder: Location
-    #: Gives its columns.
+    #: The contract that gives its columns.
     contract: Contract
     audience: str | None = None
-    #: Of the audience's definition. Its files lie in a folder of this name, so that looser ones are easy to remove.
+    #: The audience's fingerprint. Its files lie in a folder of this name, so that looser ones are easy to remove.
     fingerprint: str | None = None
 
     @property
@@ -46,7 +46,7 @@ class Table:
 
 
 def tables_of(store: Store, contract: Contract) -> list[Table]:
-    """The dataset's own comes last: when its view shows a release, every table does."""
+    """The served tables. The dataset's own comes last: when its view shows a release, every table does."""
     audiences = [
         Table(
             store.serving / table_name(contract, name),

@@ -1,4 +1,4 @@
-"""Finding a delivery: at the contract's source, among given paths, or in a frame."""
+"""Find a delivery: at the contract's source, among given paths, or in a frame."""
 
 import os
 import posixpath
@@ -43,27 +43,27 @@ def find_delivery(contract: Contract, span: Partition | None) -> Delivery:
     source = contract.source
     assert source.path
     control = control_at_source(contract, span)
-    ready = source.ready and _beside(source.path, source.ready)
+    ready = source.ready and _marker_path(source.path, source.ready)
     markers = matching(contract.folder, fill_template(contract, ready, span)) if ready else []
     pattern = fill_template(contract, source.path, span)
     named = not re.search(r"[*?]", Path(pattern).name)
-    found = [
+    files = [
         file
         for path in matching(contract.folder, pattern)
         if named or not is_unfinished(path.name)
         for file in files_in(path)
         if file not in markers and not (control and file == control.path)
     ]
-    if not found:
+    if not files:
         raise MissingDelivery(f"no files at {display_path(source_location(contract, source.path, span))}")
     if ready and not markers:
         raise MissingDelivery(
             f"the files are not complete until {display_path(source_location(contract, ready, span))} exists"
         )
-    return Delivery(_named(dict.fromkeys(found)), control)
+    return Delivery(_named_inputs(dict.fromkeys(files)), control)
 
 
-def _beside(path: str, marker: str) -> str:
+def _marker_path(path: str, marker: str) -> str:
     """A marker given as a bare name lies in the folder of the files."""
     return marker if "/" in marker else posixpath.join(posixpath.dirname(path.rstrip("/")), marker)
 
@@ -72,16 +72,16 @@ def control_at_source(contract: Contract, span: Partition | None) -> Input | Non
     template = contract.source.control
     if not template or (contract.partition and span is None and re.search(r"\{\w+\}", template)):
         return None
-    found = matching(contract.folder, fill_template(contract, template, span))
-    if len(found) > 1:
-        raise UsageError(f"source.control names {len(found)} files, such as {found[0].name}. It must name one.")
-    return Input(found[0].name, found[0]) if found else None
+    files = matching(contract.folder, fill_template(contract, template, span))
+    if len(files) > 1:
+        raise UsageError(f"source.control names {len(files)} files, such as {files[0].name}. It must name one.")
+    return Input(files[0].name, files[0]) if files else None
 
 
 def given(contract: Contract, data: Data, span: Partition | None, spare: Path) -> Delivery:
     """The delivery that a user hands over. A frame is written to a file in `spare`, unchanged."""
     if hasattr(data, "__arrow_c_stream__"):
-        return Delivery([_frame(data, spare)], control_at_source(contract, span))
+        return Delivery([_write_frame(data, spare)], control_at_source(contract, span))
     listed: list[Any] = list(data) if isinstance(data, list | tuple | set | Iterator) else [data]
     if not all(isinstance(each, str | os.PathLike | Location) for each in listed):
         raise UsageError(f"Give file paths, or an Arrow, pandas or Polars frame, not a {type(data).__name__}.")
@@ -94,7 +94,7 @@ def given(contract: Contract, data: Data, span: Partition | None, spare: Path) -
     if not files:
         raise MissingDelivery(f"no data files in {', '.join(map(display_path, paths)) or 'the empty list'}")
     control = Input(controls[0].name, controls[0]) if controls else control_at_source(contract, span)
-    return Delivery(_named(files), control)
+    return Delivery(_named_inputs(files), control)
 
 
 def require_existing(named: Iterable[PathLike | Location]) -> list[Location]:
@@ -106,23 +106,25 @@ def require_existing(named: Iterable[PathLike | Location]) -> list[Location]:
 
 
 def _is_control(contract: Contract, file: Location) -> bool:
-    """Going by its name, and by its folders too where the data files are named alike."""
+    """Whether a file is the control file, by its name, and by its folders too if the data files are named alike."""
     if not contract.source.control:
         return False
     control, data = Path(contract.source.control).parts, Path(contract.source.path or contract.source.control).parts
     alike = "{" in control[-1] and fnmatchcase(control[-1], data[-1])
     depth = next((n for n in range(2, len(control) + 1) if alike and control[-n:-1] != data[-n:-1]), 1)
-    return bool(re.fullmatch(_expression("/".join(control[-depth:])), "/".join(Path(str(file)).parts[-depth:])))
+    return bool(re.fullmatch(_template_regex("/".join(control[-depth:])), "/".join(Path(str(file)).parts[-depth:])))
 
 
-def _frame(frame: Any, spare: Path) -> Input:
-    path = spare / "frame.arrow"
-    spare.mkdir(parents=True, exist_ok=True)
+def _write_frame(frame: Any, folder: Path) -> Input:
+    path = folder / "frame.arrow"
+    folder.mkdir(parents=True, exist_ok=True)
     try:
         reader = pa.RecordBatchReader.from_stream(frame)
         # Filtering a pandas frame leaves it an unnamed index, which is not a column that anyone sent.
-        sent = [at for at, name in enumerate(reader.schema.names) if not re.fullmatch(r"__index_level_\d+__", name)]
-        schema = pa.schema([reader.schema.field(at) for at in sent])
+        sent = [
+            index for index, name in enumerate(reader.schema.names) if not re.fullmatch(r"__index_level_\d+__", name)
+        ]
+        schema = pa.schema([reader.schema.field(index) for index in sent])
         with pa.ipc.new_stream(str(path), schema) as writer:
             for batch in reader:
                 writer.write_batch(batch.select(sent))
@@ -133,13 +135,13 @@ def _frame(frame: Any, spare: Path) -> Input:
     return Input(path.name, path)
 
 
-def _named(files: Iterable[Location]) -> list[Input]:
+def _named_inputs(files: Iterable[Location]) -> list[Input]:
     """Each file named from the folder that they share, so that a moved delivery is the same delivery."""
     ordered = sorted(files, key=sort_key)
     for file in ordered:
         if not file.is_file():
             raise UsageError(f"{display_path(file)} is not a regular file. Save the data to a file first.")
-    shared = next((each for each in ordered[0].parents if all(within(file, each) for file in ordered)), None)
+    shared = next((folder for folder in ordered[0].parents if all(within(file, folder) for file in ordered)), None)
     if shared is None:
         raise UsageError("The files of one delivery must all lie on local disk, or all in one bucket.")
     return [Input(os.fsencode(relative(file, shared)).decode(errors="backslashreplace"), file) for file in ordered]
@@ -150,11 +152,11 @@ def partitions_at_source(contract: Contract, now: datetime) -> list[Partition]:
     if not contract.source.path:
         return []
     paths = matching(contract.folder, re.sub(r"(\{\w+\})+", "?*", contract.source.path))
-    found = {partition_of(contract, path) for path in paths}
-    return sorted(partition for partition in found if partition and partition.start <= now)
+    partitions = {partition_of(contract, path) for path in paths}
+    return sorted(partition for partition in partitions if partition and partition.start <= now)
 
 
-def _expression(template: str) -> str:
+def _template_regex(template: str) -> str:
     """A path with wildcards and placeholders as a regular expression, with a group for each placeholder."""
     seen: set[str] = set()
 
@@ -173,7 +175,7 @@ def partition_of(contract: Contract, path: Location) -> Partition | None:
     """The partition whose `source.path` names this file or folder, if there is one."""
     if not (contract.partition and contract.source.path):
         return None
-    pattern = _expression(str(join(contract.folder, contract.source.path)))
+    pattern = _template_regex(str(join(contract.folder, contract.source.path)))
     match = re.fullmatch(f"{pattern}(?:/.*)?", str(parse_location(path)))
     if match is None:
         return None

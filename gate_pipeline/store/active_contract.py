@@ -32,11 +32,11 @@ class Review:
 
 
 def review(store: Store, contract: Contract) -> Review:
-    ledger, dataset, own = store.ledger, contract.dataset, fingerprint(contract)
+    ledger, dataset, edited = store.ledger, contract.dataset, fingerprint(contract)
     active = ledger.last(dataset, Activated)
     if active is None:
         return Review()
-    if active.contract.fingerprint == own:
+    if active.contract.fingerprint == edited:
         return Review(approval=ledger.last(dataset, Approved, subject=active.approval) if active.approval else None)
     # A slow run still holds the contract as it read it, which must not displace a later edit.
     if active.read_ns > contract.origin.read_ns:
@@ -44,29 +44,29 @@ def review(store: Store, contract: Contract) -> Review:
     if not ledger.release(dataset):
         return Review()
     # An approval lapses when any contract becomes active, so an edit that was undone cannot be made again on it.
-    standing = ledger.after_last(dataset, Approved, Activated)
-    approval = next((each for each in standing if (each.old, each.new) == (active.contract.fingerprint, own)), None)
+    approvals = ledger.after_last(dataset, Approved, Activated)
+    approval = next((each for each in approvals if (each.old, each.new) == (active.contract.fingerprint, edited)), None)
     return Review(compare(ledger.contract(dataset, active.contract.fingerprint), contract, store.now()), approval)
 
 
 def activate(store: Store, contract: Contract) -> None:
-    """An edit that awaits approval leaves the active contract as it is. The decision then refuses its data."""
+    """Make the contract the active one, unless it awaits approval. The decision then refuses its data."""
     ledger, dataset = store.ledger, contract.dataset
     store.prepare()
     if ledger.active(dataset) == fingerprint(contract):
         return
     with ledger.transaction():
-        found = review(store, contract)
-        if found.overtaken or ledger.active(dataset) == fingerprint(contract):
+        state = review(store, contract)
+        if state.overtaken or ledger.active(dataset) == fingerprint(contract):
             return
         require_same_slicing(store, contract)
-        if not found.awaited:
+        if not state.awaited:
             activated = Activated(
                 at=store.now(),
                 contract=ContractRecord.of(contract),
                 read_ns=contract.origin.read_ns,
                 reads=tuple(sorted(datasets_read(contract))),
-                approval=found.approval.id if found.approval else None,
+                approval=state.approval.id if state.approval else None,
             )
             ledger.append(dataset, activated)
 

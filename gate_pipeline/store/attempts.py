@@ -27,7 +27,8 @@ def samples_file(store: Store, dataset: str, attempt: str) -> Location:
 def store_evidence(store: Store, evidence: Evidence) -> None:
     dataset, attempt = evidence.dataset, evidence.attempt
     store.ledger.require_format(evidence.format_needed())
-    samples = _SAMPLES.dump_json({each.id: each.samples for each in evidence.measurements if each.samples}, indent=1)
+    by_rule = {rule.id: rule.samples for rule in evidence.measurements if rule.samples}
+    samples = _SAMPLES.dump_json(by_rule, indent=1)
     report = evidence.model_dump_json(indent=1, exclude={"measurements": {"__all__": {"samples"}}})
     audited = Audited(
         at=store.now() if evidence.past_clock else evidence.clock,
@@ -41,7 +42,7 @@ def store_evidence(store: Store, evidence: Evidence) -> None:
     store.ledger.append(dataset, audited)
 
 
-def _intact(path: Location, sha256: str) -> bytes | None:
+def _read_if_intact(path: Location, sha256: str) -> bytes | None:
     try:
         content = path.read_bytes()
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
@@ -53,12 +54,13 @@ def find_evidence(store: Store, dataset: str, audited: Audited | None) -> Eviden
     """The attempt's evidence, unless its file is gone or was edited."""
     if audited is None:
         return None
-    content = _intact(evidence_file(store, dataset, audited.attempt), audited.evidence)
+    content = _read_if_intact(evidence_file(store, dataset, audited.attempt), audited.evidence)
     if content is None:
         return None
     evidence = Evidence.model_validate_json(content)
-    samples = _SAMPLES.validate_json(_intact(samples_file(store, dataset, audited.attempt), audited.samples) or "{}")
-    whole = tuple(each.model_copy(update={"samples": samples.get(each.id, ())}) for each in evidence.measurements)
+    stored_samples = _read_if_intact(samples_file(store, dataset, audited.attempt), audited.samples)
+    samples = _SAMPLES.validate_json(stored_samples or "{}")
+    whole = tuple(rule.model_copy(update={"samples": samples.get(rule.id, ())}) for rule in evidence.measurements)
     return evidence.model_copy(update={"measurements": whole})
 
 

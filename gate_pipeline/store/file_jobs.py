@@ -16,7 +16,7 @@ R = TypeVar("R")
 def run_file_jobs(
     store: Store, contract: Contract, work: Callable[[A], R], files: Sequence[A], read: Iterable[Location] = ()
 ) -> list[R]:
-    """`read` names what the work reads outside the store. Beside a store in S3, a local file is on this host only."""
+    """Run `work` on each file: on this host if the store is in S3 and `read`, its other inputs, has a local file."""
     if not files or (not is_local(store.root) and any(map(is_local, read))):
         return [work(file) for file in files]
     return for_each_file(contract, work, files)

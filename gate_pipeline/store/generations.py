@@ -84,7 +84,7 @@ def find_released(store: Store, contract: Contract, pointer: Pointer) -> Generat
 
 
 def is_kept(store: Store, generation: Generation) -> bool:
-    """Clean-up deletes under the dataset's lock, so under that lock this stays true."""
+    """Whether its files and raw files are stored. Under the dataset's lock, which clean-up takes, that stays true."""
     return folders.is_installed(generation.folder, generation.event.digests) and has_raw(store, generation.landing)
 
 
@@ -102,13 +102,13 @@ def missing_files_error(generation: Generation) -> GateError:
 
 def shaping_contract(store: Store, generation: Generation) -> Contract:
     """A contract that builds this generation from its landing."""
-    found = _shaper(store, generation.contract, generation.event)
-    assert found
-    return found.model_copy(update={"engine": generation.contract.engine})
+    shaper = _find_shaping_contract(store, generation.contract, generation.event)
+    assert shaper
+    return shaper.model_copy(update={"engine": generation.contract.engine})
 
 
-def _shaper(store: Store, contract: Contract, built: Built) -> Contract | None:
-    """None if it was built under another edit that never became active."""
+def _find_shaping_contract(store: Store, contract: Contract, built: Built) -> Contract | None:
+    """The contract that shaped a build, or None if that was another edit which never became active."""
     ever_active = (each.contract.load() for each in store.ledger.find(contract.dataset, Activated))
     return next((each for each in chain([contract], ever_active) if shaping_fingerprint(each) == built.shaping), None)
 
@@ -134,7 +134,8 @@ def require_same_share(store: Store, landing: Landing, manifest: Manifest) -> No
     if not builds:
         return
     # If only an abandoned edit has built it, nothing shows that the days were cut in this time zone.
-    shares = ((s.timezone, each.manifest.rows.landed) for each in builds if (s := _shaper(store, contract, each)))
+    shapers = ((_find_shaping_contract(store, contract, built), built) for built in builds)
+    shares = ((shaper.timezone, built.manifest.rows.landed) for shaper, built in shapers if shaper)
     if next(shares, None) != (contract.timezone, manifest.rows.landed):
         raise UsageError(
             f"{event.partition} came from --split, and the changed contract divides those rows differently. "
@@ -153,10 +154,12 @@ def store_generation(
 ) -> Generation:
     """Make a finished folder the landing's generation, unless another run got there first."""
     name, dataset = generation_id(landing), landing.contract.dataset
-    digests = seal(store, landing.contract, temporary)
+    files = files_below(temporary)
+    sealed = run_file_jobs(store, landing.contract, folders.seal, files, [temporary])
+    digests = {relative(file, temporary): sha256 for file, sha256 in zip(files, sealed, strict=True)}
     with store.ledger.lock(dataset):
-        if found := find_built(store, landing):
-            return found
+        if existing := find_built(store, landing):
+            return existing
         folder = store.generations(dataset) / name
         built = Built(
             at=store.now(),
@@ -169,33 +172,23 @@ def store_generation(
         )
         earlier = store.ledger.last(dataset, Built, subject=name)
         if earlier and earlier.digests != digests:
-            _refuse_if_served(store, dataset, earlier)
+            pointer = store.ledger.pointer(dataset, earlier.partition)
+            if pointer and pointer.generation == earlier.generation:
+                raise GateError(
+                    f"The files of the served generation {earlier.generation} are gone, and building it again gave "
+                    "other bytes than were audited. Restore them from a backup, or deliver the partition anew."
+                )
         run = partial(run_file_jobs, store, landing.contract, read=[temporary])
         folders.install(temporary, folder, digests, run)
         store.ledger.append(dataset, built)
     return Generation(landing, built, folder, seconds)
 
 
-def seal(store: Store, contract: Contract, folder: Location) -> dict[str, str]:
-    files = files_below(folder)
-    digests = run_file_jobs(store, contract, folders.seal, files, [folder])
-    return {relative(file, folder): sha256 for file, sha256 in zip(files, digests, strict=True)}
-
-
-def _refuse_if_served(store: Store, dataset: str, earlier: Built) -> None:
-    pointer = store.ledger.pointer(dataset, earlier.partition)
-    if pointer and pointer.generation == earlier.generation:
-        raise GateError(
-            f"The files of the served generation {earlier.generation} are gone, and building it again gave "
-            f"other bytes than were audited. Restore them from a backup, or deliver the partition anew."
-        )
-
-
 def damaged_files(store: Store, generation: Generation) -> list[str]:
     """The files that are missing or no longer have their digest."""
     digests = generation.event.digests
-    found = run_file_jobs(store, generation.contract, found_digest, [generation.folder / name for name in digests])
-    return [name for name, sha256 in zip(digests, found, strict=True) if sha256 != digests[name]]
+    actual = run_file_jobs(store, generation.contract, found_digest, [generation.folder / name for name in digests])
+    return [name for name, sha256 in zip(digests, actual, strict=True) if sha256 != digests[name]]
 
 
 def verify(store: Store, generation: Generation) -> None:

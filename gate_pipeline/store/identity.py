@@ -42,7 +42,7 @@ def require_own_sqlite(root: Location, ledger: Path) -> None:
 
 
 class StoreIdentity:
-    """Of a store and a ledger in PostgreSQL."""
+    """Checks and records that a store and a PostgreSQL ledger belong together."""
 
     def __init__(self, root: Location, url: LedgerUrl, database: Database) -> None:
         self._root, self._url, self._database, self._bound = root, url, database, False
@@ -51,12 +51,12 @@ class StoreIdentity:
         """Refuse them unless they belong together, or neither belongs to anything yet. It writes nothing."""
         # In the reverse of the order in which `bind` writes, as another host may be doing so.
         used = any(
-            each.exists() for name in ("restricted", "serving") for each in islice(entries(self._root / name), 9)
+            entry.exists() for name in ("restricted", "serving") for entry in islice(entries(self._root / name), 9)
         )
-        home, mark, own = self._fact("store"), _mark(self._root), self._fact("id")
+        home, mark, ledger_id = self._read_about("store"), _read_mark(self._root), self._read_about("id")
         root, url = self._root, self._url
-        if home and (home, mark) != (str(root), own):
-            if mark == own:
+        if home and (home, mark) != (str(root), ledger_id):
+            if mark == ledger_id:
                 raise GateError(f"The ledger {url} has its store at {home}. If that moved to {root}, run: gate repair")
             if home != str(root):
                 raise GateError(
@@ -69,7 +69,7 @@ class StoreIdentity:
                     "reaches the same disk or S3 endpoint as the others. If the store was emptied to start again, "
                     "use an empty database too. If only that file was lost, run: gate repair"
                 )
-        if mark not in (None, own) or (used and mark is None):
+        if mark not in (None, ledger_id) or (used and mark is None):
             raise GateError(
                 f"The store {root} belongs to another ledger than {url}. Name its own in GATE_LEDGER, or start "
                 "with an empty store. To move a SQLite ledger there, run: gate migrate --to-ledger URL"
@@ -77,7 +77,7 @@ class StoreIdentity:
         self._bound = bool(home)
 
     def bind(self) -> None:
-        """Before the first write to the store."""
+        """Tie the store and the ledger to each other. Call it before the first write to the store."""
         if self._bound:
             return
         with self._database.lock(_LOCK):
@@ -87,16 +87,16 @@ class StoreIdentity:
 
     def require_free(self) -> None:
         """Refuse to move the store to this ledger if either belongs to another already."""
-        home, mark = self._fact("store"), _mark(self._root)
+        home, mark = self._read_about("store"), _read_mark(self._root)
         if home not in (None, str(self._root)):
             raise UsageError(
                 f"The ledger {self._url} belongs to the store {home}. Give this one a database of its own."
             )
-        if mark not in (None, self._fact("id")):
+        if mark not in (None, self._read_about("id")):
             raise UsageError(f"The store {self._root} keeps its ledger in another PostgreSQL database already.")
 
     def is_claimed(self) -> bool:
-        return self._fact("store") == str(self._root) and _mark(self._root) == self._fact("id")
+        return self._read_about("store") == str(self._root) and _read_mark(self._root) == self._read_about("id")
 
     def adopt(self) -> None:
         """Make this the ledger of a store that had a SQLite one. From then on the store refuses that."""
@@ -107,9 +107,9 @@ class StoreIdentity:
     def follow(self) -> None:
         """Accept that the store has moved here, or write its lost mark again."""
         with self._database.unchecked():
-            home, mark, own = self._fact("store"), _mark(self._root), self._fact("id")
-            if home and home != str(self._root) and mark == own:
-                if _mark(old := parse_location(home)) == own:
+            home, mark, ledger_id = self._read_about("store"), _read_mark(self._root), self._read_about("id")
+            if home and home != str(self._root) and mark == ledger_id:
+                if _read_mark(old := parse_location(home)) == ledger_id:
                     raise GateError(
                         f"{self._root} is a copy: the ledger's store is still at {home}. To move it, stop every "
                         f"writer, delete {old / MARK}, and run gate repair again."
@@ -120,23 +120,20 @@ class StoreIdentity:
                 self._claim()
 
     def _claim(self) -> None:
-        file, own = self._root / MARK, f"{self._fact('id')}\n".encode()
-        durable.create(file, own)
-        self._require_marked(file, own)
+        file, ledger_id = self._root / MARK, f"{self._read_about('id')}\n".encode()
+        durable.create(file, ledger_id)
+        if file.read_bytes() != ledger_id:
+            raise GateError(f"Another ledger than {self._url} has just taken the store {self._root}. Name that one.")
         with self._database.transaction() as connection:
             connection.execute(about.delete().where(about.c.key == "store"))
             connection.execute(about.insert(), {"key": "store", "value": str(self._root)})
         self._bound = True
 
-    def _require_marked(self, file: Location, own: bytes) -> None:
-        if file.read_bytes() != own:
-            raise GateError(f"Another ledger than {self._url} has just taken the store {self._root}. Name that one.")
-
-    def _fact(self, key: str) -> str | None:
+    def _read_about(self, key: str) -> str | None:
         return next((row[0] for row in self._database.read(sa.select(about.c.value).where(about.c.key == key))), None)
 
 
-def _mark(root: Location) -> str | None:
+def _read_mark(root: Location) -> str | None:
     try:
         return (root / MARK).read_bytes().decode(errors="replace").strip()
     except FileNotFoundError:

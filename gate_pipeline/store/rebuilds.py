@@ -20,7 +20,7 @@ def _audiences(contract: Contract) -> set[tuple[str, str]]:
 
 
 def outdated_pointers(store: Store, contract: Contract) -> list[Pointer]:
-    """Newest first. A column that was removed is still in the old files, so bringing it back can clash too."""
+    """The pointers to rebuild, newest first. Old files still hold a removed column, so its return can clash too."""
     ledger, dataset, wanted = store.ledger, contract.dataset, _types(contract)
     released = ledger.released_contract(dataset, ledger.release(dataset))
     audiences = _audiences(contract)

@@ -24,7 +24,8 @@ class ServedState:
         together: Sequence[Slice] = (),
         basis: Mapping[str, int] | None = None,
     ) -> None:
-        self._store, self._own, self._together = store, own, {each.partition: each for each in together}
+        self._store, self._own = store, own
+        self._together = {part.partition: part for part in together}
         self._replaying = basis is not None
         self.root = store.restricted
         #: The release of each dataset that was read.
@@ -41,7 +42,7 @@ class ServedState:
 
     def slices(self, dataset: str) -> list[Slice]:
         served = [self._store.slice(dataset, p) for p in self._store.ledger.served(dataset, self.release(dataset))]
-        return self._overlaid(served) if dataset == self._own.dataset else served
+        return self._with_candidates(served) if dataset == self._own.dataset else served
 
     def replaced(self, partition: str) -> Slice | None:
         dataset = self._own.dataset
@@ -52,16 +53,16 @@ class ServedState:
         dataset, ledger = self._own.dataset, self._store.ledger
         release = self.release(dataset)
         if self._own.accumulates:
-            found = ledger.served(dataset, release, before=partition, limit=count)
+            pointers = ledger.served(dataset, release, before=partition, limit=count)
         else:
             # Snapshots and unpartitioned tables no longer serve their past, but the ledger knows it.
             newest: dict[str | None, Pointer] = {}
-            for each in ledger.ever_served(dataset, release, partition, limit=count * 8):
-                newest.setdefault(each.partition or each.generation, each)
-            found = [each for each in newest.values() if not partition or each.partition < partition]
-        slices = [self._store.slice(dataset, each) for each in found]
+            for pointer in ledger.ever_served(dataset, release, partition, limit=count * 8):
+                newest.setdefault(pointer.partition or pointer.generation, pointer)
+            pointers = [each for each in newest.values() if not partition or each.partition < partition]
+        slices = [self._store.slice(dataset, each) for each in pointers]
         if partition:
-            slices = [each for each in self._overlaid(slices) if each.partition < partition]
+            slices = [each for each in self._with_candidates(slices) if each.partition < partition]
         return slices[:count]
 
     def dependents(self) -> list[Contract]:
@@ -70,6 +71,6 @@ class ServedState:
         readers = [name for name in names if (active := ledger.last(name, Activated)) and own in active.reads]
         return list(filter(None, map(self.contract, readers)))
 
-    def _overlaid(self, slices: list[Slice]) -> list[Slice]:
-        merged = {each.partition: each for each in slices} | self._together
+    def _with_candidates(self, slices: list[Slice]) -> list[Slice]:
+        merged = {part.partition: part for part in slices} | self._together
         return [merged[key] for key in sorted(merged, reverse=True)]

@@ -27,11 +27,12 @@ current_run: ContextVar[str | None] = ContextVar("current_run", default=None)
 class Store:
     def __init__(self, settings: Settings, clock: Clock) -> None:
         self.root: Location = parse_location(settings.store)
-        self.restricted, self.serving, self.now = self.root / "restricted", self.root / "serving", clock
+        self.restricted, self.serving = self.root / "restricted", self.root / "serving"
+        self.now = clock
         self._identity: StoreIdentity | None = None
         self._digests = cache(self._read_digests)
         self.ledger = Ledger(self._database(settings.ledger))
-        #: Each day of a range asks for all that is served.
+        #: Cached, because each day of a range asks for all that is served.
         self.slice = lru_cache(maxsize=16_384)(self._slice)
 
     def _database(self, ledger: Path | LedgerUrl) -> Database:

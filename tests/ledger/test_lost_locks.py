@@ -8,7 +8,7 @@ import pytest
 from gate_pipeline import operations
 from gate_pipeline.errors import GateError, Interrupted
 from gate_pipeline.files import durable
-from gate_pipeline.files.s3 import objects, uploads
+from gate_pipeline.files.s3 import client
 from gate_pipeline.operations import retention
 from gate_pipeline.records.upkeep_events import Unpinned
 from gate_pipeline.serving.delta.log import ServedTable
@@ -136,8 +136,7 @@ def test_a_run_or_a_clean_up_that_stops_before_any_write_to_s3_is_finished_by_th
                     if next(writes) >= at:
                         raise Died
 
-                for module in (objects, uploads):
-                    patch.setattr(module, "require_locks", die)
+                patch.setattr(client, "require_locks", die)
                 try:
                     work()
                     finished += 1

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from gate_pipeline.common.retry import RetryBudget
 from gate_pipeline.errors import Unavailable, UsageError
+from gate_pipeline.files.fencing import require_locks
 
 if TYPE_CHECKING:
     from boto3 import Session
@@ -29,7 +30,7 @@ class Changed(FileNotFoundError):
 
 @dataclass(frozen=True)
 class Access:
-    """The same settings, for a library that has an S3 client of its own."""
+    """The AWS settings that boto3 found, for a library that has an S3 client of its own."""
 
     region: str
     #: None for AWS itself.
@@ -67,23 +68,23 @@ def access() -> Access:
     session, client, _ = _connection()
     credentials = session.get_credentials()
     if credentials is None:
-        raise _no_credentials()
+        raise _no_credentials_error()
     frozen, endpoint = credentials.get_frozen_credentials(), client.meta.endpoint_url
     region = "us-east-1" if client.meta.region_name == "aws-global" else client.meta.region_name
-    own = endpoint.endswith(".amazonaws.com") and endpoint.startswith("https://s3.")
+    is_aws = endpoint.endswith(".amazonaws.com") and endpoint.startswith("https://s3.")
     ca_bundle = session._session.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE")
     key, secret = frozen.access_key or "", frozen.secret_key or ""
-    return Access(region, None if own else endpoint, key, secret, frozen.token, ca_bundle)
+    return Access(region, None if is_aws else endpoint, key, secret, frozen.token, ca_bundle)
 
 
-def _no_credentials() -> Unavailable:
+def _no_credentials_error() -> Unavailable:
     return Unavailable(
         "There are no AWS credentials for S3. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
     )
 
 
-def request(place: object, send: "Callable[[S3Client], T]") -> T:
-    """`send` must be safe to repeat: it is called again when its reply is lost."""
+def request(location: object, send: "Callable[[S3Client], T]") -> T:
+    """Make a request. `send` must be safe to repeat: it is called again when its reply is lost."""
     _, client, budget = _connection()
     from botocore import exceptions
     from urllib3.exceptions import HTTPError
@@ -105,35 +106,47 @@ def request(place: object, send: "Callable[[S3Client], T]") -> T:
             cause = f"{code}: {message}".strip(":. ")
             if not (status in (429, 500, 502, 503, 504) or code in _BUSY):
                 budget.reset()
-                raise _refusal(str(place), status, code, cause) from None
+                raise _refusal_error(str(location), status, code, cause) from None
         except exceptions.SSLError as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
-                raise Unavailable(f"S3's certificate is not trusted ({place}). Name its CA in AWS_CA_BUNDLE.") from None
+                raise Unavailable(
+                    f"S3's certificate is not trusted ({location}). Name its CA in AWS_CA_BUNDLE."
+                ) from None
             cause = "the TLS connection failed"
         except broken as error:
             if "Invalid header value" in str(error):  # It quotes the header, which may be the session's token.
                 raise Unavailable("The AWS access key or session token holds a line break. Remove it.") from None
             cause = "no connection" if isinstance(error, exceptions.ConnectionError) else "the reply was cut off"
         except exceptions.NoCredentialsError:
-            raise _no_credentials() from None
+            raise _no_credentials_error() from None
         except exceptions.BotoCoreError as error:
-            raise Unavailable(f"S3 cannot be used: {error} ({place}). Fix that, then run again.") from None
+            raise Unavailable(f"S3 cannot be used: {error} ({location}). Fix that, then run again.") from None
         else:
             budget.reset()
             return result
         if not budget.wait(began):
             raise Unavailable(
                 f"S3 at {client.meta.endpoint_url.rpartition('@')[2]} has failed for {budget.seconds} s: "
-                f"{cause} ({place}). See that it is up and that AWS_ENDPOINT_URL is right, then run again."
+                f"{cause} ({location}). See that it is up and that AWS_ENDPOINT_URL is right, then run again."
             )
 
 
-def _refusal(place: str, status: int, code: str, cause: str) -> Exception:
+def request_change(location: object, send: "Callable[[S3Client], object]") -> None:
+    """Make a request that changes an object, checking before each try that our locks are still held."""
+
+    def fenced(s3: "S3Client") -> None:
+        require_locks()
+        send(s3)
+
+    request(location, fenced)
+
+
+def _refusal_error(location: str, status: int, code: str, cause: str) -> Exception:
     if code == "NoSuchBucket":
-        return Unavailable(f"There is no bucket {place.split('/')[2]} ({place}). Create it, or correct the name.")
+        return Unavailable(f"There is no bucket {location.split('/')[2]} ({location}). Create it, or correct the name.")
     if status == 404:
-        return FileNotFoundError(errno.ENOENT, "No such object", place)
+        return FileNotFoundError(errno.ENOENT, "No such object", location)
     if status == 412:
-        return Changed(errno.ESTALE, "The object has just changed", place)
+        return Changed(errno.ESTALE, "The object has just changed", location)
     remedy = _DENIED if status in (401, 403) else "Fix that, then run again."
-    return Unavailable(f"S3 refused a request: {cause} ({place}). {remedy}")
+    return Unavailable(f"S3 refused a request: {cause} ({location}). {remedy}")

@@ -13,15 +13,15 @@ if TYPE_CHECKING:
 def delta_options(folder: Location) -> dict[str, str] | None:
     if not isinstance(folder, S3Path):
         return None
-    found = access()
+    aws = access()
     options = {
-        "AWS_REGION": found.region,
-        "AWS_ACCESS_KEY_ID": found.key,
-        "AWS_SECRET_ACCESS_KEY": found.secret,
-        "AWS_SESSION_TOKEN": found.token,
-        "AWS_ENDPOINT_URL": found.endpoint,
-        "AWS_ALLOW_HTTP": str((found.endpoint or "").startswith("http:")).lower(),
-        "certificate_path": found.ca_bundle,
+        "AWS_REGION": aws.region,
+        "AWS_ACCESS_KEY_ID": aws.key,
+        "AWS_SECRET_ACCESS_KEY": aws.secret,
+        "AWS_SESSION_TOKEN": aws.token,
+        "AWS_ENDPOINT_URL": aws.endpoint,
+        "AWS_ALLOW_HTTP": str((aws.endpoint or "").startswith("http:")).lower(),
+        "certificate_path": aws.ca_bundle,
         "conditional_put": "etag",
         # Waiting is left to the gate, which checks its lock before it tries a commit again.
         "max_retries": "1",
@@ -41,15 +41,15 @@ def filesystem(folder: Location) -> Any:
         return None
     from pyarrow import fs
 
-    found = access()
+    aws = access()
     s3 = fs.S3FileSystem(
-        access_key=found.key,
-        secret_key=found.secret,
-        session_token=found.token,
-        region=found.region,
-        endpoint_override=found.endpoint,
+        access_key=aws.key,
+        secret_key=aws.secret,
+        session_token=aws.token,
+        region=aws.region,
+        endpoint_override=aws.endpoint,
         request_timeout=60,
         retry_strategy=fs.AwsStandardS3RetryStrategy(max_attempts=6),
-        tls_ca_file_path=found.ca_bundle,
+        tls_ca_file_path=aws.ca_bundle,
     )
     return fs.SubTreeFileSystem(f"{folder.bucket}/{folder.key}", s3)

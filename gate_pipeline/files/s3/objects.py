@@ -12,8 +12,7 @@ from pathlib import PurePath, PurePosixPath
 from typing import TYPE_CHECKING, Any, Literal
 
 from gate_pipeline.errors import UsageError
-from gate_pipeline.files.fencing import require_locks
-from gate_pipeline.files.s3.client import request
+from gate_pipeline.files.s3.client import request, request_change
 
 if TYPE_CHECKING:
     from types_boto3_s3 import S3Client
@@ -75,10 +74,6 @@ class S3Path:
         return self.key.rpartition("/")[2]
 
     @property
-    def stem(self) -> str:
-        return PurePosixPath(self.name).stem
-
-    @property
     def parts(self) -> tuple[str, ...]:
         return (f"{SCHEME}{self.bucket}", *(self.key.split("/") if self.key else ()))
 
@@ -89,9 +84,6 @@ class S3Path:
     @property
     def parents(self) -> list["S3Path"]:
         return [self.parent, *self.parent.parents] if self.key else []
-
-    def with_name(self, name: str) -> "S3Path":
-        return self.parent / name
 
     def is_relative_to(self, other: object) -> bool:
         return isinstance(other, S3Path) and self.bucket == other.bucket and f"{self.key}/".startswith(other._prefix)
@@ -104,8 +96,8 @@ class S3Path:
     def stat(self) -> S3Stat:
         if isinstance(self.seen, S3Stat):
             return self.seen
-        found = request(self, lambda s3: s3.head_object(Bucket=self.bucket, Key=self.key))
-        return S3Stat(found["ContentLength"], int(found["LastModified"].timestamp()), found["ETag"])
+        response = request(self, lambda s3: s3.head_object(Bucket=self.bucket, Key=self.key))
+        return S3Stat(response["ContentLength"], int(response["LastModified"].timestamp()), response["ETag"])
 
     def pinned(self) -> "S3Path":
         """The object as it is now. Reading or copying it raises `Changed` once it has been replaced."""
@@ -128,52 +120,45 @@ class S3Path:
         return self.is_file() or self._has_files()
 
     def _has_files(self) -> bool:
-        return next(self._listed(self._prefix, page=8), None) is not None
+        return next(self._list(self._prefix, page=8), None) is not None
 
     def files(self) -> Iterator["S3Path"]:
         """Every object below it, at any depth."""
-        return self._listed(self._prefix)
-
-    def iterdir(self) -> Iterator["S3Path"]:
-        return self.children()
+        return self._list(self._prefix)
 
     def children(self, start: str = "") -> Iterator["S3Path"]:
-        """The objects and folders directly in it whose names start so."""
-        return self._listed(self._prefix + start, Delimiter="/")
+        """The objects and folders directly in it whose names begin with `start`."""
+        return self._list(self._prefix + start, Delimiter="/")
 
-    def _listed(self, prefix: str, page: int | None = None, **options: Any) -> Iterator["S3Path"]:
+    def _list(self, prefix: str, page: int | None = None, **options: Any) -> Iterator["S3Path"]:
         options.update(Bucket=self.bucket, Prefix=prefix, MaxKeys=page or PAGE_KEYS)
         while True:
-            found = request(self, lambda s3: s3.list_objects_v2(**options))
-            for each in found.get("Contents", ()):
+            response = request(self, lambda s3: s3.list_objects_v2(**options))
+            for item in response.get("Contents", ()):
                 # Consoles and Hadoop mark a folder with an empty object.
-                if each["Size"] or not each["Key"].endswith(("/", "_$folder$")):
-                    seen = S3Stat(each["Size"], int(each["LastModified"].timestamp()), each["ETag"])
-                    yield S3Path(self.bucket, each["Key"], seen)
-            for folder in found.get("CommonPrefixes", ()):
+                if item["Size"] or not item["Key"].endswith(("/", "_$folder$")):
+                    seen = S3Stat(item["Size"], int(item["LastModified"].timestamp()), item["ETag"])
+                    yield S3Path(self.bucket, item["Key"], seen)
+            for folder in response.get("CommonPrefixes", ()):
                 yield S3Path(self.bucket, folder["Prefix"][:-1], "folder")
-            if not found.get("IsTruncated"):
+            if not response.get("IsTruncated"):
                 return
-            options.update(ContinuationToken=found["NextContinuationToken"], MaxKeys=PAGE_KEYS)
+            options.update(ContinuationToken=response["NextContinuationToken"], MaxKeys=PAGE_KEYS)
 
     def open(self, mode: Literal["rb"]) -> io.BufferedReader:
-        """Seekable, and all of one version of the object, however often the connection breaks."""
+        """Open a seekable reader of one version of the object, however often the connection breaks."""
         return io.BufferedReader(_Reader(self, self.stat()), 1 << 18)
 
     def read_bytes(self) -> bytes:
         return request(self, lambda s3: s3.get_object(Bucket=self.bucket, Key=self.key)["Body"].read())
 
     def unlink(self, missing_ok: Literal[True]) -> None:
-        def send(s3: "S3Client") -> None:
-            require_locks()
-            s3.delete_object(Bucket=self.bucket, Key=self.key)
-
-        request(self, send)
+        request_change(self, lambda s3: s3.delete_object(Bucket=self.bucket, Key=self.key))
 
 
 class _Reader(io.RawIOBase):
     def __init__(self, path: S3Path, status: S3Stat) -> None:
-        self._path, self._status, self._at = path, status, 0
+        self._path, self._status, self._position = path, status, 0
         self._body: Any = None
 
     def readable(self) -> bool:
@@ -183,22 +168,22 @@ class _Reader(io.RawIOBase):
         return True
 
     def tell(self) -> int:
-        return self._at
+        return self._position
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        at = offset + (0, self._at, self._status.st_size)[whence]
-        if at < 0:
+        position = offset + (0, self._position, self._status.st_size)[whence]
+        if position < 0:
             raise OSError(f"negative position in {self._path}")
-        if at != self._at:
-            self._hang_up()
-        self._at = at
-        return at
+        if position != self._position:
+            self._close_body()
+        self._position = position
+        return position
 
     def readall(self) -> bytes:
         return b"".join(iter(lambda: self.read(4 << 20), b""))
 
     def readinto(self, buffer: Any) -> int:
-        count = min(len(buffer), self._status.st_size - self._at)
+        count = min(len(buffer), self._status.st_size - self._position)
         if count <= 0:
             return 0
 
@@ -206,7 +191,7 @@ class _Reader(io.RawIOBase):
             body, self._body = self._body, None  # After a failure, the next try asks for the rest.
             if body is None:
                 where: dict[str, Any] = {"Bucket": self._path.bucket, "Key": self._path.key}
-                body = s3.get_object(**where, IfMatch=self._status.etag, Range=f"bytes={self._at}-")["Body"]
+                body = s3.get_object(**where, IfMatch=self._status.etag, Range=f"bytes={self._position}-")["Body"]
             data: bytes = body.read(count)
             self._body = body
             return data
@@ -215,14 +200,14 @@ class _Reader(io.RawIOBase):
         if not data:
             raise OSError(f"S3 sent less of {self._path} than it holds")
         buffer[: len(data)] = data
-        self._at += len(data)
+        self._position += len(data)
         return len(data)
 
-    def _hang_up(self) -> None:
-        if self._body is not None and self._at < self._status.st_size:
+    def _close_body(self) -> None:
+        if self._body is not None and self._position < self._status.st_size:
             self._body.close()
         self._body = None
 
     def close(self) -> None:
-        self._hang_up()
+        self._close_body()
         super().close()

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from gate_pipeline.errors import GateError
 from gate_pipeline.files.digests import file_digest
-from gate_pipeline.files.fencing import require_locks
-from gate_pipeline.files.s3.client import Changed, request
+from gate_pipeline.files.s3.client import Changed, request, request_change
 from gate_pipeline.files.s3.objects import S3Path
 
 if TYPE_CHECKING:
@@ -20,43 +19,36 @@ if TYPE_CHECKING:
 
 UPLOAD_PART_BYTES = 16 << 20
 COPY_PART_BYTES = 256 << 20
-_MOST_PARTS, _AT_ONCE = 10_000, 4
+_MAX_PARTS = 10_000
+_PARALLEL_PARTS = 4
 
 #: Sends one part, given the arguments that name it, and returns its ETag.
 _Part = Callable[[dict[str, Any], "S3Client"], str]
 
 
-class _OtherBytes(Exception):
+class _DigestMismatch(Exception):
     pass
 
 
-def _named(path: S3Path) -> dict[str, Any]:
+def _bucket_and_key(path: S3Path) -> dict[str, Any]:
     return {"Bucket": path.bucket, "Key": path.key}
 
 
 def put(target: S3Path, content: bytes) -> None:
-    _change(target, lambda s3: s3.put_object(**_named(target), Body=content))
+    request_change(target, lambda s3: s3.put_object(**_bucket_and_key(target), Body=content))
 
 
 def create(target: S3Path, content: bytes) -> bool:
-    """False if the object is there already, which may be from a try whose reply was lost."""
+    """Write a new object. False if it is there already, which may be from a try whose reply was lost."""
     try:
-        _change(target, lambda s3: s3.put_object(**_named(target), Body=content, IfNoneMatch="*"))
+        request_change(target, lambda s3: s3.put_object(**_bucket_and_key(target), Body=content, IfNoneMatch="*"))
     except Changed:
         return False
     return True
 
 
-def _change(target: S3Path, send: "Callable[[S3Client], object]") -> None:
-    def fenced(s3: "S3Client") -> None:
-        require_locks()
-        send(s3)
-
-    request(target, fenced)
-
-
 def upload(source: Path, target: S3Path, sha256: str) -> bool:
-    """False, with the target untouched, if the bytes that were read have another digest."""
+    """Upload a file. False, with the target untouched, if the bytes that were read have another digest."""
     size = source.stat().st_size
     if size <= UPLOAD_PART_BYTES:
         content = source.read_bytes()
@@ -70,15 +62,15 @@ def upload(source: Path, target: S3Path, sha256: str) -> bool:
     def parts() -> Iterator[_Part]:
         sha = hashlib.sha256()
         with source.open("rb") as reader:
-            while chunk := reader.read(max(UPLOAD_PART_BYTES, size // _MOST_PARTS + 1)):
+            while chunk := reader.read(max(UPLOAD_PART_BYTES, size // _MAX_PARTS + 1)):
                 sha.update(chunk)
                 yield partial(send, chunk)
         if sha.hexdigest() != sha256:
-            raise _OtherBytes
+            raise _DigestMismatch
 
     try:
-        _in_parts(target, parts(), sha256)
-    except _OtherBytes:
+        _send_in_parts(target, parts(), sha256)
+    except _DigestMismatch:
         return False
     return True
 
@@ -89,17 +81,17 @@ def copy(source: S3Path, target: S3Path, sha256: str) -> bool:
     status = source.stat()
     try:
         _copy(source, target, sha256, {"CopySourceIfMatch": status.etag})
-        held = True
+        conditional = True
     except Changed:
         if source.pinned().stat().etag != status.etag:
             return False
         # SeaweedFS holds an object of large parts to another ETag than the one that it shows.
         _copy(source, target, sha256, {})
-        held = False
+        conditional = False
     # Parts and encryption give the same bytes another ETag. So does a server that ignored the condition.
-    made = target.pinned()
-    alike = (made.stat().etag, made.stat().st_size) == (status.etag, status.st_size)
-    if (held and alike) or file_digest(made) == sha256:
+    copied = target.pinned()
+    alike = (copied.stat().etag, copied.stat().st_size) == (status.etag, status.st_size)
+    if (conditional and alike) or file_digest(copied) == sha256:
         return True
     target.unlink(missing_ok=True)
     return False
@@ -107,33 +99,35 @@ def copy(source: S3Path, target: S3Path, sha256: str) -> bool:
 
 def _copy(source: S3Path, target: S3Path, sha256: str, condition: dict[str, Any]) -> None:
     size = source.stat().st_size
-    origin: dict[str, Any] = {"CopySource": _named(source), **condition}
-    step = max(COPY_PART_BYTES, size // _MOST_PARTS + 1)
+    origin: dict[str, Any] = {"CopySource": _bucket_and_key(source), **condition}
+    step = max(COPY_PART_BYTES, size // _MAX_PARTS + 1)
 
     def send(start: int, part: dict[str, Any], s3: "S3Client") -> str:
         span = f"bytes={start}-{min(start + step, size) - 1}"
         return s3.upload_part_copy(**part, **origin, CopySourceRange=span)["CopyPartResult"]["ETag"]
 
     if size <= step:
-        _change(target, lambda s3: s3.copy_object(**_named(target), **origin, MetadataDirective="REPLACE"))
+        request_change(
+            target, lambda s3: s3.copy_object(**_bucket_and_key(target), **origin, MetadataDirective="REPLACE")
+        )
     else:
-        _in_parts(target, (partial(send, start) for start in range(0, size, step)), sha256)
+        _send_in_parts(target, (partial(send, start) for start in range(0, size, step)), sha256)
 
 
-def _in_parts(target: S3Path, parts: Iterable[_Part], sha256: str) -> None:
-    started = request(target, lambda s3: s3.create_multipart_upload(**_named(target)))
-    which = {**_named(target), "UploadId": started["UploadId"]}
+def _send_in_parts(target: S3Path, parts: Iterable[_Part], sha256: str) -> None:
+    started = request(target, lambda s3: s3.create_multipart_upload(**_bucket_and_key(target)))
+    which = {**_bucket_and_key(target), "UploadId": started["UploadId"]}
     try:
         tags, sending = list[str](), deque[Future[str]]()
-        with ThreadPoolExecutor(_AT_ONCE, "gate-s3") as pool:
+        with ThreadPoolExecutor(_PARALLEL_PARTS, "gate-s3") as pool:
             for number, part in enumerate(parts, 1):
                 sending.append(pool.submit(request, target, partial(part, {**which, "PartNumber": number})))
-                if len(sending) >= _AT_ONCE:
+                if len(sending) >= _PARALLEL_PARTS:
                     tags.append(sending.popleft().result())
-            tags += [each.result() for each in sending]
+            tags += [future.result() for future in sending]
         listed: Any = {"Parts": [{"PartNumber": number, "ETag": tag} for number, tag in enumerate(tags, 1)]}
         try:
-            _change(target, lambda s3: s3.complete_multipart_upload(**which, MultipartUpload=listed))
+            request_change(target, lambda s3: s3.complete_multipart_upload(**which, MultipartUpload=listed))
         except FileNotFoundError:  # The upload is no more, perhaps since a try whose reply was lost completed it.
             if not (target.is_file() and file_digest(target) == sha256):
                 raise

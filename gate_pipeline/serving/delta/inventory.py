@@ -18,7 +18,7 @@ from gate_pipeline.store.store import Store
 
 
 @dataclass(frozen=True)
-class Expected:
+class ExpectedTable:
     """One table as the last release has it."""
 
     table: Table
@@ -81,7 +81,7 @@ def released_tables(store: Store, dataset: str) -> list[Table]:
     return tables_of(store, contract) if contract else []
 
 
-def expected(store: Store, dataset: str) -> Iterator[Expected]:
+def expected_tables(store: Store, dataset: str) -> Iterator[ExpectedTable]:
     release, served = store.ledger.release(dataset), store.ledger.served(dataset)
     digests = {built.generation: built.digests for built in reversed(store.ledger.find(dataset, Built))}
     for table in released_tables(store, dataset):
@@ -91,21 +91,21 @@ def expected(store: Store, dataset: str) -> Iterator[Expected]:
             for path, name in table.files(pointer).items():
                 files[path] = (store.generations(dataset) / generation / name, digests[generation][name])
                 partitions[path] = pointer.partition
-        yield Expected(table, release, files, partitions, view.query_of(table, served))
+        yield ExpectedTable(table, release, files, partitions, view.query_of(table, served))
 
 
-def forbidden(store: Store, dataset: str) -> list[Location]:
+def forbidden_paths(store: Store, dataset: str) -> list[Location]:
     """What lies in serving/ although no release allows it to."""
     tables = released_tables(store, dataset)
-    found = [path for table in tables for path in barred(store, dataset, table)]
     if not tables:
         folder = store.serving / dataset
-        found = [path for path in (folder, view.view_file(folder)) if path.exists()]
-        return [*found, *retired(store, dataset, tables)]
-    return [*retired(store, dataset, tables), *found]
+        unreleased = [path for path in (folder, view.view_file(folder)) if path.exists()]
+        return [*unreleased, *retired_paths(store, dataset, tables)]
+    barred_files = [path for table in tables for path in barred_paths(store, dataset, table)]
+    return [*retired_paths(store, dataset, tables), *barred_files]
 
 
-def unserved(store: Store, dataset: str, before: datetime) -> list[Location]:
+def unserved_files(store: Store, dataset: str, before: datetime) -> list[Location]:
     """Data files that neither the ledger nor the Delta log names any more.
 
     An object's time cannot be set when it is replaced, so in S3 those that the log dropped later are left out.
@@ -122,7 +122,7 @@ def unserved(store: Store, dataset: str, before: datetime) -> list[Location]:
     return sorted(replaced, key=sort_key)
 
 
-def retired(store: Store, dataset: str, tables: list[Table]) -> list[Location]:
+def retired_paths(store: Store, dataset: str, tables: list[Table]) -> list[Location]:
     """The views and tables of audiences that the contract no longer has, views first."""
     names = {table.folder.name for table in tables}
     found = (path for path in entries(store.serving, f"{dataset}__") if path.name.removesuffix(".duckdb") not in names)
@@ -131,16 +131,16 @@ def retired(store: Store, dataset: str, tables: list[Table]) -> list[Location]:
     return sorted(own, key=str, reverse=True)
 
 
-def barred(store: Store, dataset: str, table: Table) -> Iterator[Location]:
+def barred_paths(store: Store, dataset: str, table: Table) -> Iterator[Location]:
     """What must leave serving/ at once, or Delta's time travel would bring it back: looser and rolled-back rows."""
     if table.fingerprint:
         yield from (p for p in list(entries(table.folder)) if p.name not in (LOG, table.fingerprint) and p.exists())
     for rollback in store.ledger.find(dataset, RolledBack):
-        for pointer in _rolled_back(store, dataset, rollback):
+        for pointer in _rolled_back_pointers(store, dataset, rollback):
             yield from (file for path in table.files(pointer) if (file := table.folder / path).is_file())
 
 
-def _rolled_back(store: Store, dataset: str, rollback: RolledBack) -> Iterator[Pointer]:
+def _rolled_back_pointers(store: Store, dataset: str, rollback: RolledBack) -> Iterator[Pointer]:
     """Each earlier release of the delivery that was taken out: a rebuild serves the same rows under another id."""
     ledger = store.ledger
     if removed := ledger.last(dataset, Built, subject=rollback.removed or ""):

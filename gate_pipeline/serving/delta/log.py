@@ -37,6 +37,11 @@ class ServedFile:
     rows: int
     bytes: int
 
+    def add_action(self, partitioned: bool) -> AddAction:
+        values = {PARTITION_KEY: self.partition} if partitioned else {}
+        stats = json.dumps({"numRecords": self.rows})
+        return AddAction(self.path, self.bytes, values, time.time_ns() // 10**6, True, stats)
+
 
 def _commits(folder: Location) -> Iterator[Location]:
     return (path for path in entries(folder / LOG, "0") if re.fullmatch(r"\d{20}\.json", path.name))
@@ -78,19 +83,19 @@ def log_problems(folder: Location) -> list[str]:
     if not commits and any("checkpoint" in path.name for path in entries(folder / LOG)):
         return ["every commit is missing from its Delta log"]
     for version, path in enumerate(commits):
-        if int(path.stem) != version:
+        if int(path.name.removesuffix(".json")) != version:
             return [*problems, f"commit {version} is missing from its Delta log"]
         try:
             actions = [json.loads(line) for line in path.read_bytes().splitlines()]
             kinds = {kind for action in actions for kind in action}
-            about = next(action["commitInfo"] for action in actions if "commitInfo" in action)
+            info = next(action["commitInfo"] for action in actions if "commitInfo" in action)
         except (ValueError, TypeError, StopIteration):
             problems.append(f"commit {version} of its Delta log is torn")
             continue
-        if "gate.release" in about and "txn" not in kinds:
+        if "gate.release" in info and "txn" not in kinds:
             problems.append(f"commit {version} of its Delta log is torn")
-        elif not about.keys() & {"gate.release", "gate.protocol"}:
-            problems.append(f"commit {version} ({about.get('operation', 'unnamed')}) did not come through the gate")
+        elif not info.keys() & {"gate.release", "gate.protocol"}:
+            problems.append(f"commit {version} ({info.get('operation', 'unnamed')}) did not come through the gate")
     return problems
 
 
@@ -108,12 +113,10 @@ class ServedTable:
             raise UsageError(
                 f"Readers would take the '{found[0]}' in {folder} for part of a URL. Give the store a path without it."
             )
-        self._table = _call_deltalake(folder, lambda _: self._opened())
+        self._table = _call_deltalake(folder, lambda _: self._open())
 
-    def _opened(self) -> DeltaTable | None:
-        if not _has_commits(self.folder):
-            return None
-        return libraries.open_delta(self.folder)
+    def _open(self) -> DeltaTable | None:
+        return libraries.open_delta(self.folder) if _has_commits(self.folder) else None
 
     @property
     def release(self) -> int:
@@ -148,8 +151,8 @@ class ServedTable:
     ) -> None:
         """In one commit, swap the files of the partitions in `replacing`, or of the whole table if None."""
         partitioned = PARTITION_KEY in schema.names and all(file.partition for file in files)
-        by = [PARTITION_KEY] if partitioned else None
-        adds = [self._add(file, partitioned) for file in files]
+        partition_by = [PARTITION_KEY] if partitioned else None
+        adds = [file.add_action(partitioned) for file in files]
         # With no retries a commit is a true compare-and-swap.
         properties = CommitProperties(
             custom_metadata=dict(metadata),
@@ -161,10 +164,10 @@ class ServedTable:
 
         def send(again: bool) -> None:
             if again:  # The last try may have gone through with its reply lost.
-                self._table = self._opened()
-                if (found := _release_of(self._table)) == release:
+                self._table = self._open()
+                if (current := _release_of(self._table)) == release:
                     return
-                if found != before:
+                if current != before:
                     raise Interrupted(f"Another run has just committed to {self.folder}. Run this one again.")
             require_locks()
             if self._table is None:
@@ -172,26 +175,22 @@ class ServedTable:
                     str(durable.make_folder(self.folder)),
                     delta_schema,
                     adds,
-                    partition_by=by,
+                    partition_by=partition_by,
                     configuration={"delta.enableExpiredLogCleanup": "false"},  # Or history would vanish.
                     storage_options=libraries.delta_options(self.folder),
                     commit_properties=properties,
                 )
             else:
-                table = self._allowing(self._table, delta_schema)
+                table = self._enable_features(self._table, delta_schema)
                 filters = [(PARTITION_KEY, "in", list(replacing))] if replacing is not None else None
                 table.create_write_transaction(
-                    [*adds], "overwrite", delta_schema, by, filters, commit_properties=properties
+                    [*adds], "overwrite", delta_schema, partition_by, filters, commit_properties=properties
                 )
 
         _call_deltalake(self.folder, send)
         self.flush()
 
-    def _add(self, file: ServedFile, partitioned: bool) -> AddAction:
-        size, values = file.bytes, {PARTITION_KEY: file.partition} if partitioned else {}
-        return AddAction(file.path, size, values, time.time_ns() // 10**6, True, json.dumps({"numRecords": file.rows}))
-
-    def _allowing(self, table: DeltaTable, schema: Schema) -> DeltaTable:
+    def _enable_features(self, table: DeltaTable, schema: Schema) -> DeltaTable:
         """A table's first wall-clock timestamp needs a protocol feature, which is a commit of its own."""
         if '"timestamp_ntz"' not in schema.to_json() or "timestampNtz" in (table.protocol().reader_features or ()):
             return table

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from gate_pipeline.errors import GateError
 from gate_pipeline.files import durable, folders
-from gate_pipeline.files.locations import Location, relative, within
+from gate_pipeline.files.locations import Location, is_local, relative, within
 from gate_pipeline.serving.delta import inventory, view
 from gate_pipeline.serving.delta.copies import copy_files
 from gate_pipeline.serving.delta.log import LOG, ServedTable
@@ -28,22 +28,22 @@ class DeltaTarget(Target):
         if not tables:
             self.require_not_ahead()
             return
-        for path in inventory.retired(store, dataset, tables):
+        for path in inventory.retired_paths(store, dataset, tables):
             _delete(path)
         for table in tables:
             self._catch_up_table(table)
-            for path in inventory.barred(store, dataset, table):
+            for path in inventory.barred_paths(store, dataset, table):
                 _delete(path)
 
     def compare(self) -> Comparison:
-        tables = list(inventory.expected(self.store, self.dataset))
+        tables = list(inventory.expected_tables(self.store, self.dataset))
         differences = [text for table in tables for text in table.differences()]
-        for path in inventory.forbidden(self.store, self.dataset):
+        for path in inventory.forbidden_paths(self.store, self.dataset):
             differences.append(f"no release allows {relative(path, self.store.root)}")
         return Comparison(differences, sum(len(table.files) for table in tables))
 
     def repair(self) -> None:
-        tables = list(inventory.expected(self.store, self.dataset))
+        tables = list(inventory.expected_tables(self.store, self.dataset))
         # A table that cannot be made whole keeps its log: readers may still be getting good rows from it.
         whole = [expected for expected in tables if expected.restore_files()]
         for expected in whole:
@@ -56,7 +56,7 @@ class DeltaTarget(Target):
             self.catch_up()
 
     def copies_of(self, generation: Location) -> Iterator[tuple[str, Location]]:
-        for expected in inventory.expected(self.store, self.dataset):
+        for expected in inventory.expected_tables(self.store, self.dataset):
             for path, (original, _) in expected.files.items():
                 if within(original, generation):
                     yield relative(original, generation), expected.table.folder / path
@@ -68,7 +68,7 @@ class DeltaTarget(Target):
         return found
 
     def replaced_files(self, before: datetime) -> list[Location]:
-        return inventory.unserved(self.store, self.dataset, before)
+        return inventory.unserved_files(self.store, self.dataset, before)
 
     def _open(self, folder: Location) -> ServedTable:
         table = ServedTable(folder)
@@ -87,7 +87,7 @@ class DeltaTarget(Target):
         synced = delta.release
         release = ledger.release(dataset)
         if synced == release:
-            if view.is_stale(table.folder, release):
+            if is_local(table.folder) and not view.shows(table.folder, release):
                 delta.flush()  # The run that made the last commit may have died before it could.
                 view.replace(table.folder, view.query_of(table, ledger.served(dataset, release)), release)
             return

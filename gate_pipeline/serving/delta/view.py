@@ -25,7 +25,7 @@ def view_file(table: Path) -> Path: ...
 @overload
 def view_file(table: Location) -> Location: ...
 def view_file(table: Location) -> Location:
-    return table.with_name(f"{table.name}.duckdb")
+    return table.parent / f"{table.name}.duckdb"
 
 
 def _label(table: Path, release: int) -> str:
@@ -40,10 +40,6 @@ def query_of(table: Table, served: Sequence[Pointer]) -> str | None:
     slices = [table.slice(pointer) for pointer in reversed(served)]
     partition_key = (lambda _: KEY_FROM_PATH) if table.contract.partition else None
     return relations.table(slices, layout_of(table.contract), partition_key)
-
-
-def is_stale(table: Location, release: int) -> bool:
-    return is_local(table) and not shows(table, release)
 
 
 def shows(table: Location, release: int, select: str | None = None) -> bool:
