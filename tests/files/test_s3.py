@@ -8,7 +8,7 @@ import random
 import pytest
 
 from gate_pipeline.errors import GateError, Unavailable
-from gate_pipeline.files import cache, durable
+from gate_pipeline.files import by_digest, cache, durable
 from gate_pipeline.files.digests import file_digest
 from gate_pipeline.files.listing import files_below, files_in, matching
 from gate_pipeline.files.locations import parse_location, relative, with_digests
@@ -82,7 +82,11 @@ def test_an_object_replaced_after_it_was_hashed_is_neither_read_nor_copied(s3):
 def test_a_source_replaced_during_its_copy_does_not_cost_an_earlier_landing_its_file(s3, monkeypatch):
     source, raw, copy = parse_location(s3) / "source", parse_location(s3) / "raw", uploads._copy
     digest = durable.write(source, b"landed")
-    assert durable.keep_by_digest(source, raw) == digest
+
+    def stage():
+        return by_digest.stage(source, raw, source.stat().st_size, lambda _: None)
+
+    assert stage() == digest
 
     def unconditional(origin, target, sha256, condition):
         """As for a large object, to which SeaweedFS cannot apply the condition."""
@@ -90,10 +94,10 @@ def test_a_source_replaced_during_its_copy_does_not_cost_an_earlier_landing_its_
         copy(origin, target, sha256, {})
 
     monkeypatch.setattr(uploads, "_copy", unconditional)
-    durable.keep_by_digest(source, raw)
+    stage()
     assert (raw / digest).read_bytes() == b"landed"
     durable.write(source, b"new")
-    assert (durable.keep_by_digest(source, raw), files_below(raw)) == (None, [raw / digest])
+    assert (stage(), files_below(raw)) == (None, [raw / digest])
 
 
 def test_local_copies_are_checked_private_and_bounded(s3, monkeypatch):
