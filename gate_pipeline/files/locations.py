@@ -32,6 +32,11 @@ def is_local(location: Location) -> TypeGuard[Path]:
     return isinstance(location, Path)
 
 
+def as_url(location: Location) -> str:
+    """The location as another program's file system layer names it."""
+    return f"file://{location}" if isinstance(location, Path) else str(location)
+
+
 def relative(path: Location, folder: Location) -> str:
     """The path within a folder that holds it, with slashes."""
     if isinstance(path, S3Path):
