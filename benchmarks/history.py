@@ -9,8 +9,8 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks import workload
-from benchmarks.measuring import Command, expect, gate, interleaved, once, table, typical
 from benchmarks.rivals import CONTRACT
+from benchmarks.timing import Command, expect, gate, measure, measure_in_turns, print_table, typical
 
 _FIRST, _ROWS = date(2015, 1, 1), 1000
 _DAILY = f'source: {{path: "../incoming/{{partition}}/*.csv"}}\npartition: {{grain: daily, start: {_FIRST}}}\n'
@@ -29,8 +29,8 @@ def _day(number: int) -> date:
     return _FIRST + timedelta(days=number)
 
 
-def _project(folder: Path, days: int, contracts: int = 1) -> dict[str, str]:
-    """Write it anew, and return the settings that name it."""
+def _write_project(folder: Path, days: int, contracts: int = 1) -> dict[str, str]:
+    """Write a fresh project, and return the settings that name it."""
     shutil.rmtree(folder, ignore_errors=True)
     (folder / "contracts").mkdir(parents=True)
     for name in ("payments", *(f"other{number}" for number in range(1, contracts))):
@@ -44,7 +44,7 @@ def _project(folder: Path, days: int, contracts: int = 1) -> dict[str, str]:
     return {"GATE_CONTRACTS": str(folder / "contracts"), "GATE_STORE": str(folder / "store")}
 
 
-def _running(settings: dict[str, str], first: int, days: int, outcome: str = "published") -> Command:
+def _run_command(settings: dict[str, str], first: int, days: int, outcome: str = "published") -> Command:
     def verify(out: str) -> None:
         expect([json.loads(line)["outcome"] for line in out.splitlines()], [outcome] * days)
 
@@ -52,7 +52,7 @@ def _running(settings: dict[str, str], first: int, days: int, outcome: str = "pu
     return Command(gate("run", "payments", *span, "--format", "json"), verify, environment=settings)
 
 
-def _in_dagster(settings: dict[str, str], day: int) -> Command:
+def _dagster_command(settings: dict[str, str], day: int) -> Command:
     home = Path(settings["GATE_STORE"]).with_name("dagster")
     home.mkdir(exist_ok=True)
     (home / "dagster.yaml").write_text("telemetry: {enabled: false}\n")
@@ -60,20 +60,20 @@ def _in_dagster(settings: dict[str, str], day: int) -> Command:
     return Command(arguments, lambda out: expect(out, "True\n"), environment=settings | {"DAGSTER_HOME": str(home)})
 
 
-def _status(settings: dict[str, str]) -> Command:
+def _status_command(settings: dict[str, str]) -> Command:
     return Command(gate("status"), lambda out: expect("serving" in out, True), environment=settings)
 
 
 def days(work: Path, count: int, rounds: int) -> None:
-    settings = _project(work / "days", count)
-    whole, again = once(_running(settings, 0, count)), once(_running(settings, 0, count, "unchanged"))
-    projects = [_project(work / f"among-{contracts}", 1 + rounds, contracts) for contracts in (1, 200)]
+    settings = _write_project(work / "days", count)
+    whole, again = measure(_run_command(settings, 0, count)), measure(_run_command(settings, 0, count, "unchanged"))
+    projects = [_write_project(work / f"among-{contracts}", 1 + rounds, contracts) for contracts in (1, 200)]
     # The first day creates the store and Dagster's instance, and is not counted.
-    turns = [[once(_in_dagster(each, day)) for each in projects] for day in range(1 + rounds)]
+    turns = [[measure(_dagster_command(project, day)) for project in projects] for day in range(1 + rounds)]
     load = "from gate_pipeline.definitions import defs; print(len(defs.get_repository_def().get_all_jobs()))"
-    loading = [once(Command([sys.executable, "-c", load], int, environment=each)) for each in projects]
+    loading = [measure(Command([sys.executable, "-c", load], int, environment=project)) for project in projects]
     alone, among = (typical(costs) for costs in zip(*turns[1:], strict=True))
-    table(
+    print_table(
         [f"Days of {_ROWS:,} rows, with a table-wide key", "cost", "ratio"],
         [
             [f"gate run over {count:,} days", whole, ""],
@@ -91,27 +91,32 @@ def days(work: Path, count: int, rounds: int) -> None:
 
 def years(work: Path, count: int, rounds: int) -> None:
     """One more day, and `gate status`, as the served table grows."""
-    projects = {served: _project(work / f"served-{served}", served + 2 * rounds) for served in (10, count)}
+    projects = {served: _write_project(work / f"served-{served}", served + 2 * rounds) for served in (10, count)}
     contracts = [Path(settings["GATE_CONTRACTS"]) / "payments.yaml" for settings in projects.values()]
     keyed = contracts[0].read_text()
     for path, (served, settings) in zip(contracts, projects.items(), strict=True):
         path.write_text(keyed.replace("unique: true", "unique: partition"))
-        once(_running(settings, 0, served))
+        measure(_run_command(settings, 0, served))
 
     def one_more(after: int) -> list[float]:
         turns = range(after, after + rounds)
-        costs = [[once(_running(each, served + at, 1)).seconds for served, each in projects.items()] for at in turns]
+        costs = [
+            [measure(_run_command(project, served + turn, 1)).seconds for served, project in projects.items()]
+            for turn in turns
+        ]
         return [median(seconds) for seconds in zip(*costs, strict=True)]
 
-    found = {"one more day": one_more(0)}
-    statuses = interleaved({str(served): _status(each) for served, each in projects.items()}, rounds)
-    found["gate status"] = [cost.seconds for cost in statuses.values()]
+    timings = {"one more day": one_more(0)}
+    statuses = measure_in_turns({str(served): _status_command(project) for served, project in projects.items()}, rounds)
+    timings["gate status"] = [cost.seconds for cost in statuses.values()]
     for path, settings in zip(contracts, projects.values(), strict=True):
         path.write_text(keyed)
-        once(Command(gate("approve", "payments", "--owner", "bench", "--reason", "key"), len, environment=settings))
-    found["one more day, with a table-wide key"] = one_more(rounds)
+        measure(Command(gate("approve", "payments", "--owner", "bench", "--reason", "key"), len, environment=settings))
+    timings["one more day, with a table-wide key"] = one_more(rounds)
     looking = Command(gate("run", "payments"), lambda out: expect(out, ""))
-    idle = {str(served): replace(looking, environment=each) for served, each in projects.items()}
-    found["looking for new files, as the sensor does"] = [cost.seconds for cost in interleaved(idle, rounds).values()]
-    rows = [[name, f"{few:.1f} s", f"{many:.1f} s", f"{many / few:.2f}"] for name, (few, many) in found.items()]
-    table(["Days served", "10", f"{count:,}", "ratio"], rows)
+    idle = {str(served): replace(looking, environment=project) for served, project in projects.items()}
+    timings["looking for new files, as the sensor does"] = [
+        cost.seconds for cost in measure_in_turns(idle, rounds).values()
+    ]
+    rows = [[name, f"{few:.1f} s", f"{many:.1f} s", f"{many / few:.2f}"] for name, (few, many) in timings.items()]
+    print_table(["Days served", "10", f"{count:,}", "ratio"], rows)

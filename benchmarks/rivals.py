@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks import workload
-from benchmarks.measuring import Command, expect, gate, interleaved, once, table
+from benchmarks.timing import Command, expect, gate, measure, measure_in_turns, print_table
 
 HERE = Path(__file__).parent
 CONTRACT = HERE / "payments.yaml"
@@ -16,7 +16,7 @@ PEERS = {"soda": "soda-duckdb==4.28.*", "dataframely": "dataframely==3.1.*", "pa
 FLOOR = "duckdb"
 
 
-def peer(work: Path, name: str, file: Path, faulty: bool = False) -> Command:
+def peer_command(work: Path, name: str, file: Path, faulty: bool = False) -> Command:
     python = Path(sys.executable) if name == FLOOR else work / name / "bin/python"
     if not python.exists():
         subprocess.run([sys.executable, "-m", "venv", work / name], check=True)
@@ -24,12 +24,13 @@ def peer(work: Path, name: str, file: Path, faulty: bool = False) -> Command:
     # Soda and the query count the surplus rows of a key; the others count every row that shares it.
     twice = 1 if name in ("soda", FLOOR) else 2
     counts = sorted(count * (twice if rule.endswith("unique") else 1) for rule, count in workload.FAULTS.items())
+    expected = counts if faulty else []
     script = HERE / f"peers/with_{name}.py"
-    return Command([python, script, file], lambda out: expect(json.loads(out.splitlines()[-1]), counts * faulty))
+    return Command([python, script, file], lambda out: expect(json.loads(out.splitlines()[-1]), expected))
 
 
-def checking(file: Path, rows: int, lines: dict[str, list[int]] | None = None) -> Command:
-    """`lines` are those of each rule's failing rows."""
+def check_command(file: Path, rows: int, lines: dict[str, list[int]] | None = None) -> Command:
+    """The `gate check` command. `lines` holds the line numbers of each rule's failing rows."""
 
     def verify(out: str) -> None:
         report = json.loads(out)
@@ -45,7 +46,7 @@ def checking(file: Path, rows: int, lines: dict[str, list[int]] | None = None) -
     return Command(gate("check", file, "--contract", CONTRACT, "--format", "json"), verify)
 
 
-def publishing(work: Path, file: Path, rows: int) -> Command:
+def run_command(work: Path, file: Path, rows: int) -> Command:
     def verify(out: str) -> None:
         expect((json.loads(out)["outcome"], json.loads(out)["serving"]["rows"]), ("published", rows))
 
@@ -64,46 +65,50 @@ def verify_counts(work: Path) -> None:
     """Every tool must find the planted faults, or it is not doing the same work. This also warms them up."""
     for ending, file in workload.files(work, 500_000, faulty=True).items():
         for name in (*PEERS, FLOOR):
-            once(peer(work, name, file, faulty=True))
-        once(checking(file, 500_000, _planted_lines(500_000, ending)))
+            measure(peer_command(work, name, file, faulty=True))
+        measure(check_command(file, 500_000, _planted_lines(500_000, ending)))
 
 
 def clean(work: Path, rows: int, rounds: int) -> None:
     costs = {}
     for ending, file in workload.files(work, rows).items():
-        ours = {"gate check": checking(file, rows), "gate run": publishing(work, file, rows)}
-        costs[ending] = interleaved(ours | {name: peer(work, name, file) for name in (*PEERS, FLOOR)}, rounds)
-    found: list[list[object]] = [[name, *(each[name] for each in costs.values())] for name in costs["csv"]]
+        ours = {"gate check": check_command(file, rows), "gate run": run_command(work, file, rows)}
+        costs[ending] = measure_in_turns(
+            ours | {name: peer_command(work, name, file) for name in (*PEERS, FLOOR)}, rounds
+        )
+    table_rows: list[list[object]] = [[name, *(by_tool[name] for by_tool in costs.values())] for name in costs["csv"]]
     for ours_name, against in (("gate check", PEERS), ("gate check", [FLOOR]), ("gate run", PEERS)):
-        ratios = (each[ours_name].seconds / min(each[name].seconds for name in against) for each in costs.values())
+        ratios = (
+            by_tool[ours_name].seconds / min(by_tool[name].seconds for name in against) for by_tool in costs.values()
+        )
         label = f"{ours_name} ÷ {'the fastest peer' if against is PEERS else 'the query'}"
-        found.append([label, *(f"{ratio:.2f}" for ratio in ratios)])
-    table([f"{rows:,} rows", *costs], found)
+        table_rows.append([label, *(f"{ratio:.2f}" for ratio in ratios)])
+    print_table([f"{rows:,} rows", *costs], table_rows)
 
 
 def faults(work: Path, rows: int, rounds: int) -> None:
     unparsable, line = workload.with_unparsable(work, rows)
-    commands = {f"clean {ending}": checking(file, rows) for ending, file in workload.files(work, rows).items()}
+    commands = {f"clean {ending}": check_command(file, rows) for ending, file in workload.files(work, rows).items()}
     for ending, file in workload.files(work, rows, faulty=True).items():
-        commands[f"planted faults in {ending}"] = checking(file, rows, _planted_lines(rows, ending))
-    commands["one unparsable value in csv"] = checking(unparsable, rows, {"amount.type": [line]})
-    costs = interleaved(commands, rounds)
-    found = [
+        commands[f"planted faults in {ending}"] = check_command(file, rows, _planted_lines(rows, ending))
+    commands["one unparsable value in csv"] = check_command(unparsable, rows, {"amount.type": [line]})
+    costs = measure_in_turns(commands, rounds)
+    table_rows = [
         [name, cost, f"{cost.seconds / costs[f'clean {name.split()[-1]}'].seconds:.2f}"] for name, cost in costs.items()
     ]
-    table([f"gate check, {rows:,} rows", "cost", "÷ clean"], found)
+    print_table([f"gate check, {rows:,} rows", "cost", "÷ clean"], table_rows)
 
 
 def huge(work: Path, rows: int) -> None:
     """Ten times the rows, under a memory limit. One round: each takes minutes."""
-    found = []
+    table_rows = []
     for ending in ("csv", "parquet"):
         for name in ("check", "run"):
             costs = []
             for count in (rows, 10 * rows):
                 file = workload.files(work, count)[ending]
-                command = checking(file, count) if name == "check" else publishing(work, file, count)
-                costs.append(once(replace(command, environment={"GATE_MEMORY_LIMIT": "1GB"})))
-            found.append([f"gate {name}, {ending}", *costs, f"{costs[1].seconds / costs[0].seconds:.1f}"])
+                command = check_command(file, count) if name == "check" else run_command(work, file, count)
+                costs.append(measure(replace(command, environment={"GATE_MEMORY_LIMIT": "1GB"})))
+            table_rows.append([f"gate {name}, {ending}", *costs, f"{costs[1].seconds / costs[0].seconds:.1f}"])
     shutil.rmtree(work / "store")
-    table(["GATE_MEMORY_LIMIT=1GB", f"{rows:,} rows", f"{10 * rows:,} rows", "ratio"], found)
+    print_table(["GATE_MEMORY_LIMIT=1GB", f"{rows:,} rows", f"{10 * rows:,} rows", "ratio"], table_rows)

@@ -37,12 +37,13 @@ _MIDNIGHT = 1_790_812_800  # 2026-10-01 UTC
 
 def planted(rows: int) -> dict[str, list[int]]:
     """The rows, from 0, that break each rule: evenly spread, and none breaks two."""
-    step, taken = rows // (sum(FAULTS.values()) + 1), 0
-    found: dict[str, list[int]] = {}
+    step = rows // (sum(FAULTS.values()) + 1)
+    taken = 0
+    faults: dict[str, list[int]] = {}
     for rule, count in FAULTS.items():
-        found[rule] = [(1 + (taken + each) * 37 % sum(FAULTS.values())) * step for each in range(count)]
+        faults[rule] = [(1 + (taken + index) * 37 % sum(FAULTS.values())) * step for index in range(count)]
         taken += count
-    return found
+    return faults
 
 
 def select(rows: int, faults: dict[str, list[int]] | None = None, first: int = 0, day: int = 0) -> str:
@@ -59,10 +60,8 @@ def select(rows: int, faults: dict[str, list[int]] | None = None, first: int = 0
     statuses = ["settled"] * 80 + ["pending"] * 10 + ["failed"] * 7 + ["refunded"] * 3
     countries = [country for country, weight in _COUNTRIES.items() for _ in range(weight)]
     # Numbers below half a prime have different squares modulo it: the keys are unique and in no order.
-    prime, key = (
-        999_999_999_959,
-        f"CAST(CASE WHEN {breaks('payment_id.unique')} THEN n - {TWIN} ELSE n END + 1000003 AS HUGEINT)",
-    )
+    prime = 999_999_999_959
+    key = f"CAST(CASE WHEN {breaks('payment_id.unique')} THEN n - {TWIN} ELSE n END + 1000003 AS HUGEINT)"
     return f"""
         SELECT CASE WHEN {breaks("payment_id.pattern")} THEN 'X' ELSE 'P' END
                    || lpad(CAST({key} * {key} % {prime} * 618033988749 % {prime} AS VARCHAR), 12, '0') AS payment_id,
@@ -96,16 +95,16 @@ def connect() -> duckdb.DuckDBPyConnection:
 
 
 def files(work: Path, rows: int, faulty: bool = False) -> dict[str, Path]:
-    """By format. They are written once and then found again."""
-    folder = work / f"{rows}{'-faulty' * faulty}"
-    found = {ending: folder / f"payments.{ending}" for ending in ("csv", "parquet")}
+    """The workload's files by format, written on first use."""
+    folder = work / (f"{rows}-faulty" if faulty else str(rows))
+    paths = {ending: folder / f"payments.{ending}" for ending in ("csv", "parquet")}
     if not (folder / "done").exists():
         folder.mkdir(parents=True, exist_ok=True)
-        # Apart, since a process starts with its parent's peak memory as its own.
-        with ProcessPoolExecutor(1) as apart:
-            apart.submit(_write, select(rows, planted(rows) if faulty else None), found).result()
+        # In another process, since a process starts with its parent's peak memory as its own.
+        with ProcessPoolExecutor(1) as pool:
+            pool.submit(_write, select(rows, planted(rows) if faulty else None), paths).result()
         (folder / "done").touch()
-    return found
+    return paths
 
 
 def _write(source: str, paths: dict[str, Path]) -> None:
@@ -117,7 +116,8 @@ def _write(source: str, paths: dict[str, Path]) -> None:
 
 def with_unparsable(work: Path, rows: int) -> tuple[Path, int]:
     """The clean CSV with one amount, halfway down, that is no number; and that line."""
-    path, line = work / f"{rows}-unparsable/payments.csv", rows // 2
+    path = work / f"{rows}-unparsable/payments.csv"
+    line = rows // 2
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         with files(work, rows)["csv"].open("rb") as clean, path.with_suffix(".part").open("wb") as out:

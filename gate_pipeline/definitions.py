@@ -11,7 +11,7 @@ from gate_pipeline.orchestration.repository import repository_of
 
 
 @cache
-def _built(dataset: str | None) -> dg.Definitions:
+def _definitions(dataset: str | None) -> dg.Definitions:
     automate = settings.AUTOMATE.read().lower() not in ("false", "0", "no", "off")
     # The executor is also for the Materialize button, which runs no named job.
     return dg.Definitions.merge(
@@ -19,11 +19,11 @@ def _built(dataset: str | None) -> dg.Definitions:
     )
 
 
-repository = repository_of(_built)
+repository = repository_of(_definitions)
 
 
 def __getattr__(name: str) -> dg.Definitions:
-    """`defs` is the same, whole, to merge with definitions of one's own. Dagster itself finds `repository`."""
+    """`defs` holds all the definitions, to merge with one's own. Dagster itself finds `repository`."""
     if name != "defs":
         raise AttributeError(name)
-    return _built(None)
+    return _definitions(None)

@@ -23,10 +23,10 @@ ENUMS = {
     "status": ["settled", "pending", "failed", "refunded"],
     "country": ["US", "GB", "DE", "FR", "IN", "BR", "CA", "JP", "AU", "NL", "SE", "MX"],
 }
-LEAST, MOST = "0.01", "999999.99"
+MIN_AMOUNT, MAX_AMOUNT = "0.01", "999999.99"
 
 
-def in_duckdb(path: str) -> str:
+def duckdb_source(path: str) -> str:
     quoted = "'" + path.replace("'", "''") + "'"
     return f"read_csv({quoted}, header = true, types = {TYPES})" if path.endswith(".csv") else f"read_parquet({quoted})"
 
@@ -38,7 +38,7 @@ def polars_types() -> dict[str, Any]:
     return {name: same.get(kind, pl.String) for name, kind in TYPES.items()}
 
 
-def in_polars(path: str) -> Any:
+def scan_polars(path: str) -> Any:
     import polars as pl
 
     if path.endswith(".parquet"):
@@ -46,5 +46,5 @@ def in_polars(path: str) -> Any:
     return pl.scan_csv(path, infer_schema=False, schema_overrides=polars_types())
 
 
-def tell(counts: Iterable[int]) -> None:
+def print_counts(counts: Iterable[int]) -> None:
     print(json.dumps(sorted(int(count) for count in counts if count)))

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import dataframely as dy
 import polars as pl
-from agreed import ENUMS, LEAST, MOST, PATTERNS, in_polars, tell
+from agreed import ENUMS, MAX_AMOUNT, MIN_AMOUNT, PATTERNS, print_counts, scan_polars
 
 
 def listed(name: str) -> dy.String:
@@ -16,7 +16,7 @@ class Payment(dy.Schema):
     payment_id = dy.String(regex=PATTERNS["payment_id"], primary_key=True)
     order_id = dy.Int64()
     customer_id = dy.String(regex=PATTERNS["customer_id"])
-    amount = dy.Decimal(12, 2, min=Decimal(LEAST), max=Decimal(MOST))
+    amount = dy.Decimal(12, 2, min=Decimal(MIN_AMOUNT), max=Decimal(MAX_AMOUNT))
     currency = listed("currency")
     status = listed("status")
     country = listed("country")
@@ -33,5 +33,5 @@ class Payment(dy.Schema):
         return pl.col("created_at") <= pl.col("settled_at")
 
 
-rows = in_polars(sys.argv[1])
-tell([*Payment.filter(rows)[1].counts().values(), rows.head(1).collect().is_empty()])
+rows = scan_polars(sys.argv[1])
+print_counts([*Payment.filter(rows)[1].counts().values(), rows.head(1).collect().is_empty()])

@@ -5,10 +5,10 @@ from decimal import Decimal
 
 import pandera.polars as pandera
 import polars as pl
-from agreed import ENUMS, LEAST, MOST, OPTIONAL, PATTERNS, in_polars, polars_types, tell
+from agreed import ENUMS, MAX_AMOUNT, MIN_AMOUNT, OPTIONAL, PATTERNS, polars_types, print_counts, scan_polars
 
 checks = {
-    "amount": [pandera.Check.in_range(Decimal(LEAST), Decimal(MOST))],
+    "amount": [pandera.Check.in_range(Decimal(MIN_AMOUNT), Decimal(MAX_AMOUNT))],
     **{name: [pandera.Check.str_matches(pattern)] for name, pattern in PATTERNS.items()},
     **{name: [pandera.Check.isin(values)] for name, values in ENUMS.items()},
 }
@@ -27,7 +27,7 @@ schema = pandera.DataFrameSchema(
     ],
 )
 try:
-    schema.validate(in_polars(sys.argv[1]).collect(), lazy=True)
-    tell([])
+    schema.validate(scan_polars(sys.argv[1]).collect(), lazy=True)
+    print_counts([])
 except pandera.errors.SchemaErrors as error:
-    tell(error.failure_cases.group_by("column", "check").len()["len"])
+    print_counts(error.failure_cases.group_by("column", "check").len()["len"])

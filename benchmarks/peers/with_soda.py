@@ -6,7 +6,7 @@ import tempfile
 from typing import Any
 
 import duckdb
-from agreed import ENUMS, LEAST, MOST, OPTIONAL, PATTERNS, TYPES, in_duckdb, tell
+from agreed import ENUMS, MAX_AMOUNT, MIN_AMOUNT, OPTIONAL, PATTERNS, TYPES, duckdb_source, print_counts
 from soda_core.contracts import verify_contract_locally
 from soda_duckdb import DuckDBDataSource
 
@@ -21,7 +21,7 @@ def column(name: str) -> dict[str, Any]:
     if name == "payment_id":
         checks.append({"duplicate": None})
     if name == "amount":
-        checks.append({"invalid": {"valid_min": float(LEAST), "valid_max": float(MOST)}})
+        checks.append({"invalid": {"valid_min": float(MIN_AMOUNT), "valid_max": float(MAX_AMOUNT)}})
     if name in PATTERNS:
         checks.append({"invalid": {"valid_format": {"name": name, "regex": PATTERNS[name]}}})
     if name in ENUMS:
@@ -42,7 +42,7 @@ contract = {
 }
 path, connection = sys.argv[1], duckdb.connect()
 connection.execute("SET enable_progress_bar = false")
-connection.execute(f"CREATE {'TABLE' if path.endswith('.csv') else 'VIEW'} payments AS FROM {in_duckdb(path)}")
+connection.execute(f"CREATE {'TABLE' if path.endswith('.csv') else 'VIEW'} payments AS FROM {duckdb_source(path)}")
 with tempfile.NamedTemporaryFile("w", suffix=".yml") as file:
     json.dump(contract, file)
     file.flush()
@@ -51,4 +51,4 @@ with tempfile.NamedTemporaryFile("w", suffix=".yml") as file:
 if result.has_errors:
     sys.exit(result.get_errors_str())
 checked = [check for each in result.contract_verification_results for check in each.check_results]
-tell(check.threshold_value or 1 for check in checked if check.outcome.name != "PASSED")
+print_counts(check.threshold_value or 1 for check in checked if check.outcome.name != "PASSED")

@@ -1,6 +1,7 @@
 """The gate as a component, for a project's `defs.yaml`."""
 
 import re
+from pathlib import Path
 
 import dagster as dg
 from pydantic import Field
@@ -15,14 +16,18 @@ class PublishGateComponent(dg.Component, dg.Model, dg.Resolvable):
     contracts: str = Field(description="A folder of contracts, or one file, relative to the project's root.")
     store: str | None = Field(default=None, description="Below the root, or s3://. Default: GATE_STORE, or data/store.")
     ledger: str | None = Field(default=None, repr=False, description="Default: GATE_LEDGER, or SQLite in the store.")
-    prefix: str | None = Field(default=None, description="Starts its sensors' and jobs' names. Default: its folder's.")
+    prefix: str | None = Field(default=None, description="Starts sensor and job names. Default: the folder's name.")
     automate: bool = Field(default=True, description="Whether its schedules and sensors start by themselves.")
 
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
-        root, folder = context.project_root, context.path if context.path.is_dir() else context.path.parent
-        store = self.store or settings.STORE.read()
+        root = context.project_root
+        folder = context.path if context.path.is_dir() else context.path.parent
         # Several instances may share one defs.yaml, and their names must not clash.
         index = context.component_path.instance_key
         prefix = self.prefix or re.sub(r"\W", "_", folder.name, flags=re.ASCII) + (f"_{index}" if index else "")
-        places = (each and (each if "://" in each else root / each) for each in (store, self.ledger))
-        return build_definitions(root / self.contracts, *places, prefix=prefix, automate=self.automate)
+        store, ledger = _resolve(root, self.store or settings.STORE.read()), _resolve(root, self.ledger)
+        return build_definitions(root / self.contracts, store, ledger, prefix=prefix, automate=self.automate)
+
+
+def _resolve(root: Path, location: str | None) -> Path | str | None:
+    return root / location if location and "://" not in location else location

@@ -16,7 +16,7 @@ from gate_pipeline.gate import Gate
 from gate_pipeline.orchestration import assembly, assets
 from gate_pipeline.orchestration.broken import asset_name
 from gate_pipeline.orchestration.scope import Scope
-from gate_pipeline.orchestration.specs import quietly, specs_of
+from gate_pipeline.orchestration.specs import ignore_preview_warnings, specs_of
 from gate_pipeline.settings import PathLike
 from gate_pipeline.sources.registry import source_type
 
@@ -37,20 +37,20 @@ def gated_asset(
     gate = Gate(contract, store, ledger)
     if Path(contract).is_file() and (broken := gate.catalog.load()[1]):
         # Raising would take every other asset of the code location with it.
-        return lambda _: assembly.assemble(Scope(gate, {}, broken, asset_name(next(iter(broken)))), automate)
+        return lambda _: assembly.assemble(Scope(gate, {}, broken, asset_name(next(iter(broken))), automate))
     loaded = load_contract(contract)
     if source_type(loaded).fetches:
         raise UsageError(f"{loaded.name} has a source of its own. Remove source.path and source.sql, or the decorator.")
 
     def decorate(function: Callable[..., Any]) -> dg.Definitions:
         @functools.wraps(function)
-        def deliver(*arguments: Any, **named: Any) -> Any:
-            data = function(*arguments, **named)
+        def deliver(*args: Any, **kwargs: Any) -> Any:
+            data = function(*args, **kwargs)
             if inspect.iscoroutine(data):
                 data = asyncio.run(data)
             if data is None:
                 raise dg.Failure(f"{function.__name__} returned nothing. Return a frame, or file paths.")
-            return assets.Steps(gate, loaded).land(dg.AssetExecutionContext.get(), data)
+            return assets.Steps(gate, loaded).land(data)
 
         # Dagster reads the signature: the parameters are the user's, but nothing goes to an IO manager.
         deliver.__annotations__ = {**function.__annotations__, "return": dg.MaterializeResult}
@@ -58,23 +58,15 @@ def gated_asset(
             names = getattr(inspect.unwrap(function), "__globals__", {})
             deliver.__annotations__ = get_type_hints(deliver, names, include_extras=True)
         parameters = [
-            each.replace(annotation=deliver.__annotations__.get(name, each.empty))
-            for name, each in inspect.signature(function).parameters.items()
+            parameter.replace(annotation=deliver.__annotations__.get(name, parameter.empty))
+            for name, parameter in inspect.signature(function).parameters.items()
         ]
         deliver.__signature__ = inspect.Signature(parameters, return_annotation=dg.MaterializeResult)  # type: ignore[attr-defined]
-        with quietly():
+        with ignore_preview_warnings():
             spec = specs_of(loaded, {}).raw
-            described: dict[str, Any] = {
-                "description": function.__doc__ or spec.description,
-                "kinds": {"python"},
-                "owners": spec.owners,
-            }
-            placed: dict[str, Any] = {
-                "name": spec.key.path[-1],
-                "group_name": spec.group_name,
-                "partitions_def": spec.partitions_def,
-            }
-            raw = dg.asset(**(described | options), **placed)(deliver)
-            return assembly.assemble(Scope(gate, {loaded.dataset: loaded}, {}, loaded.dataset), automate, raw)
+            defaults = {"description": function.__doc__ or spec.description, "kinds": {"python"}, "owners": spec.owners}
+            fixed = {"name": spec.key.path[-1], "group_name": spec.group_name, "partitions_def": spec.partitions_def}
+            raw = dg.asset(**(defaults | options), **fixed)(deliver)  # type: ignore[call-overload]
+        return assembly.assemble(Scope(gate, {loaded.dataset: loaded}, {}, loaded.dataset, automate), raw)
 
     return decorate

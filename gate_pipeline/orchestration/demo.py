@@ -1,9 +1,10 @@
-"""The sample's story, told through real Dagster runs."""
+"""`gate demo`: the sample project's deliveries, in real Dagster runs."""
 
 import io
 import os
 from collections.abc import Callable
 from contextlib import redirect_stderr
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 from textwrap import indent
@@ -14,38 +15,43 @@ import dagster as dg
 from gate_pipeline import operations
 from gate_pipeline.errors import GateError
 from gate_pipeline.files.listing import display_path
+from gate_pipeline.files.locations import is_local, parse_location
 from gate_pipeline.gate import Gate
 from gate_pipeline.orchestration import instance, jobs
-from gate_pipeline.orchestration.assembly import build_definitions
+from gate_pipeline.orchestration.assembly import definitions_of
 from gate_pipeline.records.events import Activated
 from gate_pipeline.reports.text import report_text
 from gate_pipeline.sample import sample_files, write_sample
 from gate_pipeline.settings import Settings
 
-_ASIDE = "gate-demo"
-_FIRST, _SWEDEN = "2026-10-01", "2026-10-06"
+_DEMO_FOLDER = "gate-demo"
+_FIRST_DAY, _SWEDEN_DAY = "2026-10-01", "2026-10-06"
 
 
 def tell(settings: Settings, say: Callable[[str], None]) -> None:
-    """Run the story. It deletes nothing: run again, it makes further deliveries to the same store."""
-    if aside := not _is_for_the_sample(settings):
-        root = Path(_ASIDE).resolve()
+    """Run the demo. It deletes nothing: run again, it makes further deliveries to the same store."""
+    change_folder = ""
+    if not _is_for_the_sample(settings):
+        change_folder = f"cd {_DEMO_FOLDER} && "
+        root = Path(_DEMO_FOLDER).resolve()
         settings = Settings.resolve(root / "contracts", root / "data/store", root / "data/store/ledger.sqlite")
         os.environ.pop("DAGSTER_HOME", None)
-        say(f"The contracts or the store here are not the sample's, so the demo keeps to {_ASIDE}/.")
+        say(f"The contracts or the store here are not the sample's, so the demo keeps to {_DEMO_FOLDER}/.")
     write_sample(settings.contracts.parent)
     os.environ.update(instance.environment(settings))
-    with dg.DagsterInstance.get() as opened:
-        _Story(settings, opened, say).tell()
-    say(f"\nSee these runs in Dagster:  {f'cd {_ASIDE} && ' * aside}gate ui")
+    gate = Gate(settings.contracts, settings.store, str(settings.ledger))
+    with dg.DagsterInstance.get() as dagster:
+        _Demo(gate, definitions_of(gate, "gate", automate=True), dagster, say).play()
+    say(f"\nSee these runs in Dagster:  {change_folder}gate ui")
     say(f"The served table is {display_path(Path(settings.store, 'serving/payments'))}; try  gate status")
 
 
 def _is_for_the_sample(settings: Settings) -> bool:
     """Whether the demo can run here without touching anybody's own contracts, files or data."""
-    if not (isinstance(settings.store, Path) and isinstance(settings.ledger, Path)):
+    if not (is_local(parse_location(settings.store)) and isinstance(settings.ledger, Path)):
         return False
-    root, sample = settings.contracts.parent, sample_files()
+    root = settings.contracts.parent
+    sample = sample_files()
     gate = Gate(settings.contracts, settings.store, settings.ledger)
     stored = (gate.store.ledger.last(name, Activated) for name in gate.store.ledger.datasets())
     present = {f"contracts/{file.name}" for file in gate.catalog.files()} if settings.contracts.exists() else set()
@@ -59,51 +65,52 @@ def _is_for_the_sample(settings: Settings) -> bool:
     )
 
 
-class _Story:
-    def __init__(self, settings: Settings, opened: dg.DagsterInstance, say: Callable[[str], None]) -> None:
-        places = (settings.contracts, settings.store, str(settings.ledger))
-        self.gate, self.definitions = Gate(*places), build_definitions(*places)
-        self.data, self.instance, self.say = settings.contracts.parent / "data", opened, say
+@dataclass(frozen=True)
+class _Demo:
+    gate: Gate
+    definitions: dg.Definitions
+    instance: dg.DagsterInstance
+    say: Callable[[str], None]
 
-    def tell(self) -> None:
+    def play(self) -> None:
         self.say("1. The customers, and a good day of payments, are served.")
         self.run("customers", None, None, passes=True)
-        self.run("payments", _FIRST, f"incoming/payments/{_FIRST}", passes=True)
+        self.run("payments", _FIRST_DAY, f"incoming/payments/{_FIRST_DAY}", passes=True)
         self.read()
         self.say("\n2. The day is delivered again, with a payment id twice. It is refused, and readers notice nothing.")
-        self.run("payments", _FIRST, f"redelivered/{_FIRST}-duplicate", passes=False)
+        self.run("payments", _FIRST_DAY, f"redelivered/{_FIRST_DAY}-duplicate", passes=False)
         self.read()
         self.say("\n3. The repaired file is published under a new attempt.")
-        self.run("payments", _FIRST, f"redelivered/{_FIRST}-repaired", passes=True)
+        self.run("payments", _FIRST_DAY, f"redelivered/{_FIRST_DAY}-repaired", passes=True)
         self.read()
         self.say("\n4. One row breaks a quarantine rule. It is set aside, and the rest are served.")
         self.run("payments", "2026-10-04", None, passes=True)
         self.say("\n5. A file that lost rows does not add up to its producer's total.")
-        self.run("payments", _SWEDEN, f"redelivered/{_SWEDEN}-short", passes=False)
+        self.run("payments", _SWEDEN_DAY, f"redelivered/{_SWEDEN_DAY}-short", passes=False)
         self.say("\n6. The whole file has a new country. Its owner waives that, for those rows, for a week.")
-        self.run("payments", _SWEDEN, f"incoming/payments/{_SWEDEN}", passes=False)
-        waiver = {"dataset": "payments", "partition": _SWEDEN, "rule": "country.enum", "where": "country = 'SE'"}
+        self.run("payments", _SWEDEN_DAY, f"incoming/payments/{_SWEDEN_DAY}", passes=False)
+        waiver = {"dataset": "payments", "partition": _SWEDEN_DAY, "rule": "country.enum", "where": "country = 'SE'"}
         signed = {"owner": "payments-eng", "reason": "Sweden launched early"}
         self.execute("gate_waive", waiver | signed | {"expires": f"{self.gate.store.now() + timedelta(days=7):%F}"})
-        self.run("payments", _SWEDEN, f"incoming/payments/{_SWEDEN}", passes=True)
+        self.run("payments", _SWEDEN_DAY, f"incoming/payments/{_SWEDEN_DAY}", passes=True)
 
     def run(self, dataset: str, partition: str | None, folder: str | None, passes: bool) -> None:
-        files = [str(self.data / folder)] if folder else []
+        files = [str(self.gate.settings.contracts.parent / "data" / folder)] if folder else []
         config = {"ops": {f"{dataset}_raw": {"config": {"files": files}}}}
         self.execute(jobs.job_name(dataset), config, partition, passes)
         self.say(indent(report_text(operations.show(self.gate, dataset, partition)), "   "))
 
     def execute(self, name: str, config: dict[str, Any], partition: str | None = None, passes: bool = True) -> None:
         job = self.definitions.resolve_job_def(name)
-        # Dagster's console log would drown the story. It is all in the UI afterwards.
+        # Dagster's console log would drown the demo's output. It is all in the UI afterwards.
         with redirect_stderr(io.StringIO()):
             result = job.execute_in_process(config, self.instance, partition, raise_on_error=False)
         if result.success != passes:
             causes = [event.step_failure_data.error for event in result.get_step_failure_events()]
             why = "".join(error.message for error in causes if error) or "it passed, but should have been refused"
-            raise GateError(f"The demo's run of {name} did not go as told: {why}")
+            raise GateError(f"The demo's run of {name} did not go as expected: {why}")
 
     def read(self) -> None:
-        select = f"SELECT count(*) AS n, sum(amount) AS total FROM payments WHERE partition_key = '{_FIRST}'"
+        select = f"SELECT count(*) AS n, sum(amount) AS total FROM payments WHERE partition_key = '{_FIRST_DAY}'"
         [row] = operations.query(self.gate, select).to_pylist()
-        self.say(f"   A reader's query for {_FIRST}: {row['n']} payments, {row['total']:,} in all.")
+        self.say(f"   A reader's query for {_FIRST_DAY}: {row['n']} payments, {row['total']:,} in all.")

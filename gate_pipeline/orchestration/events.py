@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import dagster as dg
@@ -15,6 +16,7 @@ from gate_pipeline.files.digests import digest
 from gate_pipeline.gate import Gate
 from gate_pipeline.orchestration.materializations import Target
 from gate_pipeline.records.events import Built, Landed
+from gate_pipeline.records.measurement import Sample
 from gate_pipeline.records.report import Report, RuleResult
 from gate_pipeline.reports import markup, wording
 from gate_pipeline.reports.text import report_text
@@ -36,8 +38,9 @@ def candidate_key(contract: Contract) -> str:
 
 
 def check_names(contract: Contract) -> dict[str, str]:
-    """By rule id. Dagster allows fewer characters than a column's name may have, and reads `.` as `_`."""
-    names, taken = {}, {SUMMARY}
+    """Check names by rule id. Dagster allows fewer characters than a column's name has, and reads `.` as `_`."""
+    names = {}
+    taken = {SUMMARY}
     for rule in rules_of(contract):
         name = re.sub(r"[^A-Za-z0-9_.]", "_", rule.id)
         if name.replace(".", "_") in taken:
@@ -76,13 +79,13 @@ def table_metadata(gate: Gate, contract: Contract, partition_rows: int) -> Metad
     audiences = [
         {
             "audience": name,
-            "rows": sum(each.rows for pointer in served for each in pointer.audiences if each.name == name),
+            "rows": sum(table.rows for pointer in served for table in pointer.audiences if table.name == name),
             "table": gate.store.serving / table_name(contract, name),
         }
         for name in contract.audiences
     ]
     return {
-        "dagster/row_count": sum(each.rows for each in served),
+        "dagster/row_count": sum(pointer.rows for pointer in served),
         **({"dagster/partition_row_count": partition_rows} if contract.partition else {}),
         "dagster/uri": str(gate.store.serving / contract.dataset),
         **({"audience tables": _table(audiences)} if audiences else {}),
@@ -92,36 +95,31 @@ def table_metadata(gate: Gate, contract: Contract, partition_rows: int) -> Metad
 def evaluations(
     contract: Contract, report: Report, target: Target | None, blocking: bool
 ) -> Iterator[dg.AssetCheckEvaluation]:
-    """The summary and then each rule."""
-    common: dict[str, Any] = {
-        "asset_key": dg.AssetKey(candidate_key(contract)),
-        "partition": report.partition,
-        "target_materialization_data": target,
-    }
-    yield dg.AssetCheckEvaluation(
+    """The result of the summary check, and then of each rule's."""
+    asset = dg.AssetKey(candidate_key(contract))
+    evaluation = partial(dg.AssetCheckEvaluation, asset, partition=report.partition, target_materialization_data=target)
+    yield evaluation(
         check_name=SUMMARY,
         passed=report.ok,
         severity=_severity(report.outcome == "blocked"),
         description=markup.fenced(report_text(report)),
         blocking=blocking,
         metadata=summary_metadata(report),
-        **common,
     )
-    names, at_fault = check_names(contract), causes(report.rules)
+    names = check_names(contract)
+    culprits = causes(report.rules)
     for result in report.rules:
         # A waived or set-aside failure is handled, and red would say that it is not.
-        passed = result.status in ("passed", "skipped", "waived") or (
-            result.status == "failed" and result.severity == "quarantine"
-        )
+        set_aside = result.status == "failed" and result.severity == "quarantine"
+        passed = set_aside or result.status in ("passed", "skipped", "waived")
         if result.id in names:
-            yield dg.AssetCheckEvaluation(
+            yield evaluation(
                 check_name=names[result.id],
                 passed=passed,
-                severity=_severity(result in at_fault or (passed and result.severity != "warn")),
-                description=markup.escaped(_told(result)),
+                severity=_severity(result in culprits or (passed and result.severity != "warn")),
+                description=markup.escaped(_description(result)),
                 blocking=blocking and result.severity in BLOCKING,
                 metadata=_rule_metadata(report, result),
-                **common,
             )
 
 
@@ -139,11 +137,11 @@ def summary_metadata(report: Report) -> Metadata:
         # Dagster plots numbers over time.
         "rows": report.rows.landed,
         "rows quarantined": report.rows.quarantined,
-        "rules failed": sum(each.status in ("failed", "waived") for each in report.rules),
+        "rules failed": sum(rule.status in ("failed", "waived") for rule in report.rules),
     }
 
 
-def _told(result: RuleResult) -> str:
+def _description(result: RuleResult) -> str:
     prefixes = {"waived": "Waived", "skipped": "Skipped", "errored": "Error"}
     if result.status == "failed" and not result.blocking:
         prefixes["failed"] = "Set aside" if result.severity == "quarantine" else "Warning, not blocking"
@@ -153,13 +151,7 @@ def _told(result: RuleResult) -> str:
 def _rule_metadata(report: Report, result: RuleResult) -> Metadata:
     metadata: Metadata = {}
     if result.samples:
-        metadata["samples"] = _table(
-            [
-                {"where": wording.place(sample), **{f"{name} ": wording.cell(v) for name, v in sample.values.items()}}
-                | ({"note": sample.note} if sample.note else {})
-                for sample in result.samples
-            ]
-        )
+        metadata["samples"] = _table([_sample_row(sample) for sample in result.samples])
     if result.fix and result.status in ("failed", "errored"):
         metadata["fix"] = result.fix
     for waiver in result.waivers:
@@ -168,6 +160,12 @@ def _rule_metadata(report: Report, result: RuleResult) -> Metadata:
     if result.tested_rows is not None:
         metadata["tested rows"] = result.tested_rows
     return metadata | {"generation": report.generation, "attempt": report.attempt}
+
+
+def _sample_row(sample: Sample) -> dict[str, Any]:
+    # The trailing space keeps a column named `where` or `note` apart from ours.
+    values = {f"{name} ": wording.cell(value) for name, value in sample.values.items()}
+    return {"where": wording.place(sample), **values, **({"note": sample.note} if sample.note else {})}
 
 
 def _table(rows: list[dict[str, Any]]) -> dg.MetadataValue[Any]:

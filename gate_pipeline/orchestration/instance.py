@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from gate_pipeline.files import durable
+from gate_pipeline.files.locations import is_local, parse_location
 from gate_pipeline.settings import Settings
 
 _CONFIG = b"""\
@@ -17,15 +18,11 @@ concurrency:
 """
 
 
-def dagster_home(settings: Settings) -> Path:
-    """DAGSTER_HOME, or a folder beside a local store. It is given settings only if it has none."""
-    beside = settings.store.parent if isinstance(settings.store, Path) else Path("data")
+def environment(settings: Settings) -> dict[str, str]:
+    """The variables for Dagster. Its home is DAGSTER_HOME or beside a local store, and gets a config if it has none."""
+    beside = Path(settings.store).parent if is_local(parse_location(settings.store)) else Path("data")
     home = Path(os.environ.get("DAGSTER_HOME") or beside / "dagster").absolute()
     if not (home / "dagster.yaml").exists():
         durable.make_folder(home, 0o700)
         durable.write(home / "dagster.yaml", _CONFIG)
-    return home
-
-
-def environment(settings: Settings) -> dict[str, str]:
-    return {**settings.environment(), "DAGSTER_HOME": str(dagster_home(settings)), "DAGSTER_DISABLE_TELEMETRY": "1"}
+    return {**settings.environment(), "DAGSTER_HOME": str(home), "DAGSTER_DISABLE_TELEMETRY": "1"}

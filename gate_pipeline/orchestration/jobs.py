@@ -1,4 +1,4 @@
-"""A dataset's job, and the schedule that runs it."""
+"""A dataset's job, and the schedules."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,7 @@ def job_name(dataset: str) -> str:
 def gate_job(dataset: str, assets: Sequence[dg.AssetsDefinition]):  # type: ignore[no-untyped-def]  # The type is private.
     return dg.define_asset_job(
         job_name(dataset),
-        selection=dg.AssetSelection.assets(*(key for each in assets for key in each.keys)),
+        selection=dg.AssetSelection.assets(*(key for asset in assets for key in asset.keys)),
         description=f"Land, build, audit and publish one partition of {dataset}.",
         # The steps are strictly in order, and a process for each would cost more than all of them.
         executor_def=dg.in_process_executor,
@@ -45,5 +45,16 @@ def schedule(contract: Contract, running: bool) -> dg.ScheduleDefinition:
         execution_timezone=contract.timezone,
         execution_fn=newest,
         description="Runs the newest complete partition." if contract.partition else "Runs the dataset.",
-        default_status=dg.DefaultScheduleStatus.RUNNING if running else dg.DefaultScheduleStatus.STOPPED,
+        default_status=_status(running),
     )
+
+
+def gc_schedule(job: dg.JobDefinition, running: bool) -> dg.ScheduleDefinition:
+    name = f"{job.name}__daily"
+    return dg.ScheduleDefinition(
+        name, job=job, cron_schedule="17 4 * * *", execution_timezone="UTC", default_status=_status(running)
+    )
+
+
+def _status(running: bool) -> dg.DefaultScheduleStatus:
+    return dg.DefaultScheduleStatus.RUNNING if running else dg.DefaultScheduleStatus.STOPPED

@@ -1,5 +1,6 @@
 """Ties a check's result to one exact materialization. The only module that touches Dagster's private API."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,47 +9,44 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
     AssetCheckEvaluationTargetMaterializationData as Target,
 )
 
-__all__ = ["Handed", "Target", "handed", "latest"]
-
-_PAGE = 50
+__all__ = ["Materialization", "Target", "latest", "of_run"]
 
 
 @dataclass(frozen=True)
-class Handed:
-    """What an earlier step materialized."""
-
+class Materialization:
     metadata: dict[str, Any]
     target: Target
 
 
-def _handed(record: dg.EventLogRecord) -> Handed:
-    assert record.asset_materialization
-    metadata = {name: entry.value for name, entry in record.asset_materialization.metadata.items()}
-    return Handed(metadata, Target(storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp))
+def latest(instance: dg.DagsterInstance, asset: str, partition: str | None) -> Materialization | None:
+    return next(_newest_first(instance, asset, partition, page_size=1), None)
 
 
-def _filter(asset: str, partition: str | None) -> dg.AssetRecordsFilter:
-    return dg.AssetRecordsFilter(dg.AssetKey(asset), asset_partitions=[partition] if partition else None)
-
-
-def latest(instance: dg.DagsterInstance, asset: str, partition: str | None) -> Handed | None:
-    return next(map(_handed, instance.fetch_materializations(_filter(asset, partition), limit=1).records), None)
-
-
-def handed(instance: dg.DagsterInstance, run: dg.DagsterRun, asset: str, partition: str | None) -> Handed | None:
+def of_run(
+    instance: dg.DagsterInstance, run: dg.DagsterRun, asset: str, partition: str | None
+) -> Materialization | None:
     """What this run materialized, or the run that it re-executes. In a race, the latest is another run's."""
-    lineage, current = set(), run
-    while True:
-        lineage.add(current.run_id)
-        if not (parent := current.parent_run_id and instance.get_run_by_id(current.parent_run_id)):
-            break
-        current = parent
+    lineage = {run.run_id}
+    while run.parent_run_id and (parent := instance.get_run_by_id(run.parent_run_id)):
+        lineage.add(parent.run_id)
+        run = parent
+    history = _newest_first(instance, asset, partition, page_size=50)
+    return next((shown for shown in history if shown.target.run_id in lineage), None)
+
+
+def _newest_first(
+    instance: dg.DagsterInstance, asset: str, partition: str | None, page_size: int
+) -> Iterator[Materialization]:
+    wanted = dg.AssetRecordsFilter(dg.AssetKey(asset), asset_partitions=[partition] if partition else None)
     cursor = None
     while True:
         # Only this listing gives the storage id that checks are matched on.
-        page = instance.fetch_materializations(_filter(asset, partition), limit=_PAGE, cursor=cursor)
-        if own := next((record for record in page.records if record.run_id in lineage), None):
-            return _handed(own)
+        page = instance.fetch_materializations(wanted, limit=page_size, cursor=cursor)
+        for record in page.records:
+            assert record.asset_materialization
+            metadata = {name: entry.value for name, entry in record.asset_materialization.metadata.items()}
+            target = Target(storage_id=record.storage_id, run_id=record.run_id, timestamp=record.timestamp)
+            yield Materialization(metadata, target)
         if not page.has_more:
-            return None
+            return
         cursor = page.cursor

@@ -1,7 +1,7 @@
 """What an operator does from the launchpad. Each job calls the same function as the command of its name."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, get_type_hints
 
 import dagster as dg
 from pydantic import Field
@@ -14,36 +14,32 @@ from gate_pipeline.errors import GateError, UsageError
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations import ranges
 from gate_pipeline.operations.acknowledgements import acknowledge as record_acknowledgement
-from gate_pipeline.orchestration.delivery_sensor import await_settled
-from gate_pipeline.orchestration.mirroring import mirrored
-from gate_pipeline.orchestration.scope import DATASET_TAG, Scope, judged, step
+from gate_pipeline.operations.inspection import recorded_contract
+from gate_pipeline.orchestration.delivery_sensor import wait_until_settled
+from gate_pipeline.orchestration.jobs import job_name
+from gate_pipeline.orchestration.mirror import report_events, rollback_events
+from gate_pipeline.orchestration.scope import DATASET_TAG, Scope, gate_step, log_report, mark_judged
 from gate_pipeline.records.report import Report
-from gate_pipeline.reports.text import report_text, verdict_line
+from gate_pipeline.records.upkeep_events import RolledBack
+from gate_pipeline.reports import upkeep
+from gate_pipeline.reports.text import verdict_line
 
 Action = Callable[[Scope, Any, dg.OpExecutionContext], Iterator[Any] | None]
-_ACTIONS: dict[str, tuple[type[dg.Config], Action]] = {}
-
-
-def operator_job(config: type[dg.Config]) -> Callable[[Action], Action]:
-    """Add a job named for the function and described by its docstring."""
-
-    def register(action: Action) -> Action:
-        _ACTIONS[action.__name__] = (config, action)
-        return action
-
-    return register
 
 
 def operator_jobs(scope: Scope) -> dict[str, dg.JobDefinition]:
-    return {name: _job(scope, f"{scope.prefix}_{name}", config, action) for name, (config, action) in _ACTIONS.items()}
+    """A job for each action, named for the function and described by its docstring."""
+    return {action.__name__: _job(scope, action) for action in _ACTIONS}
 
 
-def _job(scope: Scope, name: str, config: type[dg.Config], action: Action) -> dg.JobDefinition:
+def _job(scope: Scope, action: Action) -> dg.JobDefinition:
+    name = f"{scope.prefix}_{action.__name__}"
+    config = get_type_hints(action)["config"]
     schema = config.to_fields_dict()
 
     @dg.op(name=f"{name}_op", config_schema=schema, out=dg.Out(dg.Nothing), description=action.__doc__)
     def act(context: dg.OpExecutionContext) -> Iterator[Any]:
-        with step(context, last=True):
+        with gate_step(context, last=True):
             yield from action(scope, config(**context.op_config), context) or ()
         yield dg.Output(None)
 
@@ -57,21 +53,21 @@ def _job(scope: Scope, name: str, config: type[dg.Config], action: Action) -> dg
     return job
 
 
-class OnDataset(dg.Config):
+class DatasetConfig(dg.Config):
     dataset: str = Field(description="The name in its contract.")
 
 
-class OnRange(dg.Config):
+class RangeConfig(dg.Config):
     first: str | None = Field(default=None, description="The first partition of a range, like '2026-10-01'.")
     last: str | None = Field(default=None, description="The last partition of a range.")
 
 
-class Signed(dg.Config):
+class SignedConfig(dg.Config):
     owner: str = Field(description="Who answers for this. It is recorded in the ledger.")
     reason: str = Field(description="Why. It is recorded in the ledger.")
 
 
-class BackfillConfig(OnDataset, OnRange):
+class BackfillConfig(DatasetConfig, RangeConfig):
     partitions: list[str] = Field(default=[], description="These partitions, instead of a range.")
     quarantined: bool = Field(default=False, description="Only the partitions whose latest batch was refused.")
     atomic: bool = Field(default=False, description="Publish all of them in one commit, or none.")
@@ -79,46 +75,44 @@ class BackfillConfig(OnDataset, OnRange):
     split: list[str] = Field(default=[], description="Historic files to divide among partitions by partition.column.")
 
 
-@operator_job(BackfillConfig)
 def backfill(scope: Scope, config: BackfillConfig, context: dg.OpExecutionContext) -> Iterator[Any]:
     """Run many partitions in one run, each with its own result. With no selection, all that have new files."""
-    contract, reports = scope.contract(config.dataset), []
+    contract = scope.contract(config.dataset)
+    reports = []
     context.instance.add_run_tags(context.run.run_id, {DATASET_TAG: contract.dataset})
-    await_settled(context, scope.gate, contract, config.partitions or [""])
-    for report in _selected(scope.gate, contract, config):
+    wait_until_settled(context, scope.gate, contract, config.partitions or [""])
+    for report in _run_selection(scope.gate, contract, config):
         reports.append(report)
-        yield from mirrored(scope.gate, context.instance, contract, report)
-    conclude(context, reports, "partitions were not published")
+        yield from report_events(scope.gate, context.instance, contract, report)
+    _conclude(context, reports, "partitions were not published")
 
 
-def _selected(gate: Gate, contract: Contract, config: BackfillConfig) -> Iterable[Report]:
+def _run_selection(gate: Gate, contract: Contract, config: BackfillConfig) -> Iterable[Report]:
     first, last, atomic, correction = config.first, config.last, config.atomic, config.correction
-    if (config.partitions and (first or last or config.quarantined or config.split)) or (
-        config.split and config.quarantined
-    ):
+    selections = [config.partitions, config.split, config.quarantined]
+    if sum(map(bool, selections)) > 1 or (config.partitions and (first or last)):
         raise UsageError("Give one selection: partitions; or split or quarantined, each with a range if you like.")
     if config.split:
         return ranges.split(gate, contract, config.split, first, last, atomic=atomic, correction=correction)
     if config.partitions:
-        keys = sorted({partition_key(contract, each, gate.store.now()) for each in config.partitions})
+        keys = sorted({partition_key(contract, key, gate.store.now()) for key in config.partitions})
         return ranges.run_all(gate, contract, keys, atomic, correction)
     return ranges.each_of(gate, contract, first, last, config.quarantined, atomic, correction)
 
 
-class AcknowledgeConfig(OnDataset):
+class AcknowledgeConfig(DatasetConfig):
     partition: str | None = Field(default=None, description="The refused partition, like '2026-10-03'.")
     owner: str = Field(description="Who has seen it. It is recorded in the ledger.")
     false_rejection: bool = Field(default=False, description="The data was right and the gate was wrong.")
     reason: str | None = Field(default=None, description="A note for whoever looks next.")
 
 
-@operator_job(AcknowledgeConfig)
 def acknowledge(scope: Scope, config: AcknowledgeConfig, context: dg.OpExecutionContext) -> None:
     """Record that the producer has seen a refusal, or that the gate was wrong. It publishes nothing."""
     context.log.info(record_acknowledgement(scope.gate, **config.model_dump()).describe())
 
 
-class WaiveConfig(OnDataset, OnRange, Signed):
+class WaiveConfig(DatasetConfig, RangeConfig, SignedConfig):
     partition: str | None = Field(default=None, description="The blocked partition, like '2026-10-03'.")
     rule: str = Field(description="The id of a waivable rule, like country.enum.")
     expires: str = Field(description="A time, or a date like '2026-10-08' to last through that day.")
@@ -126,7 +120,6 @@ class WaiveConfig(OnDataset, OnRange, Signed):
     generation: str | None = Field(default=None, description="Default: the blocked one.")
 
 
-@operator_job(WaiveConfig)
 def waive(scope: Scope, config: WaiveConfig, context: dg.OpExecutionContext) -> None:
     """Accept one rule's failure on a blocked generation, until it expires. The next run publishes it."""
     given = config.model_dump(exclude={"dataset"})
@@ -134,22 +127,20 @@ def waive(scope: Scope, config: WaiveConfig, context: dg.OpExecutionContext) -> 
         context.log.info(f"{waiver.partition} {waiver.describe()}".strip())
 
 
-class RevokeConfig(Signed):
+class RevokeConfig(SignedConfig):
     id: str = Field(description="The waiver's id, from its rule's check or from gate status.")
 
 
-@operator_job(RevokeConfig)
 def revoke(scope: Scope, config: RevokeConfig, context: dg.OpExecutionContext) -> None:
     """End a waiver. What was released under it stays served."""
     context.log.info(operations.revoke(scope.gate, **config.model_dump()).describe())
 
 
-class ApproveConfig(OnDataset, Signed):
+class ApproveConfig(DatasetConfig, SignedConfig):
     contract: str | None = Field(default=None, description="A contract's file, to approve before it is deployed.")
     give_up_notice: bool = Field(default=False, description="Remove or retype a column before its notice has run out.")
 
 
-@operator_job(ApproveConfig)
 def approve(scope: Scope, config: ApproveConfig, context: dg.OpExecutionContext) -> None:
     """Sign off one exact change to the active contract. The next run makes it active."""
     deployed = scope.contract(config.dataset)
@@ -160,48 +151,106 @@ def approve(scope: Scope, config: ApproveConfig, context: dg.OpExecutionContext)
     context.log.info(approved.describe() if approved else "Nothing needs approval, so nothing was recorded.")
 
 
-class AuditConfig(OnRange):
+class AuditConfig(RangeConfig):
     dataset: str | None = Field(default=None, description="Default: every dataset, so that it can be scheduled.")
 
 
-@operator_job(AuditConfig)
 def audit(scope: Scope, config: AuditConfig, context: dg.OpExecutionContext) -> Iterator[Any]:
     """Audit what is already served under today's contracts. It moves nothing, and fails if any would be refused."""
     reports: list[Report] = []
     unaudited: list[str] = []
-    for name in [config.dataset] if config.dataset else [*scope.contracts, *scope.broken]:
+    names = [config.dataset] if config.dataset else scope.datasets
+    for name in names:
         try:
             contract = scope.contract(name)
             span = (config.first, config.last) if contract.partition or config.dataset else ()
             for report in operations.audit_served(scope.gate, contract, *span):
                 reports.append(report)
-                found = {"audit": report.outcome, "attempt": report.attempt}
-                yield dg.AssetObservation(contract.dataset, verdict_line(report), found, report.partition)
+                metadata = {"audit": report.outcome, "attempt": report.attempt}
+                yield dg.AssetObservation(contract.dataset, verdict_line(report), metadata, report.partition)
         except GateError as error:
             unaudited.append(f"{name} was not audited: {error}")
             context.log.error(unaudited[-1])
-    conclude(context, reports, "served partitions would be refused today")
+    _conclude(context, reports, "served partitions would be refused today")
     if unaudited:
         raise dg.Failure("\n".join(unaudited), allow_retries=False)
 
 
-def conclude(context: dg.OpExecutionContext, reports: list[Report], what: str) -> None:
+def _conclude(context: dg.OpExecutionContext, reports: list[Report], what: str) -> None:
     """Log each partition's result, and fail the run, but none of its partitions, if any was refused."""
     for report in reports:
-        (context.log.info if report.ok else context.log.warning)(report_text(report))
+        log_report(context, report)
     if refused := [verdict_line(report) for report in reports if not report.ok]:
-        judged(context)
+        mark_judged(context)
         raise dg.Failure("\n".join([f"{len(refused)} of {len(reports)} {what}:", *refused[:50]]), allow_retries=False)
 
 
-class ReplayConfig(OnDataset):
+class ReplayConfig(DatasetConfig):
     attempt: str = Field(description="The attempt's id, from any check's metadata.")
 
 
-@operator_job(ReplayConfig)
 def replay(scope: Scope, config: ReplayConfig, context: dg.OpExecutionContext) -> None:
     """Rebuild an attempt from raw and audit it as recorded. It publishes nothing, and fails if the result differs."""
-    found = operations.replay(scope.gate, config.dataset, config.attempt)
-    if not found.same:
-        raise dg.Failure("\n".join(["The result differs:", *found.differences]), allow_retries=False)
-    context.log.info(f"Attempt {found.attempt} gives the same result.")
+    result = operations.replay(scope.gate, config.dataset, config.attempt)
+    if not result.same:
+        raise dg.Failure("\n".join(["The result differs:", *result.differences]), allow_retries=False)
+    context.log.info(f"Attempt {result.attempt} gives the same result.")
+
+
+class RollbackConfig(DatasetConfig, SignedConfig):
+    partition: str | None = Field(default=None, description="The partition with the bad release, like '2026-10-03'.")
+    to: str | None = Field(default=None, description="The generation to serve. Default: the previous one.")
+    withdraw: bool = Field(default=False, description="Serve nothing for the partition.")
+
+
+def rollback(scope: Scope, config: RollbackConfig, context: dg.OpExecutionContext) -> Iterator[Any]:
+    """Serve an earlier generation, if it passes today's contract, or none. Only a new delivery undoes it."""
+    result = operations.rollback(scope.gate, **config.model_dump())
+    if not result.ok:
+        raise dg.Failure(upkeep.rollback_text(result), allow_retries=False)
+    (context.log.warning if result.dependents else context.log.info)(upkeep.rollback_text(result))
+    contract = recorded_contract(scope.gate, config.dataset)
+    if event := scope.gate.store.ledger.last(contract.dataset, RolledBack, partition=result.partition or ""):
+        yield from rollback_events(scope.gate, context.instance, contract, event)
+
+
+class StoreConfig(dg.Config):
+    dataset: str | None = Field(default=None, description="Default: every dataset of these definitions.")
+
+
+class GcConfig(StoreConfig):
+    dry_run: bool = Field(default=False, description="Only list what would go.")
+
+
+def _stored_datasets(scope: Scope, config: StoreConfig) -> list[str]:
+    stored = scope.gate.store.ledger.datasets()
+    return [config.dataset] if config.dataset else [name for name in scope.datasets if name in stored]
+
+
+def gc(scope: Scope, config: GcConfig, context: dg.OpExecutionContext) -> None:
+    """Apply retention, and sweep what crashes left. Nothing served, in flight or pinned is ever removed."""
+    errors = []
+    for name in _stored_datasets(scope, config):
+        try:
+            removals = operations.gc(scope.gate, name, dry_run=config.dry_run)
+        except GateError as error:
+            errors.append(f"{name}: {error}")  # One damaged dataset must not fill the disk for all.
+        else:
+            total = f"{name}: {upkeep.removal_total(removals, config.dry_run)}"
+            context.log.info("\n".join([total, *map(upkeep.removal_line, removals[:1000])]))
+    if errors:
+        raise dg.Failure("\n".join(errors), allow_retries=False)
+
+
+def verify(scope: Scope, config: StoreConfig, context: dg.OpExecutionContext) -> None:
+    """Check the ledger's chain, every digest, and that serving equals the ledger. It fails on any damage."""
+    results = [result for name in _stored_datasets(scope, config) for result in operations.verify(scope.gate, name)]
+    text = "\n".join(map(upkeep.verification_text, results))
+    if not all(result.ok for result in results):
+        raise dg.Failure(text, allow_retries=False)
+    context.log.info(text)
+
+
+_ACTIONS: list[Action] = [backfill, acknowledge, waive, revoke, approve, audit, replay, rollback, gc, verify]
+#: How the names of jobs and their ops can end.
+JOB_SUFFIXES = (job_name(""), "_op", *(f"_{action.__name__}" for action in _ACTIONS))

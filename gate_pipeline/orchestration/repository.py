@@ -3,7 +3,7 @@
 Every run loads its code location again, and with hundreds of contracts that takes longer than the run.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -18,52 +18,51 @@ Build = Callable[[str | None], dg.Definitions]
 
 def repository_of(build: Build) -> dg.RepositoryDefinition:
     # Dagster's name for the repository of a `Definitions`. The state of schedules and sensors is kept under it.
-    return dg.RepositoryDefinition("__repository__", repository_data=_OnDemand(build))
+    return dg.RepositoryDefinition("__repository__", repository_data=_LazyRepositoryData(build))
 
 
 def _data(definitions: dg.Definitions) -> dg.RepositoryData:
     return definitions.get_repository_def()._repository_data
 
 
-def _from_whole(name: str) -> Callable[..., Any]:
-    return lambda self, *arguments: getattr(self._whole, name)(*arguments)
+def _delegate(name: str) -> Callable[..., Any]:
+    return lambda self, *arguments: getattr(self._full, name)(*arguments)
 
 
-class _OnDemand(dg.RepositoryData):
+class _LazyRepositoryData(dg.RepositoryData):
     def __init__(self, build: Build) -> None:
-        self._build, self._jobs = build, dict[str, dg.JobDefinition]()
+        self._build = build
+        self._jobs: dict[str, dg.JobDefinition] = {}
 
     @cached_property
-    def _whole(self) -> dg.RepositoryData:
+    def _full(self) -> dg.RepositoryData:
         return _data(self._build(None))
 
     def get_job(self, job_name: str) -> dg.JobDefinition:
-        if "_whole" in vars(self):
-            return self._whole.get_job(job_name)
+        if "_full" in vars(self):
+            return self._full.get_job(job_name)
         if job_name not in self._jobs:
-            self._jobs[job_name] = (self._just_for(job_name) or self._whole).get_job(job_name)
+            self._jobs[job_name] = (self._build_for_job(job_name) or self._full).get_job(job_name)
         return self._jobs[job_name]
 
-    def _just_for(self, job: str) -> dg.RepositoryData | None:
+    def _build_for_job(self, job: str) -> dg.RepositoryData | None:
         if not job.endswith(job_name("")):
             return None
         try:
-            few = _data(self._build(job.removesuffix(job_name(""))))
+            partial = _data(self._build(job.removesuffix(job_name(""))))
         except GateError:
-            return None  # The whole has a job in its place that says what is wrong.
-        return few if few.has_job(job) else None
+            return None  # The full repository has a job in its place that says what is wrong.
+        return partial if partial.has_job(job) else None
 
-    def get_all_jobs(self) -> Sequence[dg.JobDefinition]:
-        return self._whole.get_all_jobs()
-
-    get_job_names = _from_whole("get_job_names")
-    has_job = _from_whole("has_job")
-    get_all_schedules = _from_whole("get_all_schedules")
-    get_all_sensors = _from_whole("get_all_sensors")
-    get_top_level_resources = _from_whole("get_top_level_resources")
-    get_env_vars_by_top_level_resource = _from_whole("get_env_vars_by_top_level_resource")
-    get_source_assets_by_key = _from_whole("get_source_assets_by_key")
-    get_assets_defs_by_key = _from_whole("get_assets_defs_by_key")
-    get_asset_checks_defs_by_key = _from_whole("get_asset_checks_defs_by_key")
-    get_asset_job_nodes = _from_whole("get_asset_job_nodes")
-    load_all_definitions = _from_whole("load_all_definitions")
+    get_all_jobs = _delegate("get_all_jobs")
+    get_job_names = _delegate("get_job_names")
+    has_job = _delegate("has_job")
+    get_all_schedules = _delegate("get_all_schedules")
+    get_all_sensors = _delegate("get_all_sensors")
+    get_top_level_resources = _delegate("get_top_level_resources")
+    get_env_vars_by_top_level_resource = _delegate("get_env_vars_by_top_level_resource")
+    get_source_assets_by_key = _delegate("get_source_assets_by_key")
+    get_assets_defs_by_key = _delegate("get_assets_defs_by_key")
+    get_asset_checks_defs_by_key = _delegate("get_asset_checks_defs_by_key")
+    get_asset_job_nodes = _delegate("get_asset_job_nodes")
+    load_all_definitions = _delegate("load_all_definitions")

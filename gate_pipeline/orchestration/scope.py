@@ -1,24 +1,30 @@
 """One set of definitions, as its jobs and sensors see it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 import dagster as dg
 
+from gate_pipeline import settings
 from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract, dataset_name
 from gate_pipeline.errors import ContractError, GateError, UsageError, did_you_mean
 from gate_pipeline.gate import Gate
+from gate_pipeline.records.report import Report
+from gate_pipeline.reports.text import report_text
 from gate_pipeline.store.store import current_run
 
 DATASET_TAG = "gate/dataset"
 #: Set on a run once the gate has given its answer, even a refusal. A run without it broke, and is retried.
 JUDGED_TAG = "gate/judged"
 
-_UNDER_WAY = [dg.DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED")]
+_ACTIVE_STATUSES = [dg.DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED")]
 # A run whose process was killed stays started for ever, unless the deployment monitors its runs.
-_PRESUMED_DEAD = 2 * 3600
+_PRESUMED_DEAD_SECONDS = 2 * 3600
+
+Context = dg.OpExecutionContext | dg.AssetExecutionContext | dg.AssetCheckExecutionContext
 
 
 @dataclass(frozen=True)
@@ -29,36 +35,51 @@ class Scope:
     broken: Mapping[str, ContractError]
     #: What the names of its sensors and operator jobs start with.
     prefix: str
-    #: Those of the broken that the gate loads but Dagster refused.
-    unfit: Mapping[str, Contract] = field(default_factory=dict)
+    #: Whether its schedules and sensors start by themselves.
+    automate: bool
+    #: The broken contracts that the gate loads but Dagster rejected.
+    rejected: Mapping[str, Contract] = field(default_factory=dict)
+
+    @property
+    def datasets(self) -> list[str]:
+        return [*self.contracts, *self.broken]
 
     def contract(self, name: str) -> Contract:
         """The dataset's contract as it is on disk now."""
-        known = [*self.contracts, *self.broken]
-        if dataset_name(name) not in known:
-            raise UsageError(f"No dataset here is named '{name}'.{did_you_mean(name, known)}")
+        if dataset_name(name) not in self.datasets:
+            raise UsageError(f"No dataset here is named '{name}'.{did_you_mean(name, self.datasets)}")
         return self.gate.contract(name)
 
     def outdated(self) -> list[str]:
         """The datasets whose contracts were added or edited since the definitions were loaded."""
-        before = {name: fingerprint(each) for name, each in {**self.contracts, **self.unfit}.items()}
+        before = {name: fingerprint(contract) for name, contract in {**self.contracts, **self.rejected}.items()}
         loaded, broken = self.gate.catalog.load()
-        edited = (name for name, each in loaded.items() if before.get(name) != fingerprint(each))
+        edited = (name for name, contract in loaded.items() if before.get(name) != fingerprint(contract))
         return sorted({*edited, *(broken.keys() - before.keys() - self.broken.keys())})
 
     def on_disk(self) -> tuple[dict[str, Contract], dict[str, ContractError]]:
-        """Its datasets' contracts as they are now, parents first, and the errors of those that do not load."""
+        """The scope's contracts as they are on disk, parents first, and the errors of those that do not load."""
         loaded, broken = self.gate.catalog.load()
-        for name, contract in self.unfit.items():
+        for name, contract in self.rejected.items():
             if name in loaded and fingerprint(loaded[name]) == fingerprint(contract):
                 del loaded[name]
                 broken[name] = self.broken[name]
-        known = [*self.contracts, *self.broken]
-        return {name: loaded[name] for name in known if name in loaded}, {n: broken[n] for n in known if n in broken}
+        contracts = {name: loaded[name] for name in self.datasets if name in loaded}
+        return contracts, {name: broken[name] for name in self.datasets if name in broken}
+
+    def sensor(self, name: str, description: str, jobs: list[Any] | None = None) -> Callable[..., dg.SensorDefinition]:
+        """`dagster.sensor`, with the scope's prefix, interval and initial status."""
+        return dg.sensor(
+            name=f"{self.prefix}_{name}",
+            description=description,
+            jobs=jobs,
+            minimum_interval_seconds=settings.SENSOR_SECONDS.read(),
+            default_status=dg.DefaultSensorStatus.RUNNING if self.automate else dg.DefaultSensorStatus.STOPPED,
+        )
 
 
 @contextmanager
-def step(context: dg.OpExecutionContext, last: bool = False) -> Iterator[None]:
+def gate_step(context: Context, last: bool = False) -> Iterator[None]:
     """Call the gate from a step: the ledger learns the run, and an error fails it with the gate's own message."""
     token = current_run.set(context.run.run_id)
     try:
@@ -66,26 +87,31 @@ def step(context: dg.OpExecutionContext, last: bool = False) -> Iterator[None]:
     except GateError as error:
         # Only a fault of the gate itself is worth a retry.
         if error.exit_code != 3:
-            judged(context)
+            mark_judged(context)
         raise dg.Failure(str(error), allow_retries=error.exit_code == 3) from None
     finally:
         current_run.reset(token)
     if last:
-        judged(context)
+        mark_judged(context)
 
 
-def judged(context: dg.OpExecutionContext) -> None:
+def mark_judged(context: Context) -> None:
     context.instance.add_run_tags(context.run.run_id, {JUDGED_TAG: "true"})
 
 
-def under_way(instance: dg.DagsterInstance, now: float) -> dict[str, list[dg.RunRecord]]:
-    """By dataset, the runs that have not ended, however they were launched."""
-    found: dict[str, list[dg.RunRecord]] = {}
-    for record in instance.get_run_records(dg.RunsFilter(statuses=_UNDER_WAY)):
-        run, since = record.dagster_run, record.start_time or record.update_timestamp.timestamp()
-        if run.status != dg.DagsterRunStatus.QUEUED and now - since > _PRESUMED_DEAD:
+def log_report(context: Context, report: Report) -> None:
+    (context.log.info if report.ok else context.log.warning)(report_text(report))
+
+
+def active_runs(instance: dg.DagsterInstance, now: float) -> dict[str, list[dg.DagsterRun]]:
+    """The runs that have not ended, by dataset, however they were launched."""
+    runs: dict[str, list[dg.DagsterRun]] = {}
+    for record in instance.get_run_records(dg.RunsFilter(statuses=_ACTIVE_STATUSES)):
+        run = record.dagster_run
+        since = record.start_time or record.update_timestamp.timestamp()
+        if run.status != dg.DagsterRunStatus.QUEUED and now - since > _PRESUMED_DEAD_SECONDS:
             continue
-        keys = {key.path[-1].removesuffix("_raw").removesuffix("_candidate") for key in run.asset_selection or ()}
-        for dataset in keys | set(filter(None, [run.tags.get(DATASET_TAG)])):
-            found.setdefault(dataset, []).append(record)
-    return found
+        datasets = {key.path[-1].removesuffix("_raw").removesuffix("_candidate") for key in run.asset_selection or ()}
+        for dataset in datasets | set(filter(None, [run.tags.get(DATASET_TAG)])):
+            runs.setdefault(dataset, []).append(run)
+    return runs

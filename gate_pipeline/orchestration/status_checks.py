@@ -10,7 +10,7 @@ from gate_pipeline.common.text import percent
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations.monitoring.status import DatasetStatus, dataset_status
-from gate_pipeline.orchestration.scope import step
+from gate_pipeline.orchestration.scope import gate_step
 from gate_pipeline.reports.markup import escaped, fenced
 from gate_pipeline.reports.status import late, status_text
 from gate_pipeline.reports.wording import when
@@ -23,25 +23,23 @@ _DESCRIPTIONS = {
 }
 
 
-def standing_specs(dataset: str, contract: Contract | None) -> list[dg.AssetCheckSpec]:
-    names = [
-        CONTRACT_LOADS,
-        *([NOTHING_BLOCKED] if contract else []),
-        *([ON_TIME] if contract and contract.freshness else []),
-    ]
+def status_specs(dataset: str, contract: Contract | None) -> list[dg.AssetCheckSpec]:
+    names = [CONTRACT_LOADS, NOTHING_BLOCKED] if contract else [CONTRACT_LOADS]
+    if contract and contract.freshness:
+        names.append(ON_TIME)
     return [dg.AssetCheckSpec(name, asset=dataset, description=_DESCRIPTIONS[name]) for name in names]
 
 
-def standing_checks(gate: Gate, contract: Contract) -> dg.AssetChecksDefinition:
-    """They run after each publication. In between, the watch sensor keeps them true."""
-    specs = standing_specs(contract.dataset, contract)
+def definition(gate: Gate, contract: Contract) -> dg.AssetChecksDefinition:
+    """The status checks, which run after each publication. In between, the watch sensor keeps them true."""
+    specs = status_specs(contract.dataset, contract)
 
     @dg.multi_asset_check(name=f"{contract.dataset}__standing", specs=specs, can_subset=True)
     def standing(context: dg.AssetCheckExecutionContext) -> Iterator[Any]:
-        with step(context.op_execution_context):
-            found = results(dataset_status(gate.store, contract), gate.store.now())
+        with gate_step(context):
+            checks = results(dataset_status(gate.store, contract), gate.store.now())
         for key in context.selected_asset_check_keys:
-            yield found.get(key.name) or _result(key.name, True, "A draft promises no time.", {})
+            yield checks.get(key.name) or _result(key.name, True, "A draft promises no time.", {})
 
     return standing
 
@@ -51,29 +49,25 @@ def _result(name: str, passed: bool, description: str, metadata: dict[str, Any])
 
 
 def results(status: DatasetStatus, now: datetime) -> dict[str, dg.AssetCheckResult]:
-    """By name. Their metadata changes only when the standing does."""
-    error = status.contract_error
-    found = [
-        _result(CONTRACT_LOADS, not error, fenced(error) if error else "It loads.", {"error": error} if error else {})
-    ]
+    """The checks' results by name. Their metadata changes only when the status does."""
+    checks = [_result(CONTRACT_LOADS, True, "It loads.", {})]
+    if error := status.contract_error:
+        checks = [_result(CONTRACT_LOADS, False, fenced(error), {"error": error})]
     if status.lifecycle:
         refusals = [*status.blocked, *status.failing]
         owners = sorted({rule.owner for refusal in refusals for rule in refusal.rules})
         metadata: dict[str, Any] = {"blocked": len(refusals), "lifecycle": status.lifecycle}
+        text = "Nothing is blocked."
         if refusals:
-            attempts = ", ".join(f"{each.partition or ''} {each.attempt}".strip() for each in refusals[-20:])
+            text = fenced(f"As of {when(now)}:\n{status_text(status, now, everything=False)}")
+            attempts = ", ".join(f"{refusal.partition or ''} {refusal.attempt}".strip() for refusal in refusals[-20:])
             metadata |= {"owners": ", ".join(owners), "attempts": attempts}
-        text = (
-            fenced(f"As of {when(now)}:\n{status_text(status, now, everything=False)}")
-            if refusals
-            else "Nothing is blocked."
-        )
-        found.append(_result(NOTHING_BLOCKED, not refusals, text, metadata))
+        checks.append(_result(NOTHING_BLOCKED, not refusals, text, metadata))
     if timeliness := status.timeliness:
         breaches = timeliness.breaches
         text = f"Late as of {when(now)}: {late(timeliness, now)}." if breaches else "Nothing is late."
         if timeliness.attainment is not None:
             target = f" (target {percent(timeliness.target)})" if timeliness.target is not None else ""
             text += f" On time: {percent(timeliness.attainment)}{target}."
-        found.append(_result(ON_TIME, not breaches, escaped(text), {"late": len(breaches)}))
-    return {each.check_name or "": each for each in found}
+        checks.append(_result(ON_TIME, not breaches, escaped(text), {"late": len(breaches)}))
+    return {check.check_name or "": check for check in checks}

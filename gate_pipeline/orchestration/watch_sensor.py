@@ -6,88 +6,90 @@ from typing import Any
 
 import dagster as dg
 
-from gate_pipeline import settings
 from gate_pipeline.alerts.send import send_alerts
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.errors import GateError, translate_os_errors
 from gate_pipeline.files.digests import digest
+from gate_pipeline.gate import Gate
 from gate_pipeline.operations.inspection import report_of
 from gate_pipeline.operations.monitoring.status import DatasetStatus, dataset_status
 from gate_pipeline.orchestration import materializations, status_checks
 from gate_pipeline.orchestration.broken import asset_name
-from gate_pipeline.orchestration.mirroring import mirrored, rolled_back
-from gate_pipeline.orchestration.scope import Scope, under_way
+from gate_pipeline.orchestration.mirror import report_events, rollback_events
+from gate_pipeline.orchestration.scope import Scope, active_runs
 from gate_pipeline.records.events import Decided
 from gate_pipeline.records.upkeep_events import RolledBack
 from gate_pipeline.serving.sync import sync
 from gate_pipeline.store import attempts
+from gate_pipeline.store.store import Store
 
 # Dagster ends a tick after a minute. What is left over is done by the next.
-_BUDGET = 20
+_TICK_SECONDS = 20
 # Alerts wait for a dataset's runs, so that a backfill is one digest; but not for a run that hangs.
-_ALERT_PATIENCE = 1800
+_ALERT_WAIT_SECONDS = 1800
+_DESCRIPTION = (
+    "Sends alerts, keeps the served assets' checks true, shows work done outside Dagster, and finishes "
+    "a publication that was cut short."
+)
+
+#: One dataset's part of the cursor.
+State = dict[str, Any]
 
 
-def watch_sensor(scope: Scope, running: bool) -> dg.SensorDefinition:
-    @dg.sensor(
-        name=f"{scope.prefix}_watch",
-        minimum_interval_seconds=settings.SENSOR_SECONDS.read(),
-        default_status=dg.DefaultSensorStatus.RUNNING if running else dg.DefaultSensorStatus.STOPPED,
-        description="Sends alerts, keeps the served assets' checks true, shows work done outside Dagster, and finishes "
-        "a publication that was cut short.",
-    )
+def watch_sensor(scope: Scope) -> dg.SensorDefinition:
+    @scope.sensor("watch", _DESCRIPTION)
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        cursor: dict[str, dict[str, Any]] = json.loads(context.cursor or "{}")
+        cursor: dict[str, State] = json.loads(context.cursor or "{}")
         contracts, broken = scope.on_disk()
-        busy, deadline = under_way(context.instance, time.time()), time.monotonic() + _BUDGET
+        busy = active_runs(context.instance, time.time())
+        deadline = time.monotonic() + _TICK_SECONDS
         # Longest unseen first, so that every dataset gets its turn.
         for name in sorted([*contracts, *broken], key=lambda name: cursor.get(name, {}).get("seen", 0)):
             if time.monotonic() > deadline:
                 break
             state = cursor.setdefault(name, {})
             state["seen"] = time.time()
-            contract, error = contracts.get(name) or scope.contracts.get(name), broken.get(name)
+            contract = contracts.get(name) or scope.contracts.get(name)
             try:
                 with translate_os_errors():
-                    _watch(scope, context, name, contract, str(error or "") or None, state, deadline)
-                    if not _held(state, name in busy):
+                    status = _read_and_sync(scope.gate.store, name, contract, str(broken.get(name, "")) or None)
+                    if contract:
+                        _mirror(scope.gate, context.instance, contract, state, deadline)
+                    _show_checks(context.instance, name, status_checks.results(status, scope.gate.store.now()), state)
+                    if not _hold_alerts(state, name in busy):
                         for line in send_alerts(scope.gate, name):
                             context.log.info(line)
-            except GateError as fault:
-                context.log.error(f"{name}: {fault}")
+            except GateError as error:
+                context.log.error(f"{name}: {error}")
         return dg.SensorResult(skip_reason="It only watches.", cursor=json.dumps(cursor))
 
     return sensor
 
 
-def _held(state: dict[str, Any], busy: bool) -> bool:
-    if busy and time.time() - state.setdefault("busy", time.time()) < _ALERT_PATIENCE:
+def _hold_alerts(state: State, busy: bool) -> bool:
+    if busy and time.time() - state.setdefault("busy", time.time()) < _ALERT_WAIT_SECONDS:
         return True
     state.pop("busy", None)
     return False
 
 
-def _watch(
-    scope: Scope,
-    context: dg.SensorEvaluationContext,
-    name: str,
-    contract: Contract | None,
-    error: str | None,
-    state: dict[str, Any],
-    deadline: float,
-) -> None:
-    store, instance = scope.gate.store, context.instance
+def _read_and_sync(store: Store, name: str, contract: Contract | None, error: str | None) -> DatasetStatus:
+    """Read the dataset's status, and finish a publication that it shows was cut short."""
     status = dataset_status(store, contract, error) if contract else DatasetStatus(dataset=name, contract_error=error)
     if not status.synced:
         sync(store, name)
-    if contract:
-        _mirror(scope, instance, contract, state, deadline)
+    return status
+
+
+def _show_checks(
+    instance: dg.DagsterInstance, name: str, results: dict[str, dg.AssetCheckResult], state: State
+) -> None:
     # A check counts only for the materialization that it points at, so a new one needs them again.
     shown = materializations.latest(instance, name, None)
-    for check, result in status_checks.results(status, store.now()).items():
-        told = digest([str(result.metadata), result.passed, shown.target.storage_id if shown else 0])[:12]
-        if state.get(check) != told:
-            state[check] = told
+    for check, result in results.items():
+        signature = digest([str(result.metadata), result.passed, shown.target.storage_id if shown else 0])[:12]
+        if state.get(check) != signature:
+            state[check] = signature
             instance.report_runless_asset_event(
                 dg.AssetCheckEvaluation(
                     asset_key=dg.AssetKey(asset_name(name)),
@@ -100,11 +102,9 @@ def _watch(
             )
 
 
-def _mirror(
-    scope: Scope, instance: dg.DagsterInstance, contract: Contract, state: dict[str, Any], deadline: float
-) -> None:
+def _mirror(gate: Gate, instance: dg.DagsterInstance, contract: Contract, state: State, deadline: float) -> None:
     """Show each partition's last decision, unless a run of this instance made it and so showed it already."""
-    gate, name = scope.gate, contract.dataset
+    name = contract.dataset
     for entry in gate.store.ledger.history(name, after=state.get("event", 0)):
         if time.monotonic() > deadline:
             return
@@ -115,11 +115,10 @@ def _mirror(
             and event == gate.store.ledger.last(name, Decided, partition=event.partition)
         ):
             state["event"] = entry.number  # Damaged evidence is reported once, and holds up nothing after it.
-            for each in mirrored(
-                gate, instance, contract, report_of(gate, attempts.read_evidence(gate.store, name, event.attempt))
-            ):
-                instance.report_runless_asset_event(each)
+            report = report_of(gate, attempts.read_evidence(gate.store, name, event.attempt))
+            for asset_event in report_events(gate, instance, contract, report):
+                instance.report_runless_asset_event(asset_event)
         elif isinstance(event, RolledBack):
-            for each in rolled_back(gate, instance, contract, event):
-                instance.report_runless_asset_event(each)
+            for asset_event in rollback_events(gate, instance, contract, event):
+                instance.report_runless_asset_event(asset_event)
         state["event"] = entry.number

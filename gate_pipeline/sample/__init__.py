@@ -17,32 +17,36 @@ _CUSTOMERS, _PAYMENTS = 40, 120
 
 def sample_files() -> dict[str, str]:
     """The text of each file, by its path in the project."""
-    found = {
+    texts = {
         f"contracts/{name}": files(__name__).joinpath(name).read_text() for name in ("customers.yaml", "payments.yaml")
     }
-    found["data/incoming/customers/customers.csv"] = _csv(_customers())
+    texts["data/incoming/customers/customers.csv"] = _csv(_customers())
 
     def deliver(folder: str, rows: Sequence[Row], counted: Sequence[Row] | None = None) -> None:
         total = sum(Decimal(row["amount"]) for row in counted or rows)
-        found[f"data/{folder}/payments.csv"] = _csv(rows)
-        found[f"data/{folder}/control.json"] = (
-            json.dumps({"rows": len(counted or rows), "total_amount": str(total)}) + "\n"
-        )
+        texts[f"data/{folder}/payments.csv"] = _csv(rows)
+        control = {"rows": len(counted or rows), "total_amount": str(total)}
+        texts[f"data/{folder}/control.json"] = json.dumps(control) + "\n"
 
     days = {day: _payments(day) for day in range(1, 9)}
-    deliver("redelivered/2026-10-01-duplicate", _with(_payments(1, more=5), 122, payment_id=days[1][16]["payment_id"]))
-    deliver("redelivered/2026-10-01-repaired", _payments(1, more=5))
+    deliver(
+        "redelivered/2026-10-01-duplicate",
+        _edit_row(_payments(1, extra_rows=5), 122, payment_id=days[1][16]["payment_id"]),
+    )
+    deliver("redelivered/2026-10-01-repaired", _payments(1, extra_rows=5))
     deliver("redelivered/2026-10-03-repaired", days[3])
-    days[3] = _with(days[3], 97, payment_id=days[3][16]["payment_id"])
-    days[4] = _with(days[4], 41, note="customer called twice about this charge and asked for a written receipt by post")
-    days[6] = _with(_with(days[6], 12, country="SE"), 88, country="SE")
-    days[7] = _with(_with(days[7], 30, amount="12.345"), 64, customer_id="C0009999")
+    days[3] = _edit_row(days[3], 97, payment_id=days[3][16]["payment_id"])
+    days[4] = _edit_row(
+        days[4], 41, note="customer called twice about this charge and asked for a written receipt by post"
+    )
+    days[6] = _edit_row(_edit_row(days[6], 12, country="SE"), 88, country="SE")
+    days[7] = _edit_row(_edit_row(days[7], 30, amount="12.345"), 64, customer_id="C0009999")
     for day, rows in days.items():
         deliver(f"incoming/payments/2026-10-{day:02}", rows)
     # These two lost rows on the way, so they do not add up to the producer's own total.
     deliver("incoming/payments/2026-10-05", days[5][:50] + days[5][53:], counted=days[5])
     deliver("redelivered/2026-10-06-short", _payments(6)[:50] + _payments(6)[53:], counted=_payments(6))
-    return found
+    return texts
 
 
 def write_sample(root: Path) -> None:
@@ -66,9 +70,10 @@ def _customers() -> list[Row]:
     ]
 
 
-def _payments(day: int, more: int = 0) -> list[Row]:
-    draw, rows = random.Random(day).random, []
-    for number in range(_PAYMENTS + more):
+def _payments(day: int, extra_rows: int = 0) -> list[Row]:
+    draw = random.Random(day).random
+    rows = []
+    for number in range(_PAYMENTS + extra_rows):
         created = datetime(2026, 10, day, tzinfo=UTC) + timedelta(seconds=int((number % _PAYMENTS + draw()) * 720))
         status = ("pending", "refunded", *["settled"] * 8)[int(draw() * 10)]
         settled = created + timedelta(seconds=int(draw() * 7200))
@@ -87,8 +92,8 @@ def _payments(day: int, more: int = 0) -> list[Row]:
     return rows
 
 
-def _with(rows: Sequence[Row], at: int, **changes: str) -> list[Row]:
-    return [row | changes if index == at else row for index, row in enumerate(rows)]
+def _edit_row(rows: Sequence[Row], position: int, **changes: str) -> list[Row]:
+    return [row | changes if index == position else row for index, row in enumerate(rows)]
 
 
 def _csv(rows: Sequence[Row]) -> str:

@@ -35,7 +35,7 @@ _IGNORED = ("/data/store/", "/data/dagster/")
 
 
 def write_starter(root: Path, today: date) -> list[str]:
-    """Returns the names of the files that it wrote."""
+    """Write the starter project, and return the names of the files written."""
     day = str(today - timedelta(days=1))
     files = {"contracts/orders.yaml": _CONTRACT, f"data/incoming/orders/{day}/orders.csv": _ORDERS}
     for name in files:
@@ -48,6 +48,7 @@ def write_starter(root: Path, today: date) -> list[str]:
     with (root / ".gitignore").open("a+") as ignore:
         ignore.seek(0)
         present = ignore.read()
-        ignore.write("\n" * bool(present and not present.endswith("\n")))
+        if present and not present.endswith("\n"):
+            ignore.write("\n")
         ignore.writelines(f"{line}\n" for line in _IGNORED if line not in present.splitlines())
     return [*files, ".gitignore"]

@@ -4,19 +4,9 @@ import dagster as dg
 import pytest
 
 from gate_pipeline.contract.partitions import Calendar
-from gate_pipeline.orchestration.partitioning import partitions_def
+from gate_pipeline.orchestration.specs import partitions_def
+from tests.support.deployment import CUSTOMERS, values
 from tests.support.project import DAY, DAY2, PAYMENTS, payments
-
-CUSTOMERS = """
-    name: customers
-    owner: {team: crm}
-    source: {path: ../incoming/customers/*}
-    schema: [{name: id, type: string}]
-"""
-
-
-def values(event):
-    return {name: entry.value for name, entry in event.metadata.items()}
 
 
 def test_the_asset_graph(project, deployment):

@@ -2,7 +2,7 @@
 
 import dagster as dg
 
-from tests.orchestration.test_sensors import Daemon, latest_checks
+from tests.support.deployment import Daemon, latest_checks
 from tests.support.project import DAY, payments
 
 

@@ -1,41 +1,13 @@
-import time
-
 import dagster as dg
 import pytest
 
 from gate_pipeline.orchestration import delivery_sensor
 from gate_pipeline.orchestration.scope import DATASET_TAG
-from tests.orchestration.test_assets import CUSTOMERS, values
+from tests.support.deployment import CUSTOMERS, Daemon, latest_checks, values
 from tests.support.project import DAY, DAY2, DAY3, PAYMENTS, payments
 from tests.support.receivers import webhook
 
 WAIVABLE = PAYMENTS.replace("minimum: 0.01", "minimum: 0.01, severity: waivable")
-
-
-class Daemon:
-    """Ticks the sensors and executes their requests, with definitions that were loaded once and a clock to wind."""
-
-    def __init__(self, deployment, monkeypatch):
-        self.deployment, self.cursors, self.ahead = deployment, {}, 0
-        self.repository = deployment.definitions.get_repository_def()
-        monkeypatch.setattr(delivery_sensor, "clock", lambda: time.time() + self.ahead)
-
-    def tick(self, name="gate_deliveries", after=60):
-        self.ahead += after
-        instance, cursor = self.deployment.instance, self.cursors.get(name)
-        context = dg.build_sensor_context(instance, cursor, repository_def=self.repository)
-        result = self.repository.get_sensor_def(name).evaluate_tick(context)
-        self.cursors[name], self.skipped = result.cursor, result.skip_message
-        return result.run_requests
-
-    def work(self, after=60):
-        """One tick and its runs. Returns each run's job, and its partitions."""
-        done = []
-        for request in self.tick(after=after):
-            options = {"tags": request.tags, "asset_selection": request.asset_selection}
-            self.deployment.run(request.partition_key, request.job_name, request.run_config, **options)
-            done.append((request.job_name, request.partition_key or request.run_config.get("partitions")))
-        return done
 
 
 @pytest.fixture
@@ -169,12 +141,6 @@ def test_a_delivery_runs_once_even_if_its_file_is_touched(project, daemon, parti
         file.touch()
         assert daemon.work(after=86400) == []
     assert project.served() == served
-
-
-def latest_checks(instance, asset):
-    keys = [dg.AssetCheckKey(dg.AssetKey(asset), name) for name in ("contract_loads", "nothing_blocked", "on_time")]
-    records = instance.event_log_storage.get_latest_asset_check_execution_by_key(keys)
-    return {key.name: record.evaluation for key, record in records.items()}
 
 
 def test_the_watch_shows_work_done_elsewhere_absence_and_a_broken_contract(project, deployment, daemon):

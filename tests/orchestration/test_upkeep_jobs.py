@@ -1,7 +1,7 @@
 import dagster as dg
 
 from tests.operations.test_rollbacks import LATEST
-from tests.orchestration.test_sensors import Daemon
+from tests.support.deployment import Daemon
 from tests.support.project import DAY, DAY2, payments
 
 

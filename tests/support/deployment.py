@@ -1,8 +1,17 @@
+import time
+
 import dagster as dg
 import pytest
 
-from gate_pipeline.orchestration import build_definitions
+from gate_pipeline.orchestration import build_definitions, delivery_sensor
 from tests.support.project import DAY
+
+CUSTOMERS = """
+    name: customers
+    owner: {team: crm}
+    source: {path: ../incoming/customers/*}
+    schema: [{name: id, type: string}]
+"""
 
 
 class Deployment:
@@ -51,3 +60,39 @@ class Deployment:
 def deployment(project):
     with dg.DagsterInstance.ephemeral() as instance:
         yield Deployment(project, instance)
+
+
+class Daemon:
+    """Ticks the sensors and executes their requests, with definitions that were loaded once and a clock to wind."""
+
+    def __init__(self, deployment, monkeypatch):
+        self.deployment, self.cursors, self.ahead = deployment, {}, 0
+        self.repository = deployment.definitions.get_repository_def()
+        monkeypatch.setattr(delivery_sensor, "clock", lambda: time.time() + self.ahead)
+
+    def tick(self, name="gate_deliveries", after=60):
+        self.ahead += after
+        instance, cursor = self.deployment.instance, self.cursors.get(name)
+        context = dg.build_sensor_context(instance, cursor, repository_def=self.repository)
+        result = self.repository.get_sensor_def(name).evaluate_tick(context)
+        self.cursors[name], self.skipped = result.cursor, result.skip_message
+        return result.run_requests
+
+    def work(self, after=60):
+        """One tick and its runs. Returns each run's job, and its partitions."""
+        done = []
+        for request in self.tick(after=after):
+            options = {"tags": request.tags, "asset_selection": request.asset_selection}
+            self.deployment.run(request.partition_key, request.job_name, request.run_config, **options)
+            done.append((request.job_name, request.partition_key or request.run_config.get("partitions")))
+        return done
+
+
+def latest_checks(instance, asset):
+    keys = [dg.AssetCheckKey(dg.AssetKey(asset), name) for name in ("contract_loads", "nothing_blocked", "on_time")]
+    records = instance.event_log_storage.get_latest_asset_check_execution_by_key(keys)
+    return {key.name: record.evaluation for key, record in records.items()}
+
+
+def values(event):
+    return {name: entry.value for name, entry in event.metadata.items()}

@@ -47,7 +47,7 @@ def expect(found: object, wanted: object) -> None:
         raise SystemExit(f"Expected {wanted}, but found {found}.")
 
 
-def once(command: Command) -> Cost:
+def measure(command: Command) -> Cost:
     if command.fresh:
         shutil.rmtree(command.fresh, ignore_errors=True)
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("GATE_", "PYTHONDONT"))}
@@ -72,15 +72,15 @@ def once(command: Command) -> Cost:
 
 def typical(costs: Sequence[Cost]) -> Cost:
     """The median time and the highest peak."""
-    return Cost(median(each.seconds for each in costs), max(each.peak_bytes for each in costs))
+    return Cost(median(cost.seconds for cost in costs), max(cost.peak_bytes for cost in costs))
 
 
-def interleaved(commands: Mapping[str, Command], rounds: int) -> dict[str, Cost]:
-    turns = [{name: once(command) for name, command in commands.items()} for _ in range(rounds)]
+def measure_in_turns(commands: Mapping[str, Command], rounds: int) -> dict[str, Cost]:
+    turns = [{name: measure(command) for name, command in commands.items()} for _ in range(rounds)]
     return {name: typical([turn[name] for turn in turns]) for name in commands}
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     for row in (header, ["---"] * len(header), *rows):
         print("| " + " | ".join(map(str, row)) + " |")
     print(flush=True)
