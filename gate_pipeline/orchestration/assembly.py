@@ -1,22 +1,26 @@
 """Contracts to Dagster definitions."""
 
+import inspect
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import dagster as dg
 
+from gate_pipeline import settings
 from gate_pipeline.catalog.folder import parents_first, problem_at
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import datasets_read
 from gate_pipeline.errors import ContractError, UsageError
 from gate_pipeline.gate import Gate
 from gate_pipeline.orchestration import assets, jobs, status_checks
-from gate_pipeline.orchestration.broken import placeholder
-from gate_pipeline.orchestration.delivery_sensor import deliveries_sensor
+from gate_pipeline.orchestration.delivery_sensor import deliveries
 from gate_pipeline.orchestration.operator_jobs import operator_jobs
 from gate_pipeline.orchestration.scope import Scope
-from gate_pipeline.orchestration.specs import Specs, ignore_preview_warnings, specs_of
-from gate_pipeline.orchestration.watch_sensor import watch_sensor
+from gate_pipeline.orchestration.specs import Specs, asset_name, ignore_preview_warnings, specs_of
+from gate_pipeline.orchestration.watch_sensor import watch
+from gate_pipeline.reports.markup import fenced
 from gate_pipeline.settings import PathLike
 
 
@@ -70,8 +74,8 @@ def assemble(scope: Scope, raw: dg.AssetsDefinition | None = None) -> dg.Definit
     scope = replace(scope, contracts=usable, broken=broken, rejected=rejected)
     operators = operator_jobs(scope)
     targets = [*(job for part in parts for job in part.jobs or ()), operators["backfill"]]
-    sensors = [deliveries_sensor(scope, targets), watch_sensor(scope)]
-    parts += [placeholder(name, error) for name, error in scope.broken.items()]
+    sensors = [_sensor(scope, deliveries, targets), _sensor(scope, watch)]
+    parts += [_for_broken_contract(name, error) for name, error in scope.broken.items()]
     schedules = [jobs.gc_schedule(operators["gc"], scope.automate)]
     shared = dg.Definitions(jobs=list(operators.values()), sensors=sensors, schedules=schedules)
     return dg.Definitions.merge(dg.Definitions(), shared, *parts)
@@ -87,3 +91,29 @@ def _for_dataset(scope: Scope, contract: Contract, specs: Specs, raw: dg.AssetsD
         jobs=[jobs.gate_job(contract.dataset, chain)],
         schedules=[jobs.schedule(contract, scope.automate)] if contract.schedule else [],
     )
+
+
+def _sensor(scope: Scope, evaluate: Callable[..., Any], targets: list[Any] | None = None) -> dg.SensorDefinition:
+    """A sensor named for the function and described by its docstring."""
+    return dg.SensorDefinition(
+        f"{scope.prefix}_{evaluate.__name__}",
+        evaluation_fn=lambda context: evaluate(scope, context),
+        description=inspect.getdoc(evaluate),
+        jobs=targets,
+        minimum_interval_seconds=settings.SENSOR_SECONDS.read(),
+        default_status=dg.DefaultSensorStatus.RUNNING if scope.automate else dg.DefaultSensorStatus.STOPPED,
+    )
+
+
+def _for_broken_contract(dataset: str, error: ContractError) -> dg.Definitions:
+    """A placeholder asset that says what is wrong, so that whatever depends on the dataset still loads."""
+    name = asset_name(dataset)
+    description = f"**BROKEN CONTRACT**: nothing is published until it is fixed.\n\n{fenced(str(error))}"
+    # The output is not named for the asset, as Dagster refuses words such as `input` there.
+    out = dg.AssetOut(key=name, description=description, group_name="broken_contracts", kinds={"broken"})
+
+    @dg.multi_asset(name=f"{name}__broken", outs={"served": out}, check_specs=status_checks.status_specs(name, None))
+    def broken():  # type: ignore[no-untyped-def]  # Dagster would hold an annotation to the outputs.
+        raise dg.Failure(str(error), allow_retries=False)
+
+    return dg.Definitions(assets=[broken], jobs=[jobs.gate_job(name, [broken])])

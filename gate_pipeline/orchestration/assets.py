@@ -42,8 +42,7 @@ class Steps:
     gate: Gate
     contract: Contract
 
-    def land(self, data: Data, correction: bool = False) -> dg.MaterializeResult[Any]:
-        context = dg.AssetExecutionContext.get().op_execution_context
+    def land(self, context: dg.OpExecutionContext, data: Data, correction: bool = False) -> dg.MaterializeResult[Any]:
         partition = context.partition_key if context.has_partition_key else None
         with gate_step(context):
             if data is None and source_type(self.contract).fetches:
@@ -73,8 +72,8 @@ class Steps:
 
 def raw_asset(steps: Steps, specs: Specs) -> dg.AssetsDefinition:
     @dg.multi_asset(name=events.raw_key(steps.contract), specs=[specs.raw])
-    def raw(config: DeliveryConfig) -> dg.MaterializeResult:  # type: ignore[type-arg]
-        return steps.land(config.files or None, config.correction)
+    def raw(context: dg.AssetExecutionContext, config: DeliveryConfig) -> dg.MaterializeResult:  # type: ignore[type-arg]
+        return steps.land(context.op_execution_context, config.files or None, config.correction)
 
     return raw
 

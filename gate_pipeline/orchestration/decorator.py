@@ -14,9 +14,8 @@ from gate_pipeline.catalog.loader import load_contract
 from gate_pipeline.errors import UsageError
 from gate_pipeline.gate import Gate
 from gate_pipeline.orchestration import assembly, assets
-from gate_pipeline.orchestration.broken import asset_name
 from gate_pipeline.orchestration.scope import Scope
-from gate_pipeline.orchestration.specs import ignore_preview_warnings, specs_of
+from gate_pipeline.orchestration.specs import asset_name, ignore_preview_warnings, specs_of
 from gate_pipeline.settings import PathLike
 from gate_pipeline.sources.registry import source_type
 
@@ -50,7 +49,7 @@ def gated_asset(
                 data = asyncio.run(data)
             if data is None:
                 raise dg.Failure(f"{function.__name__} returned nothing. Return a frame, or file paths.")
-            return assets.Steps(gate, loaded).land(data)
+            return assets.Steps(gate, loaded).land(dg.AssetExecutionContext.get().op_execution_context, data)
 
         # Dagster reads the signature: the parameters are the user's, but nothing goes to an IO manager.
         deliver.__annotations__ = {**function.__annotations__, "return": dg.MaterializeResult}

@@ -31,23 +31,17 @@ _PARENT_WAIT_SECONDS = 900
 # Above this many at once, one run for all is far quicker than a run for each.
 _MAX_SEPARATE_RUNS = 20
 _SETTLE_WAIT_SECONDS, _SETTLE_POLL_SECONDS = 900, 5
-_DESCRIPTION = (
-    "Runs a partition when its files have arrived and settled, or when a waiver, a contract change or "
-    "a parent's release could unblock it. It retries errors with backoff, and never an unchanged refusal."
-)
 
 
-def deliveries_sensor(scope: Scope, targets: list[Any]) -> dg.SensorDefinition:
-    @scope.sensor("deliveries", _DESCRIPTION, targets)
-    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        tick = Tick(scope, context.instance, json.loads(context.cursor or "{}"), clock())
-        requests = list(tick.requests())
-        for note in tick.notes:
-            context.log.warning(note)
-        reason = None if requests else " ".join(tick.notes[:5]) or "Nothing is new."
-        return dg.SensorResult(run_requests=requests, skip_reason=reason, cursor=json.dumps(tick.next_cursor))
-
-    return sensor
+def deliveries(scope: Scope, context: dg.SensorEvaluationContext) -> dg.SensorResult:
+    """Runs a partition when its files have arrived and settled, or when a waiver, a contract change or
+    a parent's release could unblock it. It retries errors with backoff, and never an unchanged refusal."""
+    tick = Tick(scope, context.instance, json.loads(context.cursor or "{}"), clock())
+    requests = list(tick.requests())
+    for note in tick.notes:
+        context.log.warning(note)
+    reason = None if requests else " ".join(tick.notes[:5]) or "Nothing is new."
+    return dg.SensorResult(run_requests=requests, skip_reason=reason, cursor=json.dumps(tick.next_cursor))
 
 
 def wait_until_settled(

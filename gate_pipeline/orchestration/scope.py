@@ -1,13 +1,11 @@
 """One set of definitions, as its jobs and sensors see it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 import dagster as dg
 
-from gate_pipeline import settings
 from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract, dataset_name
 from gate_pipeline.errors import ContractError, GateError, UsageError, did_you_mean
@@ -66,16 +64,6 @@ class Scope:
                 broken[name] = self.broken[name]
         contracts = {name: loaded[name] for name in self.datasets if name in loaded}
         return contracts, {name: broken[name] for name in self.datasets if name in broken}
-
-    def sensor(self, name: str, description: str, jobs: list[Any] | None = None) -> Callable[..., dg.SensorDefinition]:
-        """`dagster.sensor`, with the scope's prefix, interval and initial status."""
-        return dg.sensor(
-            name=f"{self.prefix}_{name}",
-            description=description,
-            jobs=jobs,
-            minimum_interval_seconds=settings.SENSOR_SECONDS.read(),
-            default_status=dg.DefaultSensorStatus.RUNNING if self.automate else dg.DefaultSensorStatus.STOPPED,
-        )
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from gate_pipeline.contract.audiences import table_name
 from gate_pipeline.contract.model import PARTITION_KEY, Column, Contract
 from gate_pipeline.contract.partitions import KEY_FORMATS, Calendar
 from gate_pipeline.contract.rules import Rule, datasets_read, inputs_of, rules_of
+from gate_pipeline.files.digests import digest
 from gate_pipeline.orchestration.events import BLOCKING, SUMMARY, candidate_key, check_names, raw_key
 from gate_pipeline.reports.markup import code, escaped
 from gate_pipeline.sources.registry import source_type
@@ -144,3 +145,10 @@ def _dependency(contract: Contract, parent: Contract) -> dg.AssetDep:
         return dg.AssetDep(parent.dataset, partition_mapping=dg.AllPartitionMapping())
     mapping = dg.TimeWindowPartitionMapping(allow_nonexistent_upstream_partitions=True)
     return dg.AssetDep(parent.dataset, partition_mapping=mapping)
+
+
+def asset_name(dataset: str) -> str:
+    """A safe asset name. A broken contract may be named for its file, which Dagster could refuse or find taken."""
+    if re.fullmatch(r"[a-z][a-z0-9_]*", dataset) and not re.search(r"__|_raw$|_candidate$", dataset):
+        return dataset
+    return f"{re.sub(r'[^A-Za-z0-9]+', '_', dataset)}__{digest(dataset)[:6]}"

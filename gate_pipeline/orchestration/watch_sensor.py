@@ -14,9 +14,9 @@ from gate_pipeline.gate import Gate
 from gate_pipeline.operations.inspection import report_of
 from gate_pipeline.operations.monitoring.status import DatasetStatus, dataset_status
 from gate_pipeline.orchestration import materializations, status_checks
-from gate_pipeline.orchestration.broken import asset_name
 from gate_pipeline.orchestration.mirror import report_events, rollback_events
 from gate_pipeline.orchestration.scope import Scope, active_runs
+from gate_pipeline.orchestration.specs import asset_name
 from gate_pipeline.records.events import Decided
 from gate_pipeline.records.upkeep_events import RolledBack
 from gate_pipeline.serving.sync import sync
@@ -27,43 +27,37 @@ from gate_pipeline.store.store import Store
 _TICK_SECONDS = 20
 # Alerts wait for a dataset's runs, so that a backfill is one digest; but not for a run that hangs.
 _ALERT_WAIT_SECONDS = 1800
-_DESCRIPTION = (
-    "Sends alerts, keeps the served assets' checks true, shows work done outside Dagster, and finishes "
-    "a publication that was cut short."
-)
 
 #: One dataset's part of the cursor.
 State = dict[str, Any]
 
 
-def watch_sensor(scope: Scope) -> dg.SensorDefinition:
-    @scope.sensor("watch", _DESCRIPTION)
-    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
-        cursor: dict[str, State] = json.loads(context.cursor or "{}")
-        contracts, broken = scope.on_disk()
-        busy = active_runs(context.instance, time.time())
-        deadline = time.monotonic() + _TICK_SECONDS
-        # Longest unseen first, so that every dataset gets its turn.
-        for name in sorted([*contracts, *broken], key=lambda name: cursor.get(name, {}).get("seen", 0)):
-            if time.monotonic() > deadline:
-                break
-            state = cursor.setdefault(name, {})
-            state["seen"] = time.time()
-            contract = contracts.get(name) or scope.contracts.get(name)
-            try:
-                with translate_os_errors():
-                    status = _read_and_sync(scope.gate.store, name, contract, str(broken.get(name, "")) or None)
-                    if contract:
-                        _mirror(scope.gate, context.instance, contract, state, deadline)
-                    _show_checks(context.instance, name, status_checks.results(status, scope.gate.store.now()), state)
-                    if not _hold_alerts(state, name in busy):
-                        for line in send_alerts(scope.gate, name):
-                            context.log.info(line)
-            except GateError as error:
-                context.log.error(f"{name}: {error}")
-        return dg.SensorResult(skip_reason="It only watches.", cursor=json.dumps(cursor))
-
-    return sensor
+def watch(scope: Scope, context: dg.SensorEvaluationContext) -> dg.SensorResult:
+    """Sends alerts, keeps the served assets' checks true, shows work done outside Dagster, and finishes
+    a publication that was cut short."""
+    cursor: dict[str, State] = json.loads(context.cursor or "{}")
+    contracts, broken = scope.on_disk()
+    busy = active_runs(context.instance, time.time())
+    deadline = time.monotonic() + _TICK_SECONDS
+    # Longest unseen first, so that every dataset gets its turn.
+    for name in sorted([*contracts, *broken], key=lambda name: cursor.get(name, {}).get("seen", 0)):
+        if time.monotonic() > deadline:
+            break
+        state = cursor.setdefault(name, {})
+        state["seen"] = time.time()
+        contract = contracts.get(name) or scope.contracts.get(name)
+        try:
+            with translate_os_errors():
+                status = _read_and_sync(scope.gate.store, name, contract, str(broken.get(name, "")) or None)
+                if contract:
+                    _mirror(scope.gate, context.instance, contract, state, deadline)
+                _show_checks(context.instance, name, status_checks.results(status, scope.gate.store.now()), state)
+                if not _hold_alerts(state, name in busy):
+                    for line in send_alerts(scope.gate, name):
+                        context.log.info(line)
+        except GateError as error:
+            context.log.error(f"{name}: {error}")
+    return dg.SensorResult(skip_reason="It only watches.", cursor=json.dumps(cursor))
 
 
 def _hold_alerts(state: State, busy: bool) -> bool:
@@ -90,16 +84,15 @@ def _show_checks(
         signature = digest([str(result.metadata), result.passed, shown.target.storage_id if shown else 0])[:12]
         if state.get(check) != signature:
             state[check] = signature
-            instance.report_runless_asset_event(
-                dg.AssetCheckEvaluation(
-                    asset_key=dg.AssetKey(asset_name(name)),
-                    check_name=check,
-                    passed=result.passed,
-                    metadata=result.metadata,
-                    description=result.description,
-                    target_materialization_data=shown.target if shown else None,
-                )
+            evaluation = dg.AssetCheckEvaluation(
+                asset_key=dg.AssetKey(asset_name(name)),
+                check_name=check,
+                passed=result.passed,
+                metadata=result.metadata,
+                description=result.description,
+                target_materialization_data=shown.target if shown else None,
             )
+            instance.report_runless_asset_event(evaluation)
 
 
 def _mirror(gate: Gate, instance: dg.DagsterInstance, contract: Contract, state: State, deadline: float) -> None:

@@ -1,8 +1,9 @@
 import dagster as dg
 
-from tests.operations.test_rollbacks import LATEST
 from tests.support.deployment import Daemon
-from tests.support.project import DAY, DAY2, payments
+from tests.support.project import DAY, DAY2, PAYMENTS, payments
+
+LATEST = PAYMENTS.replace("start: 2024-03-01", "start: 2024-03-01, serve: latest")
 
 
 def test_the_job_shows_the_restored_snapshot_once_and_no_run_undoes_it(project, deployment, monkeypatch):
