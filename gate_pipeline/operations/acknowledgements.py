@@ -4,9 +4,9 @@ from gate_pipeline.contract.model import Contract, dataset_name
 from gate_pipeline.contract.partitions import partition_key
 from gate_pipeline.errors import UsageError, translate_os_errors
 from gate_pipeline.gate import Gate
+from gate_pipeline.operations.arguments import require_text
 from gate_pipeline.operations.monitoring.incidents import REFUSED, Incident, open_incidents
 from gate_pipeline.operations.monitoring.status import dataset_status, known_contracts, refused_since
-from gate_pipeline.operations.waivers import signed
 from gate_pipeline.records.alert_events import Acknowledged, refusal_id
 from gate_pipeline.records.events import Decided
 from gate_pipeline.store.store import Store
@@ -26,15 +26,16 @@ def acknowledge(
 
     A false rejection is often understood only afterwards, so it may also name a refusal that has ended.
     """
-    store, owner = gate.store, signed(owner=owner)["owner"]
+    store = gate.store
+    owner = require_text("owner", owner)
     if isinstance(dataset, str):
         # A broken contract file must not stop people from answering an alert.
         dataset = known_contracts(gate, dataset)[0].get(dataset_name(dataset)) or dataset
     contract = gate.contract(dataset)
     key = partition_key(contract, partition)
     incidents = open_incidents(store, contract, dataset_status(store, contract))
-    own = (each for each in incidents if each.partition == key and each.topic.lasts)
-    incident = next((each for each in own if each.decided or not false_rejection), None)
+    lasting = (incident for incident in incidents if incident.partition == key and incident.topic.lasts)
+    incident = next((incident for incident in lasting if incident.decided or not false_rejection), None)
     if incident is None and false_rejection:
         incident = _past_refusal(store, contract, key)
     if incident is None:

@@ -9,8 +9,8 @@ from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.errors import UsageError, translate_os_errors
 from gate_pipeline.gate import Gate
+from gate_pipeline.operations.arguments import require_text
 from gate_pipeline.operations.inspection import recorded_contract
-from gate_pipeline.operations.waivers import signed
 from gate_pipeline.records.events import Activated, Approved
 from gate_pipeline.records.evidence import ContractRecord
 from gate_pipeline.release.approvals import notice_owed
@@ -26,13 +26,14 @@ def approve(
 
     Returns None if nothing needs approval, and the earlier approval if this change already has one.
     """
-    contract, store, signature = gate.contract(dataset), gate.store, signed(owner=owner, reason=reason)
+    contract, store = gate.contract(dataset), gate.store
+    owner, reason = require_text("owner", owner), require_text("reason", reason)
     recorded_contract(gate, contract.name)  # In the wrong store, "nothing to approve" would mislead.
     with store.ledger.transaction():
-        found = review(store, contract.read_from(replace(contract.origin, read_ns=time_ns())))
+        reviewed = review(store, contract.read_from(replace(contract.origin, read_ns=time_ns())))
         require_same_slicing(store, contract)
-        if (difference := found.awaited) is None:
-            return found.approval if found.difference else None
+        if (difference := reviewed.awaited) is None:
+            return reviewed.approval if reviewed.difference else None
         approved = Approved(
             at=store.now(),
             id=f"a-{secrets.token_hex(5)}",
@@ -41,23 +42,24 @@ def approve(
             contract=ContractRecord.of(contract),
             changes=difference.to_approve,
             consumers=difference.consumers,
-            notice_given_up=_cleared(store, contract, difference, give_up_notice),
-            owner=signature["owner"],
-            reason=signature["reason"],
+            notice_given_up=_require_ready(store, contract, difference, give_up_notice),
+            owner=owner,
+            reason=reason,
         )
         return store.ledger.append(contract.dataset, approved)
 
 
-def _cleared(store: Store, contract: Contract, difference: Difference, give_up_notice: bool) -> tuple[str, ...]:
+def _require_ready(store: Store, contract: Contract, difference: Difference, give_up_notice: bool) -> tuple[str, ...]:
     """Refuse a breaking change that is not ready. Returns the notice that is given up."""
-    history = [(each.at, each.contract.load()) for each in store.ledger.find(contract.dataset, Activated)]
-    owed, problems = tuple(notice_owed(contract, difference, history, store.now())), []
+    history = [(event.at, event.contract.load()) for event in store.ledger.find(contract.dataset, Activated)]
+    owed = tuple(notice_owed(contract, difference, history, store.now()))
+    problems = []
     if difference.needs_version:
-        breaking = next(each for each in difference.changes if each.kind == "breaking")
-        now = f" than {history[0][1].version}" if history[0][1].version else ""
-        problems.append(f"This breaks consumers ({breaking}), so it needs a new version. Set another 'version'{now}.")
+        change = next(change for change in difference.changes if change.kind == "breaking")
+        than = f" than {history[0][1].version}" if history[0][1].version else ""
+        problems.append(f"This breaks consumers ({change}), so it needs a new version. Set another 'version'{than}.")
     if owed and not give_up_notice:
-        problems += [f"{each}." for each in owed]
+        problems += [f"{notice}." for notice in owed]
         problems.append("Run the contract with 'deprecated: true' on the column and wait, or add --give-up-notice.")
     if problems:
         raise UsageError("\n".join([f"The change to {contract.name} was not approved.", *problems]))

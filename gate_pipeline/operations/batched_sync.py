@@ -1,11 +1,10 @@
-"""Publishing partition after partition, with one sync for those that follow each other quickly.
+"""Publish partition after partition, with one sync for those that follow each other quickly.
 
-Each still has its own audit and release. But a sync takes longer the more is served, and longer than a small day does.
+Each has its own audit and release. A sync slows as the table grows, and soon takes longer than a small partition does.
 """
 
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from time import monotonic
-from typing import Self
 
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.errors import GateError, translate_os_errors
@@ -15,14 +14,16 @@ from gate_pipeline.serving.sync import sync
 from gate_pipeline.store.generations import Generation
 from gate_pipeline.store.landings import Landing
 
-#: A release waits for its sync only if its partition took less than the first, and the oldest less than the second.
-QUICK_SECONDS, WAIT_SECONDS = 1.0, 3.0
-#: Nor does it wait for a delivery of this size to be built.
+#: A sync is put off only if the partition took less than this,
+QUICK_SECONDS = 1.0
+#: the last sync is more recent than this,
+WAIT_SECONDS = 3.0
+#: and the next delivery is smaller than this.
 LARGE_BYTES = 8 << 20
 
 
-class Pacer:
-    """Each method returns the reports that are now true for readers, in the order that they were made."""
+class BatchedPublisher(AbstractContextManager["BatchedPublisher"]):
+    """Holds reports back until their releases are synced. Each method returns those that are ready, in order."""
 
     def __init__(self, gate: Gate, contract: Contract) -> None:
         self._gate, self._dataset = gate, contract.dataset
@@ -30,16 +31,13 @@ class Pacer:
         self._synced_at: float | None = None
         self._last_at = monotonic()
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *error: object) -> None:
-        """However the range ends, as by Ctrl-C, what it released is served."""
+        """Serve what was released, even if the range is interrupted."""
         with suppress(GateError):
-            self.finish()
+            self.flush()
 
-    def before(self, landing: Landing) -> list[Report]:
-        return self.finish() if sum(file.bytes for file in landing.event.raw) >= LARGE_BYTES else []
+    def flush_if_large(self, landing: Landing) -> list[Report]:
+        return self.flush() if sum(file.bytes for file in landing.event.raw) >= LARGE_BYTES else []
 
     def publish(self, generation: Generation) -> list[Report]:
         if self._synced_at is None:
@@ -48,18 +46,19 @@ class Pacer:
             self._synced_at = self._last_at = monotonic()
             return [report]
         self._held += self._gate.publish_together([generation], sync_later=True)
-        now, before, self._last_at = monotonic(), self._last_at, monotonic()
-        return [] if now - before < QUICK_SECONDS and now - self._synced_at < WAIT_SECONDS else self.finish()
+        started, self._last_at = self._last_at, monotonic()
+        can_wait = self._last_at - started < QUICK_SECONDS and self._last_at - self._synced_at < WAIT_SECONDS
+        return [] if can_wait else self.flush()
 
-    def tell(self, report: Report) -> list[Report]:
-        """A report that needs no sync of its own."""
+    def add_report(self, report: Report) -> list[Report]:
+        """Queue a report that needs no sync behind those that do."""
         if not self._held:
             return [report]
         self._held.append(report)
         return []
 
-    def finish(self) -> list[Report]:
-        """If the sync fails, the reports stay held, and the next one tries again."""
+    def flush(self) -> list[Report]:
+        """Sync the held releases. If that fails, their reports stay held for the next try."""
         if self._held:
             with translate_os_errors():
                 sync(self._gate.store, self._dataset)
@@ -67,6 +66,6 @@ class Pacer:
         return self.drain()
 
     def drain(self) -> list[Report]:
-        """The reports that are held, synced or not."""
+        """Hand over the held reports, synced or not."""
         held, self._held = self._held, []
         return held

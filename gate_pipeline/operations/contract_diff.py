@@ -13,13 +13,14 @@ from gate_pipeline.settings import PathLike
 
 
 def diff(old: Contract | PathLike, new: Contract | PathLike) -> Difference:
-    """Either may be `REV:PATH`. With a file as `new`, `old` may be a revision alone."""
-    now, data = datetime.now(UTC), [_is_data(each) for each in (old, new)]
-    if all(data):
+    """Compare two contracts, each a path or `REV:PATH`. With a file as `new`, `old` may be a revision alone."""
+    now = datetime.now(UTC)
+    is_data = [_is_data(old), _is_data(new)]
+    if all(is_data):
         return _drift(Path(str(old)), Path(str(new)), now)
-    if any(data):
-        if gone := [each for each in (old, new) if not isinstance(each, Contract) and _file(each) is None]:
-            raise UsageError(f"There is no file {gone[0]}. Only a contract can be read from a git revision.")
+    if any(is_data):
+        if missing := [side for side in (old, new) if not isinstance(side, Contract) and _file(side) is None]:
+            raise UsageError(f"There is no file {missing[0]}. Only a contract can be read from a git revision.")
         raise UsageError("Give two contracts or two data files. To hold data to a contract, use gate check.")
     after = _contract(new, None)
     return compare(_contract(old, new), after, now)
@@ -36,7 +37,7 @@ def _is_data(given: Contract | PathLike) -> bool:
     return file is not None and file.suffix.lower() not in (".yaml", ".yml")
 
 
-def _contract(given: Contract | PathLike, beside: Contract | PathLike | None) -> Contract:
+def _contract(given: Contract | PathLike, other: Contract | PathLike | None) -> Contract:
     if isinstance(given, Contract):
         return given
     if _file(given):
@@ -44,10 +45,10 @@ def _contract(given: Contract | PathLike, beside: Contract | PathLike | None) ->
     revision, colon, path = str(given).partition(":")
     if colon:
         return contract_at(revision, path, Path.cwd())
-    file = None if beside is None or isinstance(beside, Contract) else _file(beside)
+    file = None if other is None or isinstance(other, Contract) else _file(other)
     if file is None or revision.endswith((".yaml", ".yml")):
         raise UsageError(f"There is no file {given}. For a contract in git, write REV:PATH.")
-    return contract_at(revision, f"./{Path(str(beside)).name}", file.parent)
+    return contract_at(revision, f"./{Path(str(other)).name}", file.parent)
 
 
 def _drift(old: Path, new: Path, now: datetime) -> Difference:
@@ -57,6 +58,6 @@ def _drift(old: Path, new: Path, now: datetime) -> Difference:
     before, after = describe([old]), describe([new])
     # A file cannot require a column: that a new one has no nulls asks nothing of anybody.
     columns = tuple(c if before.column(c.name) else c.model_copy(update={"required": False}) for c in after.columns)
-    found = compare(before, after.model_copy(update={"columns": columns}), now).changes
-    changes = tuple(each for each in found if each.kind != "tightening")
+    difference = compare(before, after.model_copy(update={"columns": columns}), now)
+    changes = tuple(change for change in difference.changes if change.kind != "tightening")
     return Difference(dataset=new.name, changes=changes, needs_approval=any(c.needs_approval for c in changes))

@@ -37,26 +37,25 @@ def recorded_contract(gate: Gate, name: str) -> Contract:
 
 
 def recorded_key(gate: Gate, contract: Contract, partition: str | None) -> str:
-    """What was released stays within reach when `partition.start` or `end` has moved past it."""
+    """The key of a partition. A released one is accepted even if `partition.start` or `end` has moved past it."""
     if partition and gate.store.ledger.pointer(contract.dataset, partition):
         return partition
     return partition_key(contract, partition)
 
 
-def evidence_of(gate: Gate, dataset: str, partition: str | None, attempt: str | None) -> Evidence:
+def find_attempt(gate: Gate, dataset: str, partition: str | None, attempt: str | None) -> Evidence:
     """The named attempt (a unique start of its id will do), else the partition's last, else the dataset's."""
     contract, ledger = recorded_contract(gate, dataset), gate.store.ledger
     name = contract.dataset
     where = {"partition": recorded_key(gate, contract, partition)} if partition or not contract.partition else {}
     if attempt:
-        exact = ledger.find(name, Audited, None, subject=attempt, **where)
-        found = exact or [
-            each for each in ledger.find(name, Audited, None, **where) if each.attempt.startswith(attempt)
-        ]
-        if len(found) != 1:
-            problem = "several attempts that start with" if found else "no attempt"
+        audits = ledger.find(name, Audited, None, subject=attempt, **where)
+        if not audits:
+            audits = [audit for audit in ledger.find(name, Audited, None, **where) if audit.attempt.startswith(attempt)]
+        if len(audits) != 1:
+            problem = "several attempts that start with" if audits else "no attempt"
             raise UsageError(f"{contract.name} has {problem} '{attempt}'. See: gate history {contract.name}")
-        return attempts.read_evidence(gate.store, name, found[0].attempt)
+        return attempts.read_evidence(gate.store, name, audits[0].attempt)
     last = ledger.last(name, Decided, **where) or ledger.last(name, Audited, **where)
     if last is None:
         raise UsageError(f"{contract.name} {partition or ''}".strip() + " has not been audited yet. See: gate status")
@@ -67,7 +66,7 @@ def evidence_of(gate: Gate, dataset: str, partition: str | None, attempt: str | 
 def show(
     gate: Gate, dataset: str, partition: str | None = None, *, attempt: str | None = None, served: bool = False
 ) -> Report:
-    """An attempt's report, as it was last decided. With `served`, the one on which readers get what they get."""
+    """An attempt's report, as it was last decided. With `served`, the report of the attempt that is served."""
     if served:
         contract = recorded_contract(gate, dataset)
         key = recorded_key(gate, contract, partition) if partition or contract.accumulates else ""
@@ -77,26 +76,24 @@ def show(
         if pointer is None or key not in ("", pointer.partition):
             raise UsageError(f"Nothing is served there. See: gate status {contract.name}")
         partition, attempt = None, pointer.attempt
-    evidence = evidence_of(gate, dataset, partition, attempt)
-    then = evidence.contract.load()
-    return as_shared(report_of(gate, evidence), then, recorded_contract(gate, dataset))
+    evidence = find_attempt(gate, dataset, partition, attempt)
+    return as_shared(report_of(gate, evidence), evidence.contract.load(), recorded_contract(gate, dataset))
 
 
-def as_shared(report: Report, then: Contract, today: Contract) -> Report:
-    """Samples were masked as the contract then stood. A query's may hold a column under any name, so all of them go."""
-    before, now = ({column.name for column in each.columns if column.classified} for each in (then, today))
-    most = today.samples if now <= before else 0
-    rules = tuple(each.model_copy(update={"samples": each.samples[:most]}) for each in report.rules)
+def as_shared(report: Report, audited: Contract, active: Contract) -> Report:
+    """Limit a report's samples. If a column was classified since, all go: a query may show it under any name."""
+    masked = {column.name for column in audited.columns if column.classified}
+    limit = active.samples if all(column.name in masked for column in active.columns if column.classified) else 0
+    rules = tuple(rule.model_copy(update={"samples": rule.samples[:limit]}) for rule in report.rules)
     return report.model_copy(update={"rules": rules})
 
 
 def report_of(gate: Gate, evidence: Evidence) -> Report:
-    contract, ledger, subject = evidence.contract.load(), gate.store.ledger, evidence.attempt
-    decided = ledger.last(evidence.dataset, Decided, subject=subject) or ledger.last(
-        evidence.dataset, Rechecked, subject=subject
-    )
+    contract, ledger, dataset = evidence.contract.load(), gate.store.ledger, evidence.dataset
+    decided = ledger.last(dataset, Decided, subject=evidence.attempt)
+    decided = decided or ledger.last(dataset, Rechecked, subject=evidence.attempt)
     if decided:
-        used = attempts.waivers_used(gate.store, evidence.dataset, decided)
+        used = attempts.waivers_used(gate.store, dataset, decided)
         results = recorded_results(contract, evidence, used, decided)
         return gate.report(contract, Decision(evidence, decided.outcome, results, decided.reason, decided.code))
     results = recorded_results(contract, evidence, (), None)
@@ -118,17 +115,17 @@ def history_of(gate: Gate, dataset: str, partition: str | None) -> list[Entry]:
 
 
 def generation_of(store: Store, evidence: Evidence) -> Generation:
-    found = generations.find_by_id(store, evidence.contract.load(), evidence.generation)
-    assert found
-    return found
+    generation = generations.find_by_id(store, evidence.contract.load(), evidence.generation)
+    assert generation
+    return generation
 
 
-def restaged(store: Store, evidence: Evidence, candidate: Candidate) -> AbstractContextManager[AuditContext]:
+def reopen_context(store: Store, evidence: Evidence, candidate: Candidate) -> AbstractContextManager[AuditContext]:
     """The context of a past attempt: its contract, its basis and its clock."""
     generation = generation_of(store, evidence)
     contract = generation.contract
     others = (generations.find_by_id(store, contract, name) for name in evidence.together.values())
-    snapshot = ServedState(store, contract, [each.candidate.slice for each in others if each], evidence.basis)
+    snapshot = ServedState(store, contract, [other.candidate.slice for other in others if other], evidence.basis)
     return open_context(
         contract, candidate, evidence.clock, generation.landing.event.at, snapshot, evidence.narrowed, evidence.rollback
     )
@@ -139,54 +136,46 @@ def failing_rows(
     gate: Gate, dataset: str, partition: str | None = None, *, attempt: str | None = None
 ) -> pa.RecordBatchReader:
     """Every row that failed a rule or was set aside, as the producer wrote it and with nothing masked."""
-    evidence = evidence_of(gate, dataset, partition, attempt)
+    evidence = find_attempt(gate, dataset, partition, attempt)
     generation = generation_of(gate.store, evidence)
     generations.verify(gate.store, generation)
-    failed = {each.id for each in evidence.measurements if each.failed_rows}
-    with restaged(gate.store, evidence, generation.candidate) as context:
+    failed = {result.id for result in evidence.measurements if result.failed_rows}
+    with reopen_context(gate.store, evidence, generation.candidate) as context:
         index, violations = failures.failing_rows(context, failed), failures.violating_rows(context, failed)
-    about = {"_file": pa.string(), "_line": pa.int64(), "_rules": pa.string(), "_quarantined": pa.bool_()}
-    about |= {"_contract_version": pa.string(), "_detail": pa.string()}
-    names, prefix = [column.name for column in generation.contract.columns], ""
-    while any(prefix + name in names for name in about):
+    added = {"_file": pa.string(), "_line": pa.int64(), "_rules": pa.string(), "_quarantined": pa.bool_()}
+    added |= {"_contract_version": pa.string(), "_detail": pa.string()}
+    names = [column.name for column in generation.contract.columns]
+    prefix = ""
+    while any(prefix + name in names for name in added):
         prefix += "_"  # The producer's own columns keep their names.
-    schema = pa.schema([*((prefix + n, kind) for n, kind in about.items()), *((name, pa.string()) for name in names)])
-    returned = [
+    schema = pa.schema({prefix + name: kind for name, kind in added.items()} | dict.fromkeys(names, pa.string()))
+    query_rows = [
         {f"{prefix}_rules": rule, f"{prefix}_detail": row, f"{prefix}_contract_version": evidence.contract.version}
         for rule, row in violations
     ]
 
     def batches() -> Iterator[pa.RecordBatch]:
-        yield from _originals(gate.store, generation, index, schema)
-        yield pa.RecordBatch.from_pylist(returned, schema)
+        yield from _failed_rows(gate.store, generation, index, schema)
+        yield pa.RecordBatch.from_pylist(query_rows, schema)
 
     return pa.RecordBatchReader.from_batches(schema, batches())
 
 
-def _originals(store: Store, generation: Generation, index: pa.Table, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+def _failed_rows(store: Store, generation: Generation, index: pa.Table, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     if not index.num_rows:
         return
     contract = generation.contract
-    for at, reading in enumerate(read_delivery(contract, raw.verified_delivery(store, generation.landing))):
-        wanted = index.filter(pc.equal(index["file"], at)).combine_chunks()
-        numbers = wanted["number"].to_numpy()
-        for rows in numbered_rows(reading):
+    for position, reader in enumerate(read_delivery(contract, raw.verified_delivery(store, generation.landing))):
+        in_file = index.filter(pc.equal(index["file"], position)).combine_chunks()
+        numbers = in_file["number"].to_numpy()
+        for rows in numbered_rows(reader):
             first = rows.numbers[0].as_py()
             low, high = numbers.searchsorted([first, first + len(rows)])
-            for some in wanted.slice(low, high - low).to_batches() if high > low else ():
-                values = rows.batch.originals().take(pc.subtract(some["number"], first))
-                name, version = (
-                    pa.repeat(pa.scalar(t, pa.string()), len(some)) for t in (reading.name, contract.version)
-                )
-                columns = [
-                    name,
-                    some["line"],
-                    some["rules"],
-                    some["quarantined"],
-                    version,
-                    some["detail"],
-                    *values.columns,
-                ]
-                yield pa.RecordBatch.from_arrays(
-                    [c.cast(f.type) for c, f in zip(columns, schema, strict=True)], schema=schema
-                )
+            if low == high:
+                continue
+            for failed in in_file.slice(low, high - low).to_batches():
+                values = rows.batch.originals().take(pc.subtract(failed["number"], first))
+                name = pa.repeat(reader.name, len(failed))
+                version = pa.repeat(pa.scalar(contract.version, pa.string()), len(failed))
+                added = [name, failed["line"], failed["rules"], failed["quarantined"], version, failed["detail"]]
+                yield pa.RecordBatch.from_arrays([*added, *values.columns], names=schema.names).cast(schema)

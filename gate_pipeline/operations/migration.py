@@ -33,7 +33,8 @@ def migrate(gate: Gate, *, to_ledger: str | None = None) -> MigrationResult:
     store = Store(gate.settings, gate.store.now)
     if to_ledger is None:
         return _result(store.ledger, _upgrade(store.ledger, store), gate.settings.ledger, moved=False)
-    file, url = gate.settings.ledger, parse_ledger(to_ledger) if "://" in to_ledger else None
+    file = gate.settings.ledger
+    url = parse_ledger(to_ledger) if "://" in to_ledger else None
     if not isinstance(url, LedgerUrl):
         raise UsageError("A ledger moves only to PostgreSQL. Give a URL like postgresql://user@host/database")
     if not isinstance(file, Path):

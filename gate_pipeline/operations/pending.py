@@ -17,7 +17,7 @@ from gate_pipeline.store.active_contract import review
 from gate_pipeline.store.store import Store
 
 # Work this recent is probably still going on.
-_IN_HAND = timedelta(minutes=5)
+_IN_PROGRESS = timedelta(minutes=5)
 
 
 @dataclass(frozen=True)
@@ -30,23 +30,20 @@ class Wanted:
 
 
 def wanted(store: Store, contract: Contract, settle_seconds: float, now: float) -> list[Wanted]:
-    """In date order. Those of kind `settling` have files that are still changing, and must wait.
+    """The partitions to run, in date order. Those of kind `settling` must wait: their files are still changing.
 
     `now` is on the clock that stamps files.
     """
-    found: dict[str, Wanted] = {}
-    for each in (
-        *_delivered(store, contract, settle_seconds, now),
-        *_unfinished(store, contract),
-        *_unblocked(store, contract),
-    ):
-        found.setdefault(each.partition, each)
-    return [found[key] for key in sorted(found)]
+    delivered = _delivered(store, contract, settle_seconds, now)
+    first_reason: dict[str, Wanted] = {}
+    for run in (*delivered, *_unfinished(store, contract), *_unblocked(store, contract)):
+        first_reason.setdefault(run.partition, run)
+    return [first_reason[key] for key in sorted(first_reason)]
 
 
 def _delivered(store: Store, contract: Contract, settle_seconds: float, now: float) -> Iterator[Wanted]:
     source = source_of(store, contract)
-    for key in selection.offered(store, contract):
+    for key in selection.available_at_source(store, contract):
         if arrival := source.poll(key, settle_seconds, now):
             yield Wanted(key, arrival.kind, arrival.why, arrival.cause)
 
@@ -54,8 +51,8 @@ def _delivered(store: Store, contract: Contract, settle_seconds: float, now: flo
 def _unfinished(store: Store, contract: Contract) -> Iterator[Wanted]:
     for key in selection.undecided(store, contract):
         landed = store.ledger.last(contract.dataset, Landed, partition=key)
-        judged = store.ledger.last(contract.dataset, Decided, partition=key)
-        if landed and judged and judged.landing == landed.landing:
+        decided = store.ledger.last(contract.dataset, Decided, partition=key)
+        if landed and decided and decided.landing == landed.landing:
             yield Wanted(key, "unblocked", "the contract changed", fingerprint(contract))
         elif landed and _abandoned(store, contract.dataset):
             yield Wanted(key, "unfinished", "its last run did not finish", str(landed.landing))
@@ -64,9 +61,9 @@ def _unfinished(store: Store, contract: Contract) -> Iterator[Wanted]:
 
 
 def _abandoned(store: Store, dataset: str) -> bool:
-    """An atomic range decides nothing until it has built and audited every partition, however long that takes."""
+    """Whether the whole dataset is idle. An atomic range decides nothing until every partition is audited."""
     steps = (store.ledger.last(dataset, kind) for kind in (Landed, Built, Audited))
-    return all(step is None or store.now() - step.at > _IN_HAND for step in steps)
+    return all(step is None or store.now() - step.at > _IN_PROGRESS for step in steps)
 
 
 def _unblocked(store: Store, contract: Contract) -> Iterator[Wanted]:
@@ -78,25 +75,22 @@ def _unblocked(store: Store, contract: Contract) -> Iterator[Wanted]:
 
 
 def _changes(store: Store, contract: Contract, refusal: Decided) -> dict[str, object]:
-    """What has happened since a refusal that could turn it, by how a person would say it."""
+    """The changes since a refusal that could reverse it, keyed by their description."""
     ledger, dataset = store.ledger, contract.dataset
     changes: dict[str, object] = {}
     if refusal.contract != fingerprint(contract):
         changes["the contract changed"] = fingerprint(contract)
     blocking = {fault.id for fault in refusal.faults if fault.blocking}
-    if APPROVED in blocking and not (found := review(store, contract)).awaited:
-        why = "the change was approved" if found.approval else "the contract needs no approval now"
-        changes[why] = found.approval and found.approval.id
-    if granted := [
-        waiver.id
-        for waiver in ledger.waivers(dataset, partition=refusal.partition)
-        if waiver.generation == refusal.generation and waiver.rule in blocking and refusal.at <= waiver.at
-    ]:
+    if APPROVED in blocking and not (reviewed := review(store, contract)).awaited:
+        why = "the change was approved" if reviewed.approval else "the contract needs no approval now"
+        changes[why] = reviewed.approval and reviewed.approval.id
+    waivers = ledger.waivers(dataset, partition=refusal.partition)
+    newer = (waiver for waiver in waivers if waiver.generation == refusal.generation and refusal.at <= waiver.at)
+    if granted := [waiver.id for waiver in newer if waiver.rule in blocking]:
         changes["a waiver was granted"] = granted
     parents = {name for rule in rules_of(contract) if rule.id in blocking for name in rule.check.datasets()} - {dataset}
-    if parents and (
-        evidence := attempts.find_evidence(store, dataset, ledger.last(dataset, Audited, subject=refusal.attempt))
-    ):
+    audited = ledger.last(dataset, Audited, subject=refusal.attempt) if parents else None
+    if evidence := attempts.find_evidence(store, dataset, audited):
         for name in sorted(parents):
             if (release := ledger.release(name)) != evidence.basis.get(name):
                 changes[f"{name} has a new release"] = release

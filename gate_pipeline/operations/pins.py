@@ -12,8 +12,8 @@ from gate_pipeline.contract.rules import rules_of
 from gate_pipeline.errors import GateError, UsageError, translate_os_errors
 from gate_pipeline.files.locations import relative
 from gate_pipeline.gate import Gate
+from gate_pipeline.operations.arguments import require_text
 from gate_pipeline.operations.inspection import recorded_contract
-from gate_pipeline.operations.waivers import signed
 from gate_pipeline.records.events import Pointer
 from gate_pipeline.records.evidence import Evidence
 from gate_pipeline.records.upkeep_events import Pinned, Unpinned, removed_ids
@@ -33,24 +33,26 @@ def pin(
 ) -> Pinned:
     """Keep the table, or one partition, as a release served it (by default the last) until `unpin`."""
     contract, store = recorded_contract(gate, dataset), gate.store
-    name, signature = contract.dataset, signed(owner=owner, reason=reason)
+    name = contract.dataset
+    owner, reason = require_text("owner", owner), require_text("reason", reason)
     with store.ledger.lock(RETENTION_LOCK):
         last = store.ledger.release(name)
         if not last:
             raise UsageError(f"{contract.name} has had no release, so there is nothing to pin.")
-        if not 1 <= (number := last if release is None else release) <= last:
-            raise UsageError(
-                f"{contract.name} has no release {number}: the last is {last}. See: gate history {contract.name}"
-            )
+        release = last if release is None else release
+        if not 1 <= release <= last:
+            problem = f"{contract.name} has no release {release}: the last is {last}."
+            raise UsageError(f"{problem} See: gate history {contract.name}")
         only = partition_key(contract, partition) if partition else None
-        event = Pinned(at=store.now(), id=f"p-{secrets.token_hex(5)}", release=number, only=only, **signature)
+        pin_id = f"p-{secrets.token_hex(5)}"
+        event = Pinned(at=store.now(), id=pin_id, release=release, only=only, owner=owner, reason=reason)
         if not (pointers := _pinned_by(store, name, event)):
-            raise UsageError(f"Release {number} of {contract.name} serves nothing there, so there is nothing to pin.")
+            raise UsageError(f"Release {release} of {contract.name} serves nothing there, so there is nothing to pin.")
         gone = removed_ids(entry.event for entry in store.ledger.history(name))
         for pointer in pointers:
             if pointer.generation in gone:
                 raise UsageError(
-                    f"Release {number} of {contract.name} can no longer be pinned: retention has removed its "
+                    f"Release {release} of {contract.name} can no longer be pinned: retention has removed its "
                     f"generation {pointer.generation}."
                 )
             generations.require_kept(store, generations.find_released(store, contract, pointer))
@@ -70,8 +72,8 @@ def lost_bases(gate: Gate, dataset: str, event: Pinned) -> list[str]:
         f"release {release} of {other}"
         for (other, release), unread in sorted(read.items())
         if any(
-            each.generation not in unread and not (store.generations(other) / str(each.generation)).is_dir()
-            for each in store.ledger.served(other, release)
+            pointer.generation not in unread and not (store.generations(other) / str(pointer.generation)).is_dir()
+            for pointer in store.ledger.served(other, release)
         )
     ]
 
@@ -91,26 +93,24 @@ def _pinned_by(store: Store, dataset: str, event: Pinned) -> list[Pointer]:
 
 
 def _evidence(store: Store, dataset: str, event: Pinned) -> Iterator[Evidence]:
-    return (
-        attempts.read_evidence(store, dataset, each.attempt)
-        for each in _pinned_by(store, dataset, event)
-        if each.attempt
-    )
+    for pointer in _pinned_by(store, dataset, event):
+        if pointer.attempt:
+            yield attempts.read_evidence(store, dataset, pointer.attempt)
 
 
 def _baseline(store: Store, contract: Contract, release: int, partition: str) -> set[str]:
     """The generations that a distribution rule compares a delivery with, where nothing serves them any more."""
-    mixes = [rule.check.baseline for rule in rules_of(contract) if isinstance(rule.check, checks.Distribution)]
-    if contract.accumulates or not mixes:
+    baselines = [rule.check.baseline for rule in rules_of(contract) if isinstance(rule.check, checks.Distribution)]
+    if contract.accumulates or not baselines:
         return set()
     # Daily data is compared with the same weekday, so its baseline reaches further back.
-    count = max(mixes) * (14 if contract.partition and contract.partition.grain == "daily" else 1)
+    count = max(baselines) * (14 if contract.partition and contract.partition.grain == "daily" else 1)
     slices = ServedState(store, contract, basis={contract.dataset: release}).earlier(partition, count)
-    return {relative(file, store.generations(contract.dataset)).split("/")[0] for each in slices for file in each.files}
+    return {relative(file, store.generations(contract.dataset)).split("/")[0] for part in slices for file in part.files}
 
 
 class Pins:
-    """What the pins of every dataset need. Take it under RETENTION_LOCK."""
+    """What the pins of every dataset need. Create it under RETENTION_LOCK."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -124,14 +124,14 @@ class Pins:
                     for evidence in _evidence(store, dataset, event):
                         self._keep(evidence)
                 except GateError as error:
-                    raise GateError(
-                        f"Nothing was removed, since what the pin {event.id} needs is unknown. {error}"
-                    ) from error
+                    problem = f"Nothing was removed, since what the pin {event.id} needs is unknown."
+                    raise GateError(f"{problem} {error}") from error
 
     def _keep(self, evidence: Evidence) -> None:
-        dataset, contract = evidence.dataset, self._contracts.get(evidence.contract.fingerprint)
-        if contract is None:
-            contract = self._contracts[evidence.contract.fingerprint] = evidence.contract.load()
+        dataset, record = evidence.dataset, evidence.contract
+        if record.fingerprint not in self._contracts:
+            self._contracts[record.fingerprint] = record.load()
+        contract = self._contracts[record.fingerprint]
         self._generations[dataset] |= {evidence.generation, *evidence.together.values()}
         self._generations[dataset] |= _baseline(self._store, contract, evidence.basis[dataset], evidence.partition)
         for name, release in (*evidence.basis.items(), *evidence.inputs.items()):
@@ -145,7 +145,7 @@ class Pins:
         ledger = self._store.ledger
         releases = sorted({*self._bases[dataset], ledger.release(dataset)})
         needed = set(self._generations[dataset])
-        for pointer, successor in tenures(history):
+        for pointer, successor in with_successors(history):
             first = releases[bisect_left(releases, pointer.release)]
             if pointer.generation and (successor is None or first < successor.release):
                 needed.add(pointer.generation)
@@ -154,12 +154,12 @@ class Pins:
             # The next delivery is of the snapshot that is served, of one that was rolled back, or of a later one.
             current = next((each for each in reversed(history) if each.generation), history[-1]).partition
             keys = {each.partition for each in history if each.partition >= current} | {current and _AFTER_ALL}
-            for key in () if contract.accumulates else keys:
+            for key in keys:
                 needed |= _baseline(self._store, contract, releases[-1], key)
         return needed
 
 
-def tenures(history: list[Pointer]) -> Iterator[tuple[Pointer, Pointer | None]]:
+def with_successors(history: list[Pointer]) -> Iterator[tuple[Pointer, Pointer | None]]:
     """Each pointer, with the one that replaced it."""
     following: dict[str, Pointer] = {}
     for pointer in reversed(history):

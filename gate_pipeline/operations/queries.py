@@ -1,17 +1,23 @@
-"""Query the served tables as a consumer would: from serving/ alone, without the ledger."""
+"""Query the served tables as a consumer would: from serving/ alone, or as of a past release."""
 
+import re
 from collections.abc import Iterator
-from datetime import date, datetime
+from datetime import UTC, date, datetime, time
 
 import duckdb
 import pyarrow as pa
 
 from gate_pipeline.contract.sql import first_words
 from gate_pipeline.engines.duckdb import DuckDB, EngineError
+from gate_pipeline.engines.relations import key_by_file, table
 from gate_pipeline.errors import Unavailable, UsageError, translate_os_errors
 from gate_pipeline.gate import Gate
-from gate_pipeline.operations.time_travel import instant, tables_as_of
+from gate_pipeline.operations.arguments import parse_time
+from gate_pipeline.records.events import Released
+from gate_pipeline.records.manifest import layout_of
 from gate_pipeline.serving.delta.readers import attach_served, table_names
+from gate_pipeline.serving.tables import tables_of
+from gate_pipeline.store.store import Store
 
 
 def query(gate: Gate, sql: str, *, as_of: str | date | datetime | None = None) -> pa.Table:
@@ -23,14 +29,14 @@ def query(gate: Gate, sql: str, *, as_of: str | date | datetime | None = None) -
 
 
 def streamed(gate: Gate, sql: str, as_of: str | date | datetime | None = None) -> Iterator[pa.RecordBatch]:
-    """`query` in batches. The first is empty."""
+    """Yield the result of `query` in batches, of which the first is empty."""
     _require_select(sql)
     store, serving = gate.store, gate.store.serving
     with DuckDB([store.restricted if as_of else serving]) as engine:
         try:
             with translate_os_errors():
                 if as_of is not None:
-                    for name, select in tables_as_of(store, instant(as_of), sql):
+                    for name, select in _tables_as_of(store, as_of, sql):
                         engine.define(name, select)
                 else:
                     attach_served(engine, serving, sql)
@@ -55,3 +61,24 @@ def _require_select(sql: str) -> None:
         raise UsageError(f"This is not valid SQL: {first_words(error)}") from None
     if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
         raise UsageError("Give one SELECT statement. The served tables are read-only.")
+
+
+def _tables_as_of(store: Store, as_of: str | date | datetime, sql: str) -> Iterator[tuple[str, str]]:
+    """The name and query of each table that was served then and that the SQL may name."""
+    ledger = store.ledger
+    moment = parse_time(as_of, UTC, lambda day: datetime.combine(day, time.max, UTC))
+    named = {word.rsplit("__", 1)[0] for word in re.findall(r"\w+", sql.lower())}  # An audience's table too.
+    for dataset in named.intersection(ledger.datasets()):
+        released = next((event for event in ledger.find(dataset, Released) if event.at <= moment), None)
+        if released is None:
+            continue
+        contract, served = ledger.contract(dataset, released.contract), ledger.served(dataset, released.release)
+        folder = store.generations(dataset)
+        if gone := [pointer for pointer in served if not (folder / str(pointer.generation)).is_dir()]:
+            raise UsageError(
+                f"{dataset} cannot be read as of then: retention has removed generation {gone[0].generation} of "
+                f"release {released.release}. To keep a release, use gate pin."
+            )
+        for each in tables_of(store, contract):
+            slices = [each.slice(pointer, store.released(dataset, pointer)) for pointer in reversed(served)]
+            yield each.folder.name, table(slices, layout_of(each.contract), key_by_file if contract.partition else None)

@@ -15,7 +15,7 @@ from gate_pipeline.files import durable
 from gate_pipeline.files.listing import display_path
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations import selection
-from gate_pipeline.operations.batched_sync import Pacer
+from gate_pipeline.operations.batched_sync import BatchedPublisher
 from gate_pipeline.records.events import Landed
 from gate_pipeline.records.report import Report
 from gate_pipeline.serving.sync import sync
@@ -54,9 +54,9 @@ def each_of(
     atomic: bool,
     correction: bool,
 ) -> Iterator[Report]:
-    """`backfill`, with each report as soon as it is known."""
+    """Run `backfill`, and yield each report as soon as it is known."""
     with translate_os_errors():
-        keys = _selected(gate, contract, first, last, quarantined)
+        keys = _select_keys(gate, contract, first, last, quarantined)
     if not keys and not (first or last or quarantined or gate.store.ledger.last(contract.dataset, Landed)):
         yield gate.missing(contract, WHOLE, MissingDelivery(source_of(gate.store, contract).why_empty()))
     yield from run_all(gate, contract, keys, atomic, correction)
@@ -65,80 +65,76 @@ def each_of(
             sync(gate.store, contract.dataset)  # An earlier run may have died just after its release.
 
 
-def _selected(gate: Gate, contract: Contract, first: str | None, last: str | None, quarantined: bool) -> list[str]:
+def _select_keys(gate: Gate, contract: Contract, first: str | None, last: str | None, quarantined: bool) -> list[str]:
     store = gate.store
     if quarantined:
         return selection.within(store, contract, selection.refusals(store, contract), first, last)
     if not (first or last):
         return selection.with_new_files(store, contract) if contract.partition else [WHOLE]
-    found = Calendar(contract).between(first, last, store.now())
-    if not found:
-        raise UsageError(
-            f"{contract.name} has no partition in that range. The first is {Calendar(contract).first.key}."
-        )
-    return [each.key for each in found]
+    calendar = Calendar(contract)
+    spans = calendar.between(first, last, store.now())
+    if not spans:
+        raise UsageError(f"{contract.name} has no partition in that range. The first is {calendar.first.key}.")
+    return [span.key for span in spans]
 
 
-def _owed(gate: Gate, contract: Contract, key: str) -> bool:
-    """Nothing is missing on a day off, nor while the partition is still open."""
+def _is_due(gate: Gate, contract: Contract, key: str) -> bool:
+    """Whether a delivery is due. None is on a day off, or while the partition is still open."""
     span = span_of(contract, key)
     return span is None or (Calendar(contract).expected(span) and span.end <= gate.store.now())
 
 
 def run_all(gate: Gate, contract: Contract, keys: Sequence[str], atomic: bool, correction: bool) -> Iterator[Report]:
-    """One bad partition stops no other. If the gate itself failed on some, that is raised at the end."""
+    """Run the given partitions. An error in one stops no other, and is raised at the end."""
     candidates: list[Generation] = []
     missing: list[Report] = []
     errors: dict[str, GateError] = {}
     if keys:
         with translate_os_errors():
             activate(gate.store, contract)  # A contract that cannot be used says so once, not for each day.
-    with progress.task(contract.name, len(keys)) as advance, Pacer(gate, contract) as pacer:
+    with progress.task(contract.name, len(keys)) as advance, BatchedPublisher(gate, contract) as publisher:
         for key in keys:
             try:
                 landing = gate.land(contract, key, correction=correction)
-                yield from pacer.before(landing)
+                yield from publisher.flush_if_large(landing)
                 generation = gate.build(landing)
                 if atomic:
                     candidates.append(generation)
                 else:
-                    yield from pacer.publish(generation)
+                    yield from publisher.publish(generation)
             except MissingDelivery as cause:
-                if _owed(gate, contract, key):
+                if _is_due(gate, contract, key):
                     missing.append(gate.missing(contract, key, cause))
-                    yield from pacer.tell(missing[-1])
+                    yield from publisher.add_report(missing[-1])
             except GateError as error:
                 if atomic or len(keys) == 1:
                     raise
                 errors[key] = error
             advance(1)
         try:
-            yield from pacer.finish()
+            yield from publisher.flush()
         except GateError as error:
-            for report in pacer.drain():
+            for report in publisher.drain():
                 if report.outcome in ("published", "unchanged"):
                     errors[report.partition or ""] = error
                 else:
                     yield report
     if errors:
-        raise _gathered(errors)
+        raise _combined_error(errors)
     if candidates:
         yield from gate.publish_together(candidates, held_by=[report.partition or "" for report in missing])
-    yield from restate(gate, contract)
-
-
-def restate(gate: Gate, contract: Contract) -> Iterator[Report]:
-    """Bring what is served up to a changed audience or type, when no new delivery has passed and done so."""
+    # Bring what is served up to a changed audience or type, if no new delivery has done so.
     with translate_os_errors():
         pointer = selection.left_behind(gate.store, contract)
     if pointer:
         yield gate.publish(gate.build(rebuilds.served_landing(gate.store, contract, pointer)))
 
 
-def _gathered(errors: dict[str, GateError]) -> GateError:
+def _combined_error(errors: dict[str, GateError]) -> GateError:
     lines = [f"{plural(len(errors), 'partition')} could not be run:"]
     lines += [f"  {key}: {error}" for key, error in list(errors.items())[:10]]
-    lines += [f"  … and {len(errors) - 10:,} more"] * (len(errors) > 10)
+    if len(errors) > 10:
+        lines.append(f"  … and {len(errors) - 10:,} more")
     kind = UsageError if all(isinstance(error, UsageError) for error in errors.values()) else GateError
     return kind("\n".join(lines))
 
@@ -159,20 +155,20 @@ def split(
     """
     contract = gate.contract(dataset)
     with translate_os_errors():
-        found = _divided(gate, contract, data, first, last, correction)
-    if isinstance(found, Report):
-        return [found]
+        built = _land_and_split(gate, contract, data, first, last, correction)
+    if isinstance(built, Report):
+        return [built]
     if atomic:
-        return gate.publish_together(found)
+        return gate.publish_together(built)
     reports = []
-    with progress.task(contract.name, len(found)) as advance, Pacer(gate, contract) as pacer:
-        for generation in found:
-            reports += pacer.publish(generation)
+    with progress.task(contract.name, len(built)) as advance, BatchedPublisher(gate, contract) as publisher:
+        for generation in built:
+            reports += publisher.publish(generation)
             advance(1)
-        return reports + pacer.finish()
+        return reports + publisher.flush()
 
 
-def _divided(
+def _land_and_split(
     gate: Gate, contract: Contract, data: paths.Data, first: str | None, last: str | None, correction: bool
 ) -> list[Generation] | Report:
     store, name = gate.store, contract.dataset
@@ -184,28 +180,30 @@ def _divided(
         delivery = paths.given(contract, data, None, stack.enter_context(durable.scratch(store.raw(name))))
         with raw.store_raw(store, contract, delivery) as received:
             store.ledger.append(name, received)
-        landed, folders = time.perf_counter(), dict[str, Path]()
+        landed = time.perf_counter()
+        folders: dict[str, Path] = {}
 
         def folder_for(partition: Partition) -> Path:
             return folders.setdefault(partition.key, stack.enter_context(durable.scratch(store.generations(name))))
 
-        found = divide(contract, raw.stored_delivery(store, name, received), spans, folder_for)
-        if found.broken or found.unplaced or not found.manifests:
-            return _refused_whole(gate, contract, found)
-        built, candidates = time.perf_counter() - landed, []
-        for key, manifest in found.manifests.items():
+        result = divide(contract, raw.stored_delivery(store, name, received), spans, folder_for)
+        if result.broken or result.unplaced or not result.manifests:
+            return _split_refusal(gate, contract, result)
+        built = time.perf_counter() - landed
+        candidates = []
+        for key, manifest in result.manifests.items():
             landing = record_landing(store, contract, key, received, "split", landed - started, correction, Cursor())
             candidates.append(generations.store_generation(store, landing, folders[key], manifest, built))
         return candidates
 
 
-def _refused_whole(gate: Gate, contract: Contract, found: Split) -> Report:
-    unplaced = [f"{plural(count, 'row')} where {why} (first at {at})" for why, (count, at) in found.unplaced.items()]
+def _split_refusal(gate: Gate, contract: Contract, result: Split) -> Report:
+    unplaced = [f"{plural(count, 'row')} where {why} (first at {at})" for why, (count, at) in result.unplaced.items()]
     return Report(
         dataset=contract.name,
         partition=None,
         outcome="blocked",
-        reason=f"nothing was split: {'; '.join([*found.broken[:3], *unplaced]) or 'the delivery has no rows'}",
+        reason=f"nothing was split: {'; '.join([*result.broken[:3], *unplaced]) or 'the delivery has no rows'}",
         kept=display_path(gate.store.raw(contract.dataset)),
         next_step="correct those rows, or widen the range or partition.start, then split it again",
     )

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from gate_pipeline.builder.dispatch import build_partition
 from gate_pipeline.common.model import Model
 from gate_pipeline.errors import GateError, Unavailable, translate_os_errors
 from gate_pipeline.files import durable
@@ -10,10 +9,11 @@ from gate_pipeline.files.digests import found_digest
 from gate_pipeline.files.locations import Location
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger.integrity import rebuild_indexes
-from gate_pipeline.operations.verification import Damage, datasets_of, verified
+from gate_pipeline.operations.replays import rebuild
+from gate_pipeline.operations.verification import Damage, datasets_of, verify_dataset
 from gate_pipeline.records.upkeep_events import Repaired
 from gate_pipeline.serving.sync import targets_of
-from gate_pipeline.store import generations, raw
+from gate_pipeline.store import generations
 from gate_pipeline.store.generations import Generation
 from gate_pipeline.store.store import Store
 
@@ -33,14 +33,14 @@ _UNRELEASED = (
 )
 
 
-class Unmended(Damage):
+class Unfixed(Damage):
     remedy: str
 
 
 class Repair(Model):
     dataset: str
     mended: tuple[str, ...]
-    remaining: tuple[Unmended, ...]
+    remaining: tuple[Unfixed, ...]
 
 
 @translate_os_errors()
@@ -49,59 +49,52 @@ def repair(gate: Gate, dataset: str | None = None) -> list[Repair]:
     gate.store.follow_move()
     names = datasets_of(gate, dataset)
     gate.store.prepare()  # A restored folder may have lost its mode.
-    return [_repaired(gate.store, name) for name in names]
+    return [_repair_dataset(gate.store, name) for name in names]
 
 
-def _repaired(store: Store, dataset: str) -> Repair:
+def _repair_dataset(store: Store, dataset: str) -> Repair:
     ledger = store.ledger
     with ledger.lock(dataset):
-        before = after = verified(store, dataset).problems
-        if any(each.part == "index" for each in before):
+        before = after = verify_dataset(store, dataset).problems
+        if any(damage.part == "index" for damage in before):
             rebuild_indexes(ledger, dataset)
-            after = verified(store, dataset).problems
+            after = verify_dataset(store, dataset).problems
             before += after
         # With no events it is another ledger's table, and with a broken chain no one knows what was released.
-        if after and ledger.head(dataset)[0] and all(each.part != "ledger" for each in after):
-            for name in dict.fromkeys(each.subject for each in after if each.part == "generation"):
+        if after and ledger.head(dataset)[0] and all(damage.part != "ledger" for damage in after):
+            for name in dict.fromkeys(damage.subject for damage in after if damage.part == "generation"):
                 _restore(store, dataset, name)
             for target in targets_of(store, dataset):
                 target.repair()
-            after = verified(store, dataset).problems
-        mended = tuple(each.message for each in before if each not in after)
+            after = verify_dataset(store, dataset).problems
+        mended = tuple(damage.message for damage in before if damage not in after)
         if mended:
             ledger.append(dataset, Repaired(at=store.now(), mended=mended))
     remedies = _REMEDIES if ledger.release(dataset) else _REMEDIES | {"serving": _UNRELEASED}
-    remaining = tuple(Unmended(**dict(each), remedy=remedies.get(each.part, remedies["ledger"])) for each in after)
-    return Repair(dataset=dataset, mended=mended, remaining=remaining)
+    remaining = [Unfixed(**dict(damage), remedy=remedies.get(damage.part, remedies["ledger"])) for damage in after]
+    return Repair(dataset=dataset, mended=mended, remaining=tuple(remaining))
 
 
 def _restore(store: Store, dataset: str, name: str) -> None:
     generation = generations.find_by_id(store, store.ledger.contract(dataset, store.ledger.active(dataset) or ""), name)
     assert generation
     digests = generation.event.digests
-    with generations.workspace(store, generation.contract) as spare:
-        for file, copy in _copies(store, generation, spare):
+    with generations.workspace(store, generation.contract) as scratch:
+        for file, copy in _copies(store, generation, scratch):
             target = generation.folder / file
             if copy.is_file() and found_digest(target) != digests[file]:
                 durable.copy_exact(copy, target, digests[file], mode=0o400)
 
 
-def _copies(store: Store, generation: Generation, spare: Location) -> Iterator[tuple[str, Location]]:
-    """Where each of its files might still be: in serving, or in a new build from the raw bytes."""
-    landed, digests = generation.landing.event, generation.event.digests
+def _copies(store: Store, generation: Generation, scratch: Location) -> Iterator[tuple[str, Location]]:
+    """Where each file of a generation might still be: in serving, or in a new build from the raw bytes."""
     for target in targets_of(store, generation.contract.dataset):
         yield from target.copies_of(generation.folder)
     if generations.damaged_files(store, generation):
         try:
-            delivery, shaper = (
-                raw.verified_delivery(store, generation.landing),
-                generations.shaping_contract(store, generation),
-            )
-            build_partition(
-                shaper, delivery, landed.partition, spare, landed.origin == "split", generation.event.manifest.writer
-            )
+            rebuild(store, generation, scratch)
         except Unavailable:
             raise
         except (GateError, AssertionError):
             return  # The raw file is damaged too, a secret is missing, or its contract never became active.
-        yield from ((file, spare / file) for file in digests)
+        yield from ((file, scratch / file) for file in generation.event.digests)

@@ -13,12 +13,14 @@ from gate_pipeline.errors import translate_os_errors
 from gate_pipeline.files.digests import file_digest
 from gate_pipeline.files.locations import Location
 from gate_pipeline.gate import Gate
-from gate_pipeline.operations.inspection import evidence_of, generation_of, restaged
+from gate_pipeline.operations.inspection import find_attempt, generation_of, reopen_context
 from gate_pipeline.records.evidence import Evidence, versions
 from gate_pipeline.records.manifest import Manifest
 from gate_pipeline.records.measurement import Measurement
 from gate_pipeline.store import generations, raw
 from gate_pipeline.store.file_jobs import run_file_jobs
+from gate_pipeline.store.generations import Generation
+from gate_pipeline.store.store import Store
 
 
 class Replay(Model):
@@ -36,45 +38,44 @@ class Replay(Model):
 
 @translate_os_errors()
 def replay(gate: Gate, dataset: str, attempt: str) -> Replay:
-    evidence = evidence_of(gate, dataset, None, attempt)
+    evidence = find_attempt(gate, dataset, None, attempt)
     generation, store = generation_of(gate.store, evidence), gate.store
-    # An audit of served data may judge rows that an earlier contract shaped.
-    shaper = generations.shaping_contract(store, generation)
-    delivery, is_split = (
-        raw.verified_delivery(store, generation.landing),
-        generation.landing.event.origin == "split",
-    )
     with ExitStack() as stack:
         folder: Location = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gate-"))).resolve()
-        if shaper.engine == "spark":
-            folder = stack.enter_context(generations.workspace(store, shaper))
-        manifest = build_partition(
-            shaper, delivery, evidence.partition, folder, is_split, generation.event.manifest.writer
-        )
-        rebuilt = run_file_jobs(store, shaper, file_digest, [folder / name for name in manifest.data_files])
-        with restaged(store, evidence, Candidate(folder, manifest, evidence.partition)) as context:
+        if generation.contract.engine == "spark":
+            folder = stack.enter_context(generations.workspace(store, generation.contract))
+        manifest = rebuild(store, generation, folder)
+        files = [folder / name for name in manifest.data_files]
+        digests = run_file_jobs(store, generation.contract, file_digest, files)
+        with reopen_context(store, evidence, Candidate(folder, manifest, evidence.partition)) as context:
             differences = tuple(_differences(evidence, manifest, measure(context)))
+    installed = versions() | context.versions
+    changed = {name: was for name, was in evidence.versions.items() if installed.get(name) != was}
     return Replay(
         dataset=generation.contract.name,
         partition=evidence.partition or None,
         attempt=evidence.attempt,
         same=not differences,
-        same_bytes=rebuilt == [evidence.digests[name] for name in generation.event.manifest.data_files],
+        same_bytes=digests == [evidence.digests[name] for name in generation.event.manifest.data_files],
         differences=differences,
-        upgraded=tuple(
-            f"{name} {was} → {now}"
-            for name, was in evidence.versions.items()
-            if (now := (versions() | context.versions).get(name)) != was
-        ),
+        upgraded=tuple(f"{name} {was} → {installed.get(name)}" for name, was in changed.items()),
     )
+
+
+def rebuild(store: Store, generation: Generation, folder: Location) -> Manifest:
+    """Build a generation again from its raw files, under the contract that shaped it, which may be an earlier one."""
+    delivery = raw.verified_delivery(store, generation.landing)
+    contract = generations.shaping_contract(store, generation)
+    landed, writer = generation.landing.event, generation.event.manifest.writer
+    return build_partition(contract, delivery, landed.partition, folder, landed.origin == "split", writer)
 
 
 def _differences(evidence: Evidence, manifest: Manifest, measurements: list[Measurement]) -> Iterator[str]:
     if manifest.rows != evidence.rows:
         yield f"rows: was {evidence.rows}; now {manifest.rows}"
-    again = {each.id: each for each in measurements}
+    replayed = {result.id: result for result in measurements}
     for was in evidence.measurements:
-        now = again.get(was.id)
+        now = replayed.get(was.id)
         if now is None:
             yield f"{was.id}: was {was.status}; now it has no result"
         elif any(getattr(was, key) != getattr(now, key) for key in ("status", "failed_rows", "tested_rows", "value")):

@@ -14,7 +14,7 @@ from gate_pipeline.files.locations import Location, relative
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger.integrity import broken_links, wrong_indexes
 from gate_pipeline.operations.inspection import recorded_contract
-from gate_pipeline.operations.pins import RETENTION_LOCK, Pins, tenures
+from gate_pipeline.operations.pins import RETENTION_LOCK, Pins, with_successors
 from gate_pipeline.records.events import Audited, Built, Decided, Landed, Received, Released
 from gate_pipeline.records.upkeep_events import Removed, raw_digests, removed_ids
 from gate_pipeline.serving.sync import require_not_ahead, sync, targets_of
@@ -26,10 +26,12 @@ READERS_GRACE = timedelta(hours=1)
 #: For a run that has written a file and not yet told the ledger.
 WRITERS_GRACE = timedelta(days=1)
 
+Kind = Literal["generation", "raw", "samples", "replaced copy", "leftover"]
+
 
 class Removal(Model):
     dataset: str
-    kind: Literal["generation", "raw", "samples", "replaced copy", "leftover"]
+    kind: Kind
     #: Relative to the store.
     path: str
     bytes: int
@@ -42,13 +44,14 @@ def gc(gate: Gate, dataset: str | None = None, *, dry_run: bool = False) -> list
     names = [recorded_contract(gate, dataset).dataset] if dataset else ledger.datasets()
     if not names:
         return []
-    removals, failures = dict[str, Removal](), list[str]()
+    removals: dict[str, Removal] = {}
+    failures = []
     with ledger.lock(RETENTION_LOCK):
         pins = Pins(store)
         for name in names:
             try:
                 with translate_os_errors(), ledger.lock(name):
-                    removals |= {each.path: each for each in _collect(store, name, pins, dry_run)}
+                    removals |= {removal.path: removal for removal in _clean_dataset(store, name, pins, dry_run)}
             except GateError as error:  # One damaged dataset must not suspend the retention of all the others.
                 failures.append(f"Clean-up of {name} stopped: {error}")
     if failures:
@@ -56,28 +59,29 @@ def gc(gate: Gate, dataset: str | None = None, *, dry_run: bool = False) -> list
     return list(removals.values())
 
 
-def _collect(store: Store, dataset: str, pins: Pins, dry_run: bool) -> list[Removal]:
+def _clean_dataset(store: Store, dataset: str, pins: Pins, dry_run: bool) -> list[Removal]:
     # A ledger that is edited, or older than the store, does not know what is needed.
     if damage := next(broken_links(store.ledger, dataset), None) or next(wrong_indexes(store.ledger, dataset), None):
         raise GateError(f"{damage}. See: gate verify {dataset}")
     require_not_ahead(store, dataset)
     plan = _Plan(store, dataset, pins)
-    found = [*plan.expired(), *plan.leftovers()]
+    removals = [*plan.expired(), *plan.leftovers()]
     if not dry_run:
-        _record(store, dataset, found, plan.gone)
-        _delete(store, found)
+        _record(store, dataset, removals, plan.gone)
+        _delete(store, removals)
         sync(store, dataset)  # Only now, since it may need the space that was just freed.
     copies = list(plan.replaced_copies())
     if not dry_run:
         _delete(store, copies)
-    return [*found, *copies]
+    return [*removals, *copies]
 
 
-def _record(store: Store, dataset: str, found: list[Removal], gone: set[str]) -> None:
-    def named(kind: str) -> tuple[str, ...]:
-        return tuple(name for each in found if each.kind == kind and (name := _id(Path(each.path))) not in gone)
+def _record(store: Store, dataset: str, removals: list[Removal], gone: set[str]) -> None:
+    def ids(kind: Kind) -> tuple[str, ...]:
+        names = (_id(Path(removal.path)) for removal in removals if removal.kind == kind)
+        return tuple(name for name in names if name not in gone)
 
-    event = Removed(at=store.now(), generations=named("generation"), raw=named("raw"), samples=named("samples"))
+    event = Removed(at=store.now(), generations=ids("generation"), raw=ids("raw"), samples=ids("samples"))
     if event.generations or event.raw or event.samples:
         store.ledger.append(dataset, event)
 
@@ -87,9 +91,9 @@ def _id(path: Location) -> str:
     return path.name.partition(".")[0]
 
 
-def _delete(store: Store, found: list[Removal]) -> None:
-    for each in found:
-        folders.uninstall(store.root / each.path)
+def _delete(store: Store, removals: list[Removal]) -> None:
+    for removal in removals:
+        folders.uninstall(store.root / removal.path)
 
 
 class _Plan:
@@ -103,34 +107,36 @@ class _Plan:
         self._events = [entry.event for entry in ledger.history(dataset)]
         self._history = [p for event in self._events if isinstance(event, Released) for p in event.pointers]
         self._needed = pins.needed(dataset, self._history)
-        self._waivers = ledger.waivers(dataset)
+        self._built = {event.generation: event for event in self._events if isinstance(event, Built)}
+        self._audits = [event for event in self._events if isinstance(event, Audited)]
+        self._raw = {sha for e in self._events if isinstance(e, Landed | Received) for sha in raw_digests(e)}
         self.gone = removed_ids(self._events)
 
     def expired(self) -> Iterator[Removal]:
-        store, dataset, kept = self._store, self._dataset, self._kept_generations()
-        built = {event.generation: event for event in self._events if isinstance(event, Built)}
-        raw = self._kept_raw(built, kept)
-        audits = (e.attempt for e in self._events if isinstance(e, Audited) and e.generation not in kept)
-        due = {
-            "generation": [store.generations(dataset) / name for name in built if name not in kept],
-            "raw": [store.raw(dataset) / sha for sha in sorted(self._known_raw() - raw)],
-            "samples": [attempts.samples_file(store, dataset, attempt) for attempt in audits],
+        store, dataset = self._store, self._dataset
+        kept = self._kept_generations()
+        audits = [audit for audit in self._audits if audit.generation not in kept]
+        due: dict[Kind, list[Location]] = {
+            "generation": [store.generations(dataset) / name for name in self._built if name not in kept],
+            "raw": [store.raw(dataset) / sha for sha in sorted(self._raw - self._kept_raw(kept))],
+            "samples": [attempts.samples_file(store, dataset, audit.attempt) for audit in audits],
         }
-        there = {path for folder in (store.generations, store.raw, store.evidence) for path in entries(folder(dataset))}
+        listed = {*entries(store.generations(dataset)), *entries(store.raw(dataset)), *entries(store.evidence(dataset))}
         for kind, paths in due.items():
             # What was lost before it was due is recorded too, or verify would miss it for ever.
-            found = (path for path in paths if _id(path) not in self.gone or (path in there and path.exists()))
-            yield from self._removals(kind, found)
+            pending = (path for path in paths if _id(path) not in self.gone or (path in listed and path.exists()))
+            yield from self._removals(kind, pending)
 
     def _kept_generations(self) -> set[str]:
         replaced: dict[str, datetime] = {}
-        for pointer, successor in tenures(self._history):
+        for pointer, successor in with_successors(self._history):
             if pointer.generation and successor:
                 replaced.setdefault(pointer.generation, successor.at)
         last = {e.generation: e for e in self._events if isinstance(e, Built | Audited | Decided)}
         in_flight = self._in_flight()
+        waivers = self._store.ledger.waivers(self._dataset)
         # A waiver is given so that the next run publishes.
-        waived = {each.generation for each in self._waivers if each.expires > self._now} - replaced.keys()
+        waived = {waiver.generation for waiver in waivers if waiver.expires > self._now} - replaced.keys()
         # A run that has built or audited one may yet decide on it, even if a later delivery has landed.
         awaited = {n for n, e in last.items() if not isinstance(e, Decided) and self._now - e.at <= WRITERS_GRACE}
         kept = self._needed | waived | awaited
@@ -148,27 +154,26 @@ class _Plan:
         latest = {event.partition: event.landing for event in self._events if isinstance(event, Landed)}
         return set(latest.items()) - {(e.partition, e.landing) for e in self._events if isinstance(e, Decided)}
 
-    def _kept_raw(self, built: dict[str, Built], kept: set[str]) -> set[str]:
-        """One file may belong to many landings, and stays while any of them does."""
-        were_built = {(event.partition, event.landing) for event in built.values()}
-        alive = {(built[name].partition, built[name].landing) for name in kept} | self._in_flight()
-        divided = {(e.at, e.files) for e in self._events if isinstance(e, Landed) and e.origin == "split"}
-        found: set[str] = set()
+    def _kept_raw(self, kept: set[str]) -> set[str]:
+        """The raw files to keep. One may belong to many landings, and stays while any of them does."""
+        landings = {name: (event.partition, event.landing) for name, event in self._built.items()}
+        were_built = set(landings.values())
+        alive = {landings[name] for name in kept} | self._in_flight()
+        were_split = {(e.at, e.files) for e in self._events if isinstance(e, Landed) and e.origin == "split"}
+        digests: set[str] = set()
         for event in self._events:
             if isinstance(event, Landed):
                 landing = (event.partition, event.landing)
                 unbuilt = landing not in were_built
                 keep = landing in alive or (unbuilt and self._now - event.at <= WRITERS_GRACE)
             elif isinstance(event, Received):
-                keep, unbuilt = self._now - event.at <= WRITERS_GRACE, (event.at, event.files) not in divided
+                unbuilt = (event.at, event.files) not in were_split
+                keep = self._now - event.at <= WRITERS_GRACE
             else:
                 continue
             if keep or (unbuilt and not self._older(event.at, self._retention.quarantine_days)):
-                found.update(raw_digests(event))
-        return found
-
-    def _known_raw(self) -> set[str]:
-        return {sha for event in self._events if isinstance(event, Landed | Received) for sha in raw_digests(event)}
+                digests.update(raw_digests(event))
+        return digests
 
     def _older(self, since: datetime, days: int | None) -> bool:
         return days is not None and self._now - since > max(timedelta(days=days), READERS_GRACE)
@@ -176,9 +181,9 @@ class _Plan:
     def leftovers(self) -> Iterator[Removal]:
         store, dataset = self._store, self._dataset
         known = {
-            store.raw(dataset): self._known_raw(),
-            store.generations(dataset): {event.generation for event in self._events if isinstance(event, Built)},
-            store.evidence(dataset): {event.attempt for event in self._events if isinstance(event, Audited)},
+            store.raw(dataset): self._raw,
+            store.generations(dataset): set(self._built),
+            store.evidence(dataset): {audit.attempt for audit in self._audits},
         }
         strays = [path for folder, names in known.items() for path in entries(folder) if _id(path) not in names]
         strays += [path for target in targets_of(store, dataset) for path in target.unfinished_files()]
@@ -191,13 +196,12 @@ class _Plan:
 
     def _idle(self, path: Location, grace: timedelta) -> bool:
         try:
-            written = max((each.st_mtime for each in folders.statuses(path)), default=self._now.timestamp())
+            written = max((status.st_mtime for status in folders.statuses(path)), default=self._now.timestamp())
         except FileNotFoundError:  # Its writer is alive, and has just finished with it.
             return False
         return self._now - datetime.fromtimestamp(written, UTC) > grace
 
-    def _removals(self, kind: str, paths: Iterable[Location]) -> Iterator[Removal]:
+    def _removals(self, kind: Kind, paths: Iterable[Location]) -> Iterator[Removal]:
         for path in paths:
-            size = sum(each.stat().st_size for each in ([path] if path.is_file() else files_below(path)))
-            found = {"dataset": self._dataset, "kind": kind, "path": relative(path, self._store.root)}
-            yield Removal.model_validate({**found, "bytes": size})
+            size = sum(file.stat().st_size for file in ([path] if path.is_file() else files_below(path)))
+            yield Removal(dataset=self._dataset, kind=kind, path=relative(path, self._store.root), bytes=size)

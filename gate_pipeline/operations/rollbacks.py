@@ -1,5 +1,6 @@
 """Serve an earlier generation again, or nothing. It is a release like any other, with an owner and a reason."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime
 
@@ -7,8 +8,8 @@ from gate_pipeline.common.model import Model
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.errors import UsageError, translate_os_errors
 from gate_pipeline.gate import Gate
+from gate_pipeline.operations.arguments import require_text
 from gate_pipeline.operations.inspection import recorded_contract, recorded_key
-from gate_pipeline.operations.waivers import signed
 from gate_pipeline.records.events import Activated, Audited, Built, Decided, Pointer
 from gate_pipeline.records.report import Report, Serving
 from gate_pipeline.records.upkeep_events import RolledBack
@@ -54,14 +55,16 @@ def rollback(
     """
     if to and withdraw:
         raise UsageError("Give either a generation to go back to, or withdraw.")
-    contract, store, signature = _todays_contract(gate, dataset), gate.store, signed(owner=owner, reason=reason)
+    contract, store = _todays_contract(gate, dataset), gate.store
+    owner, reason = require_text("owner", owner), require_text("reason", reason)
     key, name = recorded_key(gate, contract, partition), contract.dataset
     current = store.ledger.pointer(name, key)
     if current is None:
         raise UsageError(f"Nothing was ever served there. See: gate history {command_target(contract, key)}")
     if (served := replaced_by(store, contract, key)) and served.partition > key:
         raise UsageError(f"The snapshot that is served is {served.partition}. Name that as the partition.")
-    intent, report = Rollback(key, current.release, store.now(), **signature), None
+    intent = Rollback(key, current.release, store.now(), owner, reason)
+    report = None
     done = store.ledger.last(name, RolledBack, partition=key) if current.landing <= current.barred else None
     # A command that was killed is simply given again, and must not go back a second step.
     repeated = done is not None and _same_request(store, contract, done, intent, to, withdraw)
@@ -70,12 +73,15 @@ def rollback(
     elif withdraw:
         gate.withdraw(contract, intent)
     else:
-        target = _named(store, contract, key, to) if to else _previous(store, contract, current)
-        intent = replace(intent, clock=_own_clock(store, target))
+        target = _named_target(store, contract, key, to) if to else _previous_target(store, contract, current)
+        intent = replace(intent, clock=_original_clock(store, target))
         raw.require_raw(store, target.landing)
         report = gate.publish(replace(gate.build(target.landing), rollback=intent))
     ok = report is None or report.outcome in ("published", "unchanged")
     done = store.ledger.last(name, RolledBack, partition=key) if ok else None
+    if report and not ok:
+        next_step = f"name another generation with --to, or serve nothing:  {_withdrawal(contract, key)}"
+        report = report.model_copy(update={"next_step": next_step})
     return RollbackResult(
         dataset=contract.name,
         partition=key or None,
@@ -83,13 +89,9 @@ def rollback(
         removed=done.removed if done else None,
         serving=serving(replaced_by(store, contract, key)),
         dependents=tuple(_dependents(store, name)) if ok else (),
-        report=report if ok or report is None else report.model_copy(update={"next_step": _instead(contract, key)}),
+        report=report,
         repeated=repeated,
     )
-
-
-def _instead(contract: Contract, key: str) -> str:
-    return f"name another generation with --to, or serve nothing:  {_withdrawal(contract, key)}"
 
 
 def _withdrawal(contract: Contract, key: str) -> str:
@@ -100,7 +102,7 @@ def _same_request(
     store: Store, contract: Contract, done: RolledBack, intent: Rollback, to: str | None, withdraw: bool
 ) -> bool:
     def delivery(generation: str | None) -> tuple[str, int] | None:
-        """Not the generation itself, since a target may be rebuilt."""
+        """A generation's partition and landing, which stay the same when it is rebuilt."""
         built = store.ledger.last(contract.dataset, Built, subject=generation or "")
         return (built.partition, built.landing) if built else None
 
@@ -110,7 +112,7 @@ def _same_request(
 
 
 def _todays_contract(gate: Gate, dataset: str) -> Contract:
-    """The one on disk, unless it is broken, a draft or not approved: a bad release must not wait for that."""
+    """The contract on disk, or the active one if that is broken, a draft or unapproved: a rollback cannot wait."""
     active = recorded_contract(gate, dataset)
     try:
         on_disk = gate.contract(dataset)
@@ -119,7 +121,7 @@ def _todays_contract(gate: Gate, dataset: str) -> Contract:
     return active if on_disk.status == "draft" or review(gate.store, on_disk).awaited else on_disk
 
 
-def _named(store: Store, contract: Contract, key: str, name: str) -> Generation:
+def _named_target(store: Store, contract: Contract, key: str, name: str) -> Generation:
     target = generations.find_by_id(store, contract, name)
     # A snapshot gives way to an earlier snapshot, which is another partition.
     if target is None or target.event.partition > key or (contract.accumulates and target.event.partition != key):
@@ -128,7 +130,10 @@ def _named(store: Store, contract: Contract, key: str, name: str) -> Generation:
     built = target.event
     if served and (served.partition, served.landing) == (built.partition, built.landing):
         raise UsageError(f"Generation {name} is of landing {built.landing}, which is the one that is served.")
-    if _refused_for_shrinking(store, contract, built):
+    # A rollback skips volume.shrink, and so would be a way round it.
+    verdicts = store.ledger.find(contract.dataset, Decided, partition=built.partition, landing=built.landing)
+    blocking = {fault.id for verdict in verdicts for fault in verdict.faults if fault.blocking}
+    if "volume.shrink" in blocking and not any(verdict.outcome == "published" for verdict in verdicts):
         raise UsageError(
             f"Generation {name} was never served, since volume.shrink refused it. A rollback does not lift that. "
             f"See: gate show {command_target(contract, built.partition)}"
@@ -136,41 +141,34 @@ def _named(store: Store, contract: Contract, key: str, name: str) -> Generation:
     return target
 
 
-def _refused_for_shrinking(store: Store, contract: Contract, built: Built) -> bool:
-    """A rollback skips that rule, and so would be a way round it."""
-    verdicts = store.ledger.find(contract.dataset, Decided, partition=built.partition, landing=built.landing)
-    refused = any(fault.blocking and fault.id == "volume.shrink" for each in verdicts for fault in each.faults)
-    return refused and not any(each.outcome == "published" for each in verdicts)
-
-
-def _previous(store: Store, contract: Contract, current: Pointer) -> Generation:
+def _previous_target(store: Store, contract: Contract, current: Pointer) -> Generation:
     """The newest delivery that was served before this one, and that no rollback has taken out."""
     ledger, name, key = store.ledger, contract.dataset, current.partition
     if current.generation is None:
         raise UsageError(f"Nothing is served there now. Name a generation with --to; see: gate history {name}")
-    removed = (ledger.last(name, Built, subject=each.removed or "") for each in ledger.find(name, RolledBack))
-    rejected = {(each.partition, each.landing) for each in removed if each}
+    removed = (ledger.last(name, Built, subject=event.removed or "") for event in ledger.find(name, RolledBack))
+    rejected = {(event.partition, event.landing) for event in removed if event}
     for pointer in ledger.ever_served(name, current.release - 1, through=key):
-        place = (pointer.partition, pointer.landing)
-        if place < (key, current.landing) and place not in rejected and (place[0] == key or not contract.accumulates):
+        delivery = (pointer.partition, pointer.landing)
+        eligible = pointer.partition == key or not contract.accumulates
+        if eligible and delivery < (key, current.landing) and delivery not in rejected:
             return generations.find_released(store, contract, pointer)
     raise UsageError(f"There is no earlier delivery to go back to. To serve nothing: {_withdrawal(contract, key)}")
 
 
-def _own_clock(store: Store, target: Generation) -> datetime:
-    """When it was first judged: yesterday's data is not stale for having been fresh yesterday."""
+def _original_clock(store: Store, target: Generation) -> datetime:
+    """When the target was first judged: yesterday's data is not stale for having been fresh yesterday."""
     dataset, built = target.contract.dataset, target.event
     pointers = store.ledger.ever_served(dataset, store.ledger.release(dataset), through=built.partition)
-    served = [each for each in pointers if (each.partition, each.landing) == (built.partition, built.landing)]
+    served = [old for old in pointers if (old.partition, old.landing) == (built.partition, built.landing)]
     if served and served[-1].attempt:
         return attempts.read_evidence(store, dataset, served[-1].attempt).clock
     audits = store.ledger.find(dataset, Audited, partition=built.partition, landing=built.landing)
     return audits[-1].at if audits else store.now()
 
 
-def _dependents(store: Store, dataset: str) -> list[str]:
-    ledger = store.ledger
-    readers = (
-        name for name in ledger.datasets() if (active := ledger.last(name, Activated)) and dataset in active.reads
-    )
-    return [name for name in readers if ledger.served(name, limit=1)]
+def _dependents(store: Store, dataset: str) -> Iterator[str]:
+    for name in store.ledger.datasets():
+        active = store.ledger.last(name, Activated)
+        if active and dataset in active.reads and store.ledger.served(name, limit=1):
+            yield name

@@ -17,20 +17,18 @@ def within(store: Store, contract: Contract, keys: Iterable[str], first: str | N
     """The keys that lie in a range, in date order. With no range, all of them."""
     if not (first or last):
         return sorted(keys)
-    return sorted({each.key for each in Calendar(contract).between(first, last, store.now())}.intersection(keys))
+    return sorted({span.key for span in Calendar(contract).between(first, last, store.now())}.intersection(keys))
 
 
 def refusals(store: Store, contract: Contract) -> dict[str, Decided]:
     """By partition, the refusal of its latest batch, where that still stands in the way."""
-    ledger, dataset = store.ledger, contract.dataset
-    refused = {
-        key: last for key, last in ledger.last_by_partition(dataset, Decided).items() if last.outcome == "blocked"
-    }
-    snapshot = "" if contract.accumulates else max((each.partition for each in ledger.served(dataset)), default="")
-    return {key: last for key, last in refused.items() if key >= snapshot}
+    latest = store.ledger.last_by_partition(contract.dataset, Decided)
+    newest = [] if contract.accumulates else store.ledger.served(contract.dataset, limit=1)
+    snapshot = newest[0].partition if newest else ""
+    return {key: last for key, last in latest.items() if last.outcome == "blocked" and key >= snapshot}
 
 
-def offered(store: Store, contract: Contract) -> list[str]:
+def available_at_source(store: Store, contract: Contract) -> list[str]:
     """The partitions for which the source has anything."""
     return source_of(store, contract).partitions() if contract.partition else [WHOLE]
 
@@ -64,13 +62,12 @@ def left_behind(store: Store, contract: Contract) -> Pointer | None:
     return None if any(fault.blocking and fault.id != APPROVED for fault in faults) else outdated[0]
 
 
-def no_longer_unapproved(store: Store, contract: Contract) -> list[str]:
-    """The partitions that were refused for an edit which has since been approved or undone."""
-    refused = refusals(store, contract).items()
-    keys = [key for key, last in refused if last.approval and last.approval.status == "failed"]
-    return [] if keys and review(store, contract).awaited else keys
-
-
 def with_new_files(store: Store, contract: Contract) -> list[str]:
-    new = filter(source_of(store, contract).has_new, offered(store, contract))
-    return sorted({*new, *undecided(store, contract), *no_longer_unapproved(store, contract)})
+    """The partitions with new files or no verdict, and those refused for an edit that is since approved or undone."""
+    new = filter(source_of(store, contract).has_new, available_at_source(store, contract))
+    keys = {*new, *undecided(store, contract)}
+    refused = refusals(store, contract).items()
+    unapproved = {key for key, last in refused if last.approval and last.approval.status == "failed"}
+    if unapproved and not review(store, contract).awaited:
+        keys |= unapproved
+    return sorted(keys)

@@ -1,4 +1,4 @@
-"""The detector beside the gate: audit what is already served, under today's contract. It moves nothing."""
+"""Audit what is already served, under today's contract. It publishes and withdraws nothing."""
 
 from gate_pipeline.common import progress
 from gate_pipeline.contract.model import Contract
@@ -22,29 +22,28 @@ def audit_served(
     """A report for each served partition: `passed`, or `blocked` if it would be refused today."""
     contract = gate.contract(dataset)
     served = {each.partition: each for each in gate.store.ledger.served(contract.dataset)}
-    keys, reports = within(gate.store, contract, served, first, last), []
+    keys = within(gate.store, contract, served, first, last)
+    reports = []
     # Today's rules cannot read yesterday's types, so they judge what a rebuild would serve.
     outdated = rebuilds.outdated_pointers(gate.store, contract) if keys else []
     rebuilt = {each.partition: gate.build(rebuilds.served_landing(gate.store, contract, each)) for each in outdated}
     with progress.task(contract.name, len(keys)) as advance:
         for key in keys:
-            generation = rebuilt.get(key) or generations.find_by_id(gate.store, contract, served[key].generation or "")
-            assert generation
+            generation = rebuilt.get(key) or generations.find_released(gate.store, contract, served[key])
             reports.append(_recheck(gate, generation, [each for each in rebuilt.values() if each is not generation]))
             advance(1)
     return reports
 
 
-def _recheck(gate: Gate, generation: Generation, beside: list[Generation]) -> Report:
+def _recheck(gate: Gate, generation: Generation, others: list[Generation]) -> Report:
     store, contract = gate.store, generation.contract
     generations.verify(store, generation)
-    granted = store.ledger.waivers(contract.dataset, partition=generation.event.partition)
-    evidence = run_attempt(store, generation, beside)
-    results = results_of(contract, evidence, granted, evidence.clock)
+    waivers = store.ledger.waivers(contract.dataset, partition=generation.event.partition)
+    evidence = run_attempt(store, generation, others)
+    results = results_of(contract, evidence, waivers, evidence.clock)
     decision = Decision(evidence, "passed", results)
     if any(result.blocking for result in results):
         decision = Decision(evidence, "blocked", results, SERVED_BUT_FAILING, "served_but_failing")
-    store.ledger.append(
-        contract.dataset, outcomes.decided_event(decision, evidence.clock, current_run.get(), Rechecked)
-    )
+    event = outcomes.decided_event(decision, evidence.clock, current_run.get(), Rechecked)
+    store.ledger.append(contract.dataset, event)
     return gate.report(contract, decision)

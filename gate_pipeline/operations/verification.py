@@ -46,7 +46,7 @@ class Verification(Model):
 
 
 @dataclass(frozen=True)
-class _Recorded:
+class _RecordedFile:
     part: Part
     subject: str
     path: Location
@@ -56,15 +56,14 @@ class _Recorded:
 
 @translate_os_errors()
 def verify(gate: Gate, dataset: str | None = None) -> list[Verification]:
-    return [verified(gate.store, name) for name in datasets_of(gate, dataset)]
+    return [verify_dataset(gate.store, name) for name in datasets_of(gate, dataset)]
 
 
 def datasets_of(gate: Gate, dataset: str | None) -> list[str]:
     """The named dataset, or every one that the ledger or serving/ knows."""
     store = gate.store
-    known = store.ledger.datasets()
-    unknown = {re.sub("__[^_].*", "", table) for table in table_names(store.serving)}  # Less any audience's name.
-    names = sorted({*known, *unknown})
+    served = {re.sub("__[^_].*", "", table) for table in table_names(store.serving)}  # Less any audience's name.
+    names = sorted({*store.ledger.datasets(), *served})
     if dataset:
         return [name] if (name := dataset.replace("-", "_")) in names else [recorded_contract(gate, dataset).dataset]
     if not names:
@@ -72,54 +71,51 @@ def datasets_of(gate: Gate, dataset: str | None) -> list[str]:
     return names
 
 
-def verified(store: Store, dataset: str) -> Verification:
+def verify_dataset(store: Store, dataset: str) -> Verification:
     ledger = store.ledger
     # Under the lock, a release that is halfway to serving does not look like damage.
     with ledger.lock(dataset):
         count, head = ledger.head(dataset)
         # Each check trusts what the one before it has checked.
         problems = [Damage(part="ledger", subject=dataset, message=text) for text in broken_links(ledger, dataset)]
-        problems = problems or [
-            Damage(part="index", subject=dataset, message=text) for text in wrong_indexes(ledger, dataset)
-        ]
+        if not problems:
+            problems = [Damage(part="index", subject=dataset, message=text) for text in wrong_indexes(ledger, dataset)]
         if problems:
             return Verification(dataset=dataset, events=count, files=0, head=head, problems=tuple(problems))
-        files = list(_recorded(store, dataset, [entry.event for entry in ledger.history(dataset)]))
+        files = list(_recorded_files(store, dataset, [entry.event for entry in ledger.history(dataset)]))
         served = [target.compare() for target in targets_of(store, dataset)]
-        problems = [
-            Damage(part="serving", subject=dataset, message=text) for each in served for text in each.differences
-        ]
+        for target in served:
+            problems += [Damage(part="serving", subject=dataset, message=text) for text in target.differences]
         problems += _damaged(store, files)
-        checked = sum(each.files for each in served) + sum(file.path.is_file() for file in files)
+        checked = sum(target.files for target in served) + sum(file.path.is_file() for file in files)
     return Verification(dataset=dataset, events=count, files=checked, head=head, problems=tuple(problems))
 
 
-def _recorded(store: Store, dataset: str, events: list[Event]) -> Iterator[_Recorded]:
+def _recorded_files(store: Store, dataset: str, events: list[Event]) -> Iterator[_RecordedFile]:
     """Every restricted file that the ledger names."""
     gone = removed_ids(events)
     raw = {sha for event in events if isinstance(event, Landed | Received) for sha in raw_digests(event)}
     built = {event.generation: event for event in events if isinstance(event, Built)}
-    yield from (_Recorded("raw", sha, store.raw(dataset) / sha, sha, sha in gone) for sha in sorted(raw))
+    yield from (_RecordedFile("raw", sha, store.raw(dataset) / sha, sha, sha in gone) for sha in sorted(raw))
     for name, build in built.items():
         folder = store.generations(dataset) / name
         # In S3, a clean-up that was killed may have left a part of it.
         absent = name in gone and not folders.is_installed(folder, build.digests)
-        yield from (_Recorded("generation", name, folder / file, sha, absent) for file, sha in build.digests.items())
-    for event in events:
-        if isinstance(event, Audited):
-            attempt = event.attempt
-            yield _Recorded("evidence", attempt, attempts.evidence_file(store, dataset, attempt), event.evidence, False)
-            yield _Recorded(
-                "evidence", attempt, attempts.samples_file(store, dataset, attempt), event.samples, attempt in gone
-            )
+        for file, sha256 in build.digests.items():
+            yield _RecordedFile("generation", name, folder / file, sha256, absent)
+    for audit in (event for event in events if isinstance(event, Audited)):
+        evidence = attempts.evidence_file(store, dataset, audit.attempt)
+        samples = attempts.samples_file(store, dataset, audit.attempt)
+        yield _RecordedFile("evidence", audit.attempt, evidence, audit.evidence, may_be_gone=False)
+        yield _RecordedFile("evidence", audit.attempt, samples, audit.samples, may_be_gone=audit.attempt in gone)
 
 
-def _damaged(store: Store, files: list[_Recorded]) -> Iterator[Damage]:
+def _damaged(store: Store, files: list[_RecordedFile]) -> Iterator[Damage]:
     with progress.task("Verifying", len(files)) as advance:
         for file in files:
-            found, name = found_digest(file.path), relative(file.path, store.root)
-            if not found and not file.may_be_gone:
+            sha256, name = found_digest(file.path), relative(file.path, store.root)
+            if not sha256 and not file.may_be_gone:
                 yield Damage(part=file.part, subject=file.subject, message=f"{name} is missing")
-            elif found and found != file.sha256:
+            elif sha256 and sha256 != file.sha256:
                 yield Damage(part=file.part, subject=file.subject, message=f"{name} has changed")
             advance(1)

@@ -1,7 +1,7 @@
 """Grant and end waivers. Neither publishes anything: the next run decides."""
 
 import secrets
-from datetime import UTC, date, datetime
+from datetime import date, datetime
 
 from gate_pipeline.catalog.rule_validation import check_sql
 from gate_pipeline.contract import checks, sql
@@ -11,28 +11,9 @@ from gate_pipeline.contract.rules import Rule, rules_of
 from gate_pipeline.errors import UsageError, did_you_mean, translate_os_errors
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations import selection
+from gate_pipeline.operations.arguments import parse_time, require_text
 from gate_pipeline.records.events import Built, Decided, Revoked, Waived
 from gate_pipeline.release.outcomes import command_target
-
-
-def signed(**given: str) -> dict[str, str]:
-    """A recorded decision says whose it is and why."""
-    for name, text in given.items():
-        if not text.strip():
-            raise UsageError(f"The {name} is empty. It goes into the ledger, so give a real one.")
-    return {name: text.strip() for name, text in given.items()}
-
-
-def moment(contract: Contract, when: str | date | datetime) -> datetime:
-    """A time in the contract's zone unless it has an offset. A bare date means the end of that day."""
-    try:
-        if isinstance(when, str):
-            when = date.fromisoformat(when) if len(when) <= 10 else datetime.fromisoformat(when)
-        if not isinstance(when, datetime):
-            return day_through(contract, when)
-        return (when if when.tzinfo else when.replace(tzinfo=contract.zone)).astimezone(UTC)
-    except (ValueError, OverflowError):
-        raise UsageError(f"'{when}' is not a date or a time. Write it like 2026-10-08 or 2026-10-08T17:00.") from None
 
 
 @translate_os_errors()
@@ -52,11 +33,9 @@ def waive(
 ) -> list[Waived]:
     """Waive a rule for the partition's blocked generation, or for each that it blocks in a range."""
     contract, store = gate.contract(dataset), gate.store
-    found, until, signature = (
-        _waivable(contract, rule, where),
-        moment(contract, expires),
-        signed(owner=owner, reason=reason),
-    )
+    waived_rule = _waivable(contract, rule, where)
+    until = parse_time(expires, contract.zone, lambda day: day_through(contract, day))
+    owner, reason = require_text("owner", owner), require_text("reason", reason)
     if until <= store.now():
         raise UsageError(f"That waiver would have expired already, at {until:%Y-%m-%d %H:%M} UTC. Give a later time.")
     if (first or last) and (partition or generation):
@@ -71,22 +50,18 @@ def waive(
         else:
             key = partition_key(contract, partition)
             targets = {key: _target(gate, contract, key, rule, generation)}
-        fields = {
-            "rule": rule,
-            "fingerprint": found.fingerprint,
-            "expires": until,
-            "where": where,
-            **signature,
-        }
         granted = [
-            Waived.model_validate(
-                {
-                    "at": store.now(),
-                    "id": f"w-{secrets.token_hex(5)}",
-                    "partition": key,
-                    "generation": name,
-                    **fields,
-                }
+            Waived(
+                at=store.now(),
+                id=f"w-{secrets.token_hex(5)}",
+                partition=key,
+                generation=name,
+                rule=rule,
+                fingerprint=waived_rule.fingerprint,
+                expires=until,
+                where=where,
+                owner=owner,
+                reason=reason,
             )
             for key, name in targets.items()
         ]
@@ -119,17 +94,16 @@ def _fails(decided: Decided, rule: str) -> bool:
 
 
 def _target(gate: Gate, contract: Contract, key: str, rule: str, generation: str | None) -> str:
-    ledger, chosen = gate.store.ledger, command_target(contract, key)
+    ledger = gate.store.ledger
+    hint = f"See: gate show {command_target(contract, key)}"
     if generation:
         built = ledger.last(contract.dataset, Built, subject=generation)
         if built is None or built.partition != key:
-            raise UsageError(f"There is no generation {generation} of that partition. See: gate show {chosen}")
+            raise UsageError(f"There is no generation {generation} of that partition. {hint}")
         return generation
     last = ledger.last(contract.dataset, Decided, partition=key)
     if last is None or not _fails(last, rule):
-        raise UsageError(
-            f"{rule} did not fail in the last audit, so there is nothing to waive. See: gate show {chosen}"
-        )
+        raise UsageError(f"{rule} did not fail in the last audit, so there is nothing to waive. {hint}")
     return last.generation
 
 

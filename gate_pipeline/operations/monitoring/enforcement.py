@@ -24,25 +24,22 @@ class Enforcement(Model):
 def enforcement(store: Store, contract: Contract) -> Enforcement:
     now = store.now()
     mode = _mode(contract, now)
-    grace = {
-        rule.id: rule.warn_until for rule in rules_of(contract) if rule.warn_until and _spared(contract, rule, now)
-    }
+    in_grace = [rule for rule in rules_of(contract) if _in_grace(contract, rule, now)]
+    grace = {rule.id: rule.warn_until for rule in in_grace if rule.warn_until}
     return Enforcement(mode=mode, since=_since(store, contract.dataset, mode, now), warn_until=grace)
 
 
-def _spared(contract: Contract, rule: Rule, at: datetime) -> bool:
+def _in_grace(contract: Contract, rule: Rule, at: datetime) -> bool:
     return rule.warn_until is not None and at < day_through(contract, rule.warn_until)
 
 
 def _mode(contract: Contract, at: datetime) -> Mode:
     if contract.status == "draft":
         return "draft"
-    stated = [
-        rule
-        for rule in rules_of(contract)
-        if not rule.check.implied and not (rule.id == "volume.min_rows" and contract.volume.min_rows <= 1)
-    ]
-    lenient = stated and all(rule.severity == "warn" or _spared(contract, rule, at) for rule in stated)
+    stated = [rule for rule in rules_of(contract) if not rule.check.implied]
+    if contract.volume.min_rows <= 1:
+        stated = [rule for rule in stated if rule.id != "volume.min_rows"]
+    lenient = stated and all(rule.severity == "warn" or _in_grace(contract, rule, at) for rule in stated)
     return "warn_only" if lenient else "enforcing"
 
 

@@ -12,14 +12,14 @@ from gate_pipeline.gate import Gate
 from gate_pipeline.ledger import recent
 from gate_pipeline.operations.monitoring.enforcement import Enforcement, enforcement
 from gate_pipeline.operations.monitoring.grid import Day, grid
-from gate_pipeline.operations.monitoring.status import DatasetStatus, dataset_status, known_contracts
+from gate_pipeline.operations.monitoring.status import DatasetStatus, statuses_with_contracts
 from gate_pipeline.records.alert_events import Acknowledged
 from gate_pipeline.records.events import Decided
 from gate_pipeline.store.store import Store
 
 #: A waiver that ends within this is `expiring`.
 EXPIRING = timedelta(days=3)
-_MOST_DAYS = 400
+_MAX_DAYS = 400
 
 
 class Rejections(Model):
@@ -79,36 +79,32 @@ class Figures(Model):
 
 @translate_os_errors()
 def figures(gate: Gate, dataset: str | None = None, *, days: int = 30) -> Figures:
-    if not 1 <= days <= _MOST_DAYS:
-        raise UsageError(f"A report covers 1 to {_MOST_DAYS} days, not {days}. For more, see: gate history")
-    contracts, broken = known_contracts(gate, dataset)
-    found = (
-        _of_dataset(gate.store, contracts[name], broken.get(name), days)
-        if name in contracts
-        else DatasetFigures(status=DatasetStatus(dataset=name, contract_error=broken[name]))
-        for name in sorted({*contracts, *broken})
-    )
-    return Figures(at=gate.store.now(), window_days=days, datasets=tuple(found))
+    if not 1 <= days <= _MAX_DAYS:
+        raise UsageError(f"A report covers 1 to {_MAX_DAYS} days, not {days}. For more, see: gate history")
+    datasets = [_dataset_figures(gate.store, *pair, days) for pair in statuses_with_contracts(gate, dataset)]
+    return Figures(at=gate.store.now(), window_days=days, datasets=tuple(datasets))
 
 
-def _of_dataset(store: Store, contract: Contract, error: str | None, days: int) -> DatasetFigures:
+def _dataset_figures(store: Store, contract: Contract | None, status: DatasetStatus, days: int) -> DatasetFigures:
+    if contract is None:
+        return DatasetFigures(status=status)
     ledger, dataset, now = store.ledger, contract.dataset, store.now()
-    status, start = dataset_status(store, contract, error), now - timedelta(days=days)
+    start = now - timedelta(days=days)
     decisions = recent.since(ledger, dataset, Decided, start)
-    answers = recent.since(ledger, dataset, Acknowledged, start)
+    acks = recent.since(ledger, dataset, Acknowledged, start)
     active = [waiver for waiver in status.waivers if waiver.state == "active"]
-    wrong = {each.incident: each for each in reversed(answers) if each.false_rejection}
+    mistaken = {event.incident: event for event in reversed(acks) if event.false_rejection}
     return DatasetFigures(
         status=status,
         enforcement=enforcement(store, contract),
-        deliveries=len({(each.partition, each.landing) for each in decisions}),
+        deliveries=len({(event.partition, event.landing) for event in decisions}),
         refused_deliveries=len({(d.partition, d.landing) for d in decisions if any(f.blocking for f in d.faults)}),
         rejections=_rejections(decisions),
         false_rejections=tuple(
             FalseRejection(partition=a.partition or None, attempt=a.attempt, at=a.at, owner=a.owner, reason=a.reason)
-            for a in wrong.values()
+            for a in mistaken.values()
         ),
-        acknowledgements=_acknowledgements(store, dataset, answers, start),
+        acknowledgements=_acknowledgements(store, dataset, acks, start),
         quarantine=_quarantine(store, dataset, status),
         waivers_active=len(active),
         waivers_expiring=sum(waiver.expires <= now + EXPIRING for waiver in active),
@@ -119,17 +115,17 @@ def _of_dataset(store: Store, contract: Contract, error: str | None, days: int) 
 def _rejections(newest_first: Sequence[Decided]) -> tuple[Rejections, ...]:
     # Running a refused delivery again is not another rejection.
     first = {
-        (each.partition, each.landing, fault.id): (each.at.date(), fault.id, fault.owner)
-        for each in newest_first
-        for fault in each.faults
+        (decided.partition, decided.landing, fault.id): (decided.at.date(), fault.id, fault.owner)
+        for decided in newest_first
+        for fault in decided.faults
         if fault.blocking
     }
     counts = sorted(Counter(first.values()).items())
     return tuple(Rejections(day=day, rule=rule, owner=owner, count=count) for (day, rule, owner), count in counts)
 
 
-def _acknowledgements(store: Store, dataset: str, answers: Sequence[Acknowledged], start: datetime) -> Acknowledgements:
-    firsts = (store.ledger.find(dataset, Acknowledged, subject=name)[-1] for name in {a.incident for a in answers})
+def _acknowledgements(store: Store, dataset: str, acks: Sequence[Acknowledged], start: datetime) -> Acknowledgements:
+    firsts = (store.ledger.find(dataset, Acknowledged, subject=name)[-1] for name in {a.incident for a in acks})
     waits = [(first.at - first.since).total_seconds() for first in firsts if first.at >= start]
     if not waits:
         return Acknowledgements()

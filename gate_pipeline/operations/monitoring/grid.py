@@ -36,17 +36,16 @@ class Day(Model):
 
 def grid(store: Store, contract: Contract, status: DatasetStatus, days: int) -> tuple[Day, ...]:
     """The last `days` days on which anything was decided or late, however long ago they are."""
-    late = {
-        (each.partition or each.due.astimezone(contract.zone).isoformat())[:10]
-        for each in (status.timeliness.breaches if status.timeliness else ())
-    }
+    breaches = status.timeliness.breaches if status.timeliness else ()
+    late = {(breach.partition or breach.due.astimezone(contract.zone).isoformat())[:10] for breach in breaches}
     decided = _decisions(store, contract, days)
     blocked = {(each.partition or "", each.attempt) for each in status.blocked}
     failing = {each.generation: each for each in status.failing}
-    found = []
+    result = []
     for day in sorted({*decided, *late})[-days:]:
         cells = defaultdict[str, list[Cell]](list)
-        cells[""] += [Cell(state="late")] * (day in late)
+        if day in late:
+            cells[""].append(Cell(state="late"))
         for history in decided[day].values():
             last = history[-1]
             for rule, cell in _cells(history, (last.partition, last.attempt) in blocked):
@@ -54,16 +53,16 @@ def grid(store: Store, contract: Contract, status: DatasetStatus, days: int) -> 
             if audit := failing.get(last.generation):
                 for rule in ("", *(fault.id for fault in audit.rules)):
                     cells[rule].append(Cell(state="failing", attempt=audit.attempt))
-        worst = {rule: min(reversed(some), key=lambda cell: _RANK[cell.state]) for rule, some in cells.items()}
+        worst = {rule: min(reversed(group), key=lambda cell: _RANK[cell.state]) for rule, group in cells.items()}
         latest = [history[-1] for history in decided[day].values()]
         rows = sum(each.rows for each in latest)
         failures = sum(fault.failed_rows for each in latest for fault in each.faults)
-        found.append(Day(day=day, verdict=worst.pop(""), rules=worst, accepted_rows=rows, failures=failures))
-    return tuple(found)
+        result.append(Day(day=day, verdict=worst.pop(""), rules=worst, accepted_rows=rows, failures=failures))
+    return tuple(result)
 
 
 def _decisions(store: Store, contract: Contract, days: int) -> dict[str, dict[str, list[Decided]]]:
-    """By day and partition, oldest first."""
+    """The decisions by day and partition, oldest first."""
     ledger, dataset = store.ledger, contract.dataset
     if contract.partition:
         known = sorted({key[:10] for key in recent.partitions(ledger, dataset, Decided) if key})[-days:]
@@ -72,12 +71,12 @@ def _decisions(store: Store, contract: Contract, days: int) -> dict[str, dict[st
         decisions = recent.since(ledger, dataset, Decided, last.at - timedelta(days=days))[::-1]
     else:
         decisions = []
-    found = defaultdict[str, dict[str, list[Decided]]](dict)
-    for each in decisions:
-        if each.outcome != "superseded":
-            day = each.partition[:10] or each.at.astimezone(contract.zone).date().isoformat()
-            found[day].setdefault(each.partition, []).append(each)
-    return found
+    by_day = defaultdict[str, dict[str, list[Decided]]](dict)
+    for event in decisions:
+        if event.outcome != "superseded":
+            day = event.partition[:10] or event.at.astimezone(contract.zone).date().isoformat()
+            by_day[day].setdefault(event.partition, []).append(event)
+    return by_day
 
 
 def _cells(history: Sequence[Decided], still_blocked: bool) -> Iterator[tuple[str, Cell]]:
@@ -90,9 +89,11 @@ def _cells(history: Sequence[Decided], still_blocked: bool) -> Iterator[tuple[st
             yield "", Cell(state=refused, attempt=decided.attempt)
         for fault in decided.faults:
             if fault.blocking or is_last:
-                cell = Cell(state=refused if fault.blocking else _let_through(fault), attempt=decided.attempt)
+                cell = Cell(state=refused if fault.blocking else _passing_state(fault), attempt=decided.attempt)
                 yield from ((rule, cell) for rule in ("", fault.id))
 
 
-def _let_through(fault: Fault) -> State:
-    return "waived" if fault.status == "waived" else "set_aside" if fault.severity == "quarantine" else "warned"
+def _passing_state(fault: Fault) -> State:
+    if fault.status == "waived":
+        return "waived"
+    return "set_aside" if fault.severity == "quarantine" else "warned"

@@ -1,9 +1,9 @@
 """What is wrong with a dataset now, and whose it is. Alerts, and `gate ack`, both start from here.
 
-For a new kind of incident, add a `Topic`, a finder to `_FINDERS`, and its words to `reports/messages.py`.
+For a new kind of incident, add a `Topic`, a finder to `open_incidents`, and its words to `alerts/messages.py`.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -60,16 +60,17 @@ class Incident:
 
     @property
     def news(self) -> set[str]:
-        """What a notice of it tells, and so does not repeat."""
+        """The ids that a notice of this incident reports, so that they are not reported twice."""
         return {fault.id for fault in self.faults} or {self.id}
 
 
 def open_incidents(store: Store, contract: Contract | None, status: DatasetStatus) -> list[Incident]:
-    """The contract is None if it has never loaded. Then nobody is known to own the dataset."""
-    found = [each for finder in _FINDERS for each in finder(store, contract, status)] if contract else []
+    """The dataset's open incidents. `contract` is None if it has never loaded, and then no owner is known."""
+    finders = (_refused, _failing, _late, _released_with_faults, _approved)
+    incidents = [incident for finder in finders for incident in finder(store, contract, status)] if contract else []
     if status.contract_error:
-        found.append(Incident("broken", BROKEN, status.owner or "", "", store.now(), detail=status.contract_error))
-    return found
+        incidents.append(Incident("broken", BROKEN, status.owner or "", "", store.now(), detail=status.contract_error))
+    return incidents
 
 
 def _by_owner(faults: list[Fault]) -> dict[str, tuple[Fault, ...]]:
@@ -97,20 +98,23 @@ def _refused(store: Store, contract: Contract, status: DatasetStatus) -> Iterato
     dataset = contract.dataset
     shifts = {rule.id for rule in rules_of(contract) if rule.check.detects_shift}
     for last in _standing_refusals(store, contract, status):
-        first, correction = refused_since(store, dataset, last), _is_correction(store, dataset, last)
+        first = refused_since(store, dataset, last)
+        correction = _is_correction(store, dataset, last)
         shares = _by_owner([fault for fault in last.faults if fault.blocking]) or {contract.owner.team: ()}
         for team, faults in shares.items():
             expected = correction and all(fault.id in shifts and fault.status == "failed" for fault in faults)
-            topic = DRAFT if contract.status == "draft" else CORRECTION if expected else REFUSED
+            topic = CORRECTION if expected else REFUSED
+            if contract.status == "draft":
+                topic = DRAFT
             yield Incident(refusal_id(first, last), topic, team, last.partition, first.at, last, faults, correction)
 
 
 def _failing(store: Store, contract: Contract, status: DatasetStatus) -> Iterator[Incident]:
-    for each in status.failing:
-        last = store.ledger.last(contract.dataset, Rechecked, subject=each.attempt)
+    for refusal in status.failing:
+        last = store.ledger.last(contract.dataset, Rechecked, subject=refusal.attempt)
         assert last
         first = refused_since(store, contract.dataset, last)
-        for team, faults in _by_owner(list(each.rules)).items():
+        for team, faults in _by_owner(list(refusal.rules)).items():
             yield Incident(refusal_id(first, last), FAILING, team, last.partition, first.at, last, faults)
 
 
@@ -118,13 +122,14 @@ def _late(store: Store, contract: Contract, status: DatasetStatus) -> Iterator[I
     teams = dict.fromkeys([contract.owner.team, *consumer_teams(contract)])
     causes = {each.partition or None: "its release was rolled back" for each in status.rollbacks}
     causes |= {each.partition: "its delivery was refused" for each in status.blocked}
-    for breach in status.timeliness.breaches if status.timeliness else ():
+    breaches = status.timeliness.breaches if status.timeliness else ()
+    for breach in breaches:
         name = f"late {breach.partition or breach.due.isoformat()}"
         detail = causes.get(breach.partition, "no delivery has been published")
         yield from (Incident(name, LATE, team, breach.partition or "", breach.due, detail=detail) for team in teams)
 
 
-def _released_with_flaws(store: Store, contract: Contract, _: DatasetStatus) -> Iterator[Incident]:
+def _released_with_faults(store: Store, contract: Contract, _: DatasetStatus) -> Iterator[Incident]:
     dataset = contract.dataset
     for decided in recent.since(store.ledger, dataset, Decided, store.now() - NEWS):
         if decided.outcome != "published" or not decided.faults:
@@ -150,12 +155,3 @@ def _approved(store: Store, contract: Contract, _: DatasetStatus) -> Iterator[In
             if migration := approval.contract.load().breaking_change_policy.migration_pattern:
                 lines.insert(1, f"To migrate: {migration}")
             yield Incident(approval.id, CHANGED, team, "", approval.at, detail="\n".join(lines))
-
-
-_FINDERS: tuple[Callable[[Store, Contract, DatasetStatus], Iterator[Incident]], ...] = (
-    _refused,
-    _failing,
-    _late,
-    _released_with_flaws,
-    _approved,
-)

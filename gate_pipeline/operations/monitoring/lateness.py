@@ -33,21 +33,22 @@ class Timeliness(Model):
 
 
 def timeliness(store: Store, contract: Contract) -> Timeliness | None:
-    """None if the contract promises no time, as a draft never does."""
+    """The dataset's breaches and attainment. None for a draft, or a contract that promises no time."""
     freshness, ledger, now = contract.freshness, store.ledger, store.now()
     if freshness is None or contract.status == "draft":
         return None
     activations = ledger.find(contract.dataset, Activated)
     since = activations[-1].at if activations else now
-    measure = _partitioned if contract.partition else _whole
-    breaches, attainment = measure(store, contract, since, max(since, now - WINDOW), now)
+    start = max(since, now - WINDOW)
+    if contract.partition:
+        breaches, attainment = _partitioned(store, contract, start, now)
+    else:
+        breaches, attainment = _unpartitioned(store, contract, since, start, now)
     target = float(fraction(freshness.target)) if freshness.target else None
     return Timeliness(breaches=tuple(breaches), attainment=attainment, target=target)
 
 
-def _partitioned(
-    store: Store, contract: Contract, _: datetime, start: datetime, now: datetime
-) -> tuple[list[Breach], float | None]:
+def _partitioned(store: Store, contract: Contract, start: datetime, now: datetime) -> tuple[list[Breach], float | None]:
     ledger, calendar = store.ledger, Calendar(contract)
     pointers = ledger.ever_served(contract.dataset, ledger.release(contract.dataset))
     first_served = {each.partition: each.at for each in pointers}  # A partition's oldest release comes last.
@@ -59,7 +60,7 @@ def _partitioned(
     return breaches, sum(on_time) / len(on_time) if on_time else None
 
 
-def _whole(
+def _unpartitioned(
     store: Store, contract: Contract, since: datetime, start: datetime, now: datetime
 ) -> tuple[list[Breach], float | None]:
     assert contract.freshness and contract.freshness.sla_hours
@@ -70,4 +71,5 @@ def _whole(
     stale = sum((max(timedelta(), b - max(a + limit, start)) for a, b in pairwise([*renewed, now])), timedelta())
     serving = ledger.served(contract.dataset)
     due = (landed[serving[0].landing] if serving else since) + limit
-    return [Breach(partition=None, due=due)] if due < now else [], 1 - stale / (now - start) if now > start else None
+    breaches = [Breach(partition=None, due=due)] if due < now else []
+    return breaches, 1 - stale / (now - start) if now > start else None

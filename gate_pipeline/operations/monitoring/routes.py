@@ -22,7 +22,7 @@ class Route:
 
     @property
     def name(self) -> str:
-        """Enough to tell routes apart, and too little to recover a secret from."""
+        """A label that tells routes apart without revealing their secrets."""
         scheme = re.match(_SCHEME, self.url)
         digest = hashlib.sha256(os.fsencode(self.url)).hexdigest()[:6]
         return f"{scheme[0].lower() if scheme else 'unknown'}#{digest}"
@@ -51,12 +51,13 @@ def consumer_teams(contract: Contract) -> list[str]:
 def route_problems(store: Store, contract: Contract) -> tuple[RouteProblem, ...]:
     """The dataset's teams that have no route here, and the routes whose last delivery failed."""
     owners = (rule.owner for rule in rules_of(contract))
-    last = {(each.team, each.route): each for each in recent.last_by_subject(store.ledger, contract.dataset, Alerted)}
-    found = []
+    last = {(sent.team, sent.route): sent for sent in recent.last_by_subject(store.ledger, contract.dataset, Alerted)}
+    problems = []
     for team in dict.fromkeys([contract.owner.team, *owners, *consumer_teams(contract)]):
         if not (routes := routes_of(team)):
-            found.append(RouteProblem(team=team, route=None, problem=f"{settings.alert_routes(team).name} is not set"))
+            variable = settings.alert_routes(team).name
+            problems.append(RouteProblem(team=team, route=None, problem=f"{variable} is not set"))
         for route in routes:
             if (sent := last.get((team, route.name))) and sent.error:
-                found.append(RouteProblem(team=team, route=route.name, problem=sent.error))
-    return tuple(found)
+                problems.append(RouteProblem(team=team, route=route.name, problem=sent.error))
+    return tuple(problems)

@@ -22,6 +22,8 @@ from gate_pipeline.store import rebuilds
 from gate_pipeline.store.active_contract import review
 from gate_pipeline.store.store import Store
 
+WaiverState = Literal["active", "expired", "revoked"]
+
 
 class Refusal(Model):
     partition: str | None
@@ -43,7 +45,7 @@ class WaiverStatus(Model):
     owner: str
     reason: str
     expires: datetime
-    state: Literal["active", "expired", "revoked"]
+    state: WaiverState
     #: Whether what is served now was released under it.
     served: bool
 
@@ -66,7 +68,7 @@ class DatasetStatus(Model):
     #: Rows set aside from the generations that are served.
     quarantined_rows: int = 0
     blocked: tuple[Refusal, ...] = ()
-    #: Served partitions that the last `gate audit` found wanting.
+    #: Served partitions that the last `gate audit` would refuse.
     failing: tuple[Refusal, ...] = ()
     timeliness: Timeliness | None = None
     waivers: tuple[WaiverStatus, ...] = ()
@@ -81,19 +83,23 @@ class DatasetStatus(Model):
 
 @translate_os_errors()
 def status(gate: Gate, dataset: str | None = None) -> list[DatasetStatus]:
-    """The standing of one dataset, or of every one that has a contract or is in the store."""
+    """The status of one dataset, or of every one that has a contract or is in the store."""
+    return [state for _, state in statuses_with_contracts(gate, dataset)]
+
+
+def statuses_with_contracts(gate: Gate, dataset: str | None) -> Iterator[tuple[Contract | None, DatasetStatus]]:
     contracts, broken = known_contracts(gate, dataset)
-    return [
-        dataset_status(gate.store, contracts[name], broken.get(name))
-        if name in contracts
-        else DatasetStatus(dataset=name, contract_error=broken[name])
-        for name in sorted({*contracts, *broken})
-    ]
+    for name in sorted({*contracts, *broken}):
+        if name in contracts:
+            yield contracts[name], dataset_status(gate.store, contracts[name], broken.get(name))
+        else:
+            yield None, DatasetStatus(dataset=name, contract_error=broken[name])
 
 
 def known_contracts(gate: Gate, dataset: str | None = None) -> tuple[dict[str, Contract], dict[str, str]]:
     """By dataset: its contract on disk or else its active one, and why the one on disk cannot be used."""
-    ledger, contracts = gate.store.ledger, dict[str, Contract]()
+    ledger = gate.store.ledger
+    contracts: dict[str, Contract] = {}
     errors: dict[str, ContractError] = {}
     stored = [name for name in ledger.datasets() if dataset is None or name == dataset_name(dataset)]
     try:
@@ -113,13 +119,10 @@ def known_contracts(gate: Gate, dataset: str | None = None) -> tuple[dict[str, C
 
 def dataset_status(store: Store, contract: Contract, error: str | None = None) -> DatasetStatus:
     ledger, dataset = store.ledger, contract.dataset
-    release, served = ledger.release(dataset), {each.partition: each for each in ledger.served(dataset)}
+    release = ledger.release(dataset)
+    served = {pointer.partition: pointer for pointer in ledger.served(dataset)}
     newest = next(iter(served.values()), None)
-
-    def refusal(decided: Decided) -> Refusal:
-        pointer = served.get(decided.partition) if contract.accumulates else newest
-        return _refusal(store, dataset, decided, pointer)
-
+    snapshot = newest.partition if newest and not contract.accumulates else ""
     blocked = selection.refusals(store, contract)
     failing = [
         last
@@ -138,17 +141,15 @@ def dataset_status(store: Store, contract: Contract, error: str | None = None) -
         release=release,
         synced=not release or is_synced(store, dataset, release),
         served_partitions=len(served),
-        served_rows=sum(each.rows for each in served.values()),
+        served_rows=sum(pointer.rows for pointer in served.values()),
         newest=serving(newest),
-        quarantined_rows=sum(each.quarantined for each in served.values()),
-        blocked=tuple(map(refusal, blocked.values())),
-        failing=tuple(map(refusal, failing)),
+        quarantined_rows=sum(pointer.quarantined for pointer in served.values()),
+        blocked=tuple(_refusal(store, contract, decided, served) for decided in blocked.values()),
+        failing=tuple(_refusal(store, contract, decided, served) for decided in failing),
         timeliness=timeliness(store, contract),
-        waivers=_waivers(store, dataset, served, blocked),
+        waivers=tuple(_waivers(store, dataset, served, blocked)),
         pins=tuple(ledger.pins(dataset)),
-        rollbacks=tuple(
-            _standing_rollbacks(store, dataset, newest.partition if newest and not contract.accumulates else "")
-        ),
+        rollbacks=tuple(_standing_rollbacks(store, dataset, snapshot)),
         outdated=0 if unapproved else len(rebuilds.outdated_pointers(store, contract)),
         alert_problems=route_problems(store, contract),
     )
@@ -167,13 +168,15 @@ def refused_since(store: Store, dataset: str, decided: Decided) -> Decided:
         if earlier.landing <= decided.landing and earlier.at <= decided.at:
             if earlier.outcome in ("published", "unchanged", "passed"):
                 break
-            first = earlier if earlier.outcome == "blocked" else first
+            if earlier.outcome == "blocked":
+                first = earlier
     return first
 
 
-def _refusal(store: Store, dataset: str, decided: Decided, pointer: Pointer | None) -> Refusal:
-    first = refused_since(store, dataset, decided)
-    answer = store.ledger.last(dataset, Acknowledged, subject=refusal_id(first, decided))
+def _refusal(store: Store, contract: Contract, decided: Decided, served: dict[str, Pointer]) -> Refusal:
+    pointer = served.get(decided.partition) if contract.accumulates else next(iter(served.values()), None)
+    first = refused_since(store, contract.dataset, decided)
+    acknowledged = store.ledger.last(contract.dataset, Acknowledged, subject=refusal_id(first, decided))
     return Refusal(
         partition=decided.partition or None,
         generation=decided.generation,
@@ -183,7 +186,7 @@ def _refusal(store: Store, dataset: str, decided: Decided, pointer: Pointer | No
         reason=decided.reason,
         rules=tuple(fault for fault in decided.faults if fault.blocking),
         serving=serving(pointer),
-        acknowledged_by=answer.owner if answer else None,
+        acknowledged_by=acknowledged.owner if acknowledged else None,
     )
 
 
@@ -196,20 +199,17 @@ def _last_pass(store: Store, dataset: str, pointer: Pointer) -> Decided | None:
 
 def _waivers(
     store: Store, dataset: str, served: dict[str, Pointer], blocked: dict[str, Decided]
-) -> tuple[WaiverStatus, ...]:
-    """Those that could still let something through, and those under which something is served."""
-    ledger, now, found = store.ledger, store.now(), []
-    revoked = {each.id for each in ledger.find(dataset, Revoked)}
-    for waiver in reversed(ledger.find(dataset, Waived)):
+) -> Iterator[WaiverStatus]:
+    """The waivers that could still let something through, and those under which something is served."""
+    now = store.now()
+    revoked = {event.id for event in store.ledger.find(dataset, Revoked)}
+    for waiver in reversed(store.ledger.find(dataset, Waived)):
         pointer, refused = served.get(waiver.partition), blocked.get(waiver.partition)
         in_use = pointer is not None and waiver.id in (_last_pass(store, dataset, pointer) or pointer).waivers
-        state = "revoked" if waiver.id in revoked else "active" if now < waiver.expires else "expired"
+        state: WaiverState = "active" if now < waiver.expires else "expired"
+        if waiver.id in revoked:
+            state = "revoked"
         current = {pointer and pointer.generation, refused and refused.generation}
         if in_use or (state == "active" and waiver.generation in current):
             fields = waiver.model_dump(include={"id", "rule", "owner", "reason", "expires"})
-            found.append(
-                WaiverStatus.model_validate(
-                    {**fields, "partition": waiver.partition or None, "state": state, "served": in_use}
-                )
-            )
-    return tuple(found)
+            yield WaiverStatus(**fields, partition=waiver.partition or None, state=state, served=in_use)
