@@ -12,10 +12,10 @@ from gate_pipeline.files.listing import display_path
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations.monitoring.incidents import CHANGED, LATE, Incident, Topic
 from gate_pipeline.records.events import Decided
-from gate_pipeline.release.outcomes import command_target, serving
+from gate_pipeline.release.outcomes import command_target, serving_of
 from gate_pipeline.reports import wording
 from gate_pipeline.reports.links import report_for, run_link
-from gate_pipeline.store.served_state import replaced_by
+from gate_pipeline.store.served_state import pointer_to_replace
 
 #: By topic: what has happened, and what a recovery says.
 _WORDS = {
@@ -112,7 +112,7 @@ class MessageWriter:
 
     def _served(self, key: str) -> str:
         assert self.contract
-        return wording.readers_see(serving(replaced_by(self.gate.store, self.contract, key)), key or None)
+        return wording.readers_see(serving_of(pointer_to_replace(self.gate.store, self.contract, key)), key or None)
 
     def _digest(self, incidents: Sequence[Incident]) -> Iterator[str]:
         rules = Counter(fault.id for incident in incidents for fault in incident.faults)
@@ -128,7 +128,7 @@ class MessageWriter:
                 )
                 what = f"{failed or incident.decided.reason}; readers see {self._served(incident.partition)}"
             else:
-                what = f"due {wording.when(incident.since)}; {incident.detail}"
+                what = f"due {wording.format_time(incident.since)}; {incident.detail}"
             yield f"  {incident.partition}{' [correction]' if incident.correction else ''}  {what}"
         if len(incidents) > _MAX_PARTITIONS:
             yield f"  … and {len(incidents) - _MAX_PARTITIONS:,} earlier. See all with  gate status {self.name}"
@@ -168,9 +168,9 @@ class MessageWriter:
         oldest = incidents[0]
         if len(incidents) == 1:
             ago = wording.duration(store.now() - oldest.since)
-            yield f"It was due {wording.when(oldest.since)}, {ago} ago, and {oldest.detail}."
+            yield f"It was due {wording.format_time(oldest.since)}, {ago} ago, and {oldest.detail}."
         newest = next(iter(store.ledger.served(self.contract.dataset, limit=1)), None)
-        yield f"The newest that readers see: {wording.readers_see(serving(newest), None)}."
+        yield f"The newest that readers see: {wording.readers_see(serving_of(newest), None)}."
         if oldest.team == self.contract.owner.team:
             yield f"Next: deliver it, then  gate run {self.name}"
 

@@ -13,10 +13,10 @@ from gate_pipeline.errors import translate_os_errors
 from gate_pipeline.files.digests import digest
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger import recent
-from gate_pipeline.operations.monitoring.incidents import BROKEN, NEWS, TOPICS, Incident, Topic, open_incidents
+from gate_pipeline.operations.monitoring.incidents import BROKEN, NOTICE_WINDOW, TOPICS, Incident, Topic, open_incidents
 from gate_pipeline.operations.monitoring.routes import Route, routes_of
 from gate_pipeline.operations.monitoring.status import DatasetStatus, dataset_status, known_contracts
-from gate_pipeline.records.alert_events import Alerted, stream
+from gate_pipeline.records.alert_events import Alerted, alert_subject
 from gate_pipeline.reports.wording import printable
 from gate_pipeline.settings import has_alert_routes
 from gate_pipeline.store.store import Store
@@ -88,7 +88,7 @@ class _DatasetSender:
         for (team, topic), incidents in by_team_and_topic.items():
             for route in routes_of(team):
                 yield from self._send_to_route(
-                    team, topic, route, incidents, last.get(stream(team, route.name, topic.name))
+                    team, topic, route, incidents, last.get(alert_subject(team, route.name, topic.name))
                 )
 
     def _send_to_route(
@@ -100,7 +100,9 @@ class _DatasetSender:
         announced = _announced(self.store, self.dataset, last)
         open_count = len(announced)
         messages = (
-            self._changes(team, topic, route, incidents, announced) if topic.lasts else self._news(route, incidents)
+            self._changes(team, topic, route, incidents, announced)
+            if topic.stays_open
+            else self._news(route, incidents)
         )
         for pending in messages:
             error = apprise_client.deliver(route, pending.message, pending.thread)
@@ -153,11 +155,11 @@ class _DatasetSender:
                 yield _PendingMessage(message, thread, closed=tuple(names))
 
     def _news(self, route: Route, incidents: Sequence[Incident]) -> Iterator[_PendingMessage]:
-        subject = stream(incidents[0].team, route.name, incidents[0].topic.name)
-        sent = recent.since(self.store.ledger, self.dataset, Alerted, self.store.now() - 2 * NEWS)
+        subject = alert_subject(incidents[0].team, route.name, incidents[0].topic.name)
+        sent = recent.since(self.store.ledger, self.dataset, Alerted, self.store.now() - 2 * NOTICE_WINDOW)
 
         def is_news(incident: Incident) -> bool:
-            near = (each for each in sent if each.subject() == subject and each.at > incident.since - NEWS)
+            near = (each for each in sent if each.subject() == subject and each.at > incident.since - NOTICE_WINDOW)
             return bool(incident.news - {rule for each in near for rule in each.rules})
 
         if (new := list(filter(is_news, incidents))) and not apprise_client.is_pager(route):

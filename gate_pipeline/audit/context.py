@@ -10,7 +10,7 @@ from gate_pipeline.audit.fast_paths import SkimResult, skim
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import Partition, span_of
 from gate_pipeline.contract.quoting import quoted
-from gate_pipeline.contract.rules import APPROVED
+from gate_pipeline.contract.rules import APPROVAL_RULE_ID
 from gate_pipeline.contract.sql import Sql
 from gate_pipeline.contract.types import Value
 from gate_pipeline.engines import relations
@@ -42,7 +42,7 @@ class Served(Protocol):
         """The served datasets whose rules read this one."""
 
 
-def parameters(span: Partition | None, now: datetime | None) -> dict[str, Value | None]:
+def sql_parameters(span: Partition | None, now: datetime | None) -> dict[str, Value | None]:
     return {"now": now} | ({"partition": span.key, "start": span.start, "end": span.end} if span else {})
 
 
@@ -68,7 +68,7 @@ class AuditContext:
     _defined: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        self.engine.define(ROWS, relations.landed_rows(self.candidate, layout_of(self.contract)))
+        self.engine.define(ROWS, relations.landed_rows_sql(self.candidate, layout_of(self.contract)))
 
     @property
     def manifest(self) -> Manifest:
@@ -102,7 +102,7 @@ class AuditContext:
         # Served rows are rebuilt under a new type only once it is approved. Until then they cannot be compared.
         layouts = {slice_.layout for slice_ in others}
         if any(wanted.get(name, kind) != kind for layout in layouts for name, kind in layout):
-            raise NoResult(unevaluated(APPROVED))
+            raise NoResult(unevaluated(APPROVAL_RULE_ID))
         return others
 
     def render(self, statement: Sql) -> str:
@@ -115,7 +115,7 @@ class AuditContext:
     def fill(self, statement: Sql) -> str:
         if self.span is None and any(statement.uses(name) for name in ("partition", "start", "end")):
             raise NoResult(skipped(NEEDS_PARTITION))
-        return statement.render(parameters(self.span, self.now))
+        return statement.render(sql_parameters(self.span, self.now))
 
     def relation(self, name: str) -> str:
         """Define `batch`, `landed`, `control` or a dataset on first use, and return its name for SQL."""
@@ -135,7 +135,7 @@ class AuditContext:
             return f"SELECT {columns} FROM {ROWS}" + (f" WHERE NOT {QUARANTINED}" if name == "batch" else "")
         if name == "control":
             if self.manifest.has_control:
-                return f"SELECT * FROM {relations.parquet([self.candidate.folder / CONTROL_FILE])}"
+                return f"SELECT * FROM {relations.read_parquet_sql([self.candidate.folder / CONTROL_FILE])}"
             if self.manifest.control_problem is None and self.served is None:
                 raise NoResult(skipped("needs the control file; give it along with the data files"))
             problem = self.manifest.control_problem or "no control file was delivered"

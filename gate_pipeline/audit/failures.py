@@ -27,7 +27,9 @@ def failing_rows(context: AuditContext, failed: Collection[str]) -> pa.Table:
             selects.append(f"SELECT {PART}, {ROW}, {sql_value(rule.id)}, {detail} FROM {privacy.FOUND_TABLE}")
     if not (selects and parts):
         return pa.table({"file": pa.array([], pa.int64()), "number": pa.array([], pa.int64())})
-    places = relations.parquet((context.candidate.folder / part.places for part in parts), ", union_by_name = true")
+    places = relations.read_parquet_sql(
+        (context.candidate.folder / part.places for part in parts), ", union_by_name = true"
+    )
     return context.engine.table(
         f"""SELECT [{sql_list(part.file for part in parts)}][part + 1] AS file, number, line,
                    string_agg(DISTINCT rule, ' ' ORDER BY rule) AS rules,

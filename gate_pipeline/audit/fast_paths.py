@@ -16,7 +16,7 @@ from gate_pipeline.contract import checks
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.engines.relations import Candidate
 from gate_pipeline.files.cache import local_copy
-from gate_pipeline.intake.arrays import Bytes, Flags, contents, matches, strings
+from gate_pipeline.intake.arrays import Bytes, Mask, from_strings, matches, text_buffers
 
 PERSONAL = "|".join(f"(?:{pattern})" for pattern in (EMAIL, CARD, IBAN, PHONE))
 #: With fewer rows, a pass of their own over the ids costs more than it saves.
@@ -27,7 +27,7 @@ _POSITION = re.compile(r"(\\[dw.+*?()|$-]|\[(?!\^)[\w .+/:-]+\]|[\w ,:;/@#=-])(?
 _FOLD = 64
 
 
-def proven(check: checks.Check, contract: Contract, rows: pa.RecordBatch) -> bool:
+def proves_pass(check: checks.Check, contract: Contract, rows: pa.RecordBatch) -> bool:
     if not isinstance(check, checks.Constraint) or check.path:
         return False
     values = rows[check.column]
@@ -37,15 +37,15 @@ def proven(check: checks.Check, contract: Contract, rows: pa.RecordBatch) -> boo
     if not column or column.kind != "string":
         return False
     if check.name == "enum":
-        return bool(pc.is_in(values, strings(check.value)).true_count == len(values) - values.null_count)
-    return check.name == "pattern" and _all_match(values, check.value[0])
+        return bool(pc.is_in(values, from_strings(check.value)).true_count == len(values) - values.null_count)
+    return check.name == "pattern" and all_match(values, check.value[0])
 
 
 def is_harmless(values: pa.Array) -> bool:
     """Whether the values are all too short and plain to be personal, or are few and hold nothing that looks it."""
     if not pa.types.is_string(values.type):
         return False
-    data, bounds = contents(values)
+    data, bounds = text_buffers(values)
     longest = np.diff(bounds).max(initial=0)
     if longest < 15 and (longest < 11 or data.min() > ord(".")) and not (data == ord("@")).any():
         return True
@@ -82,19 +82,19 @@ def skim(contract: Contract, candidate: Candidate) -> SkimResult:
             with pq.ParquetFile(local_copy(candidate.folder / part.data), pre_buffer=False) as file:
                 batches = file.iter_batches(columns=list(patterns), use_threads=resources.arrow_may_use_threads())
                 for rows in read_ahead(batches):
-                    matching = {name for name in matching if _all_match(rows[name], patterns[name])}
+                    matching = {name for name in matching if all_match(rows[name], patterns[name])}
                     harmless = {name for name in harmless if is_harmless(rows[name])}
         except (pa.ArrowException, OSError):
             return SkimResult()
     return SkimResult(frozenset((name, patterns[name]) for name in matching), frozenset(harmless))
 
 
-def _all_match(text: pa.Array, pattern: str) -> bool:
+def all_match(text: pa.Array, pattern: str) -> bool:
     """Whether all values have the pattern's length and, at each position, a range of bytes that it allows."""
     allowed = _allowed_bytes(pattern)
     if allowed is None:
         return False
-    data, bounds = contents(text.drop_null() if text.null_count else text)
+    data, bounds = text_buffers(text.drop_null() if text.null_count else text)
     if (np.diff(bounds) != len(allowed)).any():
         return False
     lowest = _reduce_by_position(data, len(allowed), np.minimum, 255)
@@ -110,13 +110,13 @@ def _reduce_by_position(data: Bytes, width: int, reducer: np.ufunc, start: int) 
 
 
 @lru_cache(maxsize=1024)
-def _allowed_bytes(pattern: str) -> list[Flags] | None:
+def _allowed_bytes(pattern: str) -> list[Mask] | None:
     """For each position of a pattern of fixed length, the bytes that it takes; None for any other pattern."""
     match = re.fullmatch(rf"\^?((?:{_POSITION.pattern})++)\$?", pattern, re.ASCII)
     if match is None:
         return None
-    ascii_ = strings([chr(code) for code in range(128)])
-    positions: list[Flags] = []
+    ascii_ = from_strings([chr(code) for code in range(128)])
+    positions: list[Mask] = []
     for character, times in _POSITION.findall(match[1]):
         positions += [np.pad(matches(ascii_, character), (0, 128))] * int(times or 1)
     return positions

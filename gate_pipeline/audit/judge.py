@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import day_through
+from gate_pipeline.contract.partitions import end_of_day
 from gate_pipeline.contract.rules import Rule, rules_of
 from gate_pipeline.records.measurement import Finding, Measurement, skipped
 from gate_pipeline.records.report import RuleResult
@@ -62,7 +62,7 @@ def _as_measurement(rule: Rule, finding: Finding) -> Measurement:
 
 def _result(contract: Contract, rule: Rule, measurement: Measurement, now: datetime) -> RuleResult:
     fields: dict[str, Any] = dict(measurement)
-    if rule.warn_until and now < day_through(contract, rule.warn_until):
+    if rule.warn_until and now < end_of_day(contract, rule.warn_until):
         fields |= {"severity": "warn", "warn_until": rule.warn_until}
     failed = fields["status"] == "failed" and fields["severity"] in ("block", "waivable")
     return RuleResult(**fields, blocking=failed or fields["status"] == "errored")

@@ -11,7 +11,7 @@ from gate_pipeline.contract import checks, sql
 from gate_pipeline.contract.model import Contract, Shape
 from gate_pipeline.contract.partitions import Calendar, Partition
 from gate_pipeline.contract.quoting import quoted, sql_list, sql_value
-from gate_pipeline.contract.types import literal
+from gate_pipeline.contract.types import parse_literal
 from gate_pipeline.engines.relations import MISTYPED
 
 Render = Callable[[sql.Sql], str]
@@ -133,7 +133,8 @@ def _violation(value: str, shape: Shape, check: checks.Constraint, contract: Con
         return f"{length}({value}) {'<' if name == 'min_length' else '>'} {int(given[0])}"
     if shape.kind == "decimal":
         return _decimal_violation(value, shape, name, [Fraction(Decimal(text)) for text in given])
-    return f"{value} {_FAILING_OPERATOR[name]} ({sql_list(literal(text, shape.kind, contract.zone) for text in given)})"
+    literals = sql_list(parse_literal(text, shape.kind, contract.zone) for text in given)
+    return f"{value} {_FAILING_OPERATOR[name]} ({literals})"
 
 
 def _decimal_violation(value: str, shape: Shape, name: str, given: list[Fraction]) -> str:

@@ -21,7 +21,7 @@ from gate_pipeline.audit.rules import (
     volume,
 )
 from gate_pipeline.common import progress
-from gate_pipeline.common.redaction import without_personal
+from gate_pipeline.common.redaction import mask_personal
 from gate_pipeline.contract import checks
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import Rule, rules_of
@@ -137,7 +137,7 @@ def attempt(context: AuditContext, rule: Rule, work: Callable[[], T]) -> T | Fin
         return stop.finding
     except EngineError as error:
         protected = error.quotes_data and (not context.contract.samples or _reads_classified(context, rule.check))
-        finding = errored(f"it could not be evaluated: {error.without_data() if protected else error}")
+        finding = errored(f"it could not be evaluated: {error.redacted_message() if protected else error}")
         return finding.model_copy(update={"transient": error.transient})
 
 
@@ -149,7 +149,7 @@ def _reads_classified(context: AuditContext, check: checks.Check) -> bool:
 
 def _redact(sample: Sample) -> Sample:
     texts = {"file": sample.file, "note": sample.note}
-    return sample.model_copy(update={key: without_personal(text) for key, text in texts.items() if text})
+    return sample.model_copy(update={key: mask_personal(text) for key, text in texts.items() if text})
 
 
 def _measurement(context: AuditContext, rule: Rule, finding: Finding, unreadable: bool) -> Measurement:
@@ -158,7 +158,7 @@ def _measurement(context: AuditContext, rule: Rule, finding: Finding, unreadable
         finding = unevaluated("file.readable")
     fields: dict[str, Any] = dict(finding)
     # Names of files and of undeclared columns come from the producer too.
-    fields["message"] = without_personal(finding.message) if finding.value is None else finding.message
+    fields["message"] = mask_personal(finding.message) if finding.value is None else finding.message
     fields["samples"] = tuple(map(_redact, finding.samples))
     if any(statement.uses("now") for statement in rule.check.statements()):
         fields["valid_until"] = context.now

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from gate_pipeline.audit.context import AuditContext
-from gate_pipeline.common.redaction import shown, without_personal
+from gate_pipeline.common.redaction import display_value, mask_personal
 from gate_pipeline.contract.quoting import sql_list
 from gate_pipeline.engines import relations
 from gate_pipeline.engines.relations import PART, ROW
@@ -22,9 +22,9 @@ def row_samples(
     manifest = context.manifest
     samples = [
         Sample(
-            file=without_personal(manifest.files[manifest.parts[part].file].name),
+            file=mask_personal(manifest.files[manifest.parts[part].file].name),
             line=lines[part, row],
-            values={name: shown(value, name in classified) for name, value in zip(names, values, strict=True)},
+            values={name: display_value(value, name in classified) for name, value in zip(names, values, strict=True)},
             note=note,
         )
         for part, row, note, *values in rows
@@ -40,7 +40,7 @@ def _line_numbers(context: AuditContext, wanted: list[tuple[int, int]]) -> dict[
         by_part[part].append(row)
     lines = {}
     for part, rows in by_part.items():
-        places = relations.parquet([context.candidate.folder / context.manifest.parts[part].places])
+        places = relations.read_parquet_sql([context.candidate.folder / context.manifest.parts[part].places])
         select = f"SELECT file_row_number, line FROM {places} WHERE file_row_number IN ({sql_list(rows)})"
         lines.update({(part, row): line for row, line in context.engine.rows(select)})
     return lines

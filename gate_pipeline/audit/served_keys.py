@@ -16,7 +16,7 @@ from gate_pipeline.audit.context import AuditContext
 from gate_pipeline.contract.model import PARTITION_KEY
 from gate_pipeline.engines import relations
 from gate_pipeline.engines.relations import Slice
-from gate_pipeline.intake.arrays import ints
+from gate_pipeline.intake.arrays import to_ints
 from gate_pipeline.records.manifest import layout_of
 
 #: Eight bytes are kept for each row.
@@ -67,4 +67,4 @@ def _read_hashes(context: AuditContext, slices: list[Slice], hashed: str, has_ke
 
 
 def _to_numpy(column: pa.ChunkedArray) -> Hashes:
-    return ints(column.combine_chunks())
+    return to_ints(column.combine_chunks())

@@ -5,7 +5,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 
 from gate_pipeline.audit.audience_sql import audience_rows, hash_key, key_id
-from gate_pipeline.contract.audiences import as_served, audience_fingerprint
+from gate_pipeline.contract.audiences import audience_contract, audience_fingerprint
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.engines import relations
 from gate_pipeline.engines.duckdb import DuckDB, EngineError
@@ -33,7 +33,7 @@ def _write(
 ) -> AudienceFile:
     fingerprint = audience_fingerprint(contract, name)
     path = folder / audience_file(name)
-    schema = as_served(contract, name).arrow_schema
+    schema = audience_contract(contract, name).arrow_schema
     path.parent.mkdir(exist_ok=True)
     rows = 0
     try:
@@ -47,9 +47,9 @@ def _write(
         return AudienceFile(name=name, fingerprint=fingerprint, problem=str(error))
     except EngineError as error:
         if error.transient:  # A generation is built once, so it must not record what may pass.
-            raise GateError(f"The audience {name} could not be built: {error.without_data()}") from None
+            raise GateError(f"The audience {name} could not be built: {error.redacted_message()}") from None
         path.unlink()
         return AudienceFile(
-            name=name, fingerprint=fingerprint, problem=f"its rows could not be chosen: {error.without_data()}"
+            name=name, fingerprint=fingerprint, problem=f"its rows could not be chosen: {error.redacted_message()}"
         )
     return AudienceFile(name=name, fingerprint=fingerprint, key=key_id(key), rows=rows)

@@ -2,13 +2,13 @@
 
 from gate_pipeline.builder.generation import build
 from gate_pipeline.builder.on_spark import build_on_executors
-from gate_pipeline.builder.split import divide
+from gate_pipeline.builder.split import split_delivery
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import span_of
 from gate_pipeline.files import folders
 from gate_pipeline.files.locations import Location
+from gate_pipeline.intake.delivery import Delivery
 from gate_pipeline.records.manifest import Manifest, WriterSettings
-from gate_pipeline.sources.delivery import Delivery
 
 
 def build_partition(
@@ -21,7 +21,7 @@ def build_partition(
     with folders.local_stand_in(folder) as local:
         if split:
             assert span
-            manifest = divide(contract, delivery, [span], lambda _: local, True, writer).manifests[partition]
+            manifest = split_delivery(contract, delivery, [span], lambda _: local, True, writer).manifests[partition]
         else:
             manifest = build(contract, delivery, span, local, writer)
         folders.upload_files(local, folder)

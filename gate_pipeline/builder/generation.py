@@ -25,9 +25,9 @@ from gate_pipeline.files.cache import temporary_copy
 from gate_pipeline.intake.arrays import from_numpy
 from gate_pipeline.intake.batches import Findings, Reading
 from gate_pipeline.intake.control import ControlError, read_control
-from gate_pipeline.intake.reading import read_file
+from gate_pipeline.intake.delivery import Delivery, Input
+from gate_pipeline.intake.reader import read_file
 from gate_pipeline.records.manifest import CONTROL_FILE, FileRead, Manifest, Part, WriterSettings, data_file, layout_of
-from gate_pipeline.sources.delivery import Delivery, Input
 
 
 def read_delivery(contract: Contract, delivery: Delivery) -> Iterator[Reading]:
@@ -83,7 +83,7 @@ class Builder:
 
     def __init__(self, contract: Contract, span: Partition | None, folder: Path, resources: BuildResources) -> None:
         self._contract, self._span, self._folder, self._resources = contract, span, folder, resources
-        self._rules = [rule for rule in resources.rules if quarantine.applicable(rule, span)]
+        self._rules = [rule for rule in resources.rules if quarantine.is_applicable(rule, span)]
         self._files: list[FileRead] = []
         self.parts: list[Part] = []
         self._open: dict[bool, PartWriter] = {}
@@ -93,7 +93,9 @@ class Builder:
     def add(self, rows: Rows) -> None:
         self._read += len(rows)
         if self._rules:
-            fired = quarantine.fired(self._resources.engine, self._contract, self._rules, self._span, rows.batch)
+            fired = quarantine.failed_rule_ids(
+                self._resources.engine, self._contract, self._rules, self._span, rows.batch
+            )
             aside = pc.greater(pc.list_value_length(fired), 0)
             if aside.true_count:
                 failed, rows = rows.where(aside), rows.where(pc.invert(aside))

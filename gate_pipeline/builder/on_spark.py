@@ -17,8 +17,8 @@ from gate_pipeline.engines.workers import for_each_file
 from gate_pipeline.errors import GateError
 from gate_pipeline.files import durable, folders
 from gate_pipeline.files.locations import Location, is_local
+from gate_pipeline.intake.delivery import Delivery
 from gate_pipeline.records.manifest import CONTROL_FILE, FileRead, Manifest, Part, WriterSettings, data_file
-from gate_pipeline.sources.delivery import Delivery
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from gate_pipeline.builder.parquet_options import data_options
 from gate_pipeline.builder.parquet_spool import Spool, SpooledParquet
-from gate_pipeline.intake.arrays import from_numpy, ints, strings
+from gate_pipeline.intake.arrays import from_numpy, from_strings, to_ints
 from gate_pipeline.intake.batches import TypedBatch
 from gate_pipeline.records.manifest import Part
 
@@ -80,11 +80,13 @@ class PartWriter:
     def _write_cells(self, kind: str, name: str, mask: pa.Array, **columns: pa.Array) -> int:
         indices = pc.indices_nonzero(mask)
         if len(indices):
-            positions = from_numpy(ints(indices) + self._rows)
+            positions = from_numpy(to_ints(indices) + self._rows)
             taken = {key: column.take(indices) for key, column in columns.items()}
             self._write(
                 kind,
-                pa.record_batch({"position": positions, "name": pa.repeat(strings([name])[0], len(indices)), **taken}),
+                pa.record_batch(
+                    {"position": positions, "name": pa.repeat(from_strings([name])[0], len(indices)), **taken}
+                ),
             )
         return len(indices)
 

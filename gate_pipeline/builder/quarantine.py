@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gate_pipeline.audit.context import parameters
+from gate_pipeline.audit.context import sql_parameters
 from gate_pipeline.audit.predicates import row_predicate
 from gate_pipeline.contract import checks
 from gate_pipeline.contract.model import Contract
@@ -15,7 +15,9 @@ from gate_pipeline.engines.relations import MISTYPED
 from gate_pipeline.intake.batches import TypedBatch
 
 
-def fired(engine: DuckDB, contract: Contract, rules: list[Rule], span: Partition | None, batch: TypedBatch) -> pa.Array:
+def failed_rule_ids(
+    engine: DuckDB, contract: Contract, rules: list[Rule], span: Partition | None, batch: TypedBatch
+) -> pa.Array:
     """For each row, the list of the ids of the rules that it fails."""
     flagged, flags = pa.table(batch.rows), []
     for index, (name, cells) in enumerate(batch.mistyped.items()):
@@ -29,7 +31,7 @@ def fired(engine: DuckDB, contract: Contract, rules: list[Rule], span: Partition
             for rule in chosen
         )
         listed = f"list_filter(CAST([{ids}] AS VARCHAR[]), lambda id: id IS NOT NULL)"
-        return engine.for_each_row(flagged, [listed], mistyped)[0]
+        return engine.evaluate_per_row(flagged, [listed], mistyped)[0]
 
     def can_run(rule: Rule) -> bool:
         try:
@@ -45,12 +47,12 @@ def fired(engine: DuckDB, contract: Contract, rules: list[Rule], span: Partition
         return evaluate(list(filter(can_run, rules)))
 
 
-def applicable(rule: Rule, span: Partition | None) -> bool:
+def is_applicable(rule: Rule, span: Partition | None) -> bool:
     """Whether this is a quarantine rule that can run with what is known of the partition."""
     needs_span = isinstance(rule.check, checks.Window) or any(s.parameters for s in rule.check.statements())
     return rule.severity == "quarantine" and (span is not None or not needs_span)
 
 
 def _failure_condition(rule: Rule, contract: Contract, span: Partition | None, batch: TypedBatch) -> str:
-    values = parameters(span, None)
+    values = sql_parameters(span, None)
     return row_predicate(rule.check, contract, span, lambda sql: sql.render(values), batch.mistyped.keys()).failed

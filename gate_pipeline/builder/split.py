@@ -17,8 +17,8 @@ from gate_pipeline.contract.model import Column, Contract
 from gate_pipeline.contract.partitions import Partition
 from gate_pipeline.errors import UsageError
 from gate_pipeline.intake.batches import Findings
+from gate_pipeline.intake.delivery import Delivery
 from gate_pipeline.records.manifest import Manifest, WriterSettings
-from gate_pipeline.sources.delivery import Delivery
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Split:
     broken: list[str] = field(default_factory=list)
 
 
-def splittable(contract: Contract) -> Column:
+def split_column(contract: Contract) -> Column:
     """The column by which a delivery is split."""
     column = contract.partition and contract.partition.column and contract.column(contract.partition.column)
     if not column:
@@ -38,7 +38,7 @@ def splittable(contract: Contract) -> Column:
     return column
 
 
-def divide(
+def split_delivery(
     contract: Contract,
     delivery: Delivery,
     spans: list[Partition],
@@ -82,7 +82,7 @@ def divide(
 def _edges(contract: Contract, spans: list[Partition]) -> pa.Array:
     """Where each span starts and the last one ends, in microseconds on the column's own clock."""
     moments = [span.start for span in spans] + [span.end for span in spans[-1:]]
-    if splittable(contract).kind != "timestamp":
+    if split_column(contract).kind != "timestamp":
         moments = [moment.astimezone(contract.zone).replace(tzinfo=None) for moment in moments]
     return pa.array(moments, pa.timestamp("us")).cast(pa.int64())
 
@@ -91,7 +91,7 @@ def _group_rows(
     contract: Contract, rows: Rows, spans: list[Partition], edges: pa.Array
 ) -> Iterator[tuple[Partition | str, Rows]]:
     """The rows of each partition, and those of none with the reason."""
-    column = splittable(contract)
+    column = split_column(contract)
     values = rows.batch.rows.column(column.name)
     micros = values.cast(pa.timestamp("us"), safe=False).cast(pa.int64()).fill_null(0).to_numpy()
     places = np.searchsorted(edges.to_numpy(), micros, side="right") - 1

@@ -80,7 +80,7 @@ class Catalog:
         except ContractError as error:
             return dict.fromkeys([dataset_name(chosen)] if chosen else _probable_names(file), error)
         return {
-            name: result.read_from(replace(result.origin, read_ns=now)) if isinstance(result, Contract) else result
+            name: result.with_origin(replace(result.origin, read_ns=now)) if isinstance(result, Contract) else result
             for name, result in cached.items()
         }
 
@@ -105,7 +105,7 @@ def problem_at(contract: Contract, where: tuple[str | int, ...], message: str) -
     return Problem(display_path(origin.file) if origin.file else contract.name, origin.lines.get(where), message)
 
 
-def parents_first(contracts: dict[str, Contract]) -> list[Contract]:
+def in_dependency_order(contracts: dict[str, Contract]) -> list[Contract]:
     """Sort contracts so that each follows those that it reads. Those that read each other come in any order."""
     reads = {name: datasets_read(contract) & contracts.keys() for name, contract in sorted(contracts.items())}
     while True:

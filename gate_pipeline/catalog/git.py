@@ -10,7 +10,7 @@ from gate_pipeline.contract.model import Contract
 from gate_pipeline.errors import ContractError, UsageError
 
 
-def contract_at(revision: str, path: str, folder: Path) -> Contract:
+def load_contract_at_revision(revision: str, path: str, folder: Path) -> Contract:
     """Load `path` at a revision. It is relative to the root of the repository around `folder`, or else to `folder`."""
     file, separator, chosen = path.partition("#")
     label = f"{revision}:{file}"

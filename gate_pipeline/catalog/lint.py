@@ -18,7 +18,7 @@ _ENGINES = ("duckdb", "datafusion")
 
 
 @dataclass(frozen=True)
-class Lint:
+class LintResult:
     dataset: str
     #: How many rules the contract implies; 0 if it does not load.
     rules: int
@@ -30,7 +30,9 @@ class Lint:
     skipped: list[Problem] = field(default_factory=list)
 
 
-def lint_files(files: Sequence[Path], folder: Path, today: date, engines: Collection[str] = _ENGINES) -> list[Lint]:
+def lint_files(
+    files: Sequence[Path], folder: Path, today: date, engines: Collection[str] = _ENGINES
+) -> list[LintResult]:
     """Lint the given contracts, or all in the folder. They may refer to those in it and those beside them."""
     catalog = Catalog(folder)
     paths: list[Path] = []
@@ -45,14 +47,16 @@ def lint_files(files: Sequence[Path], folder: Path, today: date, engines: Collec
             if directory.exists():
                 others = Catalog(directory).load()[0] | others
     results = [lint(contract, others, today, engines) for contract in contracts.values()]
-    return [*results, *(Lint(name, 0, list(error.problems), []) for name, error in broken.items())]
+    return [*results, *(LintResult(name, 0, list(error.problems), []) for name, error in broken.items())]
 
 
-def lint(contract: Contract, others: Mapping[str, Contract], today: date, engines: Collection[str] = _ENGINES) -> Lint:
+def lint(
+    contract: Contract, others: Mapping[str, Contract], today: date, engines: Collection[str] = _ENGINES
+) -> LintResult:
     known = {**others, contract.dataset: contract}
     errors = [problem_at(contract, *problem) for problem in _source_errors(contract, known)]
     warnings = [problem_at(contract, *problem) for problem in _contract_warnings(contract)]
-    result = Lint(contract.name, len(rules_of(contract)), errors, warnings)
+    result = LintResult(contract.name, len(rules_of(contract)), errors, warnings)
     for rule in rules_of(contract):
         result.errors.extend(_at_rule(contract, rule, _cross_dataset_errors(contract, rule, known)))
         result.warnings.extend(_at_rule(contract, rule, _rule_warnings(contract, rule, today)))

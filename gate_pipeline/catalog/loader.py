@@ -15,7 +15,7 @@ from gate_pipeline import settings
 from gate_pipeline.catalog.dialects import translations
 from gate_pipeline.catalog.validation import contract_problems
 from gate_pipeline.contract.model import Contract, Origin
-from gate_pipeline.contract.yaml_document import Document, Where, parse_document
+from gate_pipeline.contract.yaml_document import Document, KeyPath, parse_document
 from gate_pipeline.errors import ContractError, Problem, did_you_mean
 from gate_pipeline.files.listing import display_path
 from gate_pipeline.settings import PathLike
@@ -80,7 +80,7 @@ def load_file(file: Path, chosen: str | None = None) -> dict[str, Contract | Con
     document = parse_document(text, display_path(file))
 
     def load(native: Document) -> Contract:
-        return from_document(native).read_from(Origin(file.absolute(), text, read_ns, native.lines))
+        return contract_from_document(native).with_origin(Origin(file.absolute(), text, read_ns, native.lines))
 
     foreign = translations(document)
     if foreign is None:
@@ -105,7 +105,7 @@ def _choose(names: list[str], chosen: str | None, file: Path) -> list[str]:
     return [name]
 
 
-def from_document(document: Document) -> Contract:
+def contract_from_document(document: Document) -> Contract:
     if empty := list(_empty_entries(document.data, ())):
         raise ContractError([document.problem(where, message) for where, message in empty])
     try:
@@ -140,7 +140,7 @@ def read_text(file: Path) -> str:
         raise ContractError([Problem(display_path(file), line, message)]) from None
 
 
-def _empty_entries(data: Any, where: Where) -> Iterator[tuple[Where, str]]:
+def _empty_entries(data: Any, where: KeyPath) -> Iterator[tuple[KeyPath, str]]:
     """Keys and entries with no value. One is usually a constraint that was lost to a `#` or to indentation."""
     if isinstance(data, dict | list):
         children = data.items() if isinstance(data, dict) else enumerate(data)
@@ -152,9 +152,9 @@ def _empty_entries(data: Any, where: Where) -> Iterator[tuple[Where, str]]:
         yield where, f"'{where[-1]}' has no value. Give one, quoted if it starts with #, or remove the key."
 
 
-def _explain_errors(errors: list[ErrorDetails]) -> list[tuple[Where, str]]:
-    messages: list[tuple[Where, str]] = []
-    suggested: set[Where] = set()
+def _explain_errors(errors: list[ErrorDetails]) -> list[tuple[KeyPath, str]]:
+    messages: list[tuple[KeyPath, str]] = []
+    suggested: set[KeyPath] = set()
     for error in sorted(errors, key=lambda error: error["type"] != "extra_forbidden"):
         where = tuple(step for step in error["loc"] if not re.fullmatch(r"<\w+>", str(step)))
         if error["type"] == "extra_forbidden":
@@ -169,7 +169,7 @@ def _explain_errors(errors: list[ErrorDetails]) -> list[tuple[Where, str]]:
     return messages
 
 
-def _message(error: ErrorDetails, where: Where) -> str:
+def _message(error: ErrorDetails, where: KeyPath) -> str:
     label, given = _label(where), error["input"]
     container = "a list" if isinstance(given, list) else "a map"
     if error["type"] == "missing":
@@ -191,12 +191,12 @@ def _message(error: ErrorDetails, where: Where) -> str:
     return f"{label}: {error['msg'].removeprefix('Input ')}."
 
 
-def _label(where: Where) -> str:
+def _label(where: KeyPath) -> str:
     name = next((step for step in reversed(where) if isinstance(step, str)), "the contract")
     return f"entry {where[-1] + 1} of '{name}'" if where and isinstance(where[-1], int) else f"'{name}'"
 
 
-def _keys_at(where: Where) -> list[str]:
+def _keys_at(where: KeyPath) -> list[str]:
     model: type[BaseModel] | None = Contract
     for step in where:
         if model and isinstance(step, str):

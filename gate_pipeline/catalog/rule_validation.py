@@ -5,18 +5,18 @@ from collections.abc import Iterator, Mapping
 from decimal import Decimal
 
 from gate_pipeline.contract import checks, sql
-from gate_pipeline.contract.model import PARTITION_KEY, Contract, Declared, Judged, Shape
-from gate_pipeline.contract.quoting import no_rows
-from gate_pipeline.contract.references import unknown_column
-from gate_pipeline.contract.rules import BOUNDS, KINDS, SYNONYMS, Rule, kinds_of, rules_of
+from gate_pipeline.contract.aggregates import aggregate_flags, walk_outside_subqueries
+from gate_pipeline.contract.model import PARTITION_KEY, Contract, Declared, RuleSettings, Shape
+from gate_pipeline.contract.quoting import empty_select
+from gate_pipeline.contract.references import unknown_column_message
+from gate_pipeline.contract.rules import BOUNDS, CONSTRAINT_SYNONYMS, RULE_KINDS, Rule, kinds_of, rules_of
 from gate_pipeline.contract.scalars import is_number
-from gate_pipeline.contract.sql_shape import _outside_subqueries, aggregated
-from gate_pipeline.contract.types import NESTED, TEMPORAL, literal
-from gate_pipeline.contract.yaml_document import Where
+from gate_pipeline.contract.types import NESTED, TEMPORAL, parse_literal
+from gate_pipeline.contract.yaml_document import KeyPath
 from gate_pipeline.errors import did_you_mean
 
 #: Messages, each with the keys that lead to its line.
-Problems = Iterator[tuple[Where, str]]
+Problems = Iterator[tuple[KeyPath, str]]
 
 #: By table name, a query with that table's columns.
 _Relations = Mapping[str, str]
@@ -34,7 +34,7 @@ def declared_problems(contract: Contract) -> Problems:
         if not re.fullmatch(r"[A-Za-z_][\w-]{0,99}", declared.id, re.ASCII):
             yield (*where, "id"), f"'{declared.id}' is not a rule id. Use letters, digits, _ and -."
         if len(kinds) != 1:
-            yield where, f"The rule '{declared.id}' needs exactly one of: {', '.join(kinds or KINDS)}."
+            yield where, f"The rule '{declared.id}' needs exactly one of: {', '.join(kinds or RULE_KINDS)}."
             continue
         for key, allowed in _ONLY_FOR.items():
             if getattr(declared, key) is not None and kinds[0] not in allowed:
@@ -56,7 +56,7 @@ def _argument_problems(contract: Contract, rule: Declared) -> Iterator[str]:
     for name in names:
         column = contract.column(name)
         if column is None:
-            yield unknown_column(contract, name)
+            yield unknown_column_message(contract, name)
         elif column.kind in NESTED:
             yield f"'{name}' is a {column.kind}, which this rule cannot compare."
         elif distribution and column.kind in TEMPORAL:
@@ -64,7 +64,7 @@ def _argument_problems(contract: Contract, rule: Declared) -> Iterator[str]:
         elif reference:
             try:
                 for text in reference.except_:
-                    literal(text, column.kind, contract.zone)
+                    parse_literal(text, column.kind, contract.zone)
             except ValueError as error:
                 yield f"'except': {error}"
     if reference and reference.to and len(reference.to) != len(reference.columns):
@@ -132,7 +132,7 @@ def check_sql(contract: Contract, check: checks.Check, others: Mapping[str, Cont
     if not statements:
         return
     known = {name: empty_served_table(other) for name, other in {**others, contract.dataset: contract}.items()}
-    known["batch"] = known["landed"] = no_rows(contract.columns)
+    known["batch"] = known["landed"] = empty_select(contract.columns)
     for statement in statements:
         _check_parameters(contract, statement)
         if "control" in statement.tables and not contract.source.control:
@@ -149,21 +149,21 @@ def check_sql(contract: Contract, check: checks.Check, others: Mapping[str, Cont
 def _check_engines(contract: Contract, check: checks.Check, statement: sql.Sql, relations: _Relations | None) -> None:
     engines = check.engines if isinstance(check, checks.Reconciled) else (contract.engine,)
     for engine in (name for name in engines if name in ("spark", "trino")):
-        from gate_pipeline.engines.spark.translate import allowed, checking
+        from gate_pipeline.engines.spark.translate import allowlist, validation
 
         if isinstance(check, checks.Reconciled):
-            allowed.refuse_in_reconcile(contract, statement, engine)
+            allowlist.require_reconcile_support(contract, statement, engine)
             continue
-        allowed.refuse_on_spark(statement)
+        allowlist.require_spark_support(statement)
         if relations:
             text = statement.render({})
             select = f"SELECT * FROM {text}" if isinstance(check, checks.OnQuery) else f"SELECT {text} FROM batch"
-            checking.require_translatable(select, relations)
+            validation.require_translatable(select, relations)
 
 
 def empty_served_table(contract: Contract) -> str:
     """A query with the served table's columns and no rows."""
-    return no_rows(contract.columns, f", '' AS {PARTITION_KEY}" if contract.partition else "")
+    return empty_select(contract.columns, f", '' AS {PARTITION_KEY}" if contract.partition else "")
 
 
 def _check_parameters(contract: Contract, statement: sql.Sql) -> None:
@@ -191,7 +191,7 @@ def _check_types(check: checks.Check, statement: sql.Sql, relations: _Relations)
             raise sql.SqlError("'measured_by' must give a time, like max(created_at).")
         sql.result_types(f"(SELECT {text}, count(*) FROM batch)", relations)
     else:
-        if any(node.get("class") == "STAR" for node in _outside_subqueries(statement.node["select_list"])):
+        if any(node.get("class") == "STAR" for node in walk_outside_subqueries(statement.node["select_list"])):
             raise sql.SqlError("A condition must name the columns that it reads.")
         kind = sql.result_types(f"(SELECT {text} FROM batch WHERE {text} IS NULL)", relations)[0]
         if kind != "BOOLEAN":
@@ -204,7 +204,7 @@ def _check_reconcile(contract: Contract, statement: sql.Sql) -> None:
         raise sql.SqlError("A reconcile query cannot use the clock.")
     if not statement.tables or statement.tables - {"batch", contract.dataset}:
         raise sql.SqlError("A reconcile query reads the candidate's files only: FROM batch.")
-    if not any(aggregated(node)):
+    if not any(aggregate_flags(node)):
         raise sql.SqlError("A reconcile query must aggregate, like count(*) or sum(amount), not return rows.")
     if any(item.get("class") == "STAR" for item in node["select_list"]):
         raise sql.SqlError("A reconcile query must name the columns that it groups by.")
@@ -216,7 +216,7 @@ def _check_reconcile(contract: Contract, statement: sql.Sql) -> None:
 
 def _unused_settings(contract: Contract, rules: list[Rule]) -> Problems:
     named = {"partition": contract.partition, "freshness": contract.freshness, "volume": contract.volume}
-    blocks: list[tuple[Where, Judged]] = [((key,), block) for key, block in named.items() if block]
+    blocks: list[tuple[KeyPath, RuleSettings]] = [((key,), block) for key, block in named.items() if block]
     for index, column in enumerate(contract.columns):
         blocks += _walk_shapes(column, ("schema", index))
     for where, block in blocks:
@@ -225,14 +225,14 @@ def _unused_settings(contract: Contract, rules: list[Rule]) -> Problems:
         for key, setting in given.items():
             if isinstance(setting, dict):
                 for name in setting:
-                    if SYNONYMS.get(name, name) not in rule_names:
+                    if CONSTRAINT_SYNONYMS.get(name, name) not in rule_names:
                         yield (*where, key), f"There is no '{name}' rule here.{did_you_mean(name, rule_names)}"
             elif not rule_names or (rule_names == ["type"] and setting not in ("block", "quarantine")):
                 why = " A type rule is always block or quarantine." if rule_names else ""
                 yield (*where, key), f"No rule here could use this '{key}'.{why}"
 
 
-def _walk_shapes(shape: Shape, where: Where) -> Iterator[tuple[Where, Judged]]:
+def _walk_shapes(shape: Shape, where: KeyPath) -> Iterator[tuple[KeyPath, RuleSettings]]:
     yield where, shape
     for step, child in shape.places():
         yield from _walk_shapes(child, (*where, *step))

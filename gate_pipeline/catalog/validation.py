@@ -11,9 +11,9 @@ from gate_pipeline.contract import checks, date_formats, sql
 from gate_pipeline.contract.audiences import table_name
 from gate_pipeline.contract.model import PARTITION_KEY, Column, Contract, Shape
 from gate_pipeline.contract.partitions import Calendar
-from gate_pipeline.contract.references import unknown_column
-from gate_pipeline.contract.types import NESTED, NUMERIC, TEMPORAL, literal
-from gate_pipeline.contract.yaml_document import Where
+from gate_pipeline.contract.references import unknown_column_message
+from gate_pipeline.contract.types import NESTED, NUMERIC, TEMPORAL, parse_literal
+from gate_pipeline.contract.yaml_document import KeyPath
 from gate_pipeline.errors import UsageError, did_you_mean
 
 PLACEHOLDERS = ("partition", "year", "month", "day", "hour")
@@ -76,7 +76,7 @@ def _column_problems(contract: Contract) -> Problems:
         yield from _shape_problems(contract, column, where)
 
 
-def _member_name_problems(members: Any, where: Where) -> Problems:
+def _member_name_problems(members: Any, where: KeyPath) -> Problems:
     seen: dict[str, int] = {}
     for index, member in enumerate(members):
         for name in (member.name, *member.aliases):
@@ -86,7 +86,7 @@ def _member_name_problems(members: Any, where: Where) -> Problems:
                 yield (*where, index), f"The name '{name}' is used twice. Names must differ in more than case."
 
 
-def _shape_problems(contract: Contract, shape: Shape, where: Where) -> Problems:
+def _shape_problems(contract: Contract, shape: Shape, where: KeyPath) -> Problems:
     for key, kinds in _APPLIES_TO.items():
         given = getattr(shape, key)
         if given is not None and given is not False and shape.kind not in kinds:
@@ -114,19 +114,19 @@ def _format_problem(format: str, kind: str) -> str | None:
     if kind in ("binary", "fixed"):
         return None if format == "hex" else "Bytes are read as base64, unless 'format' is hex."
     try:
-        if kind == "time" or format not in date_formats.COUNTS:
-            date_formats.from_format(format, kind)
+        if kind == "time" or format not in date_formats.NUMERIC_FORMATS:
+            date_formats.pattern_for_format(format, kind)
     except ValueError as error:
         return f"'{format}' is not a strptime format like %d/%m/%Y: {error}."
     return None
 
 
-def _bound_problems(contract: Contract, shape: Shape, where: Where) -> Problems:
+def _bound_problems(contract: Contract, shape: Shape, where: KeyPath) -> Problems:
     parsed: dict[str, Any] = {"min_length": shape.min_length, "max_length": shape.max_length}
     given = [("minimum", shape.minimum), ("maximum", shape.maximum)]
     for key, text in [*given, *(("enum", entry) for entry in shape.enum or ())]:
         try:
-            parsed[key] = None if text is None else literal(text, shape.kind, contract.zone)
+            parsed[key] = None if text is None else parse_literal(text, shape.kind, contract.zone)
         except ValueError as error:
             yield (*where, key), f"'{key}': {error}"
     for low, high in (("minimum", "maximum"), ("min_length", "max_length")):
@@ -148,7 +148,7 @@ def _partition_problems(contract: Contract) -> Problems:
         yield ("partition", "end" if spec.end and spec.end in str(error) else "start"), str(error)
     column: Column | None = contract.column(spec.column) if spec.column else None
     if spec.column and column is None:
-        yield ("partition", "column"), unknown_column(contract, spec.column)
+        yield ("partition", "column"), unknown_column_message(contract, spec.column)
     elif column and (column.kind not in TEMPORAL or (column.kind, spec.grain) == ("date", "hourly")):
         yield ("partition", "column"), f"A column of type {column.type} cannot place a row {spec.grain}."
     elif spec.late_days and not column:
@@ -232,7 +232,7 @@ def _audience_problems(contract: Contract) -> Problems:
     declared = {column.name: column for column in contract.columns}
     tables = set()
     for name, audience in contract.audiences.items():
-        where: Where = ("audiences", name)
+        where: KeyPath = ("audiences", name)
         if not re.fullmatch(r"[a-z][a-z0-9]*([_-][a-z0-9]+)*", name) or len(name) > 60:
             yield where, f"'{name}' becomes part of a table's name: use lower-case letters, digits, _ and -."
         elif table_name(contract, name) in tables:

@@ -109,10 +109,10 @@ def query(
     gate query "SELECT partition_key, sum(amount) FROM payments GROUP BY 1 ORDER BY 1"
     gate query "SELECT count(*) FROM payments" --as-of 2026-10-05T09:00
     """
-    from gate_pipeline.operations.queries import streamed
+    from gate_pipeline.operations.queries import stream_query
     from gate_pipeline.reports import rows
 
-    batches = streamed(project.gate, sql, as_of)
+    batches = stream_query(project.gate, sql, as_of)
     names = next(batches).schema.names
     if format == "json" and len(set(names)) < len(names):
         raise UsageError("Two columns of the result have the same name, and JSON would lose one. Rename it with AS.")

@@ -17,8 +17,8 @@ from gate_pipeline.settings import Settings
 
 if TYPE_CHECKING:
     from gate_pipeline.gate import Gate
-    from gate_pipeline.producer.check import Checked
-    from gate_pipeline.producer.infer.starter import Starter
+    from gate_pipeline.producer.check import CheckResult
+    from gate_pipeline.producer.infer.starter import StarterContract
 
 
 class CheckFormat(StrEnum):
@@ -91,22 +91,22 @@ def _resolve(path: object) -> Path:
     return Path(str(path)).resolve()
 
 
-def _check_one(files: list[str], contract: str, contracts: str | None, partition: str | None) -> "Checked":
+def _check_one(files: list[str], contract: str, contracts: str | None, partition: str | None) -> "CheckResult":
     from gate_pipeline.catalog.folder import Catalog
-    from gate_pipeline.producer.check import checked
+    from gate_pipeline.producer.check import check_delivery
 
     chosen = Catalog(Settings.resolve(contracts).contracts).get(contract) if _is_dataset_name(contract) else contract
-    return checked(files, chosen, partition)
+    return check_delivery(files, chosen, partition)
 
 
 def _is_dataset_name(text: str) -> bool:
     return not Path(text).is_file() and text.replace("-", "_").isidentifier()
 
 
-def _check_matched(files: list[str], contracts: str | None, partition: str | None) -> "list[Checked]":
-    from gate_pipeline.catalog.folder import Catalog, parents_first
+def _check_matched(files: list[str], contracts: str | None, partition: str | None) -> "list[CheckResult]":
+    from gate_pipeline.catalog.folder import Catalog, in_dependency_order
     from gate_pipeline.files.listing import display_path
-    from gate_pipeline.producer.match_files import check_each
+    from gate_pipeline.producer.file_matcher import check_deliveries
 
     folder = Settings.resolve(contracts).contracts
     if not folder.exists():
@@ -114,7 +114,7 @@ def _check_matched(files: list[str], contracts: str | None, partition: str | Non
     loaded, broken = Catalog(folder).load()
     if broken:
         raise ContractError([problem for error in broken.values() for problem in error.problems])
-    checks, unmatched = check_each(files, parents_first(loaded), partition)
+    checks, unmatched = check_deliveries(files, in_dependency_order(loaded), partition)
     # A file that was asked for by name must never pass unchecked.
     named = [path for path in files if _resolve(path) in map(_resolve, unmatched)]
     if named or not checks:
@@ -130,7 +130,7 @@ def _check_matched(files: list[str], contracts: str | None, partition: str | Non
     return checks
 
 
-def _render(checks: "Sequence[Checked]", format: str) -> str:
+def _render(checks: "Sequence[CheckResult]", format: str) -> str:
     if format in _RENDERERS:
         return str(import_module(f"gate_pipeline.reports.{_RENDERERS[format]}").render(checks))
     from gate_pipeline.records.report import Report
@@ -195,7 +195,7 @@ def infer(
 
 def _read_schema_text(given: str) -> str:
     """The text of stdin, or of a file small enough to be a printed schema."""
-    from gate_pipeline.intake.decoding import preview
+    from gate_pipeline.intake.charsets import preview
 
     if given == "-":
         return sys.stdin.read(_PRINTED_SCHEMA_BYTES)
@@ -203,10 +203,10 @@ def _read_schema_text(given: str) -> str:
     return preview(path.read_bytes(), None) if path.is_file() and path.stat().st_size < _PRINTED_SCHEMA_BYTES else ""
 
 
-def _infer_from_served(gate: "Gate", dataset: str, name: str | None, owner: str | None) -> "Starter":
+def _infer_from_served(gate: "Gate", dataset: str, name: str | None, owner: str | None) -> "StarterContract":
     from gate_pipeline.contract.model import dataset_name
     from gate_pipeline.contract.quoting import quoted
-    from gate_pipeline.operations.queries import streamed
+    from gate_pipeline.operations.queries import stream_query
     from gate_pipeline.producer.infer.starter import from_batches
     from gate_pipeline.serving.delta.readers import table_names
 
@@ -214,6 +214,6 @@ def _infer_from_served(gate: "Gate", dataset: str, name: str | None, owner: str 
         raise UsageError(f"There is no file {dataset}, and no dataset of that name is served.")
     contract = gate.contract(dataset)
     columns = ", ".join(quoted(column.name) for column in contract.columns)
-    rows = streamed(gate, f"SELECT {columns} FROM {quoted(contract.dataset)}")
+    rows = stream_query(gate, f"SELECT {columns} FROM {quoted(contract.dataset)}")
     classified = [column.name for column in contract.columns if column.classified]
     return from_batches(rows, name or dataset, owner or contract.owner.team, classified)

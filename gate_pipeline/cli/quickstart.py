@@ -22,9 +22,9 @@ def demo(project: Project) -> None:
     \b
     gate demo
     """
-    from gate_pipeline.orchestration.demo import tell
+    from gate_pipeline.orchestration.demo import run_demo
 
-    tell(project.settings, say)
+    run_demo(project.settings, say)
 
 
 @app.command()

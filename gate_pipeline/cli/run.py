@@ -59,7 +59,7 @@ def run(
         elif partition or files:
             reports = iter([gate.run(contract, partition, files or None, correction=correction)])
         else:
-            reports = ranges.each_of(gate, contract, first, last, quarantined, atomic, correction)
+            reports = ranges.iter_backfill(gate, contract, first, last, quarantined, atomic, correction)
         selection = "is due in that range" if first or last else "has new files"
         if quarantined:
             selection = "is refused"

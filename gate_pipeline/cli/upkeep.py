@@ -49,11 +49,11 @@ def pin(
     gate pin payments --owner finance --reason "the Q3 close"
     """
     from gate_pipeline import operations
-    from gate_pipeline.operations.pins import lost_bases
+    from gate_pipeline.operations.pins import lost_input_releases
 
     pinned = operations.pin(project.gate, dataset, partition, release=release, owner=owner, reason=reason)
     emit(pinned, format, f"{dataset}  {pinned.describe()}")
-    if lost := lost_bases(project.gate, dataset, pinned):
+    if lost := lost_input_releases(project.gate, dataset, pinned):
         named = ", ".join(lost[:3]) + (", …" if len(lost) > 3 else "")
         note(f"The rows are pinned, but gate replay may fail: their audits read {named}, which retention has removed.")
 

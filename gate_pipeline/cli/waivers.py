@@ -73,9 +73,9 @@ def revoke(
     gate revoke w-5d1c09e2ab
     """
     from gate_pipeline import operations
-    from gate_pipeline.operations.inspection import recorded_contract
+    from gate_pipeline.operations.inspection import require_active_contract
     from gate_pipeline.records.events import Waived
 
     revoked = operations.revoke(project.gate, id, owner=owner, reason=reason)
     dataset = project.gate.store.ledger.dataset_of(Waived, id) or ""
-    emit_event(recorded_contract(project.gate, dataset).name, revoked, format)
+    emit_event(require_active_contract(project.gate, dataset).name, revoked, format)

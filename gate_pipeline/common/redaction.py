@@ -17,7 +17,7 @@ _ADDRESS = re.compile(r"[^\s@,;:<>\"=/]{1,64}@[^\s@,;:<>\"]+")
 _CARD, _IBAN, _PHONE = (re.compile(pattern, re.ASCII) for pattern in (CARD, IBAN, PHONE))
 
 
-def without_personal(text: str) -> str:
+def mask_personal(text: str) -> str:
     """The text with every email, card number, IBAN and phone number in it masked."""
     text = _ADDRESS.sub(MASK, text) if "@" in text else text
     text = _IBAN.sub(lambda match: MASK if _is_iban(match[0]) else match[0], text)
@@ -25,13 +25,13 @@ def without_personal(text: str) -> str:
     return _PHONE.sub(MASK, text)
 
 
-def shown(text: str | None, classified: bool) -> str | None:
+def display_value(text: str | None, classified: bool) -> str | None:
     """A value as a report may show it."""
     if text is None:
         return None
     if classified:
         return MASK
-    text = without_personal(text[: _MAX_LENGTH * 4])
+    text = mask_personal(text[: _MAX_LENGTH * 4])
     return text if len(text) <= _MAX_LENGTH else text[:_MAX_LENGTH] + "…"
 
 

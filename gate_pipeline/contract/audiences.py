@@ -8,7 +8,7 @@ def table_name(contract: Contract, audience: str) -> str:
     return f"{contract.dataset}__{audience.replace('-', '_')}"
 
 
-def as_served(contract: Contract, audience: str) -> Contract:
+def audience_contract(contract: Contract, audience: str) -> Contract:
     """The contract with just the audience's columns. A masked value is text, whatever it was."""
     spec = contract.audiences[audience]
     declared = {column.name: column for column in contract.columns}

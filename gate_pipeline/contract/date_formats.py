@@ -6,7 +6,7 @@ MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", 
 #: A column's `format` for a count since 1970, and the digits that turn it into microseconds.
 EPOCHS = {"%s": 6, "epoch_s": 6, "epoch_ms": 3, "epoch_us": 0}
 #: The formats of bare numbers: those, and a spreadsheet's count of days.
-COUNTS = (*EPOCHS, "excel")
+NUMERIC_FORMATS = (*EPOCHS, "excel")
 
 _MONTH = (
     "(?P<name>jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
@@ -58,7 +58,7 @@ _DIRECTIVES = {
 _REQUIRED_WITH = {"day": ("month", "name"), "minute": ("hour",), "second": ("minute",), "fraction": ("second",)}
 
 
-def from_format(format_: str, kind: str) -> str:
+def pattern_for_format(format_: str, kind: str) -> str:
     """A strptime format as a pattern, or a ValueError that says why it cannot be one.
 
     Arrow's strptime has no %f, and takes 26 for a four-digit year.

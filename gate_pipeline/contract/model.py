@@ -44,7 +44,7 @@ def _parse_unique(value: Any) -> Any:
     return words[value.lower()]
 
 
-class Judged(Model):
+class RuleSettings(Model):
     """A block of constraints, with what happens when one of them fails."""
 
     severity: PerConstraint[Severity] | None = None
@@ -53,7 +53,7 @@ class Judged(Model):
     owner: Text | None = None
 
 
-class Shape(Judged):
+class Shape(RuleSettings):
     """The type of a value and its constraints: a column, a struct's field, or what a list or map holds."""
 
     type: Annotated[str, AfterValidator(canonical_type)]
@@ -153,7 +153,7 @@ class Source(Model):
     limits: Limits = Field(default_factory=Limits)
 
 
-class Partitioning(Judged):
+class Partitioning(RuleSettings):
     grain: Literal["hourly", "daily", "weekly", "monthly"]
     start: Text
     end: Text | None = None
@@ -164,14 +164,14 @@ class Partitioning(Judged):
     serve: Literal["all", "latest"] = "all"
 
 
-class Freshness(Judged):
+class Freshness(RuleSettings):
     sla_hours: Annotated[float, Field(gt=0, le=1e6)] | None = None
     measured_by: Text | None = None
     available_by: Clock | None = None
     target: Share | None = None
 
 
-class Volume(Judged):
+class Volume(RuleSettings):
     min_rows: Count = 1
     max_rows: Count | None = None
     max_deviation: Percentage | None = None
@@ -297,7 +297,7 @@ class Contract(Model):
     def origin(self) -> Origin:
         return self._origin
 
-    def read_from(self, origin: Origin) -> "Contract":
+    def with_origin(self, origin: Origin) -> "Contract":
         copy = self.model_copy()
         copy._origin = origin
         return copy

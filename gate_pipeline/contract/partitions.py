@@ -11,7 +11,7 @@ from gate_pipeline.contract.scalars import Weekday
 from gate_pipeline.errors import UsageError
 
 #: The key of the one slice of an unpartitioned dataset.
-WHOLE = ""
+UNPARTITIONED = ""
 
 KEY_FORMATS = {"hourly": "%Y-%m-%d-%H:%M", "daily": "%Y-%m-%d", "weekly": "%Y-%m-%d", "monthly": "%Y-%m"}
 _KEY = re.compile(r"(\d{4})-(\d\d)(?:-(\d\d)(?:[-T ](\d\d)(?::00){0,2}([+-]\d\d:?\d\d)?)?)?", re.ASCII)
@@ -168,7 +168,7 @@ def partition_key(contract: Contract, text: str | None, now: datetime | None = N
     if contract.partition:
         example = Calendar(contract).first.key
         raise UsageError(f"{contract.name} is partitioned. Say which one, like --partition {example}.")
-    return WHOLE
+    return UNPARTITIONED
 
 
 def span_of(contract: Contract, key: str | None) -> Partition | None:
@@ -179,6 +179,6 @@ def span_of(contract: Contract, key: str | None) -> Partition | None:
     return calendar.containing(calendar._parse_instant(key))
 
 
-def day_through(contract: Contract, day: date) -> datetime:
+def end_of_day(contract: Contract, day: date) -> datetime:
     """The first instant after that day, in the contract's zone."""
     return datetime.combine(day + timedelta(days=1), time(), contract.zone).astimezone(UTC)

@@ -55,7 +55,7 @@ def sql_type(shape: Shape) -> str:
     return _SQL_TYPES.get(shape.kind, "VARCHAR")
 
 
-def no_rows(columns: Iterable[Member], extra: str = "") -> str:
+def empty_select(columns: Iterable[Member], extra: str = "") -> str:
     """A query that has these columns and no rows."""
     typed = ", ".join(f"CAST(NULL AS {sql_type(column)}) AS {quoted(column.name)}" for column in columns)
     return f"SELECT {typed}{extra} WHERE FALSE"

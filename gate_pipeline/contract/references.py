@@ -8,7 +8,7 @@ from gate_pipeline.contract.types import NUMERIC
 from gate_pipeline.errors import did_you_mean
 
 
-def unknown_column(contract: Contract, name: str) -> str:
+def unknown_column_message(contract: Contract, name: str) -> str:
     return f"There is no column '{name}'.{did_you_mean(name, (column.name for column in contract.columns))}"
 
 
@@ -20,7 +20,7 @@ def reference_problems(contract: Contract, check: checks.References, parent: Con
     for name, to in zip(check.columns, check.to, strict=True):
         own, theirs = contract.column(name), parent.column(to)
         if theirs is None:
-            yield f"In {parent.name}: {unknown_column(parent, to)}"
+            yield f"In {parent.name}: {unknown_column_message(parent, to)}"
         # An engine would compare them by casting, under which 007 equals 7.
         elif own and not _comparable({own.kind, theirs.kind}):
             yield f"{name} is {own.type}, but {parent.name}.{to} is {theirs.type}. Give both one type."

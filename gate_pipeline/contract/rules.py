@@ -9,15 +9,25 @@ from typing import TypeVar
 from gate_pipeline.common.text import plural
 from gate_pipeline.contract import checks
 from gate_pipeline.contract.memo import per_contract
-from gate_pipeline.contract.model import Column, Contract, Declared, Judged, Shape, dataset_name
+from gate_pipeline.contract.model import Column, Contract, Declared, RuleSettings, Shape, dataset_name
 from gate_pipeline.contract.scalars import Severity
-from gate_pipeline.contract.yaml_document import Where
+from gate_pipeline.contract.yaml_document import KeyPath
 from gate_pipeline.files.digests import digest
 
 T = TypeVar("T")
 
-APPROVED = "contract.approved"
-KINDS = ("assert", "unique", "references", "metric", "violations", "distribution", "reconcile", "prose", "unsupported")
+APPROVAL_RULE_ID = "contract.approved"
+RULE_KINDS = (
+    "assert",
+    "unique",
+    "references",
+    "metric",
+    "violations",
+    "distribution",
+    "reconcile",
+    "prose",
+    "unsupported",
+)
 BOUNDS = ("minimum", "maximum", "equals")
 _CONSTRAINTS = {
     "required": "a value in every row",
@@ -30,7 +40,7 @@ _CONSTRAINTS = {
     "required_keys": "an object with the keys {}",
 }
 #: Other spellings that a map by constraint accepts.
-SYNONYMS = {"max_deviation": "deviation", "max_shrink": "shrink", "sla_hours": "sla"}
+CONSTRAINT_SYNONYMS = {"max_deviation": "deviation", "max_shrink": "shrink", "sla_hours": "sla"}
 
 
 @dataclass(frozen=True)
@@ -46,7 +56,7 @@ class Rule:
     consumer: str | None = None
     description: str | None = None
     #: Where the contract states it.
-    where: Where = ()
+    where: KeyPath = ()
 
     @cached_property
     def fingerprint(self) -> str:
@@ -75,12 +85,12 @@ def inputs_of(contract: Contract) -> frozenset[str]:
 
 
 def kinds_of(declared: Declared) -> list[str]:
-    return [kind for kind in KINDS if getattr(declared, "assert_" if kind == "assert" else kind) is not None]
+    return [kind for kind in RULE_KINDS if getattr(declared, "assert_" if kind == "assert" else kind) is not None]
 
 
 def _setting_for(setting: T | Mapping[str, T] | None, constraint: str) -> T | None:
     if isinstance(setting, Mapping):
-        return {SYNONYMS.get(key, key): value for key, value in setting.items()}.get(constraint)
+        return {CONSTRAINT_SYNONYMS.get(key, key): value for key, value in setting.items()}.get(constraint)
     return setting
 
 
@@ -96,7 +106,7 @@ class _RuleCompiler:
     def all(self) -> Iterator[Rule]:
         contract = self.contract
         expected = "an approval of each edit that loosens the gate, breaks consumers or blocks at once"
-        yield Rule(APPROVED, checks.ContractApproved(), expected, "block", self.team)
+        yield Rule(APPROVAL_RULE_ID, checks.ContractApproved(), expected, "block", self.team)
         yield from self._file_rules()
         stated = [rule for index, column in enumerate(contract.columns) for rule in self._column_rules(column, index)]
         stated += self._time_rules()
@@ -127,7 +137,7 @@ class _RuleCompiler:
             yield Rule("schema.extra_columns", checks.NoExtraColumns(), "only declared columns", severity, team)
 
     def _block_rule(
-        self, name: str, block: Judged, where: Where, check: checks.Check, expected: str, default: Severity
+        self, name: str, block: RuleSettings, where: KeyPath, check: checks.Check, expected: str, default: Severity
     ) -> Rule:
         constraint = name.rpartition(".")[2]
         severity: Severity | None = _setting_for(block.severity, constraint)
@@ -158,7 +168,7 @@ class _RuleCompiler:
             yield self._block_rule(f"{name}.references", column, (*where, "references"), reference, expected, "block")
 
     def _constraint_rules(
-        self, column: str, path: tuple[str, ...], shape: Shape, block: Judged, where: Where
+        self, column: str, path: tuple[str, ...], shape: Shape, block: RuleSettings, where: KeyPath
     ) -> Iterator[Rule]:
         for constraint, wording in _CONSTRAINTS.items():
             given = getattr(shape, constraint)
@@ -171,8 +181,8 @@ class _RuleCompiler:
             yield self._block_rule(name, block, (*where, constraint), check, wording.format(shown), "block")
         for (step, child), (place, _) in zip(shape.children(), shape.places(), strict=True):
             # A nested value is judged like its parent unless it says otherwise.
-            settings = {key: getattr(child, key) or getattr(block, key) for key in Judged.model_fields}
-            yield from self._constraint_rules(column, (*path, step), child, Judged(**settings), (*where, *place))
+            settings = {key: getattr(child, key) or getattr(block, key) for key in RuleSettings.model_fields}
+            yield from self._constraint_rules(column, (*path, step), child, RuleSettings(**settings), (*where, *place))
 
     def _unique_check(self, columns: tuple[str, ...], whole_table: bool, where: str | None) -> tuple[checks.Check, str]:
         across = whole_table and self.contract.accumulates
@@ -217,7 +227,7 @@ class _RuleCompiler:
         expected = f"at most {volume.max_shrink} fewer rows than it replaces"
         yield rule("shrink", checks.Shrink(volume.max_shrink), expected, "waivable")
 
-    def _declared_rule(self, declared: Declared, where: Where) -> Rule:
+    def _declared_rule(self, declared: Declared, where: KeyPath) -> Rule:
         check, expected = self._declared_check(declared)
         if declared.where:
             expected += f" where {_one_line(declared.where)}"

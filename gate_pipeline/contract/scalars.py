@@ -46,7 +46,7 @@ def fraction(amount: str) -> Fraction:
     return Fraction(amount[:-1]) / 100 if amount.endswith("%") else Fraction(amount)
 
 
-def allowed(amount: str | None, whole: int | Fraction) -> Fraction:
+def allowed_amount(amount: str | None, whole: int | Fraction) -> Fraction:
     """How much of `whole` an amount permits, unrounded."""
     if amount is None:
         return Fraction(0)

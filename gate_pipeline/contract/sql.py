@@ -23,7 +23,7 @@ PARAMETERS = ("partition", "start", "end", "now")
 #: The candidate's own relations. Any other table is a dataset.
 OWN_TABLES = frozenset({"batch", "landed", "control"})
 
-CONFINED: dict[str, Any] = {
+SANDBOX_CONFIG: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
@@ -119,7 +119,7 @@ def result_columns(select: str, relations: Mapping[str, str]) -> dict[str, str]:
     try:
         rows = _execute(f"DESCRIBE {f'WITH {views} ' if views else ''}SELECT * FROM {select}")
     except duckdb.Error as error:
-        raise SqlError(first_words(error)) from None
+        raise SqlError(short_error(error)) from None
     return {row[0]: row[1] for row in rows}
 
 
@@ -127,10 +127,10 @@ def compile_pattern(pattern: str) -> None:
     try:
         _execute(f"SELECT regexp_full_match('', {sql_value(pattern)})")
     except duckdb.Error as error:
-        raise SqlError(first_words(error)) from None
+        raise SqlError(short_error(error)) from None
 
 
-def first_words(error: Exception) -> str:
+def short_error(error: Exception) -> str:
     """An engine's message without its excerpt of our generated SQL."""
     text = re.split(r"\n+(LINE \d+:|\s*Candidate functions)", str(error))[0]
     text = re.sub(r"Candidate bindings:\s*:?\s*(\"[^\"]*\"(\.\"[^\"]*\")?).*", r"Did you mean \1?", text)
@@ -161,7 +161,7 @@ def _functions() -> dict[str, frozenset[str]]:
 
 @cache
 def _connection() -> duckdb.DuckDBPyConnection:
-    connection = duckdb.connect(config={**CONFINED, "threads": 1})
+    connection = duckdb.connect(config={**SANDBOX_CONFIG, "threads": 1})
     connection.execute("SET enable_external_access = false; SET lock_configuration = true")
     return connection
 
@@ -177,7 +177,7 @@ def parse(text: str) -> Node:
     try:
         parsed = json.loads(_execute(f"SELECT json_serialize_sql({sql_value(text)})")[0][0])
     except (duckdb.Error, RecursionError) as error:
-        raise SqlError(f"This SQL cannot be parsed: {first_words(error)}") from None
+        raise SqlError(f"This SQL cannot be parsed: {short_error(error)}") from None
     if parsed["error"] and parsed["error_type"] == "parser":
         raise SqlError(f"This is not valid SQL: {parsed['error_message']}.")
     if parsed["error"] or len(parsed["statements"]) != 1:

@@ -98,7 +98,7 @@ def arrow_type(shape: TypeTree) -> pa.DataType:
     return pa.struct(children.items())
 
 
-def literal(text: str, kind: str, zone: ZoneInfo) -> Value:
+def parse_literal(text: str, kind: str, zone: ZoneInfo) -> Value:
     """A bound or an enum entry as a value of its column's type, or a ValueError."""
     try:
         return _parse_literal(text, kind, zone)

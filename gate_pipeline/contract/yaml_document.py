@@ -13,7 +13,7 @@ import yaml
 from gate_pipeline import settings
 from gate_pipeline.errors import ContractError, Problem
 
-Where = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 #: Among a value's lines, this marks that a foreign contract gave it no type.
 UNTYPED = "<untyped>"
 _MAX_DEPTH = 100
@@ -25,9 +25,9 @@ _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 class Document:
     file: str
     data: Any = None
-    lines: dict[Where, int] = field(default_factory=dict)
+    lines: dict[KeyPath, int] = field(default_factory=dict)
 
-    def problem(self, where: Where, message: str) -> Problem:
+    def problem(self, where: KeyPath, message: str) -> Problem:
         """A problem placed at the entry, or at the nearest entry around it that was written."""
         while where and where not in self.lines:
             where = where[:-1]
@@ -93,7 +93,7 @@ class _Reader:
         self._source_lines = source
         self._max_nodes = self._nodes_left = settings.MAX_CONTRACT_NODES.read()
 
-    def read(self, node: yaml.Node, where: Where) -> Any:
+    def read(self, node: yaml.Node, where: KeyPath) -> Any:
         # Long text counts for more, or aliases could multiply it without limit.
         self._nodes_left -= 1 + (len(node.value) // 100 if isinstance(node, yaml.ScalarNode) else 0)
         if self._nodes_left < 0 or len(where) > _MAX_DEPTH:
@@ -112,7 +112,7 @@ class _Reader:
         # NULL among the null values names the text that producers write.
         return None if node.tag == _NULL and "null_values" not in where else node.value
 
-    def _mapping(self, node: yaml.MappingNode, where: Where) -> dict[str, Any]:
+    def _mapping(self, node: yaml.MappingNode, where: KeyPath) -> dict[str, Any]:
         own: dict[str, Any] = {}
         merged: dict[str, Any] = {}
         first_line: dict[str, int] = {}

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from gate_pipeline.common import resources
 from gate_pipeline.contract.quoting import quoted, sql_list, sql_value
-from gate_pipeline.contract.sql import CONFINED, first_words
+from gate_pipeline.contract.sql import SANDBOX_CONFIG, short_error
 from gate_pipeline.files import cache
 from gate_pipeline.files.listing import literal_glob
 from gate_pipeline.files.locations import Location
@@ -30,7 +30,7 @@ class EngineError(Exception):
         #: Whether the same query might finish another time.
         self.transient = transient
 
-    def without_data(self) -> str:
+    def redacted_message(self) -> str:
         """The message, or only its kind if it might quote a value."""
         if not self.quotes_data:
             return str(self)
@@ -66,7 +66,7 @@ class Engine(Protocol):
     def define(self, name: str, select: str) -> None:
         """Make a query readable by name."""
 
-    def keep(self, name: str, select: str) -> None:
+    def materialize(self, name: str, select: str) -> None:
         """Run a query once and make its rows readable by name."""
 
     def rows(self, select: str) -> list[tuple[Any, ...]]: ...
@@ -91,7 +91,7 @@ class DuckDB:
         limits: dict[str, Any] = {"threads": threads or resources.threads(), "temp_directory": self._spill.name}
         if memory := resources.memory_bytes():
             limits["memory_limit"] = f"{memory}B"
-        self._connection = duckdb.connect(config=CONFINED | limits)
+        self._connection = duckdb.connect(config=SANDBOX_CONFIG | limits)
         copies = [cache.copy_path(folder) for folder in readable]
         folders = {*map(str, copies), *map(literal_glob, copies)}
         self._run(
@@ -116,13 +116,13 @@ class DuckDB:
     def define(self, name: str, select: str) -> None:
         self._run(f"CREATE OR REPLACE VIEW {quoted(name)} AS {select}")
 
-    def keep(self, name: str, select: str) -> None:
+    def materialize(self, name: str, select: str) -> None:
         self._run(f"CREATE OR REPLACE TABLE {quoted(name)} AS {select}")
 
     def attach(self, name: str, rows: pa.RecordBatch | pa.Table) -> None:
         self._connection.register(name, rows)
 
-    def for_each_row(self, rows: pa.Table, expressions: Sequence[str], extra: str = "") -> list[pa.Array]:
+    def evaluate_per_row(self, rows: pa.Table, expressions: Sequence[str], extra: str = "") -> list[pa.Array]:
         """Evaluate expressions on the rows, named `batch`, in row order. `extra` is SQL that adds columns."""
         # DuckDB turns subqueries and long IN lists into joins, whose results come in any order.
         row_numbers = from_numpy(np.arange(len(rows)))
@@ -164,4 +164,4 @@ class DuckDB:
             return timeout_error(self._seconds)
         harmless = (duckdb.BinderException, duckdb.CatalogException, duckdb.IOException)
         transient = isinstance(error, duckdb.IOException | duckdb.OutOfMemoryException)
-        return EngineError(first_words(error), quotes_data=not isinstance(error, harmless), transient=transient)
+        return EngineError(short_error(error), quotes_data=not isinstance(error, harmless), transient=transient)

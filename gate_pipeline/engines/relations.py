@@ -41,7 +41,7 @@ class Candidate:
         return Slice(self.partition or "", files, self.manifest.layout, self.manifest.rows.accepted)
 
 
-def parquet(files: Iterable[Location], options: str = "") -> str:
+def read_parquet_sql(files: Iterable[Location], options: str = "") -> str:
     # A folder named a=9 would otherwise overwrite column a.
     return f"read_parquet([{sql_list(map(file_name.get(), files))}], hive_partitioning = false{options})"
 
@@ -59,7 +59,7 @@ def scan(files: Sequence[Location], stored: Layout, wanted: Layout, extra: str =
     """
     aliases = {name: f"c{index}" for index, (name, _) in enumerate(stored)}
     columns = ", ".join(f"{aliases.get(name) or f'CAST(NULL AS {kind})'} AS {quoted(name)}" for name, kind in wanted)
-    return f"SELECT {columns}{extra} FROM {parquet(files)} AS stored({', '.join(aliases.values())})"
+    return f"SELECT {columns}{extra} FROM {read_parquet_sql(files)} AS stored({', '.join(aliases.values())})"
 
 
 def key_by_file(keys: Sequence[str | int]) -> str:
@@ -80,7 +80,7 @@ def table(slices: Iterable[Slice], wanted: Layout, key: Callable[[Sequence[str]]
     return " UNION ALL ".join(scans) or _empty_select(wanted, f", '' AS {PARTITION_KEY}" if key else "")
 
 
-def landed_rows(candidate: Candidate, wanted: Layout) -> str:
+def landed_rows_sql(candidate: Candidate, wanted: Layout) -> str:
     """The query behind ROWS."""
     manifest = candidate.manifest
     selects = []
@@ -92,19 +92,19 @@ def landed_rows(candidate: Candidate, wanted: Layout) -> str:
             files = [candidate.folder / part.data for part in parts.values()]
             selects.append(scan(files, manifest.layout, wanted, hidden))
     rows = " UNION ALL ".join(selects) or _empty_select(wanted, f", 0 AS {PART}, 0 AS {ROW}, FALSE AS {QUARANTINED}")
-    mistyped = cells(candidate, lambda part: part.mistyped)
+    mistyped = cells_sql(candidate, lambda part: part.mistyped)
     if mistyped is None:
         return rows
     by_row = f"SELECT {PART}, {ROW}, list(name) AS {MISTYPED} FROM ({mistyped}) GROUP BY ALL"
     return f"SELECT * FROM ({rows}) LEFT JOIN ({by_row}) USING ({PART}, {ROW})"
 
 
-def cells(candidate: Candidate, file_of: Callable[[Part], str | None]) -> str | None:
+def cells_sql(candidate: Candidate, file_of: Callable[[Part], str | None]) -> str | None:
     """The mistyped or the undeclared values, each with its part, row and column `name`; None if none."""
     files = {i: name for i, part in enumerate(candidate.manifest.parts) if (name := file_of(part))}
     if not files:
         return None
-    source = parquet(candidate.folder / name for name in files.values())
+    source = read_parquet_sql(candidate.folder / name for name in files.values())
     return f"SELECT {key_by_file(list(files))} AS {PART}, position AS {ROW}, * EXCLUDE (position) FROM {source}"
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gate_pipeline.common.progress import Advance
 from gate_pipeline.files import durable
-from gate_pipeline.files.digests import file_digest, found_digest
+from gate_pipeline.files.digests import digest_if_exists, file_digest
 from gate_pipeline.files.locations import Location, uncached
 from gate_pipeline.files.s3 import uploads
 from gate_pipeline.files.s3.client import Changed
@@ -56,5 +56,5 @@ def _upload(source: Location, folder: S3Path) -> str | None:
     pinned = source if source.seen else source.pinned()
     sha256 = file_digest(pinned)
     # An earlier landing may own that object, and a copy that turns out to have other bytes is deleted.
-    stored = found_digest(folder / sha256) == sha256 or uploads.copy(pinned, folder / sha256, sha256)
+    stored = digest_if_exists(folder / sha256) == sha256 or uploads.copy(pinned, folder / sha256, sha256)
     return sha256 if stored else None

@@ -11,7 +11,7 @@ def file_digest(path: Location) -> str:
         return hashlib.file_digest(reader, "sha256").hexdigest()
 
 
-def found_digest(path: Location) -> str | None:
+def digest_if_exists(path: Location) -> str | None:
     """The file's SHA-256, or None if there is no such file."""
     try:
         return file_digest(path)

@@ -30,7 +30,7 @@ def join(folder: Location, path: str) -> Location:
     return Path(os.path.normpath(folder / path)) if isinstance(folder, Path) else folder / path
 
 
-def matching(folder: Location, pattern: str) -> list[Location]:
+def glob_locations(folder: Location, pattern: str) -> list[Location]:
     """What `pattern` names below `folder`. Only `*`, `**` and `?` are special: `d[1].csv` is a name."""
     if pattern.startswith(SCHEME):
         whole = S3Path.parse(pattern)
@@ -70,7 +70,7 @@ def files_below(folder: Location) -> list[Location]:
     return sorted(paths, key=sort_key)
 
 
-def entries(folder: Location, start: str = "") -> Iterator[Location]:
+def list_entries(folder: Location, start: str = "") -> Iterator[Location]:
     """The files and folders directly in a folder whose names begin with `start`, hidden or not."""
     if isinstance(folder, S3Path):
         return folder.children(start)

@@ -44,7 +44,7 @@ def relative(path: Location, folder: Location) -> str:
     return path.relative_to(str(folder)).as_posix()
 
 
-def within(path: Location, folder: Location) -> bool:
+def is_within(path: Location, folder: Location) -> bool:
     if isinstance(path, S3Path):
         return path.is_relative_to(folder)
     return isinstance(folder, Path) and path.is_relative_to(folder)

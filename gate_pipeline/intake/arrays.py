@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 Bytes = NDArray[np.uint8]
-Flags = NDArray[np.bool_]
+Mask = NDArray[np.bool_]
 Ints = NDArray[np.int64]
 
 
-def flags(array: pa.Array) -> Flags:
+def to_mask(array: pa.Array) -> Mask:
     """An Arrow boolean array as numpy, with null as false."""
     if not len(array):
         return np.zeros(0, np.bool_)
@@ -27,39 +27,39 @@ def flags(array: pa.Array) -> Flags:
     return bits[array.offset : array.offset + len(array)].view(np.bool_)
 
 
-def present(array: pa.Array) -> Flags:
-    return flags(array.is_valid())
+def not_null(array: pa.Array) -> Mask:
+    return to_mask(array.is_valid())
 
 
-def matches(text: pa.Array, pattern: str) -> Flags:
+def matches(text: pa.Array, pattern: str) -> Mask:
     """A mask of the values that the pattern matches in full."""
-    return flags(pc.match_substring_regex(text, f"^(?:{pattern})$"))
+    return to_mask(pc.match_substring_regex(text, f"^(?:{pattern})$"))
 
 
-def ints(array: pa.Array) -> Ints:
+def to_ints(array: pa.Array) -> Ints:
     """An Arrow array cast to int64 as numpy, with null as zero."""
     if not len(array):
         return np.zeros(0, np.int64)
     array = array.cast(pa.int64())
     values = np.frombuffer(array.buffers()[1], np.int64, len(array), array.offset * 8)
-    return np.where(present(array), values, 0) if array.null_count else values
+    return np.where(not_null(array), values, 0) if array.null_count else values
 
 
 def byte_lengths(text: pa.Array) -> Ints:
-    return ints(pc.binary_length(text))
+    return to_ints(pc.binary_length(text))
 
 
-def from_numpy(values: NDArray[Any], valid: Flags | None = None) -> pa.Array:
+def from_numpy(values: NDArray[Any], valid: Mask | None = None) -> pa.Array:
     data = _bitmap(values) if values.dtype == np.bool_ else pa.py_buffer(np.ascontiguousarray(values))
     validity = None if valid is None else _bitmap(valid)
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, data])
 
 
-def _bitmap(values: Flags) -> pa.Buffer:
+def _bitmap(values: Mask) -> pa.Buffer:
     return pa.py_buffer(np.packbits(values, bitorder="little"))
 
 
-def strings(values: Sequence[str]) -> pa.Array:
+def from_strings(values: Sequence[str]) -> pa.Array:
     encoded = [value.encode() for value in values]
     return split_at(b"".join(encoded), np.cumsum([0, *map(len, encoded)]))
 
@@ -73,12 +73,12 @@ def split_at(data: bytes | Bytes, bounds: Ints) -> pa.Array:
 def substrings(data: bytes | Bytes, starts: Ints, ends: Ints) -> pa.Array:
     """The text from each start to its end. The spans must be in order and must not overlap."""
     if not len(starts):
-        return strings([])
+        return from_strings([])
     bounds = np.column_stack([starts, ends]).ravel()
     return take(split_at(data, bounds), np.arange(0, len(bounds), 2))
 
 
-def contents(text: pa.Array) -> tuple[Bytes, Ints]:
+def text_buffers(text: pa.Array) -> tuple[Bytes, Ints]:
     """The bytes of a string array, and the bounds of its values within them."""
     _, offsets, data = text.buffers()
     if not len(text) or not data:
@@ -96,11 +96,11 @@ def take(array: pa.Array, positions: Ints) -> pa.Array:
     return array.take(from_numpy(positions))
 
 
-def only(array: pa.Array, wanted: Flags) -> pa.Array:
+def filter_by(array: pa.Array, wanted: Mask) -> pa.Array:
     return array if wanted.all() else array.filter(from_numpy(wanted))
 
 
-def null_where(array: pa.Array, unwanted: Flags) -> pa.Array:
+def null_where(array: pa.Array, unwanted: Mask) -> pa.Array:
     """The array with nulls in place of the unwanted values."""
     return array.take(from_numpy(np.arange(len(array)), ~unwanted)) if unwanted.any() else array
 

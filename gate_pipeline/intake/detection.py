@@ -4,7 +4,7 @@ import re
 
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.intake.archives import ZIP
-from gate_pipeline.intake.decoding import preview
+from gate_pipeline.intake.charsets import preview
 from gate_pipeline.intake.flaws import Unreadable
 from gate_pipeline.intake.streams import ByteSource
 

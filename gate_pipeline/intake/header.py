@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from gate_pipeline.intake.arrays import strings
-from gate_pipeline.intake.table import Layout, Table
+from gate_pipeline.intake.arrays import from_strings
+from gate_pipeline.intake.table import Layout, TableReader
 from gate_pipeline.intake.values.cells import Cells, Kind
 
 SEARCHED_ROWS = 100
@@ -26,7 +26,7 @@ class Header:
     above: Sequence[Row]
 
 
-def find_header(rows: Iterable[Row], table: Table) -> Header | None:
+def find_header(rows: Iterable[Row], table: TableReader) -> Header | None:
     seen: list[Row] = []
 
     def cells() -> Iterator[Sequence[str]]:
@@ -40,7 +40,7 @@ def find_header(rows: Iterable[Row], table: Table) -> Header | None:
     return None
 
 
-def use_header(header: Header, table: Table) -> Layout:
+def use_header(header: Header, table: TableReader) -> Layout:
     """Use this row as the header, and report skipped rows above it that look like data."""
     table.findings.detected["header_line"] = str(header.row.line)
     layout = table.match_header(header.row.cells, header.row.line)
@@ -51,7 +51,7 @@ def use_header(header: Header, table: Table) -> Layout:
         if 2 * len(filled) <= width:
             continue
         cells = {name: filled[layout.declared[name]] for name in typed if layout.declared[name] in filled}
-        failed = [table.convert(name, Cells(strings([cell]), Kind.WRITTEN)).failed[0] for name, cell in cells.items()]
+        failed = [table.convert(name, Cells(from_strings([cell]), Kind.TEXT)).failed[0] for name, cell in cells.items()]
         # Two cells are also what a title such as "Exported,2026-10-01" has.
         if failed and not any(failed) and (len(filled) > 2 or len(failed) == width):
             table.add_broken("This row looks like data, but it is above the header. Put the header first.", row.line)

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from gate_pipeline.contract.model import Limits
 from gate_pipeline.intake import arrays
-from gate_pipeline.intake.arrays import Bytes, Flags, Ints
+from gate_pipeline.intake.arrays import Bytes, Ints, Mask
 
 BLANKS = " \t\r\n"
 _SPACE = r"[ \t\r\n]*"
@@ -41,7 +41,7 @@ def find_faults(texts: pa.Array, limits: Limits, *, records: bool = False) -> di
     """The faults of trimmed texts, by position. The caller looks for repeats in the keys of `records`."""
     simple = f"{_VALUE}|{_FLAT_OBJECT}" if records else _VALUE
     needs_parser = ~arrays.matches(texts, simple) if limits.nesting > 1 else np.ones(len(texts), np.bool_)
-    checked = zip(np.flatnonzero(needs_parser).tolist(), arrays.only(texts, needs_parser).to_pylist(), strict=True)
+    checked = zip(np.flatnonzero(needs_parser).tolist(), arrays.filter_by(texts, needs_parser).to_pylist(), strict=True)
     return {index: problem for index, text in checked if (problem := find_fault(text, limits))}
 
 
@@ -92,7 +92,7 @@ def punctuation(data: Bytes) -> Ints:
     return np.flatnonzero(marks & _outside_strings(quotes))
 
 
-def _outside_strings(quotes: Flags) -> Flags:
+def _outside_strings(quotes: Mask) -> Mask:
     """A mask of the bytes after an even number of quotes: a running xor, 64 bits at a time."""
     packed = np.packbits(quotes, bitorder="little")
     words = np.concatenate([packed, np.zeros(-len(packed) % 8, np.uint8)]).view("<u8")
@@ -122,7 +122,7 @@ class Children:
 
 def children(parents: pa.Array, *, objects: bool) -> Children:
     """Split valid JSON texts that are all objects, or all arrays."""
-    data, bounds = arrays.contents(parents)
+    data, bounds = arrays.text_buffers(parents)
     positions = punctuation(data)
     marks = data[positions]
     folded = marks | 0x20
@@ -134,7 +134,7 @@ def children(parents: pa.Array, *, objects: bool) -> Children:
         values = _text_between(data, positions[before], positions[before + 1])
         filled = arrays.byte_lengths(values) > 0
         counts = np.diff(np.searchsorted(positions[before][filled], bounds))
-        return Children(counts, arrays.only(values, filled), None)
+        return Children(counts, arrays.filter_by(values, filled), None)
     colons = np.flatnonzero(marks == ord(":"))
     colon_positions = positions[colons]
     quoted_keys = _text_between(data, positions[colons - 1], colon_positions).dictionary_encode()
@@ -154,11 +154,11 @@ def _text_between(data: Bytes, after: Ints, ends: Ints) -> pa.Array:
 def unquoted(texts: pa.Array) -> pa.Array:
     """The values of JSON strings, with quotes removed and escapes decoded."""
     plain = pc.binary_slice(texts.view(pa.binary()), 1, -1).view(pa.string())
-    if not (arrays.contents(plain)[0] == ord("\\")).any():
+    if not (arrays.text_buffers(plain)[0] == ord("\\")).any():
         return plain
-    escaped = arrays.flags(pc.match_substring(plain, "\\"))
-    decoded = arrays.strings(json.loads(f"[{','.join(arrays.only(texts, escaped).to_pylist())}]"))
-    parts = [(np.flatnonzero(~escaped), arrays.only(plain, ~escaped)), (np.flatnonzero(escaped), decoded)]
+    escaped = arrays.to_mask(pc.match_substring(plain, "\\"))
+    decoded = arrays.from_strings(json.loads(f"[{','.join(arrays.filter_by(texts, escaped).to_pylist())}]"))
+    parts = [(np.flatnonzero(~escaped), arrays.filter_by(plain, ~escaped)), (np.flatnonzero(escaped), decoded)]
     return arrays.scatter(len(texts), pa.string(), parts)
 
 

@@ -3,14 +3,14 @@
 import numpy as np
 import pyarrow as pa
 
-from gate_pipeline.intake.arrays import Ints, from_numpy, ints
-from gate_pipeline.intake.names import Names
+from gate_pipeline.intake.arrays import Ints, from_numpy, to_ints
+from gate_pipeline.intake.names import NameMatcher
 
 
-class Members:
+class JsonMembers:
     """JSON members grouped into columns, one for all the spellings of a declared name."""
 
-    def __init__(self, keys: pa.Array, values: pa.Array, counts: Ints, names: Names) -> None:
+    def __init__(self, keys: pa.Array, values: pa.Array, counts: Ints, names: NameMatcher) -> None:
         #: The slot of each column, by name. `column` takes a slot.
         self.declared: dict[str, int] = {}
         self.undeclared: dict[str, int] = {}
@@ -22,7 +22,7 @@ class Members:
             else:
                 slots.append(self.declared.setdefault(name, next_slot))
         width = len(self.declared) + len(self.undeclared)
-        slot = np.array(slots, np.uint16 if width < 2**16 else np.int64)[ints(keys.indices)]
+        slot = np.array(slots, np.uint16 if width < 2**16 else np.int64)[to_ints(keys.indices)]
         self._values = values
         self._order = np.argsort(slot, kind="stable")
         self._rows = np.repeat(np.arange(len(counts)), counts)[self._order]

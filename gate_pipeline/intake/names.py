@@ -16,7 +16,7 @@ def _ignore_spacing(name: str) -> str:
     return re.sub(r"[\s_\u200b\ufeff]|-(?!\d)", "", _ignore_case(name)) or name
 
 
-class Names:
+class NameMatcher:
     """Finds the declared name for a name as sent: exactly, else in any case, else in any spacing."""
 
     def __init__(self, members: Sequence[Member]) -> None:

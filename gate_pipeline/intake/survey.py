@@ -12,9 +12,9 @@ from gate_pipeline.contract.model import Column, Contract, Source
 from gate_pipeline.intake.arrays import Ints
 from gate_pipeline.intake.batches import Findings, TypedBatch
 from gate_pipeline.intake.flaws import Unreadable
-from gate_pipeline.intake.names import Names
-from gate_pipeline.intake.reading import read_file
-from gate_pipeline.intake.table import Columns, Table
+from gate_pipeline.intake.names import NameMatcher
+from gate_pipeline.intake.reader import read_file
+from gate_pipeline.intake.table import RawColumns, TableReader
 
 # A number, date or time, an address, or what is left when a line is split at the wrong delimiter.
 _NOT_A_NAME = re.compile(r"[-+(]?\d[\d\s.,:/TZ+()-]*|\S+@\S+\.\S+|.*[;\t|].*", re.DOTALL)
@@ -24,38 +24,38 @@ _MAX_TITLE_ROWS = 20
 
 
 @dataclass(frozen=True)
-class Surveyed:
+class SurveyBatch:
     """Consecutive rows of one table."""
 
-    columns: Columns
+    columns: RawColumns
     rows: int
     #: Whether `1.234` may mean 1234 here.
     point_may_group: bool
 
 
-def without_columns(source: Source) -> Contract:
+def columnless_contract(source: Source) -> Contract:
     """A contract that says only how to read. It must have a column, so it has one that no file can."""
     column = Column(name="\0", type="string")
     return Contract.model_validate({"name": "survey", "owner": {"team": "none"}, "source": source, "schema": [column]})
 
 
 def survey(
-    path: Path, source: Source, on_batch: Callable[[Surveyed], None], advance: Advance | None = None
+    path: Path, source: Source, on_batch: Callable[[SurveyBatch], None], advance: Advance | None = None
 ) -> Iterator[tuple[str, Findings]]:
     """Pass every row to `on_batch`. Yields each table's name and findings, whose `extra` lists its columns."""
-    for reading in read_file(path, path.name, without_columns(source), advance, partial(_SurveyTable, on_batch)):
+    for reading in read_file(path, path.name, columnless_contract(source), advance, partial(_SurveyTable, on_batch)):
         for _ in reading.batches:
             pass
         yield reading.name, reading.findings
 
 
-class _AnyNames(Names):
+class _AnyNames(NameMatcher):
     def count(self, sent: Sequence[str]) -> int:
         return len(set(sent))
 
 
-class _SurveyTable(Table):
-    def __init__(self, on_batch: Callable[[Surveyed], None], contract: Contract, findings: Findings) -> None:
+class _SurveyTable(TableReader):
+    def __init__(self, on_batch: Callable[[SurveyBatch], None], contract: Contract, findings: Findings) -> None:
         super().__init__(contract, findings)
         self.names = _AnyNames(())
         self._on_batch = on_batch
@@ -84,9 +84,9 @@ class _SurveyTable(Table):
     def no_header_error(self, searched: int, advice: str) -> Unreadable:
         return Unreadable(f"No header was found in the first {searched} rows. Add a row of column names, or {advice}.")
 
-    def batches_by_name(self, declared: Columns, undeclared: Columns, lines: Ints) -> Iterator[TypedBatch]:
+    def batches_by_name(self, declared: RawColumns, undeclared: RawColumns, lines: Ints) -> Iterator[TypedBatch]:
         self._record_columns(declared, undeclared)
-        self._on_batch(Surveyed(undeclared, len(lines), self.point_may_group))
+        self._on_batch(SurveyBatch(undeclared, len(lines), self.point_may_group))
         return iter(())
 
     def finish(self) -> None:

@@ -11,15 +11,15 @@ from gate_pipeline.contract.model import Contract
 from gate_pipeline.intake.arrays import Ints, byte_lengths, from_numpy, null_where
 from gate_pipeline.intake.batches import MISTYPED, Findings, TypedBatch
 from gate_pipeline.intake.flaws import Unreadable, add_flaw, over_limit
-from gate_pipeline.intake.names import Names
+from gate_pipeline.intake.names import NameMatcher
+from gate_pipeline.intake.values.arrow_text import as_text, canonical
 from gate_pipeline.intake.values.cells import Cells, from_cells
+from gate_pipeline.intake.values.conversion import Converted, Style
 from gate_pipeline.intake.values.native import from_arrow
-from gate_pipeline.intake.values.rendering import as_text, plain
-from gate_pipeline.intake.values.typed import Converted, Style
 
 #: A column as it was sent.
-Sent: TypeAlias = Cells | pa.Array
-Columns: TypeAlias = Mapping[str, Sent]
+RawColumn: TypeAlias = Cells | pa.Array
+RawColumns: TypeAlias = Mapping[str, RawColumn]
 BATCH_ROWS = 131_072
 
 
@@ -32,14 +32,14 @@ class Layout:
     unnamed: list[int]
 
 
-class Table:
+class TableReader:
     """The state of reading one table."""
 
     def __init__(self, contract: Contract, findings: Findings) -> None:
         self.contract = contract
         self.limits = contract.source.limits
         self.findings = findings
-        self.names = Names(contract.columns)
+        self.names = NameMatcher(contract.columns)
         self.point_may_group = False
         #: The columns whose timestamps are in UTC without saying so.
         self.utc_columns: set[str] = set()
@@ -98,7 +98,7 @@ class Table:
         self._record_columns(layout.declared, layout.undeclared)
         return layout
 
-    def batches_by_position(self, layout: Layout, columns: Sequence[Sent], lines: Ints) -> Iterator[TypedBatch]:
+    def batches_by_position(self, layout: Layout, columns: Sequence[RawColumn], lines: Ints) -> Iterator[TypedBatch]:
         """Convert columns given in header order. An unnamed column counts only if it holds a value."""
         undeclared = {name: columns[position] for name, position in layout.undeclared.items()}
         for position in layout.unnamed:
@@ -107,13 +107,13 @@ class Table:
         declared = {name: columns[position] for name, position in layout.declared.items()}
         return self.batches_by_name(declared, undeclared, lines)
 
-    def batches_by_name(self, declared: Columns, undeclared: Columns, lines: Ints) -> Iterator[TypedBatch]:
+    def batches_by_name(self, declared: RawColumns, undeclared: RawColumns, lines: Ints) -> Iterator[TypedBatch]:
         self._record_columns(declared, undeclared)
         for start in range(0, len(lines), BATCH_ROWS):
             rows = slice(start, start + BATCH_ROWS)
             yield self._batch(_slice_columns(declared, rows), _slice_columns(undeclared, rows), lines[rows])
 
-    def convert(self, name: str, sent: Sent) -> Converted:
+    def convert(self, name: str, sent: RawColumn) -> Converted:
         column = self.contract.columns[self._schema.get_field_index(name)]
         if name not in self._styles:
             decimal = self.contract.source.decimal
@@ -151,7 +151,7 @@ class Table:
         if len(self._seen) + len(self._extra) + nested > self.limits.columns:
             raise over_limit("The file has more columns", self.limits, "columns")
 
-    def _batch(self, declared: Columns, undeclared: Columns, lines: Ints) -> TypedBatch:
+    def _batch(self, declared: RawColumns, undeclared: RawColumns, lines: Ints) -> TypedBatch:
         for sent in (*declared.values(), *undeclared.values()):
             self._check_size(sent, lines)
         names = self._schema.names
@@ -174,20 +174,20 @@ class Table:
             originals=lambda: pa.RecordBatch.from_arrays([_raw_text(declared.get(n, nulls)) for n in names], names),
         )
 
-    def _check_size(self, sent: Sent, lines: Ints) -> None:
+    def _check_size(self, sent: RawColumn, lines: Ints) -> None:
         array = sent.text if isinstance(sent, Cells) else sent
         if array.get_total_buffer_size() <= self.limits.field_bytes:
             return
-        array = plain(array)
+        array = canonical(array)
         if pa.types.is_string(array.type) or pa.types.is_binary(array.type):
             too_long = byte_lengths(array) > self.limits.field_bytes
             if too_long.any():
                 raise over_limit("A field has more bytes", self.limits, "field_bytes", int(lines[too_long.argmax()]))
 
 
-def _raw_text(sent: Sent) -> pa.Array:
+def _raw_text(sent: RawColumn) -> pa.Array:
     return sent.text if isinstance(sent, Cells) else as_text(sent)
 
 
-def _slice_columns(columns: Columns, rows: slice) -> dict[str, Sent]:
+def _slice_columns(columns: RawColumns, rows: slice) -> dict[str, RawColumn]:
     return {name: sent[rows] for name, sent in columns.items()}

@@ -22,7 +22,7 @@ def require_intact(ledger: Ledger) -> None:
             raise GateError(f"The ledger was not moved: in {dataset}, {damage}. See: gate verify {dataset}")
 
 
-def require_room(source: Ledger, target: Ledger) -> None:
+def require_empty_or_copy(source: Ledger, target: Ledger) -> None:
     """Refuse a target that is neither empty nor an earlier, interrupted copy of the source."""
     if heads(target) not in ({}, heads(source)):
         raise UsageError("The new ledger already holds other events. Give this store an empty database or schema.")
@@ -31,7 +31,7 @@ def require_room(source: Ledger, target: Ledger) -> None:
 def copy_ledger(source: Ledger, target: Ledger) -> None:
     """Copy every event, with its number and hash, in one transaction that commits only if the copy is intact."""
     with source.transaction() as reader, target.transaction() as writer:
-        require_room(source, target)
+        require_empty_or_copy(source, target)
         if heads(target):
             return
         migrations.raise_format(writer, migrations.format_of(reader))

@@ -6,7 +6,7 @@ from gate_pipeline.errors import UsageError, translate_os_errors
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations.arguments import require_text
 from gate_pipeline.operations.monitoring.incidents import REFUSED, Incident, open_incidents
-from gate_pipeline.operations.monitoring.status import dataset_status, known_contracts, refused_since
+from gate_pipeline.operations.monitoring.status import dataset_status, first_refusal, known_contracts
 from gate_pipeline.records.alert_events import Acknowledged, refusal_id
 from gate_pipeline.records.events import Decided
 from gate_pipeline.store.store import Store
@@ -34,7 +34,7 @@ def acknowledge(
     contract = gate.contract(dataset)
     key = partition_key(contract, partition)
     incidents = open_incidents(store, contract, dataset_status(store, contract))
-    lasting = (incident for incident in incidents if incident.partition == key and incident.topic.lasts)
+    lasting = (incident for incident in incidents if incident.partition == key and incident.topic.stays_open)
     incident = next((incident for incident in lasting if incident.decided or not false_rejection), None)
     if incident is None and false_rejection:
         incident = _past_refusal(store, contract, key)
@@ -62,6 +62,6 @@ def acknowledge(
 def _past_refusal(store: Store, contract: Contract, key: str) -> Incident | None:
     for last in store.ledger.find(contract.dataset, Decided, partition=key):
         if last.outcome == "blocked":
-            first = refused_since(store, contract.dataset, last)
+            first = first_refusal(store, contract.dataset, last)
             return Incident(refusal_id(first, last), REFUSED, contract.owner.team, key, first.at, last)
     return None

@@ -10,11 +10,11 @@ from gate_pipeline.contract.model import Contract
 from gate_pipeline.errors import UsageError, translate_os_errors
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations.arguments import require_text
-from gate_pipeline.operations.inspection import recorded_contract
+from gate_pipeline.operations.inspection import require_active_contract
 from gate_pipeline.records.events import Activated, Approved
 from gate_pipeline.records.evidence import ContractRecord
 from gate_pipeline.release.approvals import notice_owed
-from gate_pipeline.store.active_contract import require_same_slicing, review
+from gate_pipeline.store.active_contract import require_same_grain, review
 from gate_pipeline.store.store import Store
 
 
@@ -28,11 +28,11 @@ def approve(
     """
     contract, store = gate.contract(dataset), gate.store
     owner, reason = require_text("owner", owner), require_text("reason", reason)
-    recorded_contract(gate, contract.name)  # In the wrong store, "nothing to approve" would mislead.
+    require_active_contract(gate, contract.name)  # In the wrong store, "nothing to approve" would mislead.
     with store.ledger.transaction():
-        reviewed = review(store, contract.read_from(replace(contract.origin, read_ns=time_ns())))
-        require_same_slicing(store, contract)
-        if (difference := reviewed.awaited) is None:
+        reviewed = review(store, contract.with_origin(replace(contract.origin, read_ns=time_ns())))
+        require_same_grain(store, contract)
+        if (difference := reviewed.unapproved_difference) is None:
             return reviewed.approval if reviewed.difference else None
         approved = Approved(
             at=store.now(),

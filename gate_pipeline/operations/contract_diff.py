@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from pathlib import Path
 
-from gate_pipeline.catalog.git import contract_at
+from gate_pipeline.catalog.git import load_contract_at_revision
 from gate_pipeline.catalog.loader import load_contract
 from gate_pipeline.contract.diff.changes import Difference
 from gate_pipeline.contract.diff.compare import compare
@@ -44,11 +44,11 @@ def _contract(given: Contract | PathLike, other: Contract | PathLike | None) -> 
         return load_contract(given)
     revision, colon, path = str(given).partition(":")
     if colon:
-        return contract_at(revision, path, Path.cwd())
+        return load_contract_at_revision(revision, path, Path.cwd())
     file = None if other is None or isinstance(other, Contract) else _file(other)
     if file is None or revision.endswith((".yaml", ".yml")):
         raise UsageError(f"There is no file {given}. For a contract in git, write REV:PATH.")
-    return contract_at(revision, f"./{Path(str(other)).name}", file.parent)
+    return load_contract_at_revision(revision, f"./{Path(str(other)).name}", file.parent)
 
 
 def _drift(old: Path, new: Path, now: datetime) -> Difference:

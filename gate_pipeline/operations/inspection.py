@@ -22,11 +22,11 @@ from gate_pipeline.records.report import Outcome, Report
 from gate_pipeline.release.decision import Decision, recorded_results
 from gate_pipeline.store import attempts, generations, raw
 from gate_pipeline.store.generations import Generation
-from gate_pipeline.store.served_state import ServedState, replaced_by
+from gate_pipeline.store.served_state import ServedState, pointer_to_replace
 from gate_pipeline.store.store import Store
 
 
-def recorded_contract(gate: Gate, name: str) -> Contract:
+def require_active_contract(gate: Gate, name: str) -> Contract:
     """The dataset's active contract, from the ledger: looking back needs no contract file."""
     ledger, dataset = gate.store.ledger, dataset_name(name)
     if active := ledger.active(dataset):
@@ -45,7 +45,7 @@ def recorded_key(gate: Gate, contract: Contract, partition: str | None) -> str:
 
 def find_attempt(gate: Gate, dataset: str, partition: str | None, attempt: str | None) -> Evidence:
     """The named attempt (a unique start of its id will do), else the partition's last, else the dataset's."""
-    contract, ledger = recorded_contract(gate, dataset), gate.store.ledger
+    contract, ledger = require_active_contract(gate, dataset), gate.store.ledger
     name = contract.dataset
     where = {"partition": recorded_key(gate, contract, partition)} if partition or not contract.partition else {}
     if attempt:
@@ -68,19 +68,19 @@ def show(
 ) -> Report:
     """An attempt's report, as it was last decided. With `served`, the report of the attempt that is served."""
     if served:
-        contract = recorded_contract(gate, dataset)
+        contract = require_active_contract(gate, dataset)
         key = recorded_key(gate, contract, partition) if partition or contract.accumulates else ""
-        pointer = replaced_by(gate.store, contract, key)
+        pointer = pointer_to_replace(gate.store, contract, key)
         if attempt:
             raise UsageError("Give either --attempt or --served.")
         if pointer is None or key not in ("", pointer.partition):
             raise UsageError(f"Nothing is served there. See: gate status {contract.name}")
         partition, attempt = None, pointer.attempt
     evidence = find_attempt(gate, dataset, partition, attempt)
-    return as_shared(report_of(gate, evidence), evidence.contract.load(), recorded_contract(gate, dataset))
+    return limit_samples(report_of(gate, evidence), evidence.contract.load(), require_active_contract(gate, dataset))
 
 
-def as_shared(report: Report, audited: Contract, active: Contract) -> Report:
+def limit_samples(report: Report, audited: Contract, active: Contract) -> Report:
     """Limit a report's samples. If a column was classified since, all go: a query may show it under any name."""
     masked = {column.name for column in audited.columns if column.classified}
     limit = active.samples if all(column.name in masked for column in active.columns if column.classified) else 0
@@ -103,7 +103,7 @@ def report_of(gate: Gate, evidence: Evidence) -> Report:
 
 @translate_os_errors()
 def history_of(gate: Gate, dataset: str, partition: str | None) -> list[Entry]:
-    contract = recorded_contract(gate, dataset)
+    contract = require_active_contract(gate, dataset)
     key = partition and recorded_key(gate, contract, partition)
 
     def concerns(event: Event) -> bool:

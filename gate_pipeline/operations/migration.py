@@ -62,7 +62,7 @@ def _move(store: Store, sqlite: Sqlite, url: LedgerUrl) -> Ledger:
     identity.require_free()
     if identity.is_claimed():
         return target
-    transfer.require_room(source, target)
+    transfer.require_empty_or_copy(source, target)
     transfer.require_intact(source)
     with target.transaction():
         pass  # Creates its tables, so that a missing permission is found while the old ledger still works.

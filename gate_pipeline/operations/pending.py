@@ -7,7 +7,7 @@ from typing import Literal
 
 from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.rules import APPROVED, rules_of
+from gate_pipeline.contract.rules import APPROVAL_RULE_ID, rules_of
 from gate_pipeline.files.digests import digest
 from gate_pipeline.operations import selection
 from gate_pipeline.records.events import Audited, Built, Decided, Landed
@@ -21,7 +21,7 @@ _IN_PROGRESS = timedelta(minutes=5)
 
 
 @dataclass(frozen=True)
-class Wanted:
+class PendingRun:
     partition: str
     kind: Literal["files", "settling", "inputs", "unblocked", "unfinished"]
     why: str
@@ -29,35 +29,35 @@ class Wanted:
     cause: str
 
 
-def wanted(store: Store, contract: Contract, settle_seconds: float, now: float) -> list[Wanted]:
+def pending_runs(store: Store, contract: Contract, settle_seconds: float, now: float) -> list[PendingRun]:
     """The partitions to run, in date order. Those of kind `settling` must wait: their files are still changing.
 
     `now` is on the clock that stamps files.
     """
     delivered = _delivered(store, contract, settle_seconds, now)
-    first_reason: dict[str, Wanted] = {}
+    first_reason: dict[str, PendingRun] = {}
     for run in (*delivered, *_unfinished(store, contract), *_unblocked(store, contract)):
         first_reason.setdefault(run.partition, run)
     return [first_reason[key] for key in sorted(first_reason)]
 
 
-def _delivered(store: Store, contract: Contract, settle_seconds: float, now: float) -> Iterator[Wanted]:
+def _delivered(store: Store, contract: Contract, settle_seconds: float, now: float) -> Iterator[PendingRun]:
     source = source_of(store, contract)
     for key in selection.available_at_source(store, contract):
         if arrival := source.poll(key, settle_seconds, now):
-            yield Wanted(key, arrival.kind, arrival.why, arrival.cause)
+            yield PendingRun(key, arrival.kind, arrival.why, arrival.cause)
 
 
-def _unfinished(store: Store, contract: Contract) -> Iterator[Wanted]:
+def _unfinished(store: Store, contract: Contract) -> Iterator[PendingRun]:
     for key in selection.undecided(store, contract):
         landed = store.ledger.last(contract.dataset, Landed, partition=key)
         decided = store.ledger.last(contract.dataset, Decided, partition=key)
         if landed and decided and decided.landing == landed.landing:
-            yield Wanted(key, "unblocked", "the contract changed", fingerprint(contract))
+            yield PendingRun(key, "unblocked", "the contract changed", fingerprint(contract))
         elif landed and _abandoned(store, contract.dataset):
-            yield Wanted(key, "unfinished", "its last run did not finish", str(landed.landing))
-    if pointer := selection.left_behind(store, contract):
-        yield Wanted(pointer.partition, "unblocked", "the contract changed", fingerprint(contract))
+            yield PendingRun(key, "unfinished", "its last run did not finish", str(landed.landing))
+    if pointer := selection.next_to_rebuild(store, contract):
+        yield PendingRun(pointer.partition, "unblocked", "the contract changed", fingerprint(contract))
 
 
 def _abandoned(store: Store, dataset: str) -> bool:
@@ -66,12 +66,12 @@ def _abandoned(store: Store, dataset: str) -> bool:
     return all(step is None or store.now() - step.at > _IN_PROGRESS for step in steps)
 
 
-def _unblocked(store: Store, contract: Contract) -> Iterator[Wanted]:
+def _unblocked(store: Store, contract: Contract) -> Iterator[PendingRun]:
     for key, refusal in selection.refusals(store, contract).items():
         if changes := _changes(store, contract, refusal):
-            yield Wanted(key, "unblocked", next(iter(changes)), digest([refusal.generation, changes]))
+            yield PendingRun(key, "unblocked", next(iter(changes)), digest([refusal.generation, changes]))
         elif any(fault.blocking and fault.transient for fault in refusal.faults):
-            yield Wanted(key, "unfinished", "a rule could not finish", refusal.generation)
+            yield PendingRun(key, "unfinished", "a rule could not finish", refusal.generation)
 
 
 def _changes(store: Store, contract: Contract, refusal: Decided) -> dict[str, object]:
@@ -81,7 +81,7 @@ def _changes(store: Store, contract: Contract, refusal: Decided) -> dict[str, ob
     if refusal.contract != fingerprint(contract):
         changes["the contract changed"] = fingerprint(contract)
     blocking = {fault.id for fault in refusal.faults if fault.blocking}
-    if APPROVED in blocking and not (reviewed := review(store, contract)).awaited:
+    if APPROVAL_RULE_ID in blocking and not (reviewed := review(store, contract)).unapproved_difference:
         why = "the change was approved" if reviewed.approval else "the contract needs no approval now"
         changes[why] = reviewed.approval and reviewed.approval.id
     waivers = ledger.waivers(dataset, partition=refusal.partition)

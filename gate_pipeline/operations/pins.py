@@ -13,7 +13,7 @@ from gate_pipeline.errors import GateError, UsageError, translate_os_errors
 from gate_pipeline.files.locations import relative
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations.arguments import require_text
-from gate_pipeline.operations.inspection import recorded_contract
+from gate_pipeline.operations.inspection import require_active_contract
 from gate_pipeline.records.events import Pointer
 from gate_pipeline.records.evidence import Evidence
 from gate_pipeline.records.upkeep_events import Pinned, Unpinned, removed_ids
@@ -32,7 +32,7 @@ def pin(
     gate: Gate, dataset: str, partition: str | None = None, *, release: int | None = None, owner: str, reason: str
 ) -> Pinned:
     """Keep the table, or one partition, as a release served it (by default the last) until `unpin`."""
-    contract, store = recorded_contract(gate, dataset), gate.store
+    contract, store = require_active_contract(gate, dataset), gate.store
     name = contract.dataset
     owner, reason = require_text("owner", owner), require_text("reason", reason)
     with store.ledger.lock(RETENTION_LOCK):
@@ -55,15 +55,15 @@ def pin(
                     f"Release {release} of {contract.name} can no longer be pinned: retention has removed its "
                     f"generation {pointer.generation}."
                 )
-            generations.require_kept(store, generations.find_released(store, contract, pointer))
+            generations.require_files(store, generations.find_released(store, contract, pointer))
         list(_evidence(store, name, event))  # Without it, clean-up could not tell what the pin keeps.
         return store.ledger.append(name, event)
 
 
 @translate_os_errors()
-def lost_bases(gate: Gate, dataset: str, event: Pinned) -> list[str]:
+def lost_input_releases(gate: Gate, dataset: str, event: Pinned) -> list[str]:
     """The releases that the pinned audits read, and of which some rows were gone before the pin."""
-    store, name = gate.store, recorded_contract(gate, dataset).dataset
+    store, name = gate.store, require_active_contract(gate, dataset).dataset
     read: defaultdict[tuple[str, int], set[str | None]] = defaultdict(set)
     for evidence in _evidence(store, name, event):
         for basis in evidence.basis.items():

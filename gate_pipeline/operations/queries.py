@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime, time
 import duckdb
 import pyarrow as pa
 
-from gate_pipeline.contract.sql import first_words
+from gate_pipeline.contract.sql import short_error
 from gate_pipeline.engines.duckdb import DuckDB, EngineError
 from gate_pipeline.engines.relations import key_by_file, table
 from gate_pipeline.errors import Unavailable, UsageError, translate_os_errors
@@ -25,10 +25,10 @@ def query(gate: Gate, sql: str, *, as_of: str | date | datetime | None = None) -
 
     `as_of` reads the tables as they were released then, which needs the ledger and the restricted store.
     """
-    return pa.Table.from_batches(list(streamed(gate, sql, as_of)))
+    return pa.Table.from_batches(list(stream_query(gate, sql, as_of)))
 
 
-def streamed(gate: Gate, sql: str, as_of: str | date | datetime | None = None) -> Iterator[pa.RecordBatch]:
+def stream_query(gate: Gate, sql: str, as_of: str | date | datetime | None = None) -> Iterator[pa.RecordBatch]:
     """Yield the result of `query` in batches, of which the first is empty."""
     _require_select(sql)
     store, serving = gate.store, gate.store.serving
@@ -58,7 +58,7 @@ def _require_select(sql: str) -> None:
     try:
         statements = duckdb.extract_statements(sql)
     except duckdb.Error as error:
-        raise UsageError(f"This is not valid SQL: {first_words(error)}") from None
+        raise UsageError(f"This is not valid SQL: {short_error(error)}") from None
     if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
         raise UsageError("Give one SELECT statement. The served tables are read-only.")
 

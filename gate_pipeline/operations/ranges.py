@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from gate_pipeline.builder.split import Split, divide, splittable
+from gate_pipeline.builder.split import Split, split_column, split_delivery
 from gate_pipeline.common import progress
 from gate_pipeline.common.text import plural
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import WHOLE, Calendar, Partition, span_of
+from gate_pipeline.contract.partitions import UNPARTITIONED, Calendar, Partition, span_of
 from gate_pipeline.errors import GateError, MissingDelivery, UsageError, translate_os_errors
 from gate_pipeline.files import durable
 from gate_pipeline.files.listing import display_path
@@ -42,10 +42,10 @@ def backfill(
 
     With `atomic`, all are published in one commit or none is.
     """
-    return list(each_of(gate, gate.contract(dataset), first, last, quarantined, atomic, correction))
+    return list(iter_backfill(gate, gate.contract(dataset), first, last, quarantined, atomic, correction))
 
 
-def each_of(
+def iter_backfill(
     gate: Gate,
     contract: Contract,
     first: str | None,
@@ -58,8 +58,8 @@ def each_of(
     with translate_os_errors():
         keys = _select_keys(gate, contract, first, last, quarantined)
     if not keys and not (first or last or quarantined or gate.store.ledger.last(contract.dataset, Landed)):
-        yield gate.missing(contract, WHOLE, MissingDelivery(source_of(gate.store, contract).why_empty()))
-    yield from run_all(gate, contract, keys, atomic, correction)
+        yield gate.missing(contract, UNPARTITIONED, MissingDelivery(source_of(gate.store, contract).why_empty()))
+    yield from run_partitions(gate, contract, keys, atomic, correction)
     with translate_os_errors():
         if gate.store.ledger.release(contract.dataset):
             sync(gate.store, contract.dataset)  # An earlier run may have died just after its release.
@@ -68,9 +68,9 @@ def each_of(
 def _select_keys(gate: Gate, contract: Contract, first: str | None, last: str | None, quarantined: bool) -> list[str]:
     store = gate.store
     if quarantined:
-        return selection.within(store, contract, selection.refusals(store, contract), first, last)
+        return selection.keys_in_range(store, contract, selection.refusals(store, contract), first, last)
     if not (first or last):
-        return selection.with_new_files(store, contract) if contract.partition else [WHOLE]
+        return selection.with_new_files(store, contract) if contract.partition else [UNPARTITIONED]
     calendar = Calendar(contract)
     spans = calendar.between(first, last, store.now())
     if not spans:
@@ -84,7 +84,9 @@ def _is_due(gate: Gate, contract: Contract, key: str) -> bool:
     return span is None or (Calendar(contract).expected(span) and span.end <= gate.store.now())
 
 
-def run_all(gate: Gate, contract: Contract, keys: Sequence[str], atomic: bool, correction: bool) -> Iterator[Report]:
+def run_partitions(
+    gate: Gate, contract: Contract, keys: Sequence[str], atomic: bool, correction: bool
+) -> Iterator[Report]:
     """Run the given partitions. An error in one stops no other, and is raised at the end."""
     candidates: list[Generation] = []
     missing: list[Report] = []
@@ -125,7 +127,7 @@ def run_all(gate: Gate, contract: Contract, keys: Sequence[str], atomic: bool, c
         yield from gate.publish_together(candidates, held_by=[report.partition or "" for report in missing])
     # Bring what is served up to a changed audience or type, if no new delivery has done so.
     with translate_os_errors():
-        pointer = selection.left_behind(gate.store, contract)
+        pointer = selection.next_to_rebuild(gate.store, contract)
     if pointer:
         yield gate.publish(gate.build(rebuilds.served_landing(gate.store, contract, pointer)))
 
@@ -172,12 +174,12 @@ def _land_and_split(
     gate: Gate, contract: Contract, data: paths.Data, first: str | None, last: str | None, correction: bool
 ) -> list[Generation] | Report:
     store, name = gate.store, contract.dataset
-    splittable(contract)
+    split_column(contract)
     spans = Calendar(contract).between(first, last, store.now())
     activate(store, contract)
     with ExitStack() as stack:
         started = time.perf_counter()
-        delivery = paths.given(contract, data, None, stack.enter_context(durable.scratch(store.raw(name))))
+        delivery = paths.delivery_from_data(contract, data, None, stack.enter_context(durable.scratch(store.raw(name))))
         with raw.store_raw(store, contract, delivery) as received:
             store.ledger.append(name, received)
         landed = time.perf_counter()
@@ -186,7 +188,7 @@ def _land_and_split(
         def folder_for(partition: Partition) -> Path:
             return folders.setdefault(partition.key, stack.enter_context(durable.scratch(store.generations(name))))
 
-        result = divide(contract, raw.stored_delivery(store, name, received), spans, folder_for)
+        result = split_delivery(contract, raw.stored_delivery(store, name, received), spans, folder_for)
         if result.broken or result.unplaced or not result.manifests:
             return _split_refusal(gate, contract, result)
         built = time.perf_counter() - landed

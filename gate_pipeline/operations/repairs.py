@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from gate_pipeline.common.model import Model
 from gate_pipeline.errors import GateError, Unavailable, translate_os_errors
 from gate_pipeline.files import durable
-from gate_pipeline.files.digests import found_digest
+from gate_pipeline.files.digests import digest_if_exists
 from gate_pipeline.files.locations import Location
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger.integrity import rebuild_indexes
@@ -82,7 +82,7 @@ def _restore(store: Store, dataset: str, name: str) -> None:
     with generations.workspace(store, generation.contract) as scratch:
         for file, copy in _copies(store, generation, scratch):
             target = generation.folder / file
-            if copy.is_file() and found_digest(target) != digests[file]:
+            if copy.is_file() and digest_if_exists(target) != digests[file]:
                 durable.copy_exact(copy, target, digests[file], mode=0o400)
 
 

@@ -9,11 +9,11 @@ from gate_pipeline.common.model import Model
 from gate_pipeline.contract.model import Retention
 from gate_pipeline.errors import GateError, translate_os_errors
 from gate_pipeline.files import folders
-from gate_pipeline.files.listing import entries, files_below
+from gate_pipeline.files.listing import files_below, list_entries
 from gate_pipeline.files.locations import Location, relative
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger.integrity import broken_links, wrong_indexes
-from gate_pipeline.operations.inspection import recorded_contract
+from gate_pipeline.operations.inspection import require_active_contract
 from gate_pipeline.operations.pins import RETENTION_LOCK, Pins, with_successors
 from gate_pipeline.records.events import Audited, Built, Decided, Landed, Received, Released
 from gate_pipeline.records.upkeep_events import Removed, raw_digests, removed_ids
@@ -41,7 +41,7 @@ class Removal(Model):
 def gc(gate: Gate, dataset: str | None = None, *, dry_run: bool = False) -> list[Removal]:
     """Remove what the active contract's `retention` no longer keeps. With `dry_run`, only say what that is."""
     store, ledger = gate.store, gate.store.ledger
-    names = [recorded_contract(gate, dataset).dataset] if dataset else ledger.datasets()
+    names = [require_active_contract(gate, dataset).dataset] if dataset else ledger.datasets()
     if not names:
         return []
     removals: dict[str, Removal] = {}
@@ -121,7 +121,11 @@ class _Plan:
             "raw": [store.raw(dataset) / sha for sha in sorted(self._raw - self._kept_raw(kept))],
             "samples": [attempts.samples_file(store, dataset, audit.attempt) for audit in audits],
         }
-        listed = {*entries(store.generations(dataset)), *entries(store.raw(dataset)), *entries(store.evidence(dataset))}
+        listed = {
+            *list_entries(store.generations(dataset)),
+            *list_entries(store.raw(dataset)),
+            *list_entries(store.evidence(dataset)),
+        }
         for kind, paths in due.items():
             # What was lost before it was due is recorded too, or verify would miss it for ever.
             pending = (path for path in paths if _id(path) not in self.gone or (path in listed and path.exists()))
@@ -185,7 +189,7 @@ class _Plan:
             store.generations(dataset): set(self._built),
             store.evidence(dataset): {audit.attempt for audit in self._audits},
         }
-        strays = [path for folder, names in known.items() for path in entries(folder) if _id(path) not in names]
+        strays = [path for folder, names in known.items() for path in list_entries(folder) if _id(path) not in names]
         strays += [path for target in targets_of(store, dataset) for path in target.unfinished_files()]
         return self._removals("leftover", (path for path in strays if self._idle(path, WRITERS_GRACE)))
 

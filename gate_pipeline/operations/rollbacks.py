@@ -9,16 +9,16 @@ from gate_pipeline.contract.model import Contract
 from gate_pipeline.errors import UsageError, translate_os_errors
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations.arguments import require_text
-from gate_pipeline.operations.inspection import recorded_contract, recorded_key
+from gate_pipeline.operations.inspection import recorded_key, require_active_contract
 from gate_pipeline.records.events import Activated, Audited, Built, Decided, Pointer
 from gate_pipeline.records.report import Report, Serving
 from gate_pipeline.records.upkeep_events import RolledBack
-from gate_pipeline.release.outcomes import command_target, serving
+from gate_pipeline.release.outcomes import command_target, serving_of
 from gate_pipeline.serving.sync import sync
 from gate_pipeline.store import attempts, generations, raw
 from gate_pipeline.store.active_contract import review
 from gate_pipeline.store.generations import Generation, Rollback
-from gate_pipeline.store.served_state import replaced_by
+from gate_pipeline.store.served_state import pointer_to_replace
 from gate_pipeline.store.store import Store
 
 
@@ -61,7 +61,7 @@ def rollback(
     current = store.ledger.pointer(name, key)
     if current is None:
         raise UsageError(f"Nothing was ever served there. See: gate history {command_target(contract, key)}")
-    if (served := replaced_by(store, contract, key)) and served.partition > key:
+    if (served := pointer_to_replace(store, contract, key)) and served.partition > key:
         raise UsageError(f"The snapshot that is served is {served.partition}. Name that as the partition.")
     intent = Rollback(key, current.release, store.now(), owner, reason)
     report = None
@@ -87,7 +87,7 @@ def rollback(
         partition=key or None,
         ok=ok,
         removed=done.removed if done else None,
-        serving=serving(replaced_by(store, contract, key)),
+        serving=serving_of(pointer_to_replace(store, contract, key)),
         dependents=tuple(_dependents(store, name)) if ok else (),
         report=report,
         repeated=repeated,
@@ -113,12 +113,12 @@ def _same_request(
 
 def _todays_contract(gate: Gate, dataset: str) -> Contract:
     """The contract on disk, or the active one if that is broken, a draft or unapproved: a rollback cannot wait."""
-    active = recorded_contract(gate, dataset)
+    active = require_active_contract(gate, dataset)
     try:
         on_disk = gate.contract(dataset)
     except UsageError:
         return active
-    return active if on_disk.status == "draft" or review(gate.store, on_disk).awaited else on_disk
+    return active if on_disk.status == "draft" or review(gate.store, on_disk).unapproved_difference else on_disk
 
 
 def _named_target(store: Store, contract: Contract, key: str, name: str) -> Generation:
@@ -126,7 +126,7 @@ def _named_target(store: Store, contract: Contract, key: str, name: str) -> Gene
     # A snapshot gives way to an earlier snapshot, which is another partition.
     if target is None or target.event.partition > key or (contract.accumulates and target.event.partition != key):
         raise UsageError(f"There is no generation {name} there. See: gate history {command_target(contract, key)}")
-    served = replaced_by(store, contract, key)
+    served = pointer_to_replace(store, contract, key)
     built = target.event
     if served and (served.partition, served.landing) == (built.partition, built.landing):
         raise UsageError(f"Generation {name} is of landing {built.landing}, which is the one that is served.")

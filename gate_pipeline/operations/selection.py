@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import WHOLE, Calendar, span_of
-from gate_pipeline.contract.rules import APPROVED
+from gate_pipeline.contract.partitions import UNPARTITIONED, Calendar, span_of
+from gate_pipeline.contract.rules import APPROVAL_RULE_ID
 from gate_pipeline.records.events import Decided, Landed, Pointer
 from gate_pipeline.sources.registry import source_of
 from gate_pipeline.store import rebuilds
@@ -13,7 +13,9 @@ from gate_pipeline.store.active_contract import review
 from gate_pipeline.store.store import Store
 
 
-def within(store: Store, contract: Contract, keys: Iterable[str], first: str | None, last: str | None) -> list[str]:
+def keys_in_range(
+    store: Store, contract: Contract, keys: Iterable[str], first: str | None, last: str | None
+) -> list[str]:
     """The keys that lie in a range, in date order. With no range, all of them."""
     if not (first or last):
         return sorted(keys)
@@ -30,7 +32,7 @@ def refusals(store: Store, contract: Contract) -> dict[str, Decided]:
 
 def available_at_source(store: Store, contract: Contract) -> list[str]:
     """The partitions for which the source has anything."""
-    return source_of(store, contract).partitions() if contract.partition else [WHOLE]
+    return source_of(store, contract).partitions() if contract.partition else [UNPARTITIONED]
 
 
 def undecided(store: Store, contract: Contract) -> list[str]:
@@ -47,19 +49,19 @@ def undecided(store: Store, contract: Contract) -> list[str]:
     ]
 
 
-def left_behind(store: Store, contract: Contract) -> Pointer | None:
+def next_to_rebuild(store: Store, contract: Contract) -> Pointer | None:
     """A served partition that the contract would rebuild, unless that was tried under it and refused."""
     ledger, dataset = store.ledger, contract.dataset
     outdated = rebuilds.outdated_pointers(store, contract)
     released = ledger.released_contract(dataset, ledger.release(dataset))
     if not outdated and released and released.audiences.keys() - contract.audiences.keys():
         outdated = ledger.served(dataset, limit=1)  # Any release takes a removed audience's table away.
-    if not outdated or contract.status == "draft" or review(store, contract).awaited:
+    if not outdated or contract.status == "draft" or review(store, contract).unapproved_difference:
         return None
     tried = (ledger.last(dataset, Decided, partition=each.partition, landing=each.landing) for each in outdated)
     # One that only awaited the approval, or was held back with another, has not failed.
     faults = (fault for each in tried if each and each.contract == fingerprint(contract) for fault in each.faults)
-    return None if any(fault.blocking and fault.id != APPROVED for fault in faults) else outdated[0]
+    return None if any(fault.blocking and fault.id != APPROVAL_RULE_ID for fault in faults) else outdated[0]
 
 
 def with_new_files(store: Store, contract: Contract) -> list[str]:
@@ -68,6 +70,6 @@ def with_new_files(store: Store, contract: Contract) -> list[str]:
     keys = {*new, *undecided(store, contract)}
     refused = refusals(store, contract).items()
     unapproved = {key for key, last in refused if last.approval and last.approval.status == "failed"}
-    if unapproved and not review(store, contract).awaited:
+    if unapproved and not review(store, contract).unapproved_difference:
         keys |= unapproved
     return sorted(keys)

@@ -4,7 +4,7 @@ from gate_pipeline.common import progress
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.errors import translate_os_errors
 from gate_pipeline.gate import Gate
-from gate_pipeline.operations.selection import within
+from gate_pipeline.operations.selection import keys_in_range
 from gate_pipeline.records.events import Rechecked
 from gate_pipeline.records.report import Report
 from gate_pipeline.release import outcomes
@@ -22,7 +22,7 @@ def audit_served(
     """A report for each served partition: `passed`, or `blocked` if it would be refused today."""
     contract = gate.contract(dataset)
     served = {each.partition: each for each in gate.store.ledger.served(contract.dataset)}
-    keys = within(gate.store, contract, served, first, last)
+    keys = keys_in_range(gate.store, contract, served, first, last)
     reports = []
     # Today's rules cannot read yesterday's types, so they judge what a rebuild would serve.
     outdated = rebuilds.outdated_pointers(gate.store, contract) if keys else []

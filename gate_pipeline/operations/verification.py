@@ -9,11 +9,11 @@ from gate_pipeline.common import progress
 from gate_pipeline.common.model import Model
 from gate_pipeline.errors import UsageError, translate_os_errors
 from gate_pipeline.files import folders
-from gate_pipeline.files.digests import found_digest
+from gate_pipeline.files.digests import digest_if_exists
 from gate_pipeline.files.locations import Location, relative
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger.integrity import broken_links, wrong_indexes
-from gate_pipeline.operations.inspection import recorded_contract
+from gate_pipeline.operations.inspection import require_active_contract
 from gate_pipeline.records.events import Audited, Built, Event, Landed, Received
 from gate_pipeline.records.upkeep_events import raw_digests, removed_ids
 from gate_pipeline.serving.delta.readers import table_names
@@ -65,7 +65,9 @@ def datasets_of(gate: Gate, dataset: str | None) -> list[str]:
     served = {re.sub("__[^_].*", "", table) for table in table_names(store.serving)}  # Less any audience's name.
     names = sorted({*store.ledger.datasets(), *served})
     if dataset:
-        return [name] if (name := dataset.replace("-", "_")) in names else [recorded_contract(gate, dataset).dataset]
+        return (
+            [name] if (name := dataset.replace("-", "_")) in names else [require_active_contract(gate, dataset).dataset]
+        )
     if not names:
         raise UsageError(f"There is no store at {store.root}. Name it with --store or GATE_STORE.")
     return names
@@ -113,7 +115,7 @@ def _recorded_files(store: Store, dataset: str, events: list[Event]) -> Iterator
 def _damaged(store: Store, files: list[_RecordedFile]) -> Iterator[Damage]:
     with progress.task("Verifying", len(files)) as advance:
         for file in files:
-            sha256, name = found_digest(file.path), relative(file.path, store.root)
+            sha256, name = digest_if_exists(file.path), relative(file.path, store.root)
             if not sha256 and not file.may_be_gone:
                 yield Damage(part=file.part, subject=file.subject, message=f"{name} is missing")
             elif sha256 and sha256 != file.sha256:

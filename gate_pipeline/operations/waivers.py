@@ -6,7 +6,7 @@ from datetime import date, datetime
 from gate_pipeline.catalog.rule_validation import check_sql
 from gate_pipeline.contract import checks, sql
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import day_through, partition_key
+from gate_pipeline.contract.partitions import end_of_day, partition_key
 from gate_pipeline.contract.rules import Rule, rules_of
 from gate_pipeline.errors import UsageError, did_you_mean, translate_os_errors
 from gate_pipeline.gate import Gate
@@ -34,7 +34,7 @@ def waive(
     """Waive a rule for the partition's blocked generation, or for each that it blocks in a range."""
     contract, store = gate.contract(dataset), gate.store
     waived_rule = _waivable(contract, rule, where)
-    until = parse_time(expires, contract.zone, lambda day: day_through(contract, day))
+    until = parse_time(expires, contract.zone, lambda day: end_of_day(contract, day))
     owner, reason = require_text("owner", owner), require_text("reason", reason)
     if until <= store.now():
         raise UsageError(f"That waiver would have expired already, at {until:%Y-%m-%d %H:%M} UTC. Give a later time.")
@@ -43,7 +43,7 @@ def waive(
     with store.ledger.transaction():
         if first or last:
             refused = selection.refusals(store, contract)
-            keys = selection.within(store, contract, refused, first, last)
+            keys = selection.keys_in_range(store, contract, refused, first, last)
             targets = {key: refused[key].generation for key in keys if _fails(refused[key], rule)}
             if not targets:
                 raise UsageError(f"{rule} blocks no partition of {contract.name} in that range.")

@@ -9,7 +9,7 @@ from typing import Any
 import dagster as dg
 
 from gate_pipeline import settings
-from gate_pipeline.catalog.folder import parents_first, problem_at
+from gate_pipeline.catalog.folder import in_dependency_order, problem_at
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import datasets_read
 from gate_pipeline.errors import ContractError, UsageError
@@ -20,7 +20,7 @@ from gate_pipeline.orchestration.operator_jobs import operator_jobs
 from gate_pipeline.orchestration.scope import Scope
 from gate_pipeline.orchestration.specs import Specs, asset_name, ignore_preview_warnings, specs_of
 from gate_pipeline.orchestration.watch_sensor import watch
-from gate_pipeline.reports.markup import fenced
+from gate_pipeline.reports.markdown import code_block
 from gate_pipeline.settings import PathLike
 
 
@@ -43,7 +43,7 @@ def build_definitions(
 def definitions_of(gate: Gate, prefix: str, automate: bool, dataset: str | None = None) -> dg.Definitions:
     """The definitions of every contract, or of one dataset and those that it reads."""
     loaded, broken = (_with_parents(gate, dataset), {}) if dataset else gate.catalog.load()
-    contracts = {contract.dataset: contract for contract in parents_first(loaded)}
+    contracts = {contract.dataset: contract for contract in in_dependency_order(loaded)}
     return assemble(Scope(gate, contracts, broken, prefix, automate))
 
 
@@ -108,7 +108,7 @@ def _sensor(scope: Scope, evaluate: Callable[..., Any], targets: list[Any] | Non
 def _for_broken_contract(dataset: str, error: ContractError) -> dg.Definitions:
     """A placeholder asset that says what is wrong, so that whatever depends on the dataset still loads."""
     name = asset_name(dataset)
-    description = f"**BROKEN CONTRACT**: nothing is published until it is fixed.\n\n{fenced(str(error))}"
+    description = f"**BROKEN CONTRACT**: nothing is published until it is fixed.\n\n{code_block(str(error))}"
     # The output is not named for the asset, as Dagster refuses words such as `input` there.
     out = dg.AssetOut(key=name, description=description, group_name="broken_contracts", kinds={"broken"})
 

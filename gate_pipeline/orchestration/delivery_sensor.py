@@ -17,7 +17,7 @@ from gate_pipeline.errors import GateError, translate_os_errors
 from gate_pipeline.files.digests import digest
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations import selection
-from gate_pipeline.operations.pending import Wanted, wanted
+from gate_pipeline.operations.pending import PendingRun, pending_runs
 from gate_pipeline.orchestration import events, jobs
 from gate_pipeline.orchestration.scope import DATASET_TAG, JUDGED_TAG, Scope, active_runs
 from gate_pipeline.sources.registry import source_type
@@ -54,7 +54,7 @@ def wait_until_settled(
     deadline = clock() + max(_SETTLE_WAIT_SECONDS, 2 * settle)
     while True:
         with translate_os_errors():
-            pending = wanted(gate.store, contract, settle, clock())
+            pending = pending_runs(gate.store, contract, settle, clock())
         if not any(work.partition in partitions and work.kind == "settling" for work in pending):
             return
         if clock() > deadline:
@@ -89,7 +89,7 @@ class Tick:
         for name, contract in contracts.items():
             try:
                 with translate_os_errors():
-                    pending = wanted(self.scope.gate.store, contract, settle, self.now)
+                    pending = pending_runs(self.scope.gate.store, contract, settle, self.now)
             except GateError as error:
                 self.notes.append(f"{name} cannot be checked for new work: {error}")
                 continue
@@ -102,7 +102,7 @@ class Tick:
             if due and not self._waits_for_parent(contract, busy):
                 yield from self._launch(contract, due)
 
-    def _is_due(self, dataset: str, work: Wanted) -> bool:
+    def _is_due(self, dataset: str, work: PendingRun) -> bool:
         key = f"{dataset}/{work.partition}"
         if key not in self.cursor:
             return work.kind != "settling"
@@ -116,7 +116,7 @@ class Tick:
                 return False
         return bool(self.now >= last + min(_FIRST_RETRY_SECONDS * 2 ** min(tries - 1, 10), _LONGEST_RETRY_SECONDS))
 
-    def _is_free(self, dataset: str, work: Wanted, running: dict[str, list[dg.DagsterRun]]) -> bool:
+    def _is_free(self, dataset: str, work: PendingRun, running: dict[str, list[dg.DagsterRun]]) -> bool:
         for run in running.get(dataset, ()):
             if run.tags.get(_PARTITION_TAG, "") in (work.partition, ""):
                 if (note := f"{dataset} waits for the run {run.run_id[:8]}.") not in self.notes:
@@ -134,12 +134,12 @@ class Tick:
         self.notes.append(f"{contract.name} waits for {', '.join(sorted(parents))}.")
         return bool(self.now - since < _PARENT_WAIT_SECONDS)
 
-    def _launch(self, contract: Contract, due: list[Wanted]) -> Iterator[dg.RunRequest]:
+    def _launch(self, contract: Contract, due: list[PendingRun]) -> Iterator[dg.RunRequest]:
         name = contract.dataset
         loaded = self.scope.contracts.get(name)
         # A dataset's job has the checks of the contract as it was loaded. The bulk job fits any contract.
         edited = loaded is None or fingerprint(loaded) != fingerprint(contract)
-        rebuilds = selection.left_behind(self.scope.gate.store, contract) is not None
+        rebuilds = selection.next_to_rebuild(self.scope.gate.store, contract) is not None
         in_bulk = edited or rebuilds or len(due) > _MAX_SEPARATE_RUNS or (len(due) > 1 and due[0].kind == "inputs")
         groups = [due] if in_bulk else [[work] for work in due]
         for group in groups:
@@ -159,7 +159,7 @@ class Tick:
                     asset_selection=_without_landing(contract),
                 )
 
-    def _remember(self, key: str, work: Wanted, request: str) -> None:
+    def _remember(self, key: str, work: PendingRun, request: str) -> None:
         cause, tries, *_ = self.cursor.get(key, (None, 0))
         again = work.kind == "unfinished" or cause == work.cause[:16]
         self.next_cursor[key] = [work.cause[:16], tries + 1 if again else 1, self.now, request]

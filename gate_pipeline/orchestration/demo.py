@@ -28,7 +28,7 @@ _DEMO_FOLDER = "gate-demo"
 _FIRST_DAY, _SWEDEN_DAY = "2026-10-01", "2026-10-06"
 
 
-def tell(settings: Settings, say: Callable[[str], None]) -> None:
+def run_demo(settings: Settings, say: Callable[[str], None]) -> None:
     """Run the demo. It deletes nothing: run again, it makes further deliveries to the same store."""
     change_folder = ""
     if not _is_for_the_sample(settings):

@@ -8,7 +8,7 @@ from typing import Any
 import dagster as dg
 
 from gate_pipeline.audit.judge import causes
-from gate_pipeline.common.redaction import without_personal
+from gate_pipeline.common.redaction import mask_personal
 from gate_pipeline.contract.audiences import table_name
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import rules_of
@@ -18,7 +18,7 @@ from gate_pipeline.orchestration.materializations import Target
 from gate_pipeline.records.events import Built, Landed
 from gate_pipeline.records.measurement import Sample
 from gate_pipeline.records.report import Report, RuleResult
-from gate_pipeline.reports import markup, wording
+from gate_pipeline.reports import markdown, wording
 from gate_pipeline.reports.text import report_text
 
 #: The check that carries the whole report. Its name sorts first.
@@ -51,7 +51,7 @@ def check_names(contract: Contract) -> dict[str, str]:
 
 
 def landed_metadata(landed: Landed) -> Metadata:
-    files = [{"file": without_personal(f.name), "bytes": f.bytes, "sha256": f.sha256} for f in landed.raw[:100]]
+    files = [{"file": mask_personal(f.name), "bytes": f.bytes, "sha256": f.sha256} for f in landed.raw[:100]]
     inputs = {"inputs": dict(landed.inputs)} if landed.inputs else {}
     return {"landing": landed.landing, "origin": landed.origin, "files": _table(files), **inputs}
 
@@ -102,7 +102,7 @@ def evaluations(
         check_name=SUMMARY,
         passed=report.ok,
         severity=_severity(report.outcome == "blocked"),
-        description=markup.fenced(report_text(report)),
+        description=markdown.code_block(report_text(report)),
         blocking=blocking,
         metadata=summary_metadata(report),
     )
@@ -117,7 +117,7 @@ def evaluations(
                 check_name=names[result.id],
                 passed=passed,
                 severity=_severity(result in culprits or (passed and result.severity != "warn")),
-                description=markup.escaped(_description(result)),
+                description=markdown.escape(_description(result)),
                 blocking=blocking and result.severity in BLOCKING,
                 metadata=_rule_metadata(report, result),
             )
@@ -155,7 +155,9 @@ def _rule_metadata(report: Report, result: RuleResult) -> Metadata:
     if result.fix and result.status in ("failed", "errored"):
         metadata["fix"] = result.fix
     for waiver in result.waivers:
-        metadata[f"waiver {waiver.id}"] = f"{waiver.owner}, until {wording.when(waiver.expires)}: {waiver.reason}"
+        metadata[f"waiver {waiver.id}"] = (
+            f"{waiver.owner}, until {wording.format_time(waiver.expires)}: {waiver.reason}"
+        )
     metadata |= {"status": result.status, "owner": result.owner, "failed rows": result.failed_rows}
     if result.tested_rows is not None:
         metadata["tested rows"] = result.tested_rows
@@ -164,8 +166,8 @@ def _rule_metadata(report: Report, result: RuleResult) -> Metadata:
 
 def _sample_row(sample: Sample) -> dict[str, Any]:
     # The trailing space keeps a column named `where` or `note` apart from ours.
-    values = {f"{name} ": wording.cell(value) for name, value in sample.values.items()}
-    return {"where": wording.place(sample), **values, **({"note": sample.note} if sample.note else {})}
+    values = {f"{name} ": wording.display_value(value) for name, value in sample.values.items()}
+    return {"where": wording.sample_location(sample), **values, **({"note": sample.note} if sample.note else {})}
 
 
 def _table(rows: list[dict[str, Any]]) -> dg.MetadataValue[Any]:

@@ -14,7 +14,7 @@ from gate_pipeline.errors import GateError, UsageError
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations import ranges
 from gate_pipeline.operations.acknowledgements import acknowledge as record_acknowledgement
-from gate_pipeline.operations.inspection import recorded_contract
+from gate_pipeline.operations.inspection import require_active_contract
 from gate_pipeline.orchestration.delivery_sensor import wait_until_settled
 from gate_pipeline.orchestration.jobs import job_name
 from gate_pipeline.orchestration.mirror import report_events, rollback_events
@@ -96,8 +96,8 @@ def _run_selection(gate: Gate, contract: Contract, config: BackfillConfig) -> It
         return ranges.split(gate, contract, config.split, first, last, atomic=atomic, correction=correction)
     if config.partitions:
         keys = sorted({partition_key(contract, key, gate.store.now()) for key in config.partitions})
-        return ranges.run_all(gate, contract, keys, atomic, correction)
-    return ranges.each_of(gate, contract, first, last, config.quarantined, atomic, correction)
+        return ranges.run_partitions(gate, contract, keys, atomic, correction)
+    return ranges.iter_backfill(gate, contract, first, last, config.quarantined, atomic, correction)
 
 
 class AcknowledgeConfig(DatasetConfig):
@@ -209,7 +209,7 @@ def rollback(scope: Scope, config: RollbackConfig, context: dg.OpExecutionContex
     if not result.ok:
         raise dg.Failure(upkeep.rollback_text(result), allow_retries=False)
     (context.log.warning if result.dependents else context.log.info)(upkeep.rollback_text(result))
-    contract = recorded_contract(scope.gate, config.dataset)
+    contract = require_active_contract(scope.gate, config.dataset)
     if event := scope.gate.store.ledger.last(contract.dataset, RolledBack, partition=result.partition or ""):
         yield from rollback_events(scope.gate, context.instance, contract, event)
 

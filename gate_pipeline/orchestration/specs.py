@@ -15,12 +15,14 @@ from gate_pipeline.contract.partitions import KEY_FORMATS, Calendar
 from gate_pipeline.contract.rules import Rule, datasets_read, inputs_of, rules_of
 from gate_pipeline.files.digests import digest
 from gate_pipeline.orchestration.events import BLOCKING, SUMMARY, candidate_key, check_names, raw_key
-from gate_pipeline.reports.markup import code, escaped
+from gate_pipeline.reports.markdown import escape, inline_code
 from gate_pipeline.sources.registry import source_type
 
 # The addresses that Dagster takes as an owner.
 _EMAIL = re.compile(r"\w[\w.%+-]*@[a-zA-Z0-9.-]+\.[a-zA-Z]{2,7}", re.ASCII)
-_CANDIDATE = f"Typed rows that readers cannot see yet. Start with the check {code(SUMMARY)}: it has the whole report."
+_CANDIDATE = (
+    f"Typed rows that readers cannot see yet. Start with the check {inline_code(SUMMARY)}: it has the whole report."
+)
 _CONSEQUENCE = {
     "block": "A failure refuses the batch.",
     "waivable": "A failure refuses the batch unless it is waived.",
@@ -58,7 +60,7 @@ def specs_of(contract: Contract, parents: Mapping[str, Contract]) -> Specs:
         return [_dependency(contract, parents[name]) for name in sorted(names) if name in parents]
 
     source = source_type(contract)
-    landed = f"Landed unchanged: {source.description.format(code(source.address(contract)))}."
+    landed = f"Landed unchanged: {source.description.format(inline_code(source.address(contract)))}."
     raw = spec(raw_key(contract), deps=links(inputs), kinds={source.dagster_kind}, description=landed)
     candidate = spec(
         candidate_key(contract),
@@ -117,7 +119,7 @@ def _check_specs(contract: Contract, partitions: dg.PartitionsDefinition[str] | 
 def _rule_description(rule: Rule) -> str:
     grace = f" It only warns through {rule.warn_until}." if rule.warn_until else ""
     own = f"{rule.description.strip()} " if rule.description else ""
-    return f"{own}Expects {escaped(rule.expected)}. {_CONSEQUENCE[rule.severity]}{grace} Owner: {escaped(rule.owner)}."
+    return f"{own}Expects {escape(rule.expected)}. {_CONSEQUENCE[rule.severity]}{grace} Owner: {escape(rule.owner)}."
 
 
 def partitions_def(contract: Contract) -> dg.TimeWindowPartitionsDefinition | None:

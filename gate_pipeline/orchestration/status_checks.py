@@ -11,9 +11,9 @@ from gate_pipeline.contract.model import Contract
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations.monitoring.status import DatasetStatus, dataset_status
 from gate_pipeline.orchestration.scope import gate_step
-from gate_pipeline.reports.markup import escaped, fenced
-from gate_pipeline.reports.status import late, status_text
-from gate_pipeline.reports.wording import when
+from gate_pipeline.reports.markdown import code_block, escape
+from gate_pipeline.reports.status import lateness_text, status_text
+from gate_pipeline.reports.wording import format_time
 
 CONTRACT_LOADS, NOTHING_BLOCKED, ON_TIME = "contract_loads", "nothing_blocked", "on_time"
 _DESCRIPTIONS = {
@@ -52,22 +52,22 @@ def results(status: DatasetStatus, now: datetime) -> dict[str, dg.AssetCheckResu
     """The checks' results by name. Their metadata changes only when the status does."""
     checks = [_result(CONTRACT_LOADS, True, "It loads.", {})]
     if error := status.contract_error:
-        checks = [_result(CONTRACT_LOADS, False, fenced(error), {"error": error})]
+        checks = [_result(CONTRACT_LOADS, False, code_block(error), {"error": error})]
     if status.lifecycle:
         refusals = [*status.blocked, *status.failing]
         owners = sorted({rule.owner for refusal in refusals for rule in refusal.rules})
         metadata: dict[str, Any] = {"blocked": len(refusals), "lifecycle": status.lifecycle}
         text = "Nothing is blocked."
         if refusals:
-            text = fenced(f"As of {when(now)}:\n{status_text(status, now, everything=False)}")
+            text = code_block(f"As of {format_time(now)}:\n{status_text(status, now, everything=False)}")
             attempts = ", ".join(f"{refusal.partition or ''} {refusal.attempt}".strip() for refusal in refusals[-20:])
             metadata |= {"owners": ", ".join(owners), "attempts": attempts}
         checks.append(_result(NOTHING_BLOCKED, not refusals, text, metadata))
     if timeliness := status.timeliness:
         breaches = timeliness.breaches
-        text = f"Late as of {when(now)}: {late(timeliness, now)}." if breaches else "Nothing is late."
+        text = f"Late as of {format_time(now)}: {lateness_text(timeliness, now)}." if breaches else "Nothing is late."
         if timeliness.attainment is not None:
             target = f" (target {percent(timeliness.target)})" if timeliness.target is not None else ""
             text += f" On time: {percent(timeliness.attainment)}{target}."
-        checks.append(_result(ON_TIME, not breaches, escaped(text), {"late": len(breaches)}))
+        checks.append(_result(ON_TIME, not breaches, escape(text), {"late": len(breaches)}))
     return {check.check_name or "": check for check in checks}

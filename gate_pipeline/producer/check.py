@@ -9,20 +9,20 @@ from pathlib import Path
 from gate_pipeline.audit.judge import causes, judge
 from gate_pipeline.audit.runner import measure, open_context
 from gate_pipeline.catalog.loader import load_contract
-from gate_pipeline.common.redaction import without_personal
+from gate_pipeline.common.redaction import mask_personal
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import Calendar
 from gate_pipeline.errors import MissingDelivery
 from gate_pipeline.files.locations import Location
+from gate_pipeline.intake.delivery import Delivery
 from gate_pipeline.producer.prefilter import prefilter
 from gate_pipeline.records.report import Report, file_reports
 from gate_pipeline.settings import PathLike
 from gate_pipeline.sources import paths
-from gate_pipeline.sources.delivery import Delivery
 
 
 @dataclass(frozen=True)
-class Checked:
+class CheckResult:
     """A report, with what a CI system or a supplier needs besides."""
 
     report: Report
@@ -37,17 +37,17 @@ def check(data: paths.Data, contract: Contract | PathLike, *, partition: str | N
     Rules that need the served data are reported as skipped. So are those that need the partition,
     unless it is given or the files lie at the contract's `source.path`.
     """
-    return checked(data, contract, partition).report
+    return check_delivery(data, contract, partition).report
 
 
-def checked(data: paths.Data, contract: Contract | PathLike, partition: str | None = None) -> Checked:
+def check_delivery(data: paths.Data, contract: Contract | PathLike, partition: str | None = None) -> CheckResult:
     contract = contract if isinstance(contract, Contract) else load_contract(contract)
     span = Calendar(contract).partition(partition) if partition else None
     now = datetime.now(UTC)
     with tempfile.TemporaryDirectory(prefix="gate-") as temp:
         folder = Path(temp).resolve()
         try:
-            delivery = paths.given(contract, data, span, folder)
+            delivery = paths.delivery_from_data(contract, data, span, folder)
         except MissingDelivery as error:
             return missing_result(contract, partition, str(error))
         spans = {paths.partition_of(contract, file.path) for file in delivery.files}
@@ -71,8 +71,8 @@ def checked(data: paths.Data, contract: Contract | PathLike, partition: str | No
         rules=tuple(results),
         next_step="correct the data, then check it again" if blocked else None,
     )
-    return Checked(report, contract, {without_personal(file.name): file.path for file in delivery.files})
+    return CheckResult(report, contract, {mask_personal(file.name): file.path for file in delivery.files})
 
 
-def missing_result(contract: Contract, partition: str | None, reason: str) -> Checked:
-    return Checked(Report(dataset=contract.name, partition=partition, outcome="missing", reason=reason), contract)
+def missing_result(contract: Contract, partition: str | None, reason: str) -> CheckResult:
+    return CheckResult(Report(dataset=contract.name, partition=partition, outcome="missing", reason=reason), contract)

@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from gate_pipeline.audit.context import parameters
-from gate_pipeline.audit.fast_paths import proven
+from gate_pipeline.audit.context import sql_parameters
+from gate_pipeline.audit.fast_paths import proves_pass
 from gate_pipeline.audit.predicates import row_predicate
 from gate_pipeline.audit.rules import privacy
 from gate_pipeline.builder import quarantine
@@ -28,9 +28,9 @@ from gate_pipeline.contract.partitions import Partition
 from gate_pipeline.contract.rules import Rule
 from gate_pipeline.engines.duckdb import EngineError
 from gate_pipeline.engines.relations import Candidate
-from gate_pipeline.intake.arrays import Flags, flags, from_numpy, present
+from gate_pipeline.intake.arrays import Mask, from_numpy, not_null, to_mask
 from gate_pipeline.intake.batches import TypedBatch
-from gate_pipeline.sources.delivery import Delivery
+from gate_pipeline.intake.delivery import Delivery
 
 # A query costs some milliseconds however few its rows, so batches share one.
 _GROUP_BATCHES = 4
@@ -87,7 +87,7 @@ class _RowFilter:
 
     def __init__(self, contract: Contract, span: Partition | None, now: datetime, resources: BuildResources) -> None:
         self._contract, self._resources = contract, resources
-        values = parameters(span, now)
+        values = sql_parameters(span, now)
         rules = [rule for rule in resources.rules if _needs_only_its_row(rule.check, span)]
         #: By rule id, how many of the cleared rows it tested.
         self.cleared = Counter({rule.id: 0 for rule in rules})
@@ -98,9 +98,9 @@ class _RowFilter:
             if not isinstance(rule.check, checks.NothingPersonal)
         ]
         # A row that is set aside counts for no other rule, so none is cleared unless that is known here.
-        self._disabled = any(quarantine.applicable(rule, span) and rule not in rules for rule in resources.rules)
+        self._disabled = any(quarantine.is_applicable(rule, span) and rule not in rules for rule in resources.rules)
 
-    def flag_suspects(self, batches: Iterator[Rows]) -> Iterator[tuple[Rows, Flags]]:
+    def flag_suspects(self, batches: Iterator[Rows]) -> Iterator[tuple[Rows, Mask]]:
         """Each batch, with which of its rows could not be cleared."""
         group: list[Rows] = []
         for rows in batches:
@@ -111,14 +111,14 @@ class _RowFilter:
         if group:
             yield from zip(group, self._suspect_flags([member.batch for member in group]), strict=True)
 
-    def _suspect_flags(self, batches: list[TypedBatch]) -> list[Flags]:
+    def _suspect_flags(self, batches: list[TypedBatch]) -> list[Mask]:
         tables = [batch.rows for batch in batches]
         doubts = []
         for rule, test in self._tests:
-            if not all(proven(rule.check, self._contract, rows) for rows in tables):
+            if not all(proves_pass(rule.check, self._contract, rows) for rows in tables):
                 doubts.append(test.failed)
         for check, rows in product(self._privacy, tables):
-            doubts += privacy.doubts(self._contract, check, rows)
+            doubts += privacy.suspect_conditions(self._contract, check, rows)
         tested = list(dict.fromkeys(test.tested for _, test in self._tests))
         results = self._evaluate([*doubts, *tested], pa.Table.from_batches(tables))
         if results is None:
@@ -130,26 +130,26 @@ class _RowFilter:
         self.cleared.update({rule.id: counts[test.tested] for rule, test in self._tests})
         return np.split(suspect, np.cumsum([len(rows) for rows in tables])[:-1])
 
-    def _evaluate(self, conditions: list[str], rows: pa.Table) -> dict[str, Flags] | None:
+    def _evaluate(self, conditions: list[str], rows: pa.Table) -> dict[str, Mask] | None:
         if self._disabled:
             return None
         results = {"TRUE": np.ones(len(rows), np.bool_), "FALSE": np.zeros(len(rows), np.bool_)}
         if pending := [condition for condition in dict.fromkeys(conditions) if condition not in results]:
             try:
-                answers = self._resources.engine.for_each_row(rows, pending)
+                answers = self._resources.engine.evaluate_per_row(rows, pending)
             except EngineError:
                 self._disabled = True  # The audit gets these rows too, and names the rule that cannot run.
                 return None
-            results |= zip(pending, map(flags, answers), strict=True)
+            results |= zip(pending, map(to_mask, answers), strict=True)
         return results
 
 
-def _flawed_rows(batch: TypedBatch) -> Flags:
+def _flawed_rows(batch: TypedBatch) -> Mask:
     """The rows with a value that failed its type, or an undeclared one that may be personal."""
     flawed = np.zeros(len(batch.rows), np.bool_)
     for cells in batch.mistyped.values():
-        flawed |= present(cells)
+        flawed |= not_null(cells)
     if batch.undeclared is not None:
         for text in batch.undeclared.columns:
-            flawed |= flags(may_be_personal(text))
+            flawed |= to_mask(may_be_personal(text))
     return flawed

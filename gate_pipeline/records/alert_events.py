@@ -14,7 +14,7 @@ def refusal_id(first: Decided, last: Decided) -> str:
     return f"{first.kind} {first.partition} {subject} {first.at:%Y%m%dT%H%M%S}"
 
 
-def stream(team: str, route: str, topic: str) -> str:
+def alert_subject(team: str, route: str, topic: str) -> str:
     return f"{topic} {route} {team}"
 
 
@@ -38,7 +38,7 @@ class Alerted(Event, kind="alerted"):
     failures: int = 0
 
     def subject(self) -> str:
-        return stream(self.team, self.route, self.topic)
+        return alert_subject(self.team, self.route, self.topic)
 
     def describe(self) -> str:
         whom = f"{self.team or 'the default route'} by {self.route}"

@@ -7,7 +7,7 @@ from pydantic import Field, ValidationError
 
 from gate_pipeline.common.model import Model, added_in
 from gate_pipeline.common.text import plural
-from gate_pipeline.contract.diff.changes import Change, summary
+from gate_pipeline.contract.diff.changes import Change, summarize_changes
 from gate_pipeline.contract.model import Consumer
 from gate_pipeline.contract.scalars import Severity
 from gate_pipeline.errors import GateError
@@ -104,7 +104,7 @@ class Approved(Event, kind="approved", subject="id"):
     def describe(self) -> str:
         early = ", giving up the notice" if self.notice_given_up else ""
         signed = f"approval {self.id} of {self.old} → {self.new} by {self.owner}{early}"
-        return f"{signed}: {self.reason} ({summary(self.changes)})"
+        return f"{signed}: {self.reason} ({summarize_changes(self.changes)})"
 
 
 class RawFile(Model):

@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import Field
 
 from gate_pipeline.common.model import Model
-from gate_pipeline.common.redaction import without_personal
+from gate_pipeline.common.redaction import mask_personal
 from gate_pipeline.records.manifest import FileRead, RowCounts
 from gate_pipeline.records.measurement import Coverage, Measurement
 
@@ -81,4 +81,4 @@ class Report(Model):
 
 
 def file_reports(files: Iterable[FileRead]) -> tuple[FileReport, ...]:
-    return tuple(FileReport(name=without_personal(file.name), rows=file.rows, detected=file.detected) for file in files)
+    return tuple(FileReport(name=mask_personal(file.name), rows=file.rows, detected=file.detected) for file in files)

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from itertools import takewhile
 
 from gate_pipeline.common.text import plural
-from gate_pipeline.contract.diff.changes import Difference, summary
+from gate_pipeline.contract.diff.changes import Difference, summarize_changes
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.records.measurement import Finding, passed, skipped, verdict
 from gate_pipeline.store.active_contract import Review
@@ -16,10 +16,10 @@ NOT_JUDGED = skipped("it is judged only when publishing")
 def finding(review: Review) -> Finding:
     if review.overtaken:
         return skipped("a later edit of the contract is active")
-    if awaited := review.awaited:
+    if awaited := review.unapproved_difference:
         changes = awaited.to_approve
         first = "Give the contract a new version and have" if awaited.needs_version else "Have"
-        message = f"{plural(len(changes), 'change')} not approved: {summary(changes)}"
+        message = f"{plural(len(changes), 'change')} not approved: {summarize_changes(changes)}"
         return verdict(False, message, f"{first} the edit approved, or undo it.")
     if approval := review.approval:
         return passed(f"approved by {approval.owner} ({approval.id}): {approval.reason}")

@@ -7,7 +7,7 @@ from datetime import datetime
 from gate_pipeline.audit.judge import judge, judge_as_recorded, measures_every_rule
 from gate_pipeline.contract.fingerprints import fingerprint, shaping_fingerprint
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.rules import APPROVED, rules_of
+from gate_pipeline.contract.rules import APPROVAL_RULE_ID, rules_of
 from gate_pipeline.records.events import Built, Decided, Pointer, Waived
 from gate_pipeline.records.evidence import Evidence
 from gate_pipeline.records.measurement import Finding
@@ -48,7 +48,7 @@ class Decision:
 
     @property
     def approval(self) -> Finding:
-        result = next(result for result in self.results if result.id == APPROVED)
+        result = next(result for result in self.results if result.id == APPROVAL_RULE_ID)
         return Finding(status=result.status, message=result.message, fix=result.fix)
 
     @property
@@ -85,7 +85,7 @@ def decide(contract: Contract, built: Built, evidence: Evidence, state: State, n
 
     if not evidence_matches(evidence, contract, built):
         return decision("blocked", "this evidence is of another generation or another contract")
-    if state.review.awaited:
+    if state.review.unapproved_difference:
         return decision("blocked")
     # Rows that another contract shaped are not the rows that this one would build.
     if state.active != evidence.contract.fingerprint or built.shaping != shaping_fingerprint(contract):
@@ -136,7 +136,7 @@ def still_holds(evidence: Evidence, contract: Contract, state: State, now: datet
         (evidence.past_clock or not aged)
         and all(evidence.basis.get(name) == state.release(name) for name in blocking_inputs(contract))
         and evidence.replaces == (state.replaced.generation if state.replaced else None)
-        and evidence.narrowed == waivers.narrowed(state.waivers, evidence.generation)
+        and evidence.narrowed == waivers.narrowing_conditions(state.waivers, evidence.generation)
     )
 
 

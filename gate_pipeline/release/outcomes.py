@@ -4,9 +4,9 @@ import shlex
 from datetime import datetime
 
 from gate_pipeline.audit.judge import causes
-from gate_pipeline.common.redaction import without_personal
+from gate_pipeline.common.redaction import mask_personal
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.rules import APPROVED
+from gate_pipeline.contract.rules import APPROVAL_RULE_ID
 from gate_pipeline.records.events import Decided, Fault, Pointer
 from gate_pipeline.records.reasons import format_1_code
 from gate_pipeline.records.report import Report, Serving, file_reports
@@ -40,7 +40,7 @@ def decided_event(decision: Decision, at: datetime, run: str | None, kind: type[
     )
 
 
-def serving(pointer: Pointer | None) -> Serving | None:
+def serving_of(pointer: Pointer | None) -> Serving | None:
     if pointer is None or pointer.generation is None:
         return None
     return Serving(
@@ -66,9 +66,9 @@ def report(contract: Contract, decision: Decision, served: Pointer | None, kept:
         rows=evidence.rows,
         files=file_reports(evidence.files),
         rules=tuple(decision.results),
-        serving=serving(served),
+        serving=serving_of(served),
         kept=kept,
-        raw={without_personal(name): sha256 for name, sha256 in evidence.raw.items()},
+        raw={mask_personal(name): sha256 for name, sha256 in evidence.raw.items()},
         next_step=next_step(contract, decision),
     )
 
@@ -82,7 +82,7 @@ def missing_report(contract: Contract, partition: str, cause: str, served: Point
         partition=partition or None,
         outcome="missing",
         reason=cause,
-        serving=serving(served),
+        serving=serving_of(served),
         next_step=f"{source.how_to_deliver}, then  gate run {command_target(contract, partition)}{file_option}",
     )
 
@@ -104,7 +104,7 @@ def next_step(contract: Contract, decision: Decision) -> str | None:
         return f"run it under the new contract with  gate run {target}"
     if decision.outcome != "blocked":
         return f"see the rows set aside with  gate show {target} --rows rows.csv" if evidence.rows.quarantined else None
-    if any(result.id == APPROVED for result in blocking):
+    if any(result.id == APPROVAL_RULE_ID for result in blocking):
         return f"gate approve {contract.name} --owner YOU --reason WHY  or undo the edit, then  gate run {target}"
     if decision.code == "not_rebuilt":
         return f"correct or waive the partitions that fail, then  {again} --atomic  or undo the edit"

@@ -31,7 +31,7 @@ def to_nothing(previous: Pointer, release: int, now: datetime) -> Pointer:
     return Pointer(release=release, at=now, generation=None, **kept)
 
 
-def one_snapshot(new: Sequence[Pointer], served: Sequence[Pointer]) -> list[Pointer]:
+def keep_newest_snapshot(new: Sequence[Pointer], served: Sequence[Pointer]) -> list[Pointer]:
     """The pointers that leave only the newest new partition served, for a dataset that serves one at a time."""
     newest = max(new, key=lambda pointer: pointer.partition)
     others = {pointer.partition: pointer for pointer in (*served, *new) if pointer.partition != newest.partition}

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from gate_pipeline.contract.scalars import allowed
+from gate_pipeline.contract.scalars import allowed_amount
 from gate_pipeline.records.events import Waived
 from gate_pipeline.records.evidence import Evidence
 from gate_pipeline.records.report import RuleResult, WaiverCited
 
 
-def narrowed(waivers: Iterable[Waived], generation: str) -> dict[str, dict[str, str]]:
+def narrowing_conditions(waivers: Iterable[Waived], generation: str) -> dict[str, dict[str, str]]:
     """By rule, the conditions whose rows an audit of the generation must count."""
     conditions: dict[str, dict[str, str]] = {}
     for waiver in waivers:
@@ -30,7 +30,9 @@ def apply(result: RuleResult, evidence: Evidence, waivers: Sequence[Waived], now
     unconditional = [waiver for waiver in valid if waiver.where is None]
     ids = {waiver.id for waiver in valid}
     outside = result.failed_rows - sum(group.rows for group in result.coverage if ids & set(group.waivers))
-    if not unconditional and not (result.coverage and outside <= allowed(result.tolerance, result.tested_rows or 0)):
+    if not unconditional and not (
+        result.coverage and outside <= allowed_amount(result.tolerance, result.tested_rows or 0)
+    ):
         return _with_note(result, f"{outside:,} not covered by waiver {', '.join(sorted(ids))}")
     used = [max(unconditional, key=lambda waiver: waiver.expires)] if unconditional else valid
     cited = tuple(WaiverCited(id=w.id, owner=w.owner, reason=w.reason, expires=w.expires) for w in used)

@@ -4,18 +4,18 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from gate_pipeline.files.locations import relative, within
-from gate_pipeline.producer.check import Checked
+from gate_pipeline.files.locations import is_within, relative
+from gate_pipeline.producer.check import CheckResult
 from gate_pipeline.records.report import RuleResult
 from gate_pipeline.reports import findings, wording
 from gate_pipeline.reports.text import one_line
 
 
-def render(checks: Sequence[Checked]) -> str:
+def render(checks: Sequence[CheckResult]) -> str:
     return "\n".join(line for check in checks for line in _lines(check))
 
 
-def _lines(checked: Checked) -> Iterator[str]:
+def _lines(checked: CheckResult) -> Iterator[str]:
     report = checked.report
     subject = wording.subject(report.dataset, report.partition)
     if report.outcome == "missing":
@@ -33,7 +33,7 @@ def _lines(checked: Checked) -> Iterator[str]:
     yield one_line(report).replace("##[", "## [")
 
 
-def _location(result: RuleResult, checked: Checked) -> dict[str, str]:
+def _location(result: RuleResult, checked: CheckResult) -> dict[str, str]:
     sample = next((sample for sample in result.samples if sample.file), None)
     only_file = next(iter(checked.paths)) if len(checked.paths) == 1 else ""
     name = sample.file if sample and sample.file else only_file
@@ -42,7 +42,7 @@ def _location(result: RuleResult, checked: Checked) -> dict[str, str]:
     if path is None:
         return {}
     root = Path(os.environ.get("GITHUB_WORKSPACE") or Path.cwd())
-    place = {"file": relative(path, root) if within(path, root) else str(path)}
+    place = {"file": relative(path, root) if is_within(path, root) else str(path)}
     detected = next((file.detected for file in checked.report.files if file.name == name), {})
     has_lines = detected.get("format") in ("csv", "tsv", "json", "jsonl") and "compression" not in detected
     return place | {"line": str(sample.line)} if sample and sample.line and has_lines else place

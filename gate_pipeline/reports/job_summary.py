@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from gate_pipeline.producer.check import Checked
+from gate_pipeline.producer.check import CheckResult
 from gate_pipeline.records.report import Report, RuleResult
-from gate_pipeline.reports import findings, markup, wording
+from gate_pipeline.reports import findings, markdown, wording
 
 
-def render(checks: Sequence[Checked]) -> str:
+def render(checks: Sequence[CheckResult]) -> str:
     reports = sorted((check.report for check in checks), key=lambda report: report.ok)
     blocks = [_overview(reports)] if len(reports) > 1 else []
     return "\n\n".join([*blocks, *(block for report in reports for block in _blocks(report))])
@@ -16,7 +16,7 @@ def render(checks: Sequence[Checked]) -> str:
 
 def _escape(text: str) -> str:
     # In a comment, @name would notify whoever has that name.
-    return re.sub(r"@(?=\w)", "@&#8203;", markup.escaped(text))
+    return re.sub(r"@(?=\w)", "@&#8203;", markdown.escape(text))
 
 
 def _subject(report: Report) -> str:
@@ -41,12 +41,12 @@ def _blocks(report: Report) -> Iterator[str]:
         yield f"{_escape(left)}."
     if skipped := findings.skipped(report):
         yield "### Skipped"
-        yield "\n".join(f"- {markup.code(result.id)}: {_escape(result.message)}" for result in skipped)
+        yield "\n".join(f"- {markdown.inline_code(result.id)}: {_escape(result.message)}" for result in skipped)
 
 
 def _failure(number: int, result: RuleResult) -> Iterator[str]:
-    yield f"### {number}. {markup.code(result.id)} ({_escape(wording.severity_and_owner(result))})"
+    yield f"### {number}. {markdown.inline_code(result.id)} ({_escape(wording.severity_and_owner(result))})"
     facts = {"Expected": result.expected, "Found": result.message, "Fix": result.fix}
     yield "\n".join(f"- **{label}:** {_escape(text)}" for label, text in facts.items() if text)
     if lines := list(findings.sample_lines(result)):
-        yield markup.fenced(wording.printable_lines(lines))
+        yield markdown.code_block(wording.printable_lines(lines))

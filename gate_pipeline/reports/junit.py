@@ -4,14 +4,14 @@ import re
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from gate_pipeline.producer.check import Checked
+from gate_pipeline.producer.check import CheckResult
 from gate_pipeline.records.report import Report, RuleResult
 from gate_pipeline.reports import findings, wording
 
 _TAG_BY_COUNTER = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
-def render(checks: Sequence[Checked]) -> str:
+def render(checks: Sequence[CheckResult]) -> str:
     root = Element("testsuites", name="gate check")
     root.extend(_suite(check.report) for check in checks)
     for element in (root, *root):

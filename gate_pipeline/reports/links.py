@@ -7,7 +7,7 @@ from gate_pipeline import settings
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.errors import GateError
 from gate_pipeline.gate import Gate
-from gate_pipeline.operations.inspection import as_shared, report_of
+from gate_pipeline.operations.inspection import limit_samples, report_of
 from gate_pipeline.records.events import Decided
 from gate_pipeline.records.report import Report
 from gate_pipeline.store import attempts
@@ -27,6 +27,6 @@ def report_for(gate: Gate, contract: Contract, decided: Decided) -> Report | Non
     """
     try:
         evidence = attempts.read_evidence(gate.store, contract.dataset, decided.attempt)
-        return as_shared(report_of(gate, evidence), evidence.contract.load(), contract)
+        return limit_samples(report_of(gate, evidence), evidence.contract.load(), contract)
     except (GateError, OSError):
         return None

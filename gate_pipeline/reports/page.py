@@ -10,13 +10,13 @@ from gate_pipeline.common.text import percent, plural
 from gate_pipeline.contract.model import dataset_name
 from gate_pipeline.errors import translate_os_errors
 from gate_pipeline.gate import Gate
-from gate_pipeline.operations.monitoring.figures import EXPIRING, DatasetFigures, Figures
+from gate_pipeline.operations.monitoring.figures import EXPIRY_WARNING, DatasetFigures, Figures
 from gate_pipeline.operations.monitoring.status import Refusal, known_contracts
 from gate_pipeline.records.events import Decided, Rechecked
 from gate_pipeline.records.report import Report
 from gate_pipeline.reports import wording
 from gate_pipeline.reports.links import report_for, run_link
-from gate_pipeline.reports.status import late
+from gate_pipeline.reports.status import lateness_text
 
 #: Each state of a cell has a mark and a name, so that none depends on its colour.
 _STATES = {
@@ -66,13 +66,13 @@ def page_html(gate: Gate, figures: Figures) -> str:
 
     templates.filters |= {
         "age": lambda moment: wording.duration(figures.at - moment),
-        "when": wording.when,
+        "when": wording.format_time,
         "percent": percent,
         "plural": plural,
-        "place": wording.place,
+        "place": wording.sample_location,
         "number": "{:,}".format,
         "span": lambda seconds: wording.duration(timedelta(seconds=seconds)),
-        "late": lambda timeliness: late(timeliness, figures.at),
+        "late": lambda timeliness: lateness_text(timeliness, figures.at),
     }
     ordered = sorted(figures.datasets, key=_urgency)
     return templates.get_template("page.html").render(
@@ -82,7 +82,7 @@ def page_html(gate: Gate, figures: Figures) -> str:
         states=_STATES,
         months=month_abbr,
         wording=wording,
-        soon=figures.at + EXPIRING,
+        soon=figures.at + EXPIRY_WARNING,
     )
 
 

@@ -7,7 +7,7 @@ from gate_pipeline.common.text import percent, plural
 from gate_pipeline.ledger.ledger import Entry
 from gate_pipeline.operations.monitoring.lateness import Timeliness
 from gate_pipeline.operations.monitoring.status import DatasetStatus, Refusal
-from gate_pipeline.reports.wording import duration, first_few, printable, printable_lines, readers_see, when
+from gate_pipeline.reports.wording import duration, first_few, format_time, printable, printable_lines, readers_see
 
 _MAX_LISTED = 10
 _EVENT_FIELDS = ("landing", "generation", "attempt", "outcome", "release", "id", "rule", "owner", "reason", "expires")
@@ -53,9 +53,10 @@ def _lines(status: DatasetStatus, now: datetime, limit: int | None) -> Iterator[
         what = " ".join(filter(None, (waiver.partition, waiver.rule)))
         signed = f"({waiver.id}, {waiver.owner}: {waiver.reason})"
         if waiver.state == "active":
-            yield f"  waived   {what} until {when(waiver.expires)}{'' if waiver.served else ', not run yet'} {signed}"
+            pending = "" if waiver.served else ", not run yet"
+            yield f"  waived   {what} until {format_time(waiver.expires)}{pending} {signed}"
         else:
-            ended = f"expired {when(waiver.expires)}" if waiver.state == "expired" else "was revoked"
+            ended = f"expired {format_time(waiver.expires)}" if waiver.state == "expired" else "was revoked"
             yield f"  {waiver.state.upper()}  {what} is served under a waiver that {ended} {signed}"
     for rollback in status.rollbacks[-(limit or 0) :]:
         what = f"{rollback.partition} {rollback.describe()}".strip()
@@ -79,9 +80,9 @@ def _refusal_text(refusal: Refusal, now: datetime) -> str:
     return f"{refusal.partition or ''}  {rules or refusal.reason}, for {age}; serving {served}{seen}".strip()
 
 
-def late(timeliness: Timeliness, now: datetime) -> str:
+def lateness_text(timeliness: Timeliness, now: datetime) -> str:
     breaches = timeliness.breaches
-    oldest = f"due {when(breaches[0].due)}, {duration(now - breaches[0].due)} ago"
+    oldest = f"due {format_time(breaches[0].due)}, {duration(now - breaches[0].due)} ago"
     if breaches[0].partition is None:
         return f"a new delivery was {oldest}"
     listed = ", ".join(each.partition or "" for each in breaches[-5:])
@@ -91,7 +92,7 @@ def late(timeliness: Timeliness, now: datetime) -> str:
 
 def _timeliness_lines(timeliness: Timeliness, now: datetime) -> Iterator[str]:
     if timeliness.breaches:
-        yield f"  LATE     {late(timeliness, now)}"
+        yield f"  LATE     {lateness_text(timeliness, now)}"
     if timeliness.attainment is not None:
         side = "below" if timeliness.below_target else "meeting"
         target = f", {side} the target of {percent(timeliness.target)}" if timeliness.target is not None else ""

@@ -6,7 +6,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gate_pipeline.common.text import plural
 from gate_pipeline.contract.model import Column, Contract
-from gate_pipeline.producer.check import Checked
+from gate_pipeline.producer.check import CheckResult
 from gate_pipeline.records.report import RuleResult
 from gate_pipeline.reports import findings, wording
 
@@ -32,7 +32,7 @@ _TOPICS = {
 }
 
 
-def render(checks: Sequence[Checked]) -> str:
+def render(checks: Sequence[CheckResult]) -> str:
     environment = Environment(
         loader=PackageLoader("gate_pipeline.reports"),
         autoescape=True,
@@ -41,7 +41,7 @@ def render(checks: Sequence[Checked]) -> str:
         lstrip_blocks=True,
         finalize=lambda value: wording.printable(value) if isinstance(value, str) else value,
     )
-    environment.filters |= {"when": wording.when, "cell": wording.cell}
+    environment.filters |= {"when": wording.format_time, "cell": wording.display_value}
     environment.globals |= {"wording": wording, "findings": findings, "plural": plural}
     page = environment.get_template("supplier.html").render(
         checks=sorted(checks, key=lambda check: check.report.ok),

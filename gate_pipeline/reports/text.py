@@ -72,8 +72,8 @@ def _result_lines(result: RuleResult) -> Iterator[str]:
     yield f"  {wording.mark(result)} {result.id} ({wording.severity_and_owner(result)})  {result.message}"
     yield f"      expected {result.expected}"
     for waiver in result.waivers:
-        yield f"      waiver {waiver.id} by {waiver.owner} until {wording.when(waiver.expires)}: {waiver.reason}"
-    width = max((len(wording.place(sample)) for sample in findings.useful_samples(result)), default=0)
+        yield f"      waiver {waiver.id} by {waiver.owner} until {wording.format_time(waiver.expires)}: {waiver.reason}"
+    width = max((len(wording.sample_location(sample)) for sample in findings.useful_samples(result)), default=0)
     yield from (f"      {line}" for line in findings.sample_lines(result, width))
     if result.fix and result.status in ("failed", "errored"):
         yield f"      fix: {result.fix}"

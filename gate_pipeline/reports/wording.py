@@ -80,11 +80,11 @@ def severity_and_owner(result: RuleResult) -> str:
     return f"{by_status.get(result.status, severity)}, {result.owner}"
 
 
-def place(sample: Sample) -> str:
+def sample_location(sample: Sample) -> str:
     return f"{sample.file}:{sample.line}" if sample.line else sample.file or ""
 
 
-def cell(value: str | None) -> str:
+def display_value(value: str | None) -> str:
     """A value, with quotes where its edges would otherwise be invisible."""
     if value is None:
         return "null"
@@ -93,14 +93,14 @@ def cell(value: str | None) -> str:
 
 def sample_values(sample: Sample) -> str:
     if len(sample.values) == 1 and sample.file:
-        text = cell(next(iter(sample.values.values())))
+        text = display_value(next(iter(sample.values.values())))
     else:
-        text = "  ".join(f"{name}={cell(value)}" for name, value in sample.values.items())
+        text = "  ".join(f"{name}={display_value(value)}" for name, value in sample.values.items())
     return f"{text}  ({sample.note})" if text and sample.note else text or sample.note or ""
 
 
 def sample_line(sample: Sample, place_width: int = 0) -> str:
-    return f"{place(sample).ljust(place_width)}  {sample_values(sample)}".strip()
+    return f"{sample_location(sample).ljust(place_width)}  {sample_values(sample)}".strip()
 
 
 def status_counts(report: Report) -> str:
@@ -109,7 +109,7 @@ def status_counts(report: Report) -> str:
     return f"{plural(len(report.rules), 'rule')}: {listed}"
 
 
-def when(moment: datetime) -> str:
+def format_time(moment: datetime) -> str:
     return moment.strftime("%Y-%m-%d %H:%M UTC")
 
 

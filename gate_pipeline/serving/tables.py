@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from gate_pipeline.contract.audiences import as_served, audience_fingerprint, table_name
+from gate_pipeline.contract.audiences import audience_contract, audience_fingerprint, table_name
 from gate_pipeline.contract.model import PARTITION_KEY, Contract
 from gate_pipeline.engines.relations import Slice
 from gate_pipeline.files.locations import Location
@@ -50,7 +50,7 @@ def tables_of(store: Store, contract: Contract) -> list[Table]:
     audiences = [
         Table(
             store.serving / table_name(contract, name),
-            as_served(contract, name),
+            audience_contract(contract, name),
             name,
             audience_fingerprint(contract, name),
         )

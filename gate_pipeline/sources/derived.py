@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from gate_pipeline.audit.context import parameters, served_table
+from gate_pipeline.audit.context import served_table, sql_parameters
 from gate_pipeline.contract import sql
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import Calendar, Partition, span_of
@@ -12,8 +12,8 @@ from gate_pipeline.contract.rules import inputs_of
 from gate_pipeline.engines.duckdb import DuckDB, EngineError
 from gate_pipeline.errors import MissingDelivery, UsageError
 from gate_pipeline.files.digests import digest
+from gate_pipeline.intake.delivery import Delivery, Input
 from gate_pipeline.records.events import Landed, Requeried
-from gate_pipeline.sources.delivery import Delivery, Input
 from gate_pipeline.sources.source import Arrival, Cursor, Fetched, Source
 from gate_pipeline.store import landings
 from gate_pipeline.store.served_state import ServedState
@@ -74,14 +74,14 @@ class DerivedSource(Source):
             try:
                 for name in sorted(inputs_of(contract)):
                     engine.define(name, _input_table(served, name, span))
-                select = sql.query(self.query).render(parameters(span, self.store.now()))
+                select = sql.query(self.query).render(sql_parameters(span, self.store.now()))
                 # In a fixed order the same rows are the same bytes, and so no new landing.
                 batches = engine.stream(f"SELECT * FROM {select} ORDER BY ALL")
                 with pq.ParquetWriter(str(path), next(batches).schema) as writer:
                     for batch in batches:
                         writer.write_batch(batch)
             except EngineError as error:
-                raise UsageError(f"source.sql of {contract.name} failed: {error.without_data()}") from None
+                raise UsageError(f"source.sql of {contract.name} failed: {error.redacted_message()}") from None
         releases = {name: served.basis[name] for name in inputs_of(contract)}
         return Fetched(Delivery([Input(path.name, path)]), Cursor(self.query, releases))
 

@@ -8,9 +8,9 @@ from gate_pipeline.errors import MissingDelivery, UsageError
 from gate_pipeline.files.digests import digest
 from gate_pipeline.files.listing import display_path
 from gate_pipeline.files.stamps import stamp
+from gate_pipeline.intake.delivery import Delivery
 from gate_pipeline.records.events import Landed
 from gate_pipeline.sources import paths
-from gate_pipeline.sources.delivery import Delivery
 from gate_pipeline.sources.source import Arrival, Fetched, Source
 from gate_pipeline.store import landings
 

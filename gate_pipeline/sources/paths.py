@@ -14,10 +14,10 @@ import pyarrow as pa
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import Calendar, Partition
 from gate_pipeline.errors import MissingDelivery, UsageError
-from gate_pipeline.files.listing import display_path, files_in, is_unfinished, join, matching, sort_key
-from gate_pipeline.files.locations import Location, parse_location, relative, within
+from gate_pipeline.files.listing import display_path, files_in, glob_locations, is_unfinished, join, sort_key
+from gate_pipeline.files.locations import Location, is_within, parse_location, relative
+from gate_pipeline.intake.delivery import Delivery, Input
 from gate_pipeline.settings import PathLike
-from gate_pipeline.sources.delivery import Delivery, Input
 
 #: One path or s3:// location, several, or anything with the Arrow stream interface, such as a pandas or Polars frame.
 Data = PathLike | Sequence[PathLike] | Any
@@ -44,12 +44,12 @@ def find_delivery(contract: Contract, span: Partition | None) -> Delivery:
     assert source.path
     control = control_at_source(contract, span)
     ready = source.ready and _marker_path(source.path, source.ready)
-    markers = matching(contract.folder, fill_template(contract, ready, span)) if ready else []
+    markers = glob_locations(contract.folder, fill_template(contract, ready, span)) if ready else []
     pattern = fill_template(contract, source.path, span)
     named = not re.search(r"[*?]", Path(pattern).name)
     files = [
         file
-        for path in matching(contract.folder, pattern)
+        for path in glob_locations(contract.folder, pattern)
         if named or not is_unfinished(path.name)
         for file in files_in(path)
         if file not in markers and not (control and file == control.path)
@@ -72,13 +72,13 @@ def control_at_source(contract: Contract, span: Partition | None) -> Input | Non
     template = contract.source.control
     if not template or (contract.partition and span is None and re.search(r"\{\w+\}", template)):
         return None
-    files = matching(contract.folder, fill_template(contract, template, span))
+    files = glob_locations(contract.folder, fill_template(contract, template, span))
     if len(files) > 1:
         raise UsageError(f"source.control names {len(files)} files, such as {files[0].name}. It must name one.")
     return Input(files[0].name, files[0]) if files else None
 
 
-def given(contract: Contract, data: Data, span: Partition | None, spare: Path) -> Delivery:
+def delivery_from_data(contract: Contract, data: Data, span: Partition | None, spare: Path) -> Delivery:
     """The delivery that a user hands over. A frame is written to a file in `spare`, unchanged."""
     if hasattr(data, "__arrow_c_stream__"):
         return Delivery([_write_frame(data, spare)], control_at_source(contract, span))
@@ -141,7 +141,7 @@ def _named_inputs(files: Iterable[Location]) -> list[Input]:
     for file in ordered:
         if not file.is_file():
             raise UsageError(f"{display_path(file)} is not a regular file. Save the data to a file first.")
-    shared = next((folder for folder in ordered[0].parents if all(within(file, folder) for file in ordered)), None)
+    shared = next((folder for folder in ordered[0].parents if all(is_within(file, folder) for file in ordered)), None)
     if shared is None:
         raise UsageError("The files of one delivery must all lie on local disk, or all in one bucket.")
     return [Input(os.fsencode(relative(file, shared)).decode(errors="backslashreplace"), file) for file in ordered]
@@ -151,7 +151,7 @@ def partitions_at_source(contract: Contract, now: datetime) -> list[Partition]:
     """Every partition that has begun and has something at `source.path`."""
     if not contract.source.path:
         return []
-    paths = matching(contract.folder, re.sub(r"(\{\w+\})+", "?*", contract.source.path))
+    paths = glob_locations(contract.folder, re.sub(r"(\{\w+\})+", "?*", contract.source.path))
     partitions = {partition_of(contract, path) for path in paths}
     return sorted(partition for partition in partitions if partition and partition.start <= now)
 

@@ -7,8 +7,8 @@ from typing import ClassVar, Literal
 
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.errors import MissingDelivery
+from gate_pipeline.intake.delivery import Delivery
 from gate_pipeline.records.events import Landed
-from gate_pipeline.sources.delivery import Delivery
 from gate_pipeline.store import raw
 from gate_pipeline.store.store import Store
 

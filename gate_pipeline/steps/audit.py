@@ -20,7 +20,7 @@ from gate_pipeline.steps.build import outdated_beside, with_rebuilt
 from gate_pipeline.store import attempts, generations
 from gate_pipeline.store.active_contract import activate
 from gate_pipeline.store.generations import Generation
-from gate_pipeline.store.served_state import ServedState, replaced_by
+from gate_pipeline.store.served_state import ServedState, pointer_to_replace
 from gate_pipeline.store.store import Store
 
 
@@ -70,7 +70,7 @@ def run_attempt(store: Store, generation: Generation, others: Sequence[Generatio
     started = time.perf_counter()
     contract, built, landed = generation.contract, generation.event, generation.landing.event
     dataset, rollback = contract.dataset, generation.rollback
-    narrowed = waivers.narrowed(store.ledger.waivers(dataset, partition=built.partition), generation.id)
+    narrowed = waivers.narrowing_conditions(store.ledger.waivers(dataset, partition=built.partition), generation.id)
     past_clock = rollback.clock if rollback else _clock_of_served(store, generation)
     clock = past_clock or store.now()
     served = ServedState(store, contract, [other.candidate.slice for other in others])
@@ -78,7 +78,7 @@ def run_attempt(store: Store, generation: Generation, others: Sequence[Generatio
         served.release(name)
     with open_context(contract, generation.candidate, clock, landed.at, served, narrowed, bool(rollback)) as context:
         measurements = measure(context)
-    replaced = replaced_by(store, contract, built.partition, served.release(dataset))
+    replaced = pointer_to_replace(store, contract, built.partition, served.release(dataset))
     timings = {"land": generation.landing.seconds, "build": generation.seconds, "audit": time.perf_counter() - started}
     evidence = Evidence(
         attempt=secrets.token_hex(8),

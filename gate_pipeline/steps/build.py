@@ -30,7 +30,7 @@ def build(store: Store, landing: Landing) -> Generation:
     writer = earlier.manifest.writer if earlier else parquet_options.CURRENT_WRITER
     with generations.workspace(store, contract) as folder:
         manifest = build_partition(contract, delivery, landed.partition, folder, landed.origin == "split", writer)
-        generations.require_same_share(store, landing, manifest)
+        generations.require_same_split(store, landing, manifest)
         return generations.store_generation(store, landing, folder, manifest, time.perf_counter() - started)
 
 

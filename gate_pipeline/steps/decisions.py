@@ -19,7 +19,7 @@ from gate_pipeline.release.decision import Decision, State, decide, recorded_res
 from gate_pipeline.store import attempts
 from gate_pipeline.store.active_contract import Review, review
 from gate_pipeline.store.generations import Generation
-from gate_pipeline.store.served_state import replaced_by
+from gate_pipeline.store.served_state import pointer_to_replace
 from gate_pipeline.store.store import Store, current_run
 
 
@@ -30,7 +30,7 @@ def read_states(store: Store, group: Sequence[Generation]) -> list[State]:
 
 def _read_state(store: Store, generation: Generation, reviewed: Review) -> State:
     ledger, dataset, partition = store.ledger, generation.contract.dataset, generation.event.partition
-    replaced = replaced_by(store, generation.contract, partition)
+    replaced = pointer_to_replace(store, generation.contract, partition)
     rollback_holds = None
     if request := generation.rollback:
         current = ledger.pointer(dataset, request.partition)
@@ -73,12 +73,12 @@ def record(store: Store, decision: Decision) -> None:
 
 
 def report(store: Store, contract: Contract, decision: Decision) -> Report:
-    served = replaced_by(store, contract, decision.evidence.partition)
+    served = pointer_to_replace(store, contract, decision.evidence.partition)
     return outcomes.report(contract, decision, served, display_path(store.raw(contract.dataset)))
 
 
 def report_missing(store: Store, contract: Contract, partition: str, cause: MissingDelivery) -> Report:
-    return outcomes.missing_report(contract, partition, str(cause), replaced_by(store, contract, partition))
+    return outcomes.missing_report(contract, partition, str(cause), pointer_to_replace(store, contract, partition))
 
 
 def report_if_served(store: Store, generation: Generation) -> Report | None:
@@ -97,7 +97,7 @@ def report_if_served(store: Store, generation: Generation) -> Report | None:
     evidence = attempts.find_evidence(store, dataset, ledger.last(dataset, Audited, subject=last.attempt))
     if evidence is None or last.outcome not in ("published", "unchanged"):
         return None
-    if ledger.active(dataset) != last.contract and review(store, contract).awaited:
+    if ledger.active(dataset) != last.contract and review(store, contract).unapproved_difference:
         return None  # It was active once, but going back to it is a change like any other.
     results = recorded_results(contract, evidence, attempts.waivers_used(store, dataset, last), last)
     return report(store, contract, Decision(evidence, "unchanged", results))

@@ -35,7 +35,7 @@ def _land(store: Store, contract: Contract, partition: str, data: paths.Data, co
     # One run at a time looks and lands, or what a slow one saw earlier could get the later number.
     with store.ledger.lock(f"{dataset}@{partition}"), durable.scratch(store.raw(dataset)) as scratch:
         if data is not None:
-            given = Fetched(paths.given(contract, data, span_of(contract, partition), scratch))
+            given = Fetched(paths.delivery_from_data(contract, data, span_of(contract, partition), scratch))
             return _land_if_new(store, contract, partition, given, "file", correction)
         source = source_of(store, contract)
         fetched = source.fetch(partition, scratch)

@@ -90,7 +90,7 @@ def _decide_and_release(store: Store, candidates: list[Generation], held_by: Seq
             evidence = gather_evidence(store, group)
             with ledger.lock(contract.dataset):
                 # Before the transaction, which holds up every dataset and so must not wait for S3.
-                gone = {generation.id for generation in group if not generations.is_kept(store, generation)}
+                gone = {generation.id for generation in group if not generations.has_files(store, generation)}
                 with ledger.transaction():
                     now = store.now()
                     states = decisions.read_states(store, group)
@@ -131,7 +131,7 @@ def _release(
         decisions.record(store, decision)
     if moves:
         if not contract.accumulates:
-            moves = pointers.one_snapshot(moves, store.ledger.served(contract.dataset))
+            moves = pointers.keep_newest_snapshot(moves, store.ledger.served(contract.dataset))
         _append_release(store, contract.dataset, fingerprint(contract), moves, request)
 
 

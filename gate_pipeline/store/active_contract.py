@@ -26,7 +26,7 @@ class Review:
     overtaken: bool = False
 
     @property
-    def awaited(self) -> Difference | None:
+    def unapproved_difference(self) -> Difference | None:
         """The difference, if it still needs an approval."""
         return self.difference if self.difference and self.difference.needs_approval and not self.approval else None
 
@@ -59,8 +59,8 @@ def activate(store: Store, contract: Contract) -> None:
         state = review(store, contract)
         if state.overtaken or ledger.active(dataset) == fingerprint(contract):
             return
-        require_same_slicing(store, contract)
-        if not state.awaited:
+        require_same_grain(store, contract)
+        if not state.unapproved_difference:
             activated = Activated(
                 at=store.now(),
                 contract=ContractRecord.of(contract),
@@ -78,7 +78,7 @@ def _slicing(contract: Contract) -> str:
     return f"weekly from {calendar.day(calendar.first):%A}" if calendar.grain == "weekly" else calendar.grain
 
 
-def require_same_slicing(store: Store, contract: Contract) -> None:
+def require_same_grain(store: Store, contract: Contract) -> None:
     """No approval could make partitions of two grains one table."""
     released = store.ledger.released_contract(contract.dataset, store.ledger.release(contract.dataset))
     if released and _slicing(released) != _slicing(contract):

@@ -11,7 +11,7 @@ from gate_pipeline.contract.model import Contract
 from gate_pipeline.engines.relations import Candidate
 from gate_pipeline.errors import GateError, UsageError
 from gate_pipeline.files import durable, folders
-from gate_pipeline.files.digests import digest, found_digest
+from gate_pipeline.files.digests import digest, digest_if_exists
 from gate_pipeline.files.listing import files_below
 from gate_pipeline.files.locations import Location, relative, with_digests
 from gate_pipeline.records.events import Activated, Built, Landed, Pointer
@@ -83,13 +83,13 @@ def find_released(store: Store, contract: Contract, pointer: Pointer) -> Generat
     return generation
 
 
-def is_kept(store: Store, generation: Generation) -> bool:
+def has_files(store: Store, generation: Generation) -> bool:
     """Whether its files and raw files are stored. Under the dataset's lock, which clean-up takes, that stays true."""
     return folders.is_installed(generation.folder, generation.event.digests) and has_raw(store, generation.landing)
 
 
-def require_kept(store: Store, generation: Generation) -> None:
-    if not is_kept(store, generation):
+def require_files(store: Store, generation: Generation) -> None:
+    if not has_files(store, generation):
         raise missing_files_error(generation)
 
 
@@ -125,7 +125,7 @@ def find_built(store: Store, landing: Landing) -> Generation | None:
     return Generation(landing, built, folder)
 
 
-def require_same_share(store: Store, landing: Landing, manifest: Manifest) -> None:
+def require_same_split(store: Store, landing: Landing, manifest: Manifest) -> None:
     """One day of a split delivery may be rebuilt alone only if no row moves to or from another day."""
     contract, event = landing.contract, landing.event
     if event.origin != "split":
@@ -187,7 +187,7 @@ def store_generation(
 def damaged_files(store: Store, generation: Generation) -> list[str]:
     """The files that are missing or no longer have their digest."""
     digests = generation.event.digests
-    actual = run_file_jobs(store, generation.contract, found_digest, [generation.folder / name for name in digests])
+    actual = run_file_jobs(store, generation.contract, digest_if_exists, [generation.folder / name for name in digests])
     return [name for name, sha256 in zip(digests, actual, strict=True) if sha256 != digests[name]]
 
 

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from gate_pipeline.errors import GateError, UsageError
 from gate_pipeline.files import durable
-from gate_pipeline.files.listing import entries
+from gate_pipeline.files.listing import list_entries
 from gate_pipeline.files.locations import Location, is_local, parse_location
 from gate_pipeline.ledger.database import Database, about
 from gate_pipeline.settings import SQLITE_FILE, LedgerUrl
@@ -20,12 +20,12 @@ _LOCK = ".store"
 
 
 def require_sqlite_fits(root: Location, ledger: Path) -> None:
-    if is_local(root) and (root / MARK).exists():
+    require_own_sqlite(root, ledger)
+    if (root / MARK).exists():
         raise GateError(
             f"The store {root} keeps its ledger in PostgreSQL. Name that in GATE_LEDGER. If gate migrate was "
             "interrupted, run it again."
         )
-    require_own_sqlite(root, ledger)
 
 
 def require_own_sqlite(root: Location, ledger: Path) -> None:
@@ -51,7 +51,7 @@ class StoreIdentity:
         """Refuse them unless they belong together, or neither belongs to anything yet. It writes nothing."""
         # In the reverse of the order in which `bind` writes, as another host may be doing so.
         used = any(
-            entry.exists() for name in ("restricted", "serving") for entry in islice(entries(self._root / name), 9)
+            entry.exists() for name in ("restricted", "serving") for entry in islice(list_entries(self._root / name), 9)
         )
         home, mark, ledger_id = self._read_about("store"), _read_mark(self._root), self._read_about("id")
         root, url = self._root, self._url

@@ -5,9 +5,9 @@ from typing import Literal
 
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.files import stamps
-from gate_pipeline.files.digests import found_digest
+from gate_pipeline.files.digests import digest_if_exists
+from gate_pipeline.intake.delivery import Delivery
 from gate_pipeline.records.events import Landed
-from gate_pipeline.sources.delivery import Delivery
 from gate_pipeline.store.file_jobs import run_file_jobs
 from gate_pipeline.store.store import Store
 
@@ -50,4 +50,4 @@ def is_same_delivery(
         return all(stamps.looks_unchanged(path, raw.stamp, raw.sha256) for raw, path in pairs)
     unproven = [(raw, path) for raw, path in pairs if not stamps.proves_unchanged(path, raw.stamp)]
     paths = [path for _, path in unproven]
-    return run_file_jobs(store, contract, found_digest, paths, paths) == [raw.sha256 for raw, _ in unproven]
+    return run_file_jobs(store, contract, digest_if_exists, paths, paths) == [raw.sha256 for raw, _ in unproven]

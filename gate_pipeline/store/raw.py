@@ -8,12 +8,12 @@ from gate_pipeline.common import progress
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.errors import GateError, MissingDelivery, UsageError
 from gate_pipeline.files import by_digest, stamps
-from gate_pipeline.files.digests import found_digest
+from gate_pipeline.files.digests import digest_if_exists
 from gate_pipeline.files.listing import display_path
 from gate_pipeline.files.locations import Location, uncached, with_digests
+from gate_pipeline.intake.delivery import Delivery, Input
 from gate_pipeline.records.events import Landed, RawFile, Received
 from gate_pipeline.records.upkeep_events import Removed
-from gate_pipeline.sources.delivery import Delivery, Input
 from gate_pipeline.store.file_jobs import PortableProgress, run_file_jobs
 from gate_pipeline.store.landings import Landing
 from gate_pipeline.store.store import Store
@@ -93,7 +93,7 @@ def verified_delivery(store: Store, landing: Landing) -> Delivery:
     dataset, event = landing.contract.dataset, landing.event
     folder = store.raw(dataset)
     unchecked = event.raw if landing.seconds is None else ()
-    digests = run_file_jobs(store, landing.contract, found_digest, [folder / file.sha256 for file in unchecked])
+    digests = run_file_jobs(store, landing.contract, digest_if_exists, [folder / file.sha256 for file in unchecked])
     for file, sha256 in zip(unchecked, digests, strict=True):
         if sha256 == file.sha256:
             continue

@@ -8,7 +8,7 @@ from gate_pipeline.records.events import Activated, Pointer
 from gate_pipeline.store.store import Store
 
 
-def replaced_by(store: Store, contract: Contract, partition: str, as_of: int | None = None) -> Pointer | None:
+def pointer_to_replace(store: Store, contract: Contract, partition: str, as_of: int | None = None) -> Pointer | None:
     """What readers get now, and would lose, if that partition were published."""
     if contract.accumulates:
         pointer = store.ledger.pointer(contract.dataset, partition, as_of)
@@ -46,7 +46,7 @@ class ServedState:
 
     def replaced(self, partition: str) -> Slice | None:
         dataset = self._own.dataset
-        pointer = replaced_by(self._store, self._own, partition, self.release(dataset))
+        pointer = pointer_to_replace(self._store, self._own, partition, self.release(dataset))
         return self._store.slice(dataset, pointer) if pointer else None
 
     def earlier(self, partition: str, count: int) -> list[Slice]:

@@ -10,7 +10,7 @@ from gate_pipeline.audit.runner import attempt, open_context
 from gate_pipeline.builder.generation import build
 from gate_pipeline.contract.rules import rules_of
 from gate_pipeline.engines.relations import Candidate
-from gate_pipeline.sources.delivery import Delivery, Input
+from gate_pipeline.intake.delivery import Delivery, Input
 from tests.support.project import DAY, failed
 from tests.support.rule_cases import DAILY, WHOLE, statuses
 

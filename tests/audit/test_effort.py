@@ -10,7 +10,7 @@ from gate_pipeline import Gate, GateError, UsageError, check
 from gate_pipeline.audit.rules import keys
 from gate_pipeline.engines import relations
 from gate_pipeline.engines.duckdb import DuckDB
-from gate_pipeline.intake import reading
+from gate_pipeline.intake import reader
 from gate_pipeline.operations import backfill, batched_sync, ranges
 from tests.support.project import DAY, DAY2, DAY3, failed, payments
 
@@ -58,7 +58,7 @@ def test_running_again_with_nothing_changed_parses_and_audits_nothing(project, m
     project.contract()
     project.run(payments("a"))
     before = project.events()
-    monkeypatch.setattr(reading, "Table", None)
+    monkeypatch.setattr(reader, "detect_format", None)
     monkeypatch.setattr(DuckDB, "__init__", None)
     assert (project.gate.run("payments", DAY).outcome, project.events()) == ("unchanged", before)
 
@@ -109,7 +109,7 @@ def test_a_range_reports_a_day_only_once_it_is_served(project, monkeypatch, quic
     for day in days[:3] + days[4:]:
         project.deliver(payments(day, amount="-1" if day == days[2] else "1"), day)
     seen = []
-    for report in ranges.run_all(project.gate, project.gate.contract("payments"), days, False, False):
+    for report in ranges.run_partitions(project.gate, project.gate.contract("payments"), days, False, False):
         seen.append((report.partition, report.outcome, report.partition in project.served()))
     outcomes = ["published", "published", "blocked", "missing", "published", "published"]
     assert seen == [(day, outcome, outcome == "published") for day, outcome in zip(days, outcomes, strict=True)]
@@ -127,7 +127,7 @@ def quick_days(project, monkeypatch):
     days = [DAY, DAY2, DAY3, "2024-03-04"]
     for day in days:
         project.deliver(payments(day, amount="-1" if day == DAY3 else "1"), day)
-    return ranges.run_all(project.gate, project.gate.contract("payments"), days, False, False)
+    return ranges.run_partitions(project.gate, project.gate.contract("payments"), days, False, False)
 
 
 def test_an_interrupted_range_serves_what_it_released(project, quick_days, monkeypatch):

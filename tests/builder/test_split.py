@@ -10,10 +10,10 @@ import pyarrow.parquet as pq
 
 from gate_pipeline.builder import parquet_spool
 from gate_pipeline.builder.dispatch import build_partition
-from gate_pipeline.builder.split import divide
+from gate_pipeline.builder.split import split_delivery
 from gate_pipeline.contract.partitions import Calendar
+from gate_pipeline.intake.delivery import Delivery, Input
 from gate_pipeline.records.manifest import WriterSettings
-from gate_pipeline.sources.delivery import Delivery, Input
 from tests.support.rule_cases import HEAD
 
 HOURLY = """
@@ -51,7 +51,7 @@ def test_a_shuffled_history_is_split_into_whole_row_groups_with_few_open_files(p
 
     with few_descriptors(), monkeypatch.context() as tight:
         tight.setattr(parquet_spool, "MEMORY_BYTES", 500_000)
-        split = divide(contract, delivery, spans, lambda span: project.root / "split" / span.key)
+        split = split_delivery(contract, delivery, spans, lambda span: project.root / "split" / span.key)
 
     assert {why: count for why, (count, _) in split.unplaced.items()} == {
         "at is before 2024-01-01-00:00": 20,

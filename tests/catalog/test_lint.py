@@ -2,7 +2,7 @@ from datetime import date
 
 import pytest
 
-from gate_pipeline.catalog.folder import Catalog, parents_first
+from gate_pipeline.catalog.folder import Catalog, in_dependency_order
 from gate_pipeline.catalog.lint import lint_files
 from gate_pipeline.errors import ContractError, UsageError
 
@@ -61,7 +61,7 @@ def test_a_broken_contract_stops_only_its_own_dataset(project):
     contract(project, "z-z")
     contract(project, "broken", "nonsense: 1")
     catalog = Catalog(project.root / "contracts")
-    assert [each.name for each in parents_first(catalog.load()[0])] == ["z-z", "a"]
+    assert [each.name for each in in_dependency_order(catalog.load()[0])] == ["z-z", "a"]
     assert catalog.get("z_z").name == "z-z"
     with pytest.raises(ContractError, match=r"broken\.yaml:5"):
         catalog.get("broken")

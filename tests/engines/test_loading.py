@@ -11,7 +11,7 @@ import pytest
 from gate_pipeline import ContractError, GateError, UsageError, load_contract
 from gate_pipeline.contract import sql
 from gate_pipeline.contract.fingerprints import fingerprint, shaping_fingerprint
-from gate_pipeline.engines.spark.translate import allowed
+from gate_pipeline.engines.spark.translate import allowlist
 from tests.support.project import DAY, PAYMENTS, payments
 from tests.support.rule_cases import DAILY, HEAD
 from tests.support.services import free_ports
@@ -30,8 +30,8 @@ def functions(queries):
 
 
 def test_just_the_functions_that_both_engines_are_tested_on_are_allowed():
-    assert functions(TESTED) == allowed.FUNCTIONS
-    assert functions(RECONCILED) == allowed.RECONCILED
+    assert functions(TESTED) == allowlist.FUNCTIONS
+    assert functions(RECONCILED) == allowlist.RECONCILED
 
 
 def test_what_is_tested_loads(project):
@@ -159,7 +159,7 @@ def test_an_engine_that_is_not_available_blocks_even_a_warning(project, monkeypa
 def test_the_manual_lists_each_function_and_its_examples_load(project):
     text = (Path(__file__).parents[2] / "docs/reference/engines.md").read_text()
     written_otherwise = r"\W+|to_\w+s|count_star|like_escape|timezone|list_value|row|struct_pack"
-    for names, section in zip((allowed.FUNCTIONS, allowed.RECONCILED), text.split("## Reconcile"), strict=True):
+    for names, section in zip((allowlist.FUNCTIONS, allowlist.RECONCILED), text.split("## Reconcile"), strict=True):
         assert [
             each for each in names if f"`{each}`" not in section and not re.fullmatch(written_otherwise, each)
         ] == []

@@ -28,7 +28,7 @@ def file(tmp_path):
 @contextmanager
 def opened(engine, file):
     with engine:
-        engine.define("batch", f"SELECT * FROM {relations.parquet([file])}")
+        engine.define("batch", f"SELECT * FROM {relations.read_parquet_sql([file])}")
         yield engine
 
 
@@ -82,7 +82,7 @@ def test_errors_agree(file, query):
 def test_a_file_that_is_divided_among_tasks_keeps_its_row_numbers(file, monkeypatch):
     monkeypatch.setattr(spark_engine, "TASK_ROWS", 1)
     select = "SELECT file_index, file_row_number, id FROM {} ORDER BY ALL"
-    found, expected = both(file, lambda engine: engine.rows(select.format(relations.parquet([file, file]))))
+    found, expected = both(file, lambda engine: engine.rows(select.format(relations.read_parquet_sql([file, file]))))
     assert found == expected == [(index, row, row + 1) for index in (0, 1) for row in range(8)]
 
 

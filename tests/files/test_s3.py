@@ -10,7 +10,7 @@ import pytest
 from gate_pipeline.errors import GateError, Unavailable
 from gate_pipeline.files import by_digest, cache, durable
 from gate_pipeline.files.digests import file_digest
-from gate_pipeline.files.listing import files_below, files_in, matching
+from gate_pipeline.files.listing import files_below, files_in, glob_locations
 from gate_pipeline.files.locations import parse_location, relative, with_digests
 from gate_pipeline.files.s3 import objects, uploads
 from gate_pipeline.files.s3.client import Changed
@@ -41,7 +41,7 @@ def test_patterns_name_the_same_files_as_on_disk_across_pages(s3, tmp_path, monk
             durable.write(root / name, b"1")
     for pattern in ("*.csv", "*", "**/*.csv", "x/**", "*/a.csv", "d[1].csv", "x", "?/*/*/c.csv", "many/*", "no/*"):
         remote, near = (
-            sorted({relative(file, root) for path in matching(root, pattern) for file in files_in(path)})
+            sorted({relative(file, root) for path in glob_locations(root, pattern) for file in files_in(path)})
             for root in (parse_location(s3), tmp_path)
         )
         assert remote == near, pattern

@@ -10,7 +10,7 @@ import sys
 import pyarrow as pa
 import pytest
 
-from gate_pipeline.intake.reading import read_file
+from gate_pipeline.intake.reader import read_file
 from tests.support.intake import arrow, contract_of, parquet, read, read_all, xlsx, zipped
 
 PEOPLE = {"id": "integer", "name": "string"}
@@ -144,7 +144,7 @@ def test_a_clean_csv_loads_no_library_that_it_does_not_need(tmp_path):
     script = """
 import pathlib, sys
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.intake.reading import read_file
+from gate_pipeline.intake.reader import read_file
 types = {"n": "integer", "d": "decimal(9,2)", "t": "timestamp", "s": "string"}
 schema = [{"name": name, "type": type_} for name, type_ in types.items()]
 contract = Contract(name="t", owner={"team": "t"}, schema=schema)

@@ -13,10 +13,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gate_pipeline.intake import decoding
+from gate_pipeline.intake import charsets
 from gate_pipeline.intake.formats import delimited
+from gate_pipeline.intake.values.conversion import Style
 from gate_pipeline.intake.values.text import from_text, parse_text
-from gate_pipeline.intake.values.typed import Style
 from tests.support.intake import arrow, contract_of, parquet, read, xlsx
 
 seeded = settings(derandomize=True, max_examples=20)
@@ -142,8 +142,8 @@ def test_where_blocks_end_changes_nothing(format_, encoding, monkeypatch):
     text = {"csv": sink.getvalue(), "jsonl": "\r\n".join(records), "json": "[" + ",\r\n".join(records) + "]"}[format_]
     columns = {"n": "integer", "s": "string"}
     whole = read(text.encode(encoding), columns)
-    monkeypatch.setattr(decoding, "BLOCK_BYTES", 37)
-    monkeypatch.setattr(decoding, "HEAD_BYTES", 37)
+    monkeypatch.setattr(charsets, "BLOCK_BYTES", 37)
+    monkeypatch.setattr(charsets, "HEAD_BYTES", 37)
     monkeypatch.setattr(delimited, "HEAD_BYTES", 37)
     pieces = read(text.encode(encoding), columns)
     assert len(pieces.batches) > 10

@@ -2,7 +2,7 @@ import pytest
 
 from gate_pipeline import operations
 from gate_pipeline.errors import UsageError
-from gate_pipeline.operations.pending import wanted
+from gate_pipeline.operations.pending import pending_runs
 from tests.support.contract_edits import LAX, VERSION_2, approve, approved
 from tests.support.contracts import candidate, outcomes, with_columns
 from tests.support.project import DAY, DAY2, DAY3, PAYMENTS, failed, payments
@@ -121,7 +121,7 @@ def test_it_cannot_be_waived_and_is_judged_only_when_publishing(released):
 
 def test_the_sensor_runs_a_refused_partition_again_once_it_is_approved(released):
     def reasons():
-        found = wanted(released.gate.store, released.gate.contract("payments"), 0, 4e9)
+        found = pending_runs(released.gate.store, released.gate.contract("payments"), 0, 4e9)
         return [(each.partition, each.why) for each in found]
 
     released.contract(LAX)

@@ -2,7 +2,7 @@ import pytest
 
 from gate_pipeline import operations
 from gate_pipeline.errors import UsageError
-from gate_pipeline.operations.pending import wanted
+from gate_pipeline.operations.pending import pending_runs
 from tests.support.consumers import delta, reachable
 from tests.support.contract_edits import LAX, VERSION_2, approved
 from tests.support.project import DAY, DAY2, DAY3, PAYMENTS, failed, payments
@@ -30,7 +30,7 @@ def test_each_rollback_goes_one_step_back_and_only_a_new_delivery_undoes_it(proj
     assert "no earlier delivery" in back(project, reason="and this").err
     for selection in ([], ["--quarantined"], ["--partition", DAY], ["--from", DAY, "--to", DAY, "--atomic"]):
         project.cli("run", "payments", *selection)
-    assert (project.served(), wanted(gate.store, gate.contract("payments"), 0, 2e9)) == (["1"], [])
+    assert (project.served(), pending_runs(gate.store, gate.contract("payments"), 0, 2e9)) == (["1"], [])
 
     approved(project, PAYMENTS.replace("type: string", "type: integer"), VERSION_2)
     assert (project.cli("run", "payments").code, project.served()) == (0, [1])

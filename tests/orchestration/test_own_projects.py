@@ -89,7 +89,7 @@ def test_the_manuals_examples_load_side_by_side(project):
     (project.root / "contracts/x.yaml").unlink()
     names = {}
     for example in re.findall(
-        r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/dagster.md").read_text(), re.S
+        r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/guides/join-a-dagster-project.md").read_text(), re.S
     ):
         exec(example, names)
     dg.Definitions.validate_loadable(names["defs"])

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from gate_pipeline import check
 from gate_pipeline.audit import fast_paths
 from gate_pipeline.audit.runner import measure, open_context
-from gate_pipeline.intake import decoding
+from gate_pipeline.intake import charsets
 from gate_pipeline.producer.prefilter import prefilter
 from gate_pipeline.sources import paths
 
@@ -51,7 +51,7 @@ def delivery(faults):
 @pytest.mark.parametrize("faults", [FAULTS, {**FAULTS, 200: "P0200,lots,paid,,"}], ids=["typed", "mistyped"])
 @pytest.mark.parametrize("rules", RULES.values(), ids=RULES)
 def test_check_says_what_run_says(project, monkeypatch, rules, faults):
-    monkeypatch.setattr(decoding, "BLOCK_BYTES", 600)
+    monkeypatch.setattr(charsets, "BLOCK_BYTES", 600)
     monkeypatch.setattr("gate_pipeline.intake.formats.delimited.HEAD_BYTES", 100)
     contract, file = project.contract(SCHEMA, f"rules: {rules}"), project.write("payments.csv", delivery(faults))
     checked, ran = check(file, contract), project.gate.run("payments", data=file)
@@ -64,7 +64,7 @@ def test_check_says_what_run_says(project, monkeypatch, rules, faults):
 def test_only_doubtful_rows_and_the_columns_still_to_be_read_are_written(project):
     project.contract(SCHEMA, f"rules: {RULES['rows']}")
     contract, file = project.gate.contract("payments"), project.write("payments.csv", delivery(FAULTS))
-    given = paths.given(contract, file, None, project.root)
+    given = paths.delivery_from_data(contract, file, None, project.root)
     whole, suspects = prefilter(contract, given, None, project.now, project.root / "out")
     assert (suspects.manifest.rows.accepted, whole.manifest.rows.accepted) == (5, 300)
     assert [name for name, _ in whole.manifest.layout] == ["id"]
@@ -81,7 +81,7 @@ def test_a_pattern_is_proven_only_if_duckdb_matches_every_value(places, data):
     pattern, good = "".join(places), "".join(PLACES[each] for each in places)
     at, other = data.draw(st.integers(0, len(good))), data.draw(st.text("P,-./09:ACDadwz\né", max_size=1))
     values = [good, good[:at] + other + good[at + 1 :]]
-    if fast_paths._all_match(pa.array([*values, None] * 50, pa.string()), pattern):
+    if fast_paths.all_match(pa.array([*values, None] * 50, pa.string()), pattern):
         for each in values:
             assert duckdb.execute("SELECT regexp_full_match(?, ?)", [each, pattern]).fetchall() == [(True,)]
 
@@ -90,9 +90,9 @@ def test_a_pattern_is_proven_only_if_duckdb_matches_every_value(places, data):
 @pytest.mark.parametrize("at", [0, 63, 64, 199])
 def test_one_bad_id_anywhere_spoils_the_proof(bad, at):
     ids = [None, *(f"P{number:04}" for number in range(200))]
-    assert fast_paths._all_match(pa.array(ids)[1:], r"^P\d{4}$")
+    assert fast_paths.all_match(pa.array(ids)[1:], r"^P\d{4}$")
     ids[1 + at] = bad
-    assert not fast_paths._all_match(pa.array(ids), r"^P\d{4}$")
+    assert not fast_paths.all_match(pa.array(ids), r"^P\d{4}$")
 
 
 @pytest.mark.parametrize("odd", ["P0300", "X0300", "a@b.example", ""])

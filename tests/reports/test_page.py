@@ -89,5 +89,5 @@ def test_the_command_writes_each_format(project):
 
 
 def test_every_metric_is_documented():
-    page = (Path(__file__).parents[2] / "docs/alerts.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/alerts.md").read_text()
     assert [name for name in metrics._HELP if f"`{name}`" not in page] == []

@@ -17,7 +17,7 @@ from gate_pipeline.files import durable
 from gate_pipeline.files.digests import file_digest
 from gate_pipeline.files.listing import files_below
 from gate_pipeline.ledger import recent
-from gate_pipeline.operations.pending import wanted
+from gate_pipeline.operations.pending import pending_runs
 from gate_pipeline.orchestration import build_definitions
 from gate_pipeline.records.events import Requeried
 from gate_pipeline.records.upkeep_events import Unpinned
@@ -92,7 +92,9 @@ def test_a_delivery_settles_and_waits_for_its_marker_and_is_checked_where_it_lie
     site.deliver('{"total": 10}', name="control.json")
 
     def kinds(ahead):
-        return [each.kind for each in wanted(site.gate.store, site.gate.contract("payments"), 30, time.time() + ahead)]
+        return [
+            each.kind for each in pending_runs(site.gate.store, site.gate.contract("payments"), 30, time.time() + ahead)
+        ]
 
     assert (kinds(0), kinds(60)) == (["settling"], ["files"])
     for options in (("--contract", "payments"), ()):

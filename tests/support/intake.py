@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.intake.batches import Findings
-from gate_pipeline.intake.reading import read_file
+from gate_pipeline.intake.reader import read_file
 
 
 @dataclass

@@ -38,7 +38,7 @@ def confined(context: AuditContext, rule: Rule, check: checks.AudienceConfined) 
         columns = pq.read_schema(file).names
     if columns != list(audience.columns):
         return verdict(False, f"its file has the columns {', '.join(columns)}", fix)
-    served = f"SELECT * FROM {relations.parquet([path])}"
+    served = f"SELECT * FROM {relations.read_parquet_sql([path])}"
     if key_id(key) != built.key:
         return errored(f"{audience.key} is not the secret that these rows were hashed with", "Restore that secret.")
     # Judged once by each value's form alone, and once against the candidate's own rows.
@@ -51,7 +51,7 @@ def confined(context: AuditContext, rule: Rule, check: checks.AudienceConfined) 
             f" (SELECT count(*) FROM ({expected} EXCEPT ALL {served}))"
         )
     except EngineError as error:
-        raise EngineError(error.without_data(), transient=error.transient) from None  # Its SQL holds the key.
+        raise EngineError(error.redacted_message(), transient=error.transient) from None  # Its SQL holds the key.
     faults = {"with an unmasked value": unmasked, "that it may not see": extra, "too few": missing}
     message = ", ".join(f"{plural(count, 'row')} {fault}" for fault, count in faults.items() if count)
     clean = f"{plural(built.rows, 'row')} of {context.manifest.rows.accepted:,}, {plural(len(columns), 'column')}"

@@ -6,7 +6,7 @@ from statistics import median
 
 from gate_pipeline.audit.context import AuditContext
 from gate_pipeline.audit.rules.volume import baseline
-from gate_pipeline.common.redaction import MASK, shown
+from gate_pipeline.common.redaction import MASK, display_value
 from gate_pipeline.common.text import percent
 from gate_pipeline.contract import checks
 from gate_pipeline.contract.quoting import quoted, sql_list, sql_value
@@ -75,7 +75,7 @@ def _mix_shift(context: AuditContext, tables: list[str], slices: list[Slice], hi
     values = sorted(frequent)
     rest = f"v NOT IN ({sql_list(values)})" if values else "v IS NOT NULL"
     shares = _shares(context, tables, slices, [*(f"v = {sql_value(value)}" for value in values), "v IS NULL", rest])
-    labels = [*(shown(value, hidden) for value in values), "null", "all others"]
+    labels = [*(display_value(value, hidden) for value in values), "null", "all others"]
     moves = sorted(zip(labels, shares, strict=True), key=lambda move: -abs(move[1][0] - move[1][1]))
     # Medians need not add up to one, so what grew and what shrank may differ.
     grown = sum((max(now - usual, Fraction(0)) for usual, now in shares), Fraction(0))

@@ -12,7 +12,7 @@ from gate_pipeline.contract import checks
 from gate_pipeline.contract.model import PARTITION_KEY
 from gate_pipeline.contract.quoting import quoted, sql_list
 from gate_pipeline.contract.references import reference_problems
-from gate_pipeline.contract.types import literal
+from gate_pipeline.contract.types import parse_literal
 from gate_pipeline.engines.duckdb import DuckDB
 from gate_pipeline.engines.relations import QUARANTINED, ROWS
 from gate_pipeline.records.measurement import NoResult, errored
@@ -59,7 +59,7 @@ def find_shared_keys(context: AuditContext, check: checks.Unique, name: str) -> 
         theirs = f"SELECT {key}, {PARTITION_KEY} AS elsewhere FROM ({table}) AS batch WHERE {counted.tested}"
         clashing = f"SELECT * FROM ({theirs}) SEMI JOIN ({own}) USING ({aliases})"
         shared = f"SELECT {aliases}, min(elsewhere) AS elsewhere FROM ({shared} UNION ALL {clashing}) GROUP BY ALL"
-    engine.keep(name, shared)
+    engine.materialize(name, shared)
     [(keys, served)] = engine.rows(f"SELECT count(*), count(elsewhere) FROM {name}")
     served_in = f"(SELECT 'also in ' || elsewhere FROM {name} AS k WHERE {same})"
     return SharedKeys(predicate if keys else Predicate("FALSE", predicate.applies), keys, served, served_in)
@@ -96,6 +96,6 @@ def orphan_predicate(context: AuditContext, check: checks.References) -> Predica
     predicate = _key_predicate(context, check, f"NOT EXISTS (SELECT 1 FROM {table} AS parent WHERE {same})")
     column = context.contract.column(check.columns[0])
     if column and check.except_:
-        values = sql_list(literal(text, column.kind, context.contract.zone) for text in check.except_)
+        values = sql_list(parse_literal(text, column.kind, context.contract.zone) for text in check.except_)
         predicate = predicate.only(f"{batch_column(column.name)} NOT IN ({values})")
     return skip_mistyped(predicate, check, context.mistyped(False))

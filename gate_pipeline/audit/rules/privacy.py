@@ -38,14 +38,14 @@ def nothing_personal(context: AuditContext, rule: Rule, check: checks.NothingPer
         f" FROM {ROWS} AS batch WHERE {_suspect_sql(column)}"
         for column in _with_suspects(context, _searched_columns(context.contract, check))
     ]
-    if undeclared := relations.cells(context.candidate, lambda part: part.undeclared):
+    if undeclared := relations.cells_sql(context.candidate, lambda part: part.undeclared):
         others = "".join(f" AND lower(name) <> {sql_value(name)}" for name in sorted(exempt))
         suspects.append(
             f"SELECT {PART}, {ROW}, name, text FROM ({undeclared}) WHERE regexp_matches(text, {_PERSONAL_SQL}){others}"
         )
     if not suspects:
         return passed("none found")
-    context.engine.keep(FOUND_TABLE, _confirm_sql(" UNION ALL ".join(suspects)))
+    context.engine.materialize(FOUND_TABLE, _confirm_sql(" UNION ALL ".join(suspects)))
     counts = context.engine.rows(f"SELECT name, kind, count(*) FROM {FOUND_TABLE} GROUP BY ALL ORDER BY 3 DESC, 1, 2")
     if not counts:
         return passed("none found")
@@ -61,7 +61,7 @@ def nothing_personal(context: AuditContext, rule: Rule, check: checks.NothingPer
     )
 
 
-def doubts(contract: Contract, check: checks.NothingPersonal, rows: pa.RecordBatch) -> list[str]:
+def suspect_conditions(contract: Contract, check: checks.NothingPersonal, rows: pa.RecordBatch) -> list[str]:
     """Conditions of which one is true for each of these rows that may hold something personal."""
     return [_suspect_sql(column) for column in _searched_columns(contract, check) if not is_harmless(rows[column.name])]
 

@@ -6,11 +6,11 @@ from fractions import Fraction
 from gate_pipeline.audit.context import AuditContext
 from gate_pipeline.audit.exposure import hidden_outputs
 from gate_pipeline.audit.rules.volume import EMPTY_ALLOWED
-from gate_pipeline.common.redaction import MASK, shown, without_personal
+from gate_pipeline.common.redaction import MASK, display_value, mask_personal
 from gate_pipeline.common.text import plural
 from gate_pipeline.contract import checks, sql
 from gate_pipeline.contract.rules import Rule
-from gate_pipeline.contract.scalars import allowed, is_number
+from gate_pipeline.contract.scalars import allowed_amount, is_number
 from gate_pipeline.records.measurement import Finding, NoResult, Sample, errored, passed, skipped, unevaluated, verdict
 
 #: The rows that the last `violations` query returned.
@@ -21,12 +21,12 @@ _NOT_A_NUMBER = "Look for a division by zero, or for text such as 12,50 where 12
 def metric(context: AuditContext, rule: Rule, check: checks.Metric) -> Finding:
     value = _query_number(context, check.query, "the metric")
     hidden = any(hidden_outputs(context, statement, [""]) for statement in check.statements())
-    hidden = hidden or without_personal(f"{value:f}".partition(".")[0]) == MASK
+    hidden = hidden or mask_personal(f"{value:f}".partition(".")[0]) == MASK
     faults, met = [], []
     for name, text in check.bounds:
         bound = Decimal(text) if is_number(text) else _query_number(context, text, f"'{name}'")
         gap = Fraction(value) - Fraction(bound)
-        tolerance = allowed(rule.tolerance, abs(Fraction(bound)))
+        tolerance = allowed_amount(rule.tolerance, abs(Fraction(bound)))
         limit = MASK if hidden else f"{bound:f}"
         by = "" if hidden else f" by {abs(value - bound):f}"
         if (name != "maximum" and gap < -tolerance) or (name != "minimum" and gap > tolerance):
@@ -59,14 +59,14 @@ def violations(context: AuditContext, rule: Rule, check: checks.Violations) -> F
     statement = sql.query(check.query)
     select = context.render(statement)
     context.require_valid_inputs(statement)
-    context.engine.keep(VIOLATIONS_TABLE, f"SELECT * FROM {select}")
+    context.engine.materialize(VIOLATIONS_TABLE, f"SELECT * FROM {select}")
     [(count,)] = context.engine.rows(f"SELECT count(*) FROM {VIOLATIONS_TABLE}")
     if not count:
         return passed("the query returned no rows")
     texts = f"SELECT CAST(COLUMNS(*) AS VARCHAR) FROM {VIOLATIONS_TABLE}"
     sample = context.engine.table(f"{texts} ORDER BY ALL LIMIT {context.contract.samples}")
     hidden = hidden_outputs(context, statement, sample.column_names)
-    tolerated = count <= allowed(rule.tolerance, context.manifest.rows.accepted)
+    tolerated = count <= allowed_amount(rule.tolerance, context.manifest.rows.accepted)
     side = "within" if tolerated else "over"
     tolerance = f", {side} the tolerance of {rule.tolerance}" if rule.tolerance else ""
     return Finding(
@@ -75,7 +75,7 @@ def violations(context: AuditContext, rule: Rule, check: checks.Violations) -> F
         fix=f"Correct the data, or agree on the change with {rule.consumer or rule.owner}.",
         failed_rows=count,
         samples=tuple(
-            Sample(values={name: shown(value, name in hidden) for name, value in row.items()})
+            Sample(values={name: display_value(value, name in hidden) for name, value in row.items()})
             for row in sample.to_pylist()
         ),
     )

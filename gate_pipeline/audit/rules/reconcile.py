@@ -13,13 +13,13 @@ import pyarrow as pa
 
 from gate_pipeline.audit.context import AuditContext
 from gate_pipeline.audit.exposure import hidden_outputs
-from gate_pipeline.common.redaction import shown
+from gate_pipeline.common.redaction import display_value
 from gate_pipeline.common.text import plural
 from gate_pipeline.contract import checks, sql
-from gate_pipeline.contract.quoting import no_rows, quoted
+from gate_pipeline.contract.aggregates import aggregate_flags
+from gate_pipeline.contract.quoting import empty_select, quoted
 from gate_pipeline.contract.rules import Rule
-from gate_pipeline.contract.scalars import allowed
-from gate_pipeline.contract.sql_shape import aggregated
+from gate_pipeline.contract.scalars import allowed_amount
 from gate_pipeline.engines import datafusion, relations
 from gate_pipeline.engines.duckdb import DuckDB, EngineError
 from gate_pipeline.records.manifest import layout_of
@@ -74,7 +74,7 @@ def reconciled(context: AuditContext, rule: Rule, check: checks.Reconciled) -> F
     (first, reference), *others = results.items()
     if reference.num_rows > _MAX_GROUPS:
         return errored(f"the query gives more than {_MAX_GROUPS:,} groups", "Group more coarsely.")
-    measures = aggregated(statement.node)
+    measures = aggregate_flags(statement.node)
     names = _column_names(context, select)
     hidden = hidden_outputs(context, statement, names)
     samples = []
@@ -82,7 +82,7 @@ def reconciled(context: AuditContext, rule: Rule, check: checks.Reconciled) -> F
         for ours, theirs in _pair_rows(reference, result, measures):
             if ours is None or theirs is None or not _rows_agree(ours, theirs, rule.tolerance):
                 values = {
-                    name: shown(_show_both(a, b) if measure else _text(a if ours else b), name in hidden)
+                    name: display_value(_show_both(a, b) if measure else _text(a if ours else b), name in hidden)
                     for name, measure, a, b in zip_longest(names, measures, ours or (), theirs or ())
                 }
                 present_on = first if ours else engine
@@ -101,7 +101,7 @@ def reconciled(context: AuditContext, rule: Rule, check: checks.Reconciled) -> F
 
 def _column_names(context: AuditContext, select: str) -> list[str]:
     """The result's columns as DuckDB names them, whichever engines ran the query."""
-    empty = no_rows(context.contract.columns)
+    empty = empty_select(context.contract.columns)
     return list(sql.result_columns(f"({select})", {"batch": empty, context.contract.dataset: empty}))
 
 
@@ -153,7 +153,7 @@ def _values_agree(ours: Any, theirs: Any, tolerance: str | None) -> bool:
     if not (isinstance(ours, Number) and isinstance(theirs, Number)):
         return bool(ours == theirs)
     size = max(abs(Fraction(ours)), abs(Fraction(theirs)))
-    slack = allowed(tolerance, size)
+    slack = allowed_amount(tolerance, size)
     if isinstance(ours, float) or isinstance(theirs, float):
         # The average of decimals is a double on one engine and a longer decimal on another.
         places = [int(value.as_tuple().exponent) for value in (ours, theirs) if isinstance(value, Decimal)]

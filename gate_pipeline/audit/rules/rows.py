@@ -11,7 +11,7 @@ from gate_pipeline.common.text import percent, plural
 from gate_pipeline.contract import checks, sql
 from gate_pipeline.contract.quoting import sql_list, sql_value
 from gate_pipeline.contract.rules import Rule
-from gate_pipeline.contract.scalars import allowed
+from gate_pipeline.contract.scalars import allowed_amount
 from gate_pipeline.engines import relations
 from gate_pipeline.engines.relations import PART, QUARANTINED, ROW, ROWS
 from gate_pipeline.records.manifest import layout_of
@@ -109,7 +109,7 @@ def finding(context: AuditContext, test: RowTest, counts: Counts) -> Finding:
     if not counts.failed:
         return _no_failures(context, check, counts)
     message, fix = _describe(context, test, counts)
-    tolerated = counts.failed <= allowed(rule.tolerance, counts.tested)
+    tolerated = counts.failed <= allowed_amount(rule.tolerance, counts.tested)
     if rule.tolerance:
         side = "within" if tolerated else "over"
         message += f": {percent(counts.failed, counts.tested)} of {counts.tested:,}, {side} the tolerance"
@@ -186,7 +186,7 @@ def _samples(context: AuditContext, test: RowTest) -> tuple[Sample, ...]:
     names = [column.name for column in read]
     classified = {column.name for column in read if column.classified}
     if isinstance(check, checks.Typed):
-        cells = relations.cells(context.candidate, lambda part: part.mistyped)
+        cells = relations.cells_sql(context.candidate, lambda part: part.mistyped)
         select = (
             f"SELECT {PART}, {ROW}, reason, text FROM ({cells}) SEMI JOIN (SELECT {PART}, {ROW} {test.failing})"
             f" USING ({PART}, {ROW}) WHERE name = {sql_value(check.column)}"

@@ -9,7 +9,7 @@ from gate_pipeline.audit.context import AuditContext
 from gate_pipeline.common.text import percent, plural
 from gate_pipeline.contract import checks
 from gate_pipeline.contract.rules import Rule
-from gate_pipeline.contract.scalars import allowed
+from gate_pipeline.contract.scalars import allowed_amount
 from gate_pipeline.engines.relations import Slice
 from gate_pipeline.records.measurement import Finding, NoResult, passed, skipped, verdict
 
@@ -64,7 +64,7 @@ def deviation(context: AuditContext, rule: Rule, check: checks.Deviation) -> Fin
     source = ", ".join(slice_.partition for slice_ in earlier[:4]) if context.span else "earlier releases"
     message = f"{plural(rows, 'row')}, {change} the baseline of {float(usual):,.10g} (from {source})"
     fix = "Check that the delivery is whole and sent once."
-    return verdict(abs(rows - usual) <= allowed(check.most, usual), message, fix, rows)
+    return verdict(abs(rows - usual) <= allowed_amount(check.most, usual), message, fix, rows)
 
 
 def shrink(context: AuditContext, rule: Rule, check: checks.Shrink) -> Finding:
@@ -76,13 +76,13 @@ def shrink(context: AuditContext, rule: Rule, check: checks.Shrink) -> Finding:
         return passed("it replaces nothing", rows)
     message = f"{plural(rows, 'row')} would replace {replaced.rows:,}"
     fix = "A delivery replaces the partition, so send all of its rows, not only the changed ones."
-    return verdict(replaced.rows - rows <= allowed(check.most, replaced.rows), message, fix, rows)
+    return verdict(replaced.rows - rows <= allowed_amount(check.most, replaced.rows), message, fix, rows)
 
 
 def quarantine_limit(context: AuditContext, rule: Rule, check: checks.QuarantineLimit) -> Finding:
     rows = context.manifest.rows
     share = f" ({percent(rows.quarantined, rows.landed)})" if rows.quarantined else ""
     message = f"{rows.quarantined:,} of {plural(rows.landed, 'row')} set aside{share}"
-    ok = rows.quarantined <= allowed(check.most, rows.landed)
+    ok = rows.quarantined <= allowed_amount(check.most, rows.landed)
     finding = verdict(ok, message, "Correct the rows that the quarantine rules name.", rows.quarantined)
     return finding.model_copy(update={"failed_rows": 0 if ok else rows.quarantined, "tested_rows": rows.landed})

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
 from gate_pipeline.contract.scalars import is_number
-from gate_pipeline.contract.yaml_document import Document, Where
+from gate_pipeline.contract.yaml_document import Document, KeyPath
 from gate_pipeline.errors import ContractError, did_you_mean
 
 _T = TypeVar("_T")
@@ -18,7 +18,7 @@ class Node:
     """An entry of the document. It is false when absent or null. Reading it as the wrong type raises."""
 
     document: Document
-    where: Where
+    where: KeyPath
     value: Any
 
     def __bool__(self) -> bool:
@@ -167,8 +167,8 @@ def _to_native(node: Node) -> Any:
     return block
 
 
-def lines_of(data: Any, where: Where = ()) -> dict[Where, int]:
-    lines: dict[Where, int] = {}
+def lines_of(data: Any, where: KeyPath = ()) -> dict[KeyPath, int]:
+    lines: dict[KeyPath, int] = {}
     if isinstance(data, Block):
         lines = {where: data.line} | {(*where, key): line for key, line in data.lines.items()}
     if isinstance(data, dict | list):

@@ -9,7 +9,7 @@ from gate_pipeline.catalog.dialects.nodes import Block, Node
 from gate_pipeline.catalog.dialects.patterns import STRING_FORMATS, as_full_match
 from gate_pipeline.contract import sql
 from gate_pipeline.contract.quoting import quoted, sql_value
-from gate_pipeline.contract.types import canonical_type, literal
+from gate_pipeline.contract.types import canonical_type, parse_literal
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class ValueRef:
         return f"{self.sql} IN ({', '.join(values)})" if values else "FALSE"
 
     def _literal(self, text: str) -> str:
-        value = literal(text, self.kind, ZoneInfo("UTC"))
+        value = parse_literal(text, self.kind, ZoneInfo("UTC"))
         # Left as written, a time with no offset is read in the contract's zone.
         return f"TIMESTAMPTZ {sql_value(text)}" if self.kind == "timestamp" else sql_value(value)
 

@@ -42,6 +42,6 @@ class Difference(Model):
         return tuple(change for change in self.changes if change.needs_approval)
 
 
-def summary(changes: tuple[Change, ...], limit: int = 5) -> str:
+def summarize_changes(changes: tuple[Change, ...], limit: int = 5) -> str:
     more = f"; and {len(changes) - limit:,} more" if len(changes) > limit else ""
     return "; ".join(map(str, changes[:limit])) + more

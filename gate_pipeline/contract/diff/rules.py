@@ -8,7 +8,7 @@ from gate_pipeline.contract import checks
 from gate_pipeline.contract.diff import strictness
 from gate_pipeline.contract.diff.changes import Change, change
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import day_through
+from gate_pipeline.contract.partitions import end_of_day
 from gate_pipeline.contract.rules import Rule, rules_of
 
 _SEVERITIES = ("warn", "quarantine", "waivable", "block")
@@ -47,7 +47,7 @@ class RuleChanges:
         """The last day on which the rule only warns. A `warn_until` that has passed is as good as none."""
         if rule.severity == "warn":
             return date.max
-        return rule.warn_until if rule.warn_until and self.now < day_through(contract, rule.warn_until) else date.min
+        return rule.warn_until if rule.warn_until and self.now < end_of_day(contract, rule.warn_until) else date.min
 
     def _blocks_today(self, rule: Rule) -> bool:
         """Whether a rule of the new contract can refuse anything today."""

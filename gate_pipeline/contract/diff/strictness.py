@@ -9,7 +9,7 @@ from typing import Any, Literal
 from gate_pipeline.contract import checks, sql
 from gate_pipeline.contract.model import Contract, Shape
 from gate_pipeline.contract.scalars import fraction, is_number
-from gate_pipeline.contract.types import literal
+from gate_pipeline.contract.types import parse_literal
 
 #: Empty when nothing moved. An enum that gains one value and loses another moves both ways.
 Moves = set[Literal["looser", "tighter", "unknown"]]
@@ -164,4 +164,4 @@ def _values_of(check: checks.Constraint, contract: Contract) -> list[Any]:
     assert shape
     for step in check.path:
         shape = dict(shape.children())[step]
-    return [literal(text, shape.kind, contract.zone) for text in check.value]
+    return [parse_literal(text, shape.kind, contract.zone) for text in check.value]

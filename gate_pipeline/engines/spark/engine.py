@@ -60,7 +60,7 @@ class Spark:
         with self._guard():
             self._register_table(name, self._translator.translate(select))
 
-    def keep(self, name: str, select: str) -> None:
+    def materialize(self, name: str, select: str) -> None:
         """Cache a query's rows under a name. They are computed when first read, which saves a job."""
         with self._guard():
             relation = self._translator.translate(select)

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gate_pipeline.contract.sql import first_words
+from gate_pipeline.contract.sql import short_error
 from gate_pipeline.engines.spark.translate import binder
 from gate_pipeline.engines.spark.translate.carriers import Type
 from gate_pipeline.engines.spark.translate.plan import DuckDBUdf
@@ -110,7 +110,7 @@ def evaluate_udf(call: DuckDBUdf, arguments: Sequence[pa.Array]) -> pa.Array:
             # A list is null only where computing its one item failed.
             failed = column(f"TRY([{call.expression}]) IS NULL")
             values = column(f"TRY({call.expression})")
-            errors = pa.array([first_words(error), None]).take(pa.array(1 - np.asarray(failed).astype(np.int8)))
+            errors = pa.array([short_error(error), None]).take(pa.array(1 - np.asarray(failed).astype(np.int8)))
     return pa.StructArray.from_arrays([_for_spark(values, call.result), errors], ["value", "error"])
 
 

@@ -9,13 +9,13 @@ from gate_pipeline.intake.batches import TypedBatch
 from gate_pipeline.intake.flaws import parsing, too_large_unpacked
 from gate_pipeline.intake.formats import record_batches
 from gate_pipeline.intake.streams import ByteSource
-from gate_pipeline.intake.table import Table
+from gate_pipeline.intake.table import TableReader
 
 _LABEL = "Arrow file"
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
-def read(source: ByteSource, table: Table) -> Iterator[TypedBatch]:
+def read(source: ByteSource, table: TableReader) -> Iterator[TypedBatch]:
     has_footer = source.head().startswith(b"ARROW1")
     options = pa.ipc.IpcReadOptions(use_threads=False)
     with source.open_seekable() as stream:
@@ -33,7 +33,7 @@ def read(source: ByteSource, table: Table) -> Iterator[TypedBatch]:
                 table.add_broken("The Arrow stream has no end marker, so it may be cut short. Close its writer.")
 
 
-def _within_size_limit(sent: Iterator[pa.RecordBatch], table: Table) -> Iterator[pa.RecordBatch]:
+def _within_size_limit(sent: Iterator[pa.RecordBatch], table: TableReader) -> Iterator[pa.RecordBatch]:
     size = 0
     for batch in sent:
         size += batch.get_total_buffer_size()

@@ -9,7 +9,7 @@ from itertools import islice
 
 from gate_pipeline.intake.flaws import Unreadable
 from gate_pipeline.intake.header import SEARCHED_ROWS, Header, Row, find_header
-from gate_pipeline.intake.table import Table
+from gate_pipeline.intake.table import TableReader
 
 _USUAL_DELIMITERS = ",;\t|"
 
@@ -25,7 +25,7 @@ class Dialect:
     spaced: bool
 
 
-def find_dialect(head: str, whole: bool, table: Table) -> Dialect:
+def find_dialect(head: str, whole: bool, table: TableReader) -> Dialect:
     """Find the delimiter and header in `head`, the start of the text. `whole` says that it is all of the text."""
     if not head.strip():
         raise Unreadable("The file is empty: it has only blank lines. Ask for it to be sent again.")
@@ -74,7 +74,7 @@ def _is_spaced(header: str, below: str, delimiter: str) -> bool:
     return 0 < header.count(pair) == header.count(delimiter) and 2 * below.count(pair) >= below.count(delimiter)
 
 
-def _declared_delimiter(table: Table) -> str | None:
+def _declared_delimiter(table: TableReader) -> str | None:
     source = table.contract.source
     if source.delimiter:
         return "\t" if source.delimiter.lower() in ("tab", "\\t") else source.delimiter

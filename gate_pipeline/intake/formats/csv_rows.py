@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gate_pipeline.intake.arrays import Bytes, Flags, Ints
+from gate_pipeline.intake.arrays import Bytes, Ints, Mask
 from gate_pipeline.intake.lines import CR, LF, line_ends, positions_of
 
 QUOTE, SPACE = b'" '
@@ -43,7 +43,7 @@ class Quotes:
         #: Where the quote opens that is still open at the end of the block.
         self.unclosed = int(starts[inside & ~before][-1]) if self._inside[-1] else None
 
-    def outside(self, positions: Ints) -> Flags:
+    def outside(self, positions: Ints) -> Mask:
         if not len(self._starts):
             return np.ones(len(positions), np.bool_)
         return ~self._inside[np.searchsorted(self._starts, positions)]
@@ -78,7 +78,7 @@ class Rows:
         spaces = np.flatnonzero((self.data[:-1] == delimiter) & (self.data[1:] == SPACE)) + 1
         return find_rows(np.delete(self.data, spaces[self.quotes.outside(spaces)]).tobytes(), delimiter)
 
-    def merged_rows(self, delimiter: int, width: int) -> Flags:
+    def merged_rows(self, delimiter: int, width: int) -> Mask:
         """The rows of several lines in which every line has the delimiters of a whole row."""
         multiline = np.diff(self.lines_before) > 1
         if width < 2 or not multiline.any():
@@ -86,7 +86,7 @@ class Rows:
         ends = self.line_ends[: self.lines_before[-1]]
         counts = np.diff(np.searchsorted(np.flatnonzero(self.data == delimiter), ends), prepend=0)
         full_lines = np.add.reduceat((counts >= width - 1).astype(np.int64), self.lines_before[:-1])
-        merged: Flags = multiline & (full_lines >= 2) & (2 * full_lines > np.diff(self.lines_before))
+        merged: Mask = multiline & (full_lines >= 2) & (2 * full_lines > np.diff(self.lines_before))
         return merged
 
 

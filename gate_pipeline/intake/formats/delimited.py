@@ -12,16 +12,16 @@ from pyarrow import csv
 
 from gate_pipeline.common.parallel import map_in_threads
 from gate_pipeline.intake import arrays
-from gate_pipeline.intake.arrays import Bytes, Flags, Ints
+from gate_pipeline.intake.arrays import Bytes, Ints, Mask
 from gate_pipeline.intake.batches import TypedBatch
-from gate_pipeline.intake.decoding import Undecodable, text_blocks
+from gate_pipeline.intake.charsets import Undecodable, text_blocks
 from gate_pipeline.intake.flaws import MAX_FLAWS, Unreadable, max_row_bytes, over_limit
 from gate_pipeline.intake.formats.csv_dialect import Dialect, find_dialect
 from gate_pipeline.intake.formats.csv_rows import QUOTE, Rows, find_rows
 from gate_pipeline.intake.header import use_header
 from gate_pipeline.intake.lines import LF, line_ends
 from gate_pipeline.intake.streams import ByteSource
-from gate_pipeline.intake.table import Table
+from gate_pipeline.intake.table import TableReader
 from gate_pipeline.intake.values.cells import Cells, Kind
 
 HEAD_BYTES = 1 << 20
@@ -29,7 +29,7 @@ HEAD_BYTES = 1 << 20
 _SUBSTITUTE = 0x1F
 
 
-def read(source: ByteSource, table: Table) -> Iterator[TypedBatch]:
+def read(source: ByteSource, table: TableReader) -> Iterator[TypedBatch]:
     with closing(text_blocks(source, table)) as blocks:
         head, decode_error = _read_head(blocks)
         try:
@@ -64,7 +64,7 @@ class _Block:
 
 
 class _Reader:
-    def __init__(self, dialect: Dialect, table: Table) -> None:
+    def __init__(self, dialect: Dialect, table: TableReader) -> None:
         self._dialect = dialect
         self._table = table
         self._delimiter_bytes = dialect.delimiter.encode()
@@ -79,7 +79,7 @@ class _Reader:
         #: The start of a row whose end has not been read yet, and the line that it is on.
         self._pending = b""
         self._line = dialect.header.row.last_line + 1
-        self._last_column = arrays.strings([])
+        self._last_column = arrays.from_strings([])
         #: The first blank line of a file of one column, or 0 once that has been reported.
         self._first_blank_line: int | None = None
 
@@ -162,11 +162,11 @@ class _Reader:
         for line in lines[misquoted][: MAX_FLAWS + 1]:
             self._table.add_broken('Text follows a closing quote. Write a quote inside a quoted cell twice ("").', line)
         keep[misquoted] = False
-        columns = block.columns if keep.all() else self._split_fields(arrays.only(texts, keep))
+        columns = block.columns if keep.all() else self._split_fields(arrays.filter_by(texts, keep))
         if columns is None:
             widths = rows.widths(self._delimiter)
             keep &= self._check_widths(widths, keep, lines)
-            columns = self._split_fields(self._pad_rows(arrays.only(texts, keep), widths[keep]))
+            columns = self._split_fields(self._pad_rows(arrays.filter_by(texts, keep), widths[keep]))
         for line in lines[keep & rows.merged_rows(self._delimiter, self._dialect.min_fields)][: MAX_FLAWS + 1]:
             self._table.add_suspicious("A quoted cell here seems to hold whole rows. Check for stray quotes.", line)
         if not keep.any():
@@ -174,23 +174,23 @@ class _Reader:
         if columns is None or len(columns[0]) != np.count_nonzero(keep):
             raise Unreadable("The rows from here on cannot be split into fields. Check their quotes.", int(lines[0]))
         self._last_column = columns[-1]
-        cells = [Cells(text, Kind.WRITTEN) for text in columns]
+        cells = [Cells(text, Kind.TEXT) for text in columns]
         yield from self._table.batches_by_position(self._layout, cells, lines[keep])
 
-    def _blank_rows(self, rows: Rows, texts: pa.Array) -> Flags:
+    def _blank_rows(self, rows: Rows, texts: pa.Array) -> Mask:
         starts = rows.bounds[:-1]
         first = rows.data[starts]
         second = rows.data[np.minimum(starts + 1, len(rows.data) - 1)]
-        blank: Flags = (first <= ord(" ")) | (first == self._delimiter) | ((first == QUOTE) & (second == QUOTE))
+        blank: Mask = (first <= ord(" ")) | (first == self._delimiter) | ((first == QUOTE) & (second == QUOTE))
         if blank.any():
             mark = f"\\x{self._delimiter:02x}"
             # In a file of one column, "" is how a row with no value is written.
             quoted = rf'|(?:"")?(?:{mark}(?:"")?)+[\r\n]*'
-            blank[blank] = arrays.matches(arrays.only(texts, blank), rf"[\s{mark}]*{quoted}")
+            blank[blank] = arrays.matches(arrays.filter_by(texts, blank), rf"[\s{mark}]*{quoted}")
             self._table.add_count("blank_rows", int(np.count_nonzero(blank)))
         return blank
 
-    def _check_blank_lines(self, keep: Flags, lines: Ints) -> None:
+    def _check_blank_lines(self, keep: Mask, lines: Ints) -> None:
         """Polars and DuckDB write a null in a file of one column as a blank line."""
         if self._first_blank_line is None and not keep.all():
             self._first_blank_line = int(lines[~keep][0])
@@ -199,7 +199,7 @@ class _Reader:
             self._table.add_suspicious(message, self._first_blank_line)
             self._first_blank_line = 0
 
-    def _repeated_headers(self, rows: Rows, texts: pa.Array, lines: Ints) -> Flags:
+    def _repeated_headers(self, rows: Rows, texts: pa.Array, lines: Ints) -> Mask:
         """A mask of the rows that repeat the header, as where files were joined end to end."""
         repeated = np.zeros(len(rows), np.bool_)
         if self._dialect.min_fields < 2:
@@ -209,13 +209,13 @@ class _Reader:
         candidates = np.flatnonzero((excess > 0) & (excess <= 5) & ((first == self._header[0]) | (first == 0xEF)))
         if len(candidates):
             bare = pc.utf8_trim(arrays.take(texts, candidates), "\ufeff\r\n")
-            repeated[candidates] = arrays.flags(pc.is_in(bare, arrays.strings([self._header.decode()])))
+            repeated[candidates] = arrays.to_mask(pc.is_in(bare, arrays.from_strings([self._header.decode()])))
         for line in lines[repeated][: MAX_FLAWS + 1]:
             self._table.add_suspicious("The header is repeated here, and was skipped. Check for rows sent twice.", line)
         return repeated
 
-    def _check_widths(self, widths: Ints, keep: Flags, lines: Ints) -> Flags:
-        regular: Flags = (widths >= self._dialect.min_fields) & (widths <= self._dialect.max_fields)
+    def _check_widths(self, widths: Ints, keep: Mask, lines: Ints) -> Mask:
+        regular: Mask = (widths >= self._dialect.min_fields) & (widths <= self._dialect.max_fields)
         for row in np.flatnonzero(keep & ~regular)[: MAX_FLAWS + 1]:
             width = widths[row]
             if width > self._dialect.max_fields:
@@ -238,7 +238,7 @@ class _Reader:
 
     def _split_fields(self, texts: pa.Array) -> list[pa.Array] | None:
         """The columns of rows, or None unless all are of full width."""
-        data = _keep_byte_order_mark(arrays.contents(texts)[0])
+        data = _keep_byte_order_mark(arrays.text_buffers(texts)[0])
         names = [str(position) for position in range(self._dialect.max_fields)]
         try:
             parsed = csv.read_csv(
@@ -270,7 +270,7 @@ def _appears_cut(last: str | None, earlier: pa.Array) -> bool:
     earlier = earlier[-1000:]
     if last is None:
         return len(earlier) > 1 and not earlier.null_count
-    values = arrays.only(earlier, arrays.present(earlier)).to_pylist()
+    values = arrays.filter_by(earlier, arrays.not_null(earlier)).to_pylist()
     if not values or last in values:
         return False
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from gate_pipeline.contract.model import Limits
 from gate_pipeline.intake import jsontext
 from gate_pipeline.intake.arrays import Bytes, Ints, byte_lengths, substrings
-from gate_pipeline.intake.decoding import Undecodable
+from gate_pipeline.intake.charsets import Undecodable
 from gate_pipeline.intake.flaws import Unreadable, max_row_bytes, over_limit
 from gate_pipeline.intake.lines import line_ends
 

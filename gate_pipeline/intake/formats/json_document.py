@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 from gate_pipeline.errors import did_you_mean
 from gate_pipeline.intake import jsontext
-from gate_pipeline.intake.arrays import strings
+from gate_pipeline.intake.arrays import from_strings
 from gate_pipeline.intake.batches import TypedBatch
-from gate_pipeline.intake.decoding import preview, text_blocks
+from gate_pipeline.intake.charsets import preview, text_blocks
 from gate_pipeline.intake.flaws import Unreadable, over_limit
 from gate_pipeline.intake.formats import json_lines, json_records
 from gate_pipeline.intake.formats.json_cursor import Cursor, Values
 from gate_pipeline.intake.streams import ByteSource
-from gate_pipeline.intake.table import Table
+from gate_pipeline.intake.table import TableReader
 
 _SEARCHED_DEPTH = 3
 _USUAL_KEYS = ("data", "records", "results", "items", "rows", "value")
@@ -33,7 +33,7 @@ class _Member:
     values: Iterator[Values]
 
 
-def read(source: ByteSource, table: Table) -> Iterator[TypedBatch]:
+def read(source: ByteSource, table: TableReader) -> Iterator[TypedBatch]:
     path = table.contract.source.records
     if not path and _looks_like_json_lines(source, table):
         table.findings.detected["format"] = "jsonl"
@@ -59,12 +59,12 @@ def read(source: ByteSource, table: Table) -> Iterator[TypedBatch]:
 
 
 @contextmanager
-def _open_cursor(source: ByteSource, table: Table) -> Iterator[Cursor]:
+def _open_cursor(source: ByteSource, table: TableReader) -> Iterator[Cursor]:
     with closing(text_blocks(source, table)) as blocks:
         yield Cursor(blocks, table.limits)
 
 
-def _looks_like_json_lines(source: ByteSource, table: Table) -> bool:
+def _looks_like_json_lines(source: ByteSource, table: TableReader) -> bool:
     """Whether the text starts like JSON Lines, even if its first line is the broken one."""
     with source.open() as stream:
         text = preview(stream.read(1 << 18), table.contract.source.encoding)
@@ -75,7 +75,9 @@ def _looks_like_json_lines(source: ByteSource, table: Table) -> bool:
     return any(fault is None or not fault.malformed for fault in faults)
 
 
-def _members(cursor: Cursor, table: Table, should_enter: Callable[[str], bool], prefix: str = "") -> Iterator[_Member]:
+def _members(
+    cursor: Cursor, table: TableReader, should_enter: Callable[[str], bool], prefix: str = ""
+) -> Iterator[_Member]:
     """Yield the members of the object at the cursor, descending into the objects that `should_enter` picks."""
     cursor.expect(b"{")
     if cursor.peek() == b"}":
@@ -107,7 +109,7 @@ def _members(cursor: Cursor, table: Table, should_enter: Callable[[str], bool], 
             return
 
 
-def _find_records(source: ByteSource, table: Table) -> str | None:
+def _find_records(source: ByteSource, table: TableReader) -> str | None:
     """The path of the array of records in an object, or None when the object is itself a record."""
 
     def should_enter(path: str) -> bool:
@@ -131,7 +133,7 @@ def _find_records(source: ByteSource, table: Table) -> str | None:
     return _choose_records(scores, empty, own_score, table)
 
 
-def _choose_records(scores: dict[str, int], empty: list[str], own_score: int, table: Table) -> str | None:
+def _choose_records(scores: dict[str, int], empty: list[str], own_score: int, table: TableReader) -> str | None:
     """Choose the array with the most declared columns, unless the object itself has more (`own_score`)."""
     best = max(scores.values(), default=0)
     if own_score > best and 2 * own_score >= len(table.contract.columns):
@@ -148,23 +150,23 @@ def _choose_records(scores: dict[str, int], empty: list[str], own_score: int, ta
     return rivals[0]
 
 
-def _may_be_column(path: str, table: Table) -> bool:
+def _may_be_column(path: str, table: TableReader) -> bool:
     column = table.contract.column(table.names.declared(path) or "")
     return column is not None and column.kind == "list"
 
 
-def _score(first: str, table: Table) -> int:
+def _score(first: str, table: TableReader) -> int:
     """How many declared columns an array's first item has."""
     if not first.startswith("{"):
         return 0
     if jsontext.find_fault(first, table.limits):
         # Broken, but it must still be found to be reported.
         return table.names.count(re.findall(r'"([^"]*)"\s*:', first))
-    keys = jsontext.children(strings([first]), objects=True).keys
+    keys = jsontext.children(from_strings([first]), objects=True).keys
     return 0 if keys is None else table.names.count(keys.dictionary.to_pylist())
 
 
-def _records_at(path: str, cursor: Cursor, table: Table) -> Iterator[Values]:
+def _records_at(path: str, cursor: Cursor, table: TableReader) -> Iterator[Values]:
     def should_enter(inner: str) -> bool:
         return path.startswith(f"{inner}.") or (inner != path and "." not in inner)
 

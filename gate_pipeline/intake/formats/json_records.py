@@ -7,18 +7,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gate_pipeline.intake import jsontext
-from gate_pipeline.intake.arrays import Flags, Ints, flags, only
+from gate_pipeline.intake.arrays import Ints, Mask, filter_by, to_mask
 from gate_pipeline.intake.batches import TypedBatch
 from gate_pipeline.intake.flaws import MAX_FLAWS, over_limit
-from gate_pipeline.intake.members import Members
-from gate_pipeline.intake.table import Table
+from gate_pipeline.intake.members import JsonMembers
+from gate_pipeline.intake.table import TableReader
 from gate_pipeline.intake.values.cells import Cells
 
 # Records that each bring keys of their own would otherwise make a very large, nearly empty batch.
 _MAX_CELLS = 1 << 23
 
 
-def validate(texts: pa.Array, lines: Ints, table: Table, what: str = "record") -> Flags:
+def validate(texts: pa.Array, lines: Ints, table: TableReader, what: str = "record") -> Mask:
     """Report the trimmed texts that are not JSON, and return a mask of those that are."""
     good = np.ones(len(texts), np.bool_)
     for index, fault in jsontext.find_faults(texts, table.limits, records=True).items():
@@ -27,19 +27,19 @@ def validate(texts: pa.Array, lines: Ints, table: Table, what: str = "record") -
     return good
 
 
-def batches(texts: pa.Array, lines: Ints, table: Table) -> Iterator[TypedBatch]:
+def batches(texts: pa.Array, lines: Ints, table: TableReader) -> Iterator[TypedBatch]:
     """Convert trimmed texts that should each be an object. `lines` gives the line on which each starts."""
     good = validate(texts, lines, table)
-    objects = flags(pc.starts_with(texts, "{"))
+    objects = to_mask(pc.starts_with(texts, "{"))
     for line in lines[good & ~objects][: MAX_FLAWS + 1]:
         message = "This record is not a JSON object. Send each row as an object with a key for each column."
         table.add_broken(message, line)
     good &= objects
     if good.any():
-        yield from _rows(only(texts, good), lines[good], table)
+        yield from _rows(filter_by(texts, good), lines[good], table)
 
 
-def _rows(texts: pa.Array, lines: Ints, table: Table) -> Iterator[TypedBatch]:
+def _rows(texts: pa.Array, lines: Ints, table: TableReader) -> Iterator[TypedBatch]:
     children = jsontext.children(texts, objects=True)
     assert children.keys is not None
     width = len(children.keys.dictionary)
@@ -50,13 +50,13 @@ def _rows(texts: pa.Array, lines: Ints, table: Table) -> Iterator[TypedBatch]:
         yield from _rows(texts[:half], lines[:half], table)
         yield from _rows(texts[half:], lines[half:], table)
         return
-    members = Members(children.keys, children.values, children.counts, table.names)
+    members = JsonMembers(children.keys, children.values, children.counts, table.names)
     if members.repeated.any():
         for line in lines[members.repeated][: MAX_FLAWS + 1]:
             table.add_broken("This record has the same key twice, or two keys for one column. Remove one.", line)
         if not members.repeated.all():
-            yield from _rows(only(texts, ~members.repeated), lines[~members.repeated], table)
+            yield from _rows(filter_by(texts, ~members.repeated), lines[~members.repeated], table)
         return
-    declared = {name: Cells.of_json(members.column(slot)) for name, slot in members.declared.items()}
-    undeclared = {name: Cells.of_json(members.column(slot)) for name, slot in members.undeclared.items()}
+    declared = {name: Cells.from_json(members.column(slot)) for name, slot in members.declared.items()}
+    undeclared = {name: Cells.from_json(members.column(slot)) for name, slot in members.undeclared.items()}
     yield from table.batches_by_name(declared, undeclared, lines)

@@ -7,18 +7,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gate_pipeline.common import resources
-from gate_pipeline.intake.arrays import ints
+from gate_pipeline.intake.arrays import to_ints
 from gate_pipeline.intake.batches import TypedBatch
 from gate_pipeline.intake.flaws import Unreadable, parsing, too_large_unpacked
 from gate_pipeline.intake.formats import record_batches
 from gate_pipeline.intake.streams import ByteSource
-from gate_pipeline.intake.table import BATCH_ROWS, Table
+from gate_pipeline.intake.table import BATCH_ROWS, TableReader
 
 _LABEL = "Parquet file"
 _BATCH_BYTES = 32 << 20
 
 
-def read(source: ByteSource, table: Table) -> Iterator[TypedBatch]:
+def read(source: ByteSource, table: TableReader) -> Iterator[TypedBatch]:
     with source.open_seekable() as stream:
         with parsing(_LABEL):
             # In nanoseconds, Spark's timestamps wrap around outside 1677 to 2262, as 9999-12-31 is.
@@ -52,7 +52,7 @@ def _batches(file: pq.ParquetFile, size: int, columns: list[str] | None = None) 
     yield from file.iter_batches(size, columns=columns, use_threads=resources.arrow_may_use_threads())
 
 
-def _check_legacy_timestamps(paths: list[str], file: pq.ParquetFile, stream: IO[bytes], table: Table) -> None:
+def _check_legacy_timestamps(paths: list[str], file: pq.ParquetFile, stream: IO[bytes], table: TableReader) -> None:
     """INT96 values are instants, though Arrow gives them no zone, and may be finer than they were read."""
     for path in paths:
         name = table.names.declared(path) or table.names.declared(path.partition(".")[0])
@@ -65,7 +65,7 @@ def _check_legacy_timestamps(paths: list[str], file: pq.ParquetFile, stream: IO[
         with parsing(_LABEL):
             coarse = _batches(file, BATCH_ROWS, [path])
             fine = _batches(_open_file(stream, "ns"), BATCH_ROWS, [path])
-            pairs = ((ints(micros[0]), ints(nanos[0])) for micros, nanos in zip(coarse, fine, strict=True))
+            pairs = ((to_ints(micros[0]), to_ints(nanos[0])) for micros, nanos in zip(coarse, fine, strict=True))
             # Both sides wrap around alike.
             if any((micros * 1000 != nanos).any() for micros, nanos in pairs):
                 table.add_broken(

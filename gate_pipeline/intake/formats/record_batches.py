@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from gate_pipeline.intake.batches import TypedBatch
 from gate_pipeline.intake.flaws import over_limit, parsing
-from gate_pipeline.intake.table import BATCH_ROWS, Table
+from gate_pipeline.intake.table import BATCH_ROWS, TableReader
 
 
 def batches(
-    schema: pa.Schema, sent: Iterator[pa.RecordBatch], label: str, table: Table
+    schema: pa.Schema, sent: Iterator[pa.RecordBatch], label: str, table: TableReader
 ) -> Generator[TypedBatch, None, int]:
     """Yield the typed batches, and return the number of rows."""
     with parsing(label):

@@ -17,7 +17,7 @@ from gate_pipeline.intake.flaws import Unreadable, over_limit
 from gate_pipeline.intake.formats.workbook import Cell, SheetRow, Workbook
 from gate_pipeline.intake.header import SEARCHED_ROWS, Header, Row, find_header, use_header
 from gate_pipeline.intake.streams import ByteSource
-from gate_pipeline.intake.table import Layout, Table
+from gate_pipeline.intake.table import Layout, TableReader
 from gate_pipeline.intake.values.cells import Cells, Kind
 
 _BATCH_CELLS = 500_000
@@ -26,7 +26,7 @@ _EXACT_BELOW = 10**15
 _DIGIT_FORMAT = re.compile(r'0(?:0|[- ]|\\.|"[^"0]*")*')
 
 
-def read(source: ByteSource, table: Table) -> Iterator[TypedBatch]:
+def read(source: ByteSource, table: TableReader) -> Iterator[TypedBatch]:
     with source.open_seekable() as stream:
         book = Workbook(stream)
         if book.missing:
@@ -42,7 +42,7 @@ def read(source: ByteSource, table: Table) -> Iterator[TypedBatch]:
                 table.add_suspicious("Cells are merged here, and only the first holds the value. Unmerge them.", first)
 
 
-def _choose_sheet(book: Workbook, table: Table) -> tuple[str, Header]:
+def _choose_sheet(book: Workbook, table: TableReader) -> tuple[str, Header]:
     titles = book.titles
     if wanted := table.contract.source.sheet:
         titles = [title for title in titles if title.strip().casefold() == wanted.strip().casefold()]
@@ -74,7 +74,7 @@ def _row_text(cells: dict[int, Cell]) -> list[str]:
     return [_cell_text(cells.get(position), None)[0] or "" for position in range(max(cells) + 1)]
 
 
-def _data_rows(rows: Iterator[SheetRow], header: Header, table: Table) -> Iterator[SheetRow]:
+def _data_rows(rows: Iterator[SheetRow], header: Header, table: TableReader) -> Iterator[SheetRow]:
     names = header.row.cells
     start = next(position for position, name in enumerate(names) if name)
     for line, cells in rows:
@@ -95,14 +95,14 @@ def _data_rows(rows: Iterator[SheetRow], header: Header, table: Table) -> Iterat
         yield line, cells
 
 
-def _batches(rows: Sequence[SheetRow], layout: Layout, width: int, table: Table) -> Iterator[TypedBatch]:
+def _batches(rows: Sequence[SheetRow], layout: Layout, width: int, table: TableReader) -> Iterator[TypedBatch]:
     used = {position for _, cells in rows for position in cells}
     if len(used) > table.limits.columns:
         raise over_limit("The sheet has more columns", table.limits, "columns")
     beyond = sorted(position for position in used if position >= width)
     declared = {position: table.contract.column(name) for name, position in layout.declared.items()}
     nulls = table.contract.source.null_values
-    columns = [Cells(pa.nulls(len(rows), pa.string()), Kind.WRITTEN)] * max(width, max(used) + 1)
+    columns = [Cells(pa.nulls(len(rows), pa.string()), Kind.TEXT)] * max(width, max(used) + 1)
     for position in used:
         sent = [_cell_text(cells.get(position), declared.get(position)) for _, cells in rows]
         sent = [(None, Kind.NULL) if text in nulls else (text, kind) for text, kind in sent]
@@ -119,16 +119,16 @@ def _cell_text(cell: Cell | None, column: Column | None) -> tuple[str | None, Ki
     value = cell.value
     wanted = column.kind if column else "string"
     if isinstance(value, str):
-        return value, Kind.ERROR if cell.error else Kind.WRITTEN
+        return value, Kind.ERROR if cell.error else Kind.TEXT
     if isinstance(value, bool):
-        return str(value).upper(), Kind.WRITTEN if wanted == "string" else Kind.BOOLEAN
+        return str(value).upper(), Kind.TEXT if wanted == "string" else Kind.BOOLEAN
     if isinstance(value, timedelta):
         hours, rest = divmod(value, timedelta(hours=1))
-        return f"{hours:02}{str(rest)[1:]}", Kind.MOMENT
+        return f"{hours:02}{str(rest)[1:]}", Kind.TEMPORAL
     if isinstance(value, datetime) and value.time() == time():
         value = value.date()
     if isinstance(value, date | time):
-        return str(value), Kind.MOMENT
+        return str(value), Kind.TEMPORAL
     return _number_text(value, cell.number_format, column)
 
 
@@ -143,11 +143,11 @@ def _number_text(value: float, number_format: str, column: Column | None) -> tup
     if wanted in NUMERIC or wanted == "boolean":
         return text, Kind.NUMBER
     if wanted in TEMPORAL:  # 20261001 is a date; 46296 is refused as a bare number.
-        return text, Kind.WRITTEN
+        return text, Kind.TEXT
     if number_format in ("General", "@"):
-        return text, Kind.WRITTEN
+        return text, Kind.TEXT
     if text.isdigit() and _DIGIT_FORMAT.fullmatch(number_format):
-        return _apply_digit_format(text, number_format), Kind.WRITTEN
+        return _apply_digit_format(text, number_format), Kind.TEXT
     return text, Kind.NUMBER
 
 

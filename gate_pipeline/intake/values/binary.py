@@ -5,8 +5,8 @@ import base64
 import pyarrow as pa
 
 from gate_pipeline.contract.model import Shape
-from gate_pipeline.intake.arrays import byte_lengths, present
-from gate_pipeline.intake.values.typed import Converted, Style, refuse_where
+from gate_pipeline.intake.arrays import byte_lengths, not_null
+from gate_pipeline.intake.values.conversion import Converted, Style, refuse_where
 
 
 def try_cast(text: pa.Array, shape: Shape, style: Style) -> None:
@@ -17,14 +17,14 @@ def parse(text: pa.Array, shape: Shape, style: Style) -> Converted:
     hexadecimal = shape.format == "hex"
     values = pa.array([_decode(value, hexadecimal) for value in text.to_pylist()], pa.binary())
     reason = "is not hexadecimal" if hexadecimal else "is not base64; set format: hex if it is hexadecimal"
-    return refuse_where(values, ~present(values), reason).map(lambda good: check_size(good, shape))
+    return refuse_where(values, ~not_null(values), reason).map(lambda good: check_size(good, shape))
 
 
 def check_size(values: pa.Array, shape: Shape) -> Converted:
     if shape.kind != "fixed":
         return Converted(values)
     (size,) = shape.sizes
-    return refuse_where(values, present(values) & (byte_lengths(values) != size), f"is not {size} bytes long")
+    return refuse_where(values, not_null(values) & (byte_lengths(values) != size), f"is not {size} bytes long")
 
 
 def _decode(text: str, hexadecimal: bool) -> bytes | None:

@@ -11,22 +11,22 @@ from gate_pipeline.contract.model import Shape
 from gate_pipeline.contract.types import NESTED, NUMERIC, TEMPORAL, arrow_type
 from gate_pipeline.intake import arrays, jsontext
 from gate_pipeline.intake.arrays import Bytes
-from gate_pipeline.intake.members import Members
-from gate_pipeline.intake.names import Names
+from gate_pipeline.intake.members import JsonMembers
+from gate_pipeline.intake.names import NameMatcher
 from gate_pipeline.intake.values import nested
+from gate_pipeline.intake.values.conversion import Converted, Style, merge_parts, refuse_all, refuse_where
 from gate_pipeline.intake.values.text import apply_null_values, from_text
-from gate_pipeline.intake.values.typed import Converted, Style, merge_parts, refuse_all, refuse_where
 
 
 class Kind(IntEnum):
     NULL = 0
     #: Text that may stand for any type, as in CSV or a spreadsheet's text cell.
-    WRITTEN = 1
+    TEXT = 1
     #: Text in a format that has numbers and booleans of its own.
     STRING = 2
     NUMBER = 3
     BOOLEAN = 4
-    MOMENT = 5
+    TEMPORAL = 5
     OBJECT = 6
     ARRAY = 7
     ERROR = 8
@@ -38,7 +38,7 @@ _DESCRIPTIONS = {
     Kind.STRING: "text",
     Kind.NUMBER: "a number",
     Kind.BOOLEAN: "a boolean",
-    Kind.MOMENT: "a date or time",
+    Kind.TEMPORAL: "a date or time",
     Kind.OBJECT: "an object",
     Kind.ARRAY: "a list",
 }
@@ -60,16 +60,16 @@ class Cells:
         return Cells(self.text[rows], self.kinds if isinstance(self.kinds, Kind) else self.kinds[rows])
 
     @staticmethod
-    def of_json(texts: pa.Array) -> "Cells":
-        data, bounds = arrays.contents(texts)
+    def from_json(texts: pa.Array) -> "Cells":
+        data, bounds = arrays.text_buffers(texts)
         kinds = np.zeros(len(texts), np.uint8)
-        valid = arrays.present(texts)
+        valid = arrays.not_null(texts)
         kinds[valid] = _BY_FIRST_BYTE[data[bounds[:-1][valid]]]
         quoted = kinds == Kind.STRING
         bare = (kinds != Kind.STRING) & (kinds != Kind.NULL)
         parts = [
-            (np.flatnonzero(quoted), jsontext.unquoted(arrays.only(texts, quoted))),
-            (np.flatnonzero(bare), arrays.only(texts, bare)),
+            (np.flatnonzero(quoted), jsontext.unquoted(arrays.filter_by(texts, quoted))),
+            (np.flatnonzero(bare), arrays.filter_by(texts, bare)),
         ]
         return Cells(arrays.scatter(len(texts), pa.string(), parts), kinds)
 
@@ -102,7 +102,7 @@ def from_kind(text: pa.Array, kind: Kind, shape: Shape, style: Style) -> Convert
     container = shape.kind in NESTED or shape.kind == "object"
     if container and kind == (Kind.ARRAY if shape.kind == "list" else Kind.OBJECT):
         return _from_container(text, shape, style)
-    if container and kind in (Kind.WRITTEN, Kind.STRING):
+    if container and kind in (Kind.TEXT, Kind.STRING):
         return _from_json_text(text, shape, style)
     coercible = not container and _coercible(kind, shape)
     if container or not (_fits(kind, shape) or (coercible and shape.coerce)):
@@ -114,7 +114,7 @@ def from_kind(text: pa.Array, kind: Kind, shape: Shape, style: Style) -> Convert
         return from_text(text, shape, style.for_machine_numbers())
     if kind == Kind.BOOLEAN and shape.kind in NUMERIC:
         text = text.cast(pa.bool_()).cast(pa.int8()).cast(pa.string())
-    if kind == Kind.MOMENT:
+    if kind == Kind.TEMPORAL:
         shape = shape.model_copy(update={"format": None})
     return from_text(text, shape, style)
 
@@ -124,9 +124,9 @@ def _fits(kind: Kind, shape: Shape) -> bool:
         return shape.kind not in ("integer", "number", "boolean")
     if kind == Kind.NUMBER:
         return shape.kind in NUMERIC or shape.kind == "boolean" or (shape.kind in TEMPORAL and bool(shape.format))
-    if kind == Kind.MOMENT:
+    if kind == Kind.TEMPORAL:
         return shape.kind in TEMPORAL or shape.kind == "time"
-    return kind == Kind.WRITTEN or (kind == Kind.BOOLEAN and shape.kind == "boolean")
+    return kind == Kind.TEXT or (kind == Kind.BOOLEAN and shape.kind == "boolean")
 
 
 def _coercible(kind: Kind, shape: Shape) -> bool:
@@ -135,13 +135,13 @@ def _coercible(kind: Kind, shape: Shape) -> bool:
 
 def _from_json_text(text: pa.Array, shape: Shape, style: Style) -> Converted:
     text = apply_null_values(pc.ascii_trim(text, jsontext.BLANKS), ("",))
-    where = np.flatnonzero(arrays.present(text))
+    where = np.flatnonzero(arrays.not_null(text))
     faults = jsontext.find_faults(arrays.take(text, where), style.contract.source.limits)
     bad = where[list(faults)]
     good = np.setdiff1d(where, bad)
     # A JSON string is not unwrapped in its turn: the cell must hold the object or list itself.
-    cells = Cells.of_json(arrays.take(text, good))
-    quoted = arrays.flags(pc.starts_with(arrays.take(text, good), '"'))
+    cells = Cells.from_json(arrays.take(text, good))
+    quoted = arrays.to_mask(pc.starts_with(arrays.take(text, good), '"'))
     containers = refuse_where(cells.text, quoted, f"is text, not of type {shape.type}")
     typed = containers.map(lambda rest: from_cells(Cells(rest, cells.kinds), shape, style))
     reasons = pa.array([fault.reason for fault in faults.values()], pa.string())
@@ -154,21 +154,21 @@ def _from_container(text: pa.Array, shape: Shape, style: Style) -> Converted:
         bare = pc.replace_substring_regex(text, r'"(?:[^"\\]|\\.)*"', "")
         not_finite = arrays.matches(bare, r"(?s).*[NI].*")
         return refuse_where(jsontext.compact(text), not_finite, "holds NaN or Infinity, which JSON lacks")
-    valid = arrays.present(text)
-    children = jsontext.children(arrays.only(text, valid), objects=shape.kind != "list")
+    valid = arrays.not_null(text)
+    children = jsontext.children(arrays.filter_by(text, valid), objects=shape.kind != "list")
     counts = np.zeros(len(text), np.int64)
     counts[valid] = children.counts
 
     def convert(texts: pa.Array, child: Shape, step: str) -> Converted:
-        return from_cells(Cells.of_json(texts), child, style.child(step))
+        return from_cells(Cells.from_json(texts), child, style.child(step))
 
     if shape.items:
         return nested.as_list(convert(children.values, shape.items, "items"), counts, valid, shape)
     assert children.keys is not None
     if shape.keys and shape.values:
-        keys = from_kind(children.keys.dictionary_decode(), Kind.WRITTEN, shape.keys, style.child("keys"))
+        keys = from_kind(children.keys.dictionary_decode(), Kind.TEXT, shape.keys, style.child("keys"))
         return nested.as_map(keys, convert(children.values, shape.values, "values"), counts, valid, shape)
-    members = Members(children.keys, children.values, counts, Names(shape.fields or ()))
+    members = JsonMembers(children.keys, children.values, counts, NameMatcher(shape.fields or ()))
     style.extra.update((f"{style.path}.{name}", None) for name in members.undeclared)
     fields = [
         convert(members.column(members.declared.get(field.name)), field, field.name) for field in shape.fields or ()

@@ -11,9 +11,9 @@ from gate_pipeline.contract import date_formats
 from gate_pipeline.contract.model import Shape
 from gate_pipeline.contract.types import arrow_type
 from gate_pipeline.intake import arrays
-from gate_pipeline.intake.arrays import Flags, Ints
+from gate_pipeline.intake.arrays import Ints, Mask
 from gate_pipeline.intake.values import numbers
-from gate_pipeline.intake.values.typed import Converted, Refusals, Style, cast_or_none, merge_parts, refuse_all
+from gate_pipeline.intake.values.conversion import Converted, Refusals, Style, cast_or_none, merge_parts, refuse_all
 from gate_pipeline.intake.values.zones import DAY, EARLIEST, LATEST, OUT_OF_RANGE, SECOND, to_instants, to_wall
 
 TOO_FINE = "is finer than a microsecond; set round: true to drop the finer digits"
@@ -32,7 +32,7 @@ def try_cast(text: pa.Array, shape: Shape, style: Style) -> pa.Array | None:
         return text if pc.all(plain).as_py() else None
     values = cast_or_none(text, arrow_type(shape))
     if values is None and shape.kind == "timestamp" and (wall := cast_or_none(text, _WALL_CLOCK)) is not None:
-        typed = from_micros(arrays.ints(wall), arrays.present(wall), False, shape, style, Refusals(len(text)))
+        typed = from_micros(arrays.to_ints(wall), arrays.not_null(wall), False, shape, style, Refusals(len(text)))
         return None if typed.reasons is not None else typed.values
     return values if values is not None and in_range(values) else None
 
@@ -54,18 +54,18 @@ def parse(text: pa.Array, shape: Shape, style: Style) -> Converted:
         text = pc.replace_substring_regex(text, _NAMED_AFTER_OFFSET, r"\1")
     parts = []
     pending = np.arange(len(text))
-    if shape.format in date_formats.COUNTS and shape.kind != "time":
+    if shape.format in date_formats.NUMERIC_FORMATS and shape.kind != "time":
         numeric = arrays.matches(text, r"-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?")
         convert = _from_epoch if shape.format in date_formats.EPOCHS else _from_serial
-        parts.append((pending[numeric], convert(arrays.only(text, numeric), shape, style)))
+        parts.append((pending[numeric], convert(arrays.filter_by(text, numeric), shape, style)))
         pending = pending[~numeric]
     for pattern in patterns:
         if not len(pending):
             break
         groups = pc.extract_regex(arrays.take(text, pending), f"(?i)^{pattern}$")
-        if (fits := arrays.present(groups)).any():
+        if (fits := arrays.not_null(groups)).any():
             guessed = pattern in date_formats.DATES + date_formats.TIMES
-            parts.append((pending[fits], _from_parts(_Parts(arrays.only(groups, fits)), guessed, shape, style)))
+            parts.append((pending[fits], _from_parts(_Parts(arrays.filter_by(groups, fits)), guessed, shape, style)))
             pending = pending[~fits]
     parts.append((pending, _refuse_unmatched(arrays.take(text, pending), shape)))
     return merge_parts(len(text), type_, parts)
@@ -75,18 +75,18 @@ def _patterns(shape: Shape) -> Sequence[str]:
     usual = date_formats.TIMES if shape.kind == "time" else date_formats.DATES
     if not shape.format:
         return usual
-    if shape.format in date_formats.COUNTS:
+    if shape.format in date_formats.NUMERIC_FORMATS:
         return usual[:1]
     # ISO 8601 still has one reading, unless the format itself puts the day between year and month.
     contradicts = re.search(r"%Y.*%-?d.*%-?m", shape.format)
-    declared = date_formats.from_format(shape.format, shape.kind)
+    declared = date_formats.pattern_for_format(shape.format, shape.kind)
     return [declared] if contradicts else [declared, usual[0]]
 
 
 def _refuse_unmatched(text: pa.Array, shape: Shape) -> Converted:
     refusals = Refusals(len(text))
     if shape.format:
-        refusals.add(arrays.present(text), f"does not match the format {shape.format}")
+        refusals.add(arrays.not_null(text), f"does not match the format {shape.format}")
     elif shape.kind != "time":
         short_year = arrays.matches(text, r"(?:\d\d?[-/. ](?:\d\d?|\pL{3,9})[-/. ]|\pL{3,9} \d\d?,? )\d\d(?:[ T].*)?")
         refusals.add(short_year, "has a two-digit year; set format, such as '%d/%m/%y'")
@@ -94,17 +94,17 @@ def _refuse_unmatched(text: pa.Array, shape: Shape) -> Converted:
         refusals.add(bare_number, "is a bare number; set format, such as epoch_s, epoch_ms, excel or '%d%m%Y'")
         zone_named = arrays.matches(text, r".*\d:\d\d.* [A-Z]{3,5}")
         refusals.add(zone_named, "names a time zone; send an offset, such as +02:00")
-    refusals.add(arrays.present(text), f"is not a {shape.kind.removesuffix('_local')} in a known layout; set format")
+    refusals.add(arrays.not_null(text), f"is not a {shape.kind.removesuffix('_local')} in a known layout; set format")
     return refusals.apply(pa.nulls(len(text), arrow_type(shape)))
 
 
 def _from_epoch(text: pa.Array, shape: Shape, style: Style) -> Converted:
     places = date_formats.EPOCHS[shape.format or ""]
     exact = numbers.parse(text, Shape(type=f"decimal(18,{places})", round=shape.round), style.for_machine_numbers())
-    micros = arrays.ints(exact.values.view(pa.decimal128(18, 0)))
+    micros = arrays.to_ints(exact.values.view(pa.decimal128(18, 0)))
     refusals = Refusals(len(text))
     refusals.add(exact.failed, "is out of range or finer than a microsecond; check format, or set round: true")
-    return from_micros(micros, arrays.present(text), shape.kind == "timestamp", shape, style, refusals)
+    return from_micros(micros, arrays.not_null(text), shape.kind == "timestamp", shape, style, refusals)
 
 
 def _from_serial(text: pa.Array, shape: Shape, style: Style) -> Converted:
@@ -113,7 +113,7 @@ def _from_serial(text: pa.Array, shape: Shape, style: Style) -> Converted:
     # Below 61, spreadsheets disagree: Excel believes in a 29 February 1900.
     refusals.add((days < 61) | (days > 3e6), "is not a spreadsheet's day number from March 1900 on")
     millis = np.rint((np.where(refusals.failed, 0, days) - _SERIAL_OF_1970) * (DAY // 1000)).astype(np.int64)
-    return from_micros(millis * 1000, arrays.present(text), False, shape, style, refusals)
+    return from_micros(millis * 1000, arrays.not_null(text), False, shape, style, refusals)
 
 
 class _Parts:
@@ -129,13 +129,13 @@ class _Parts:
     def text(self, name: str) -> pa.Array:
         return pc.ascii_lower(self._groups[name]) if name in self else pa.repeat("", self.size)
 
-    def has(self, name: str) -> Flags:
+    def has(self, name: str) -> Mask:
         return arrays.byte_lengths(self._groups[name]) > 0 if name in self else np.zeros(self.size, np.bool_)
 
     def number(self, name: str, default: int = 0) -> Ints:
         if name not in self:
             return np.full(self.size, default)
-        return arrays.ints(pc.ascii_lpad(self._groups[name], 1, "0"))
+        return arrays.to_ints(pc.ascii_lpad(self._groups[name], 1, "0"))
 
 
 def _from_parts(parts: _Parts, guessed: bool, shape: Shape, style: Style) -> Converted:
@@ -159,7 +159,7 @@ def _days(parts: _Parts, refusals: Refusals) -> Ints:
         year = (parts.number("short_year") - 69) % 100 + 1969
     if "name" in parts:
         abbreviation = pc.utf8_slice_codeunits(parts.text("name"), 0, 3)
-        month = arrays.ints(pc.index_in(abbreviation, pa.array(date_formats.MONTHS))) + 1
+        month = arrays.to_ints(pc.index_in(abbreviation, pa.array(date_formats.MONTHS))) + 1
     if "either" in parts:
         either, other = parts.number("either"), parts.number("other")
         month, day = np.minimum(either, other), np.maximum(either, other)
@@ -185,12 +185,12 @@ def _time_of_day(parts: _Parts, shape: Shape, refusals: Refusals) -> Ints:
     wrong = (hour > 23) | (minute > 59) | (second > 59) | (twelve_hour & ((hour < 1) | (hour > 12)))
     refusals.add(wrong, "is not a time of day")
     if twelve_hour.any():
-        hour = np.where(twelve_hour, hour % 12 + 12 * arrays.flags(pc.equal(parts.text("half"), "p")), hour)
+        hour = np.where(twelve_hour, hour % 12 + 12 * arrays.to_mask(pc.equal(parts.text("half"), "p")), hour)
     micros = (hour * 3600 + minute * 60 + second) * SECOND
     if parts.has("fraction").any():
         fraction = pc.ascii_rtrim(parts.text("fraction"), "0")
         refusals.add((arrays.byte_lengths(fraction) > 6) & (not shape.round), TOO_FINE)
-        micros += arrays.ints(pc.ascii_rpad(pc.utf8_slice_codeunits(fraction, 0, 6), 6, "0"))
+        micros += arrays.to_ints(pc.ascii_rpad(pc.utf8_slice_codeunits(fraction, 0, 6), 6, "0"))
     return micros
 
 
@@ -198,15 +198,15 @@ def _offset(parts: _Parts, refusals: Refusals) -> Ints:
     distinct = parts.text("offset").dictionary_encode()
     fields = _Parts(pc.extract_regex(distinct.dictionary, r"^[a-z]*(?P<sign>[+-]?)(?P<h>\d{0,2}):?(?P<m>\d*)$"))
     hours, minutes = fields.number("h"), fields.number("m")
-    indices = arrays.ints(distinct.indices)
+    indices = arrays.to_ints(distinct.indices)
     refusals.add(((hours > 23) | (minutes > 59))[indices], "has an offset that does not exist")
-    sign = np.where(arrays.flags(pc.equal(fields.text("sign"), "-")), -1, 1)
+    sign = np.where(arrays.to_mask(pc.equal(fields.text("sign"), "-")), -1, 1)
     offsets: Ints = (sign * (hours * 60 + minutes) * 60 * SECOND)[indices]
     return offsets
 
 
 def from_micros(
-    moments: Ints, valid: Flags, zoned: Flags | bool, shape: Shape, style: Style, refusals: Refusals
+    moments: Ints, valid: Mask, zoned: Mask | bool, shape: Shape, style: Style, refusals: Refusals
 ) -> Converted:
     """Microseconds since 1970 as the declared type: instants where `zoned`, else wall-clock times."""
     zoned = valid & zoned

@@ -9,19 +9,19 @@ import pyarrow.compute as pc
 
 from gate_pipeline.contract.model import Shape
 from gate_pipeline.contract.types import NUMERIC, TEMPORAL, arrow_type
-from gate_pipeline.intake.arrays import Ints, byte_lengths, flags, ints, present
-from gate_pipeline.intake.names import Names
+from gate_pipeline.intake.arrays import Ints, byte_lengths, not_null, to_ints, to_mask
+from gate_pipeline.intake.names import NameMatcher
 from gate_pipeline.intake.values import binary, datetimes, nested
+from gate_pipeline.intake.values.arrow_text import as_text, canonical, flatten_items, is_list, uuid_text
 from gate_pipeline.intake.values.cells import Kind, from_kind
-from gate_pipeline.intake.values.rendering import as_text, is_list, plain, unnested, uuid_text
-from gate_pipeline.intake.values.typed import Converted, Refusals, Style, cast_or_none, refuse_all, refuse_where
+from gate_pipeline.intake.values.conversion import Converted, Refusals, Style, cast_or_none, refuse_all, refuse_where
 from gate_pipeline.intake.values.zones import DAY, EARLIEST, LATEST, OUT_OF_RANGE, SECOND, to_wall
 
 _MICROS = {"s": SECOND, "ms": 1000, "us": 1}
 
 
 def from_arrow(array: pa.Array, shape: Shape, style: Style) -> Converted:
-    array = plain(array)
+    array = canonical(array)
     sent = array.type
     wanted = arrow_type(shape)
     if array.null_count == len(array):
@@ -36,7 +36,7 @@ def from_arrow(array: pa.Array, shape: Shape, style: Style) -> Converted:
     if dated and shape.kind in TEMPORAL:
         return _from_temporal(array, shape, style)
     if dated or pa.types.is_time(sent):
-        return from_kind(as_text(array), Kind.MOMENT, shape, style)
+        return from_kind(as_text(array), Kind.TEMPORAL, shape, style)
     if pa.types.is_binary(sent):
         return _from_bytes(array, shape, style)
     if pa.types.is_struct(sent) or pa.types.is_map(sent) or is_list(sent):
@@ -48,7 +48,7 @@ def _from_numbers(array: pa.Array, shape: Shape, style: Style) -> Converted:
     sent = array.type
     wanted = arrow_type(shape)
     if pa.types.is_floating(sent):
-        if shape.kind in NUMERIC and (infinite := flags(pc.is_inf(array))).any():
+        if shape.kind in NUMERIC and (infinite := to_mask(pc.is_inf(array))).any():
             finite = refuse_where(array, infinite, "is not a finite number")
             return finite.map(lambda good: from_arrow(good, shape, style))
         if shape.kind == "number":
@@ -59,7 +59,7 @@ def _from_numbers(array: pa.Array, shape: Shape, style: Style) -> Converted:
             if pc.max(pc.abs(array)).as_py() >= limit:
                 inexact = pc.greater_equal(pc.abs(array), float(limit))
                 reason = "is a float too large to be exact; send an integer or a decimal, or set round: true"
-                return refuse_where(array, flags(inexact), reason).map(lambda good: from_arrow(good, shape, style))
+                return refuse_where(array, to_mask(inexact), reason).map(lambda good: from_arrow(good, shape, style))
             if shape.kind == "integer" and (whole := cast_or_none(array, wanted)) is not None:
                 return Converted(whole)
     elif sent == wanted:
@@ -81,7 +81,7 @@ def _from_temporal(array: pa.Array, shape: Shape, style: Style) -> Converted:
         return Converted(array)
     refusals = Refusals(len(array))
     in_days = pa.types.is_date32(sent)
-    counts = ints(array.view(pa.int32() if in_days else pa.int64()))
+    counts = to_ints(array.view(pa.int32() if in_days else pa.int64()))
     unit = getattr(sent, "unit", "ms")
     if unit == "ns":
         refusals.add((counts % 1000 != 0) & (not shape.round), datetimes.TOO_FINE)
@@ -96,7 +96,7 @@ def _from_temporal(array: pa.Array, shape: Shape, style: Style) -> Converted:
         zone = "UTC"
     if zone and shape.kind == "date":
         micros = _to_wall_in_zone(micros, zone, refusals, array)
-    return datetimes.from_micros(micros, present(array), bool(zone), shape, style, refusals)
+    return datetimes.from_micros(micros, not_null(array), bool(zone), shape, style, refusals)
 
 
 def _to_wall_in_zone(micros: Ints, zone: str, refusals: Refusals, array: pa.Array) -> Ints:
@@ -107,7 +107,7 @@ def _to_wall_in_zone(micros: Ints, zone: str, refusals: Refusals, array: pa.Arra
             return micros + sign * minutes * 60 * SECOND
         return to_wall(micros, ZoneInfo(zone))
     except (ValueError, ZoneInfoNotFoundError):
-        refusals.add(present(array), "is in a time zone that is not known; declare a timestamp")
+        refusals.add(not_null(array), "is in a time zone that is not known; declare a timestamp")
         return micros
 
 
@@ -115,7 +115,7 @@ def _from_bytes(array: pa.Array, shape: Shape, style: Style) -> Converted:
     if shape.kind in ("binary", "fixed"):
         return binary.check_size(array, shape)
     if shape.kind == "uuid":
-        wrong = present(array) & (byte_lengths(array) != 16)
+        wrong = not_null(array) & (byte_lengths(array) != 16)
         return refuse_where(array, wrong, "is not the 16 bytes of a UUID").map(lambda good: Converted(uuid_text(good)))
     if shape.kind != "string":
         return refuse_all(array, arrow_type(shape), f"is binary, not of type {shape.type}")
@@ -130,16 +130,16 @@ def _from_bytes(array: pa.Array, shape: Shape, style: Style) -> Converted:
 
 def _from_nested(array: pa.Array, shape: Shape, style: Style) -> Converted:
     sent = array.type
-    valid = present(array)
+    valid = not_null(array)
     if shape.fields and pa.types.is_struct(sent):
         return _from_struct(array, shape, style)
     if shape.items and is_list(sent):
-        items, counts = unnested(array)
+        items, counts = flatten_items(array)
         return nested.as_list(from_arrow(items, shape.items, style.child("items")), counts, valid, shape)
     # Polars has no map type, and writes a list of keys and values instead.
     pairs = is_list(sent) and pa.types.is_struct(sent.value_type) and sent.value_type.names == ["key", "value"]
     if shape.keys and shape.values and (pa.types.is_map(sent) or pairs):
-        entries, counts = unnested(array)
+        entries, counts = flatten_items(array)
         keys = from_arrow(entries.flatten()[0], shape.keys, style.child("keys"))
         values = from_arrow(entries.flatten()[1], shape.values, style.child("values"))
         return nested.as_map(keys, values, counts, valid, shape)
@@ -147,11 +147,11 @@ def _from_nested(array: pa.Array, shape: Shape, style: Style) -> Converted:
         return from_kind(as_text(array), Kind.ARRAY if is_list(sent) else Kind.OBJECT, shape, style)
     # As written JSON, so that a map that repeats a key is caught like any other.
     checked = shape.kind in ("object", "struct", "map")
-    return from_kind(as_text(array), Kind.WRITTEN if checked else Kind.OBJECT, shape, style)
+    return from_kind(as_text(array), Kind.TEXT if checked else Kind.OBJECT, shape, style)
 
 
 def _from_struct(array: pa.Array, shape: Shape, style: Style) -> Converted:
-    names = Names(shape.fields or ())
+    names = NameMatcher(shape.fields or ())
     declared = [names.declared(name) for name in array.type.names]
     if any(count > 1 for name, count in Counter(declared).items() if name):
         return refuse_all(array, arrow_type(shape), "has two keys for one field")
@@ -163,4 +163,4 @@ def _from_struct(array: pa.Array, shape: Shape, style: Style) -> Converted:
         from_arrow(children.get(field.name, pa.nulls(len(array))), field, style.child(field.name))
         for field in shape.fields or ()
     ]
-    return nested.as_struct(fields, present(array), shape)
+    return nested.as_struct(fields, not_null(array), shape)

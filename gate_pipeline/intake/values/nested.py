@@ -9,35 +9,35 @@ import pyarrow.compute as pc
 from gate_pipeline.contract.model import Shape
 from gate_pipeline.contract.types import arrow_type
 from gate_pipeline.intake import arrays
-from gate_pipeline.intake.arrays import Flags, Ints
-from gate_pipeline.intake.values.typed import Converted, refuse_where
+from gate_pipeline.intake.arrays import Ints, Mask
+from gate_pipeline.intake.values.conversion import Converted, refuse_where
 
 
-def as_struct(fields: Sequence[Converted], valid: Flags, shape: Shape) -> Converted:
+def as_struct(fields: Sequence[Converted], valid: Mask, shape: Shape) -> Converted:
     type_ = arrow_type(shape)
     values = pa.StructArray.from_arrays([field.values for field in fields], type=type_, mask=arrays.from_numpy(~valid))
     named = zip(type_.names, fields, strict=True)
     return _with_part_failures(values, [(f"field '{name}'", field.reasons) for name, field in named])
 
 
-def as_list(items: Converted, counts: Ints, valid: Flags, shape: Shape) -> Converted:
+def as_list(items: Converted, counts: Ints, valid: Mask, shape: Shape) -> Converted:
     mask = arrays.from_numpy(~valid)
     values = pa.ListArray.from_arrays(arrays.list_offsets(counts), items.values, arrow_type(shape), mask=mask)
     return _with_part_failures(values, [("an item", _first_reasons(items, counts))])
 
 
-def as_map(keys: Converted, items: Converted, counts: Ints, valid: Flags, shape: Shape) -> Converted:
+def as_map(keys: Converted, items: Converted, counts: Ints, valid: Mask, shape: Shape) -> Converted:
     parents = np.repeat(np.arange(len(counts)), counts)
-    keyed = arrays.present(keys.values)
-    codes = arrays.ints(pc.rank(keys.values, tiebreaker="dense"))
+    keyed = arrays.not_null(keys.values)
+    codes = arrays.to_ints(pc.rank(keys.values, tiebreaker="dense"))
     order = np.lexsort((codes, parents))
     same_key = (np.diff(codes[order]) == 0) & (np.diff(parents[order]) == 0)
     unkeyed = np.bincount(parents[~keyed], minlength=len(counts))
     repeated = np.bincount(parents[order][1:][same_key], minlength=len(counts))
     values = pa.MapArray.from_arrays(
         arrays.list_offsets(counts - unkeyed),
-        arrays.only(keys.values, keyed),
-        arrays.only(items.values, keyed),
+        arrays.filter_by(keys.values, keyed),
+        arrays.filter_by(items.values, keyed),
         arrow_type(shape),
         mask=arrays.from_numpy(~valid),
     )
@@ -63,4 +63,4 @@ def _with_part_failures(values: pa.Array, causes: Sequence[tuple[str, pa.Array |
     if not messages:
         return Converted(values)
     reasons = pc.coalesce(*messages)
-    return Converted(arrays.null_where(values, arrays.present(reasons)), reasons)
+    return Converted(arrays.null_where(values, arrays.not_null(reasons)), reasons)

@@ -10,8 +10,8 @@ from gate_pipeline.common.text import plural
 from gate_pipeline.contract.model import Shape
 from gate_pipeline.contract.types import arrow_type
 from gate_pipeline.intake import arrays
-from gate_pipeline.intake.arrays import Flags, Ints
-from gate_pipeline.intake.values.typed import Converted, Refusals, Style, cast_or_none
+from gate_pipeline.intake.arrays import Ints, Mask
+from gate_pipeline.intake.values.conversion import Converted, Refusals, Style, cast_or_none
 
 #: Past this, a double cannot hold every whole number.
 EXACT_DOUBLE = 2**53
@@ -34,7 +34,7 @@ _WITH_COMMA = _number_pattern(",", r"\.")
 
 def try_cast(text: pa.Array, shape: Shape, style: Style) -> pa.Array | None:
     """Convert with Arrow's cast where it cannot be wrong. Returns None unless every value is plain."""
-    data, bounds = arrays.contents(text)
+    data, bounds = arrays.text_buffers(text)
     if not len(data):
         return None
     # Only digits, signs and points: Arrow would also take 0x10, nan and 1e0x1.
@@ -65,7 +65,7 @@ def _small_exponents(text: pa.Array) -> bool:
 
 def _may_group(text: pa.Array, bounds: Ints) -> bool:
     ends = bounds[1:][np.diff(bounds) > 4]
-    three_places = arrays.contents(text)[0][ends - 4] == ord(".")
+    three_places = arrays.text_buffers(text)[0][ends - 4] == ord(".")
     return bool(three_places.any() and arrays.matches(text, _AMBIGUOUS % r"\.").any())
 
 
@@ -84,7 +84,7 @@ def parse(text: pa.Array, shape: Shape, style: Style) -> Converted:
     whole = _unscaled(plain, shape, 19, 0, refusals=refusals)
     low, high = (pa.scalar(Decimal(bound), whole.type) for bound in (-(2**63), 2**63 - 1))
     fits = pc.and_(pc.greater_equal(whole, low), pc.less_equal(whole, high))
-    refusals.add(~arrays.flags(fits), _too_large_reason(shape))
+    refusals.add(~arrays.to_mask(fits), _too_large_reason(shape))
     return refusals.apply(pc.if_else(fits, whole, None).cast(pa.int64()))
 
 
@@ -128,7 +128,7 @@ def _strip_currency(text: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(text, r"^\((.+)\)$|^(.+)-$", r"-\1\2")
 
 
-def _refuse_non_numbers(text: pa.Array, others: Flags, refusals: Refusals) -> None:
+def _refuse_non_numbers(text: pa.Array, others: Mask, refusals: Refusals) -> None:
     if not others.any():
         return
     not_finite = others & arrays.matches(text, r"(?i)[+-]?(nan|inf|infinity)")
@@ -143,13 +143,13 @@ def _refuse_non_numbers(text: pa.Array, others: Flags, refusals: Refusals) -> No
 
 def _doubles(plain: pa.Array, shape: Shape, refusals: Refusals) -> pa.Array:
     values = plain.cast(pa.float64())
-    refusals.add(arrays.flags(pc.is_inf(values)), "is too large for a number")
+    refusals.add(arrays.to_mask(pc.is_inf(values)), "is too large for a number")
     if shape.round:
         return values
-    underflowed = arrays.flags(pc.equal(values, 0.0)) & ~arrays.matches(plain, r"-?[0.]*(?:[eE].*)?")
+    underflowed = arrays.to_mask(pc.equal(values, 0.0)) & ~arrays.matches(plain, r"-?[0.]*(?:[eE].*)?")
     refusals.add(underflowed, "is too small for a number; set round: true to read it as 0")
     whole = arrays.matches(plain, r"-?\d+(?:\.0*)?")
-    large = whole & arrays.flags(pc.greater_equal(pc.abs(values), float(EXACT_DOUBLE)))
+    large = whole & arrays.to_mask(pc.greater_equal(pc.abs(values), float(EXACT_DOUBLE)))
     changed = np.zeros(len(plain), np.bool_)
     for index in np.flatnonzero(large & ~refusals.failed):
         value = values[index].as_py()
@@ -162,11 +162,11 @@ def _unscaled(plain: pa.Array, shape: Shape, precision: int, scale: int, *, refu
     """Each value times ten to the `scale`, worked out on its digits so that nothing can overflow."""
     mantissa = plain
     exponent = np.zeros(len(plain), np.int64)
-    if (arrays.contents(plain)[0] > ord("9")).any():
+    if (arrays.text_buffers(plain)[0] > ord("9")).any():
         parts = pc.extract_regex(plain, r"^(?P<mantissa>[^eE]*)[eE]?(?P<exponent>.*)$")
         mantissa = parts.field("mantissa")
-        exponent = arrays.ints(pc.utf8_lpad(parts.field("exponent"), 1, "0"))
-    point = arrays.ints(pc.find_substring(mantissa, "."))
+        exponent = arrays.to_ints(pc.utf8_lpad(parts.field("exponent"), 1, "0"))
+    point = arrays.to_ints(pc.find_substring(mantissa, "."))
     places = np.where(point < 0, 0, arrays.byte_lengths(mantissa) - point - 1)
     padded = pc.ascii_ltrim(pc.replace_substring(mantissa, ".", ""), "-0")
     digits = pc.ascii_rtrim(padded, "0")
@@ -178,7 +178,7 @@ def _unscaled(plain: pa.Array, shape: Shape, precision: int, scale: int, *, refu
     refusals.add(count + power > precision, _too_large_reason(shape))
 
     good = ~refusals.failed
-    data, bounds = arrays.contents(digits)
+    data, bounds = arrays.text_buffers(digits)
     kept = np.where(good, np.clip(count + power, 0, count), 0)
     zeros = pc.binary_repeat("0", arrays.from_numpy(np.where(good, np.maximum(power, 0), 0)))
     whole = pc.binary_join_element_wise("0", arrays.substrings(data, bounds[:-1], bounds[:-1] + kept), zeros, "")
@@ -188,7 +188,7 @@ def _unscaled(plain: pa.Array, shape: Shape, precision: int, scale: int, *, refu
     if round_up.any():
         values = pc.add(values, arrays.from_numpy(round_up.astype(np.int8)).cast(pa.decimal256(3, 0)))
         carried = pc.greater_equal(values, pa.scalar(Decimal(10**precision), values.type))
-        refusals.add(arrays.flags(carried), _too_large_reason(shape))
+        refusals.add(arrays.to_mask(carried), _too_large_reason(shape))
         values = pc.if_else(carried, None, values)
     return pc.if_else(pc.starts_with(plain, "-"), pc.negate(values), values).cast(pa.decimal128(precision, 0))
 

@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 
 from gate_pipeline.contract.model import Shape
 from gate_pipeline.contract.types import NUMERIC, TEMPORAL, arrow_type
-from gate_pipeline.intake.arrays import contents, flags, matches, null_where, present, strings, take
+from gate_pipeline.intake.arrays import from_strings, matches, not_null, null_where, take, text_buffers, to_mask
 from gate_pipeline.intake.values import binary, datetimes, numbers
-from gate_pipeline.intake.values.typed import Converted, Style, cast_or_none, merge_parts, refuse_where
+from gate_pipeline.intake.values.conversion import Converted, Style, cast_or_none, merge_parts, refuse_where
 
 Caster = Callable[[pa.Array, Shape, Style], pa.Array | None]
 Parser = Callable[[pa.Array, Shape, Style], Converted]
@@ -52,7 +52,7 @@ def parse_text(text: pa.Array, shape: Shape, style: Style) -> Converted:
     """Convert text by the full parse, which defines what is accepted. The fast casts must agree with it."""
     nulls = ("", *style.contract.source.null_values)
     text = apply_null_values(pc.utf8_trim_whitespace(text), nulls)
-    if (contents(text)[0] == 0xEF).any():
+    if (text_buffers(text)[0] == 0xEF).any():
         # Only full-width forms: normalising anything else would turn 10² into 102.
         wide = pc.match_substring_regex(text, r"^[ -~\x{ff01}-\x{ff5e}]*$")
         text = pc.if_else(wide, pc.utf8_normalize(text, "NFKC"), text)
@@ -64,7 +64,7 @@ def parse_text(text: pa.Array, shape: Shape, style: Style) -> Converted:
 
 
 def apply_null_values(text: pa.Array, null_values: tuple[str, ...]) -> pa.Array:
-    return null_where(text, flags(pc.is_in(text, strings(null_values)))) if null_values else text
+    return null_where(text, to_mask(pc.is_in(text, from_strings(null_values)))) if null_values else text
 
 
 def _converters(shape: Shape) -> tuple[Caster, Parser]:
@@ -85,12 +85,12 @@ def _cast_boolean(text: pa.Array, shape: Shape, style: Style) -> pa.Array | None
 
 def _parse_boolean(text: pa.Array, shape: Shape, style: Style) -> Converted:
     lower = pc.ascii_lower(text)
-    known = pc.is_in(lower, strings(_TRUE + _FALSE))
-    return refuse_where(pc.is_in(lower, strings(_TRUE)), ~flags(known), "is not true, false, yes, no, 1 or 0")
+    known = pc.is_in(lower, from_strings(_TRUE + _FALSE))
+    return refuse_where(pc.is_in(lower, from_strings(_TRUE)), ~to_mask(known), "is not true, false, yes, no, 1 or 0")
 
 
 def _cast_uuid(text: pa.Array, shape: Shape, style: Style) -> pa.Array | None:
-    return text if (matches(text, _UUID) == present(text)).all() else None
+    return text if (matches(text, _UUID) == not_null(text)).all() else None
 
 
 def _parse_uuid(text: pa.Array, shape: Shape, style: Style) -> Converted:

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from gate_pipeline.intake.arrays import Ints
-from gate_pipeline.intake.values.typed import Refusals
+from gate_pipeline.intake.values.conversion import Refusals
 
 SECOND = 1_000_000
 DAY = 86_400 * SECOND

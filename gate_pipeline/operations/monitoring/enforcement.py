@@ -5,7 +5,7 @@ from typing import Literal
 
 from gate_pipeline.common.model import Model
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import day_through
+from gate_pipeline.contract.partitions import end_of_day
 from gate_pipeline.contract.rules import Rule, rules_of
 from gate_pipeline.records.events import Activated
 from gate_pipeline.store.store import Store
@@ -30,7 +30,7 @@ def enforcement(store: Store, contract: Contract) -> Enforcement:
 
 
 def _in_grace(contract: Contract, rule: Rule, at: datetime) -> bool:
-    return rule.warn_until is not None and at < day_through(contract, rule.warn_until)
+    return rule.warn_until is not None and at < end_of_day(contract, rule.warn_until)
 
 
 def _mode(contract: Contract, at: datetime) -> Mode:
@@ -48,7 +48,7 @@ def _since(store: Store, dataset: str, mode: Mode, until: datetime) -> datetime 
     since = None
     for activated in store.ledger.find(dataset, Activated):
         contract = store.ledger.contract(dataset, activated.contract.fingerprint)
-        ends = (day_through(contract, rule.warn_until) for rule in rules_of(contract) if rule.warn_until)
+        ends = (end_of_day(contract, rule.warn_until) for rule in rules_of(contract) if rule.warn_until)
         for moment in sorted({activated.at, *(end for end in ends if activated.at < end <= until)}, reverse=True):
             if _mode(contract, moment) != mode:
                 return since

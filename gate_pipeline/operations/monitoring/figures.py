@@ -18,7 +18,7 @@ from gate_pipeline.records.events import Decided
 from gate_pipeline.store.store import Store
 
 #: A waiver that ends within this is `expiring`.
-EXPIRING = timedelta(days=3)
+EXPIRY_WARNING = timedelta(days=3)
 _MAX_DAYS = 400
 
 
@@ -107,7 +107,7 @@ def _dataset_figures(store: Store, contract: Contract | None, status: DatasetSta
         acknowledgements=_acknowledgements(store, dataset, acks, start),
         quarantine=_quarantine(store, dataset, status),
         waivers_active=len(active),
-        waivers_expiring=sum(waiver.expires <= now + EXPIRING for waiver in active),
+        waivers_expiring=sum(waiver.expires <= now + EXPIRY_WARNING for waiver in active),
         days=grid(store, contract, status, days),
     )
 

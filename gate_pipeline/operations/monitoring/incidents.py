@@ -11,13 +11,13 @@ from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import rules_of
 from gate_pipeline.ledger import recent
 from gate_pipeline.operations.monitoring.routes import consumer_teams
-from gate_pipeline.operations.monitoring.status import DatasetStatus, refused_since
+from gate_pipeline.operations.monitoring.status import DatasetStatus, first_refusal
 from gate_pipeline.records.alert_events import refusal_id
 from gate_pipeline.records.events import Approved, Decided, Fault, Landed, Rechecked
 from gate_pipeline.store.store import Store
 
 #: How long a release is news, and how long the same notice is then not repeated.
-NEWS = timedelta(days=1)
+NOTICE_WINDOW = timedelta(days=1)
 
 
 @dataclass(frozen=True)
@@ -28,18 +28,18 @@ class Topic:
     #: Whether it may wake somebody.
     pages: bool
     #: Whether it stays open until a recovery. Otherwise it is a notice, told once.
-    lasts: bool
+    stays_open: bool
 
 
-REFUSED = Topic("refused", pages=True, lasts=True)
-CORRECTION = Topic("correction", pages=False, lasts=True)
-DRAFT = Topic("draft", pages=False, lasts=True)
-FAILING = Topic("failing", pages=True, lasts=True)
-LATE = Topic("late", pages=True, lasts=True)
-BROKEN = Topic("broken", pages=True, lasts=True)
-SET_ASIDE = Topic("set_aside", pages=False, lasts=False)
-WARNED = Topic("warned", pages=False, lasts=False)
-CHANGED = Topic("changed", pages=False, lasts=False)
+REFUSED = Topic("refused", pages=True, stays_open=True)
+CORRECTION = Topic("correction", pages=False, stays_open=True)
+DRAFT = Topic("draft", pages=False, stays_open=True)
+FAILING = Topic("failing", pages=True, stays_open=True)
+LATE = Topic("late", pages=True, stays_open=True)
+BROKEN = Topic("broken", pages=True, stays_open=True)
+SET_ASIDE = Topic("set_aside", pages=False, stays_open=False)
+WARNED = Topic("warned", pages=False, stays_open=False)
+CHANGED = Topic("changed", pages=False, stays_open=False)
 TOPICS = {each.name: each for each in (REFUSED, CORRECTION, DRAFT, FAILING, LATE, BROKEN, SET_ASIDE, WARNED, CHANGED)}
 
 
@@ -98,7 +98,7 @@ def _refused(store: Store, contract: Contract, status: DatasetStatus) -> Iterato
     dataset = contract.dataset
     shifts = {rule.id for rule in rules_of(contract) if rule.check.detects_shift}
     for last in _standing_refusals(store, contract, status):
-        first = refused_since(store, dataset, last)
+        first = first_refusal(store, dataset, last)
         correction = _is_correction(store, dataset, last)
         shares = _by_owner([fault for fault in last.faults if fault.blocking]) or {contract.owner.team: ()}
         for team, faults in shares.items():
@@ -113,7 +113,7 @@ def _failing(store: Store, contract: Contract, status: DatasetStatus) -> Iterato
     for refusal in status.failing:
         last = store.ledger.last(contract.dataset, Rechecked, subject=refusal.attempt)
         assert last
-        first = refused_since(store, contract.dataset, last)
+        first = first_refusal(store, contract.dataset, last)
         for team, faults in _by_owner(list(refusal.rules)).items():
             yield Incident(refusal_id(first, last), FAILING, team, last.partition, first.at, last, faults)
 
@@ -131,7 +131,7 @@ def _late(store: Store, contract: Contract, status: DatasetStatus) -> Iterator[I
 
 def _released_with_faults(store: Store, contract: Contract, _: DatasetStatus) -> Iterator[Incident]:
     dataset = contract.dataset
-    for decided in recent.since(store.ledger, dataset, Decided, store.now() - NEWS):
+    for decided in recent.since(store.ledger, dataset, Decided, store.now() - NOTICE_WINDOW):
         if decided.outcome != "published" or not decided.faults:
             continue
         pointer = store.ledger.pointer(dataset, decided.partition)
@@ -146,7 +146,7 @@ def _released_with_faults(store: Store, contract: Contract, _: DatasetStatus) ->
 
 
 def _approved(store: Store, contract: Contract, _: DatasetStatus) -> Iterator[Incident]:
-    for approval in recent.since(store.ledger, contract.dataset, Approved, store.now() - NEWS):
+    for approval in recent.since(store.ledger, contract.dataset, Approved, store.now() - NOTICE_WINDOW):
         for team in dict.fromkeys(each.team or "" for each in approval.consumers):
             names = ", ".join(each.name for each in approval.consumers if (each.team or "") == team)
             lines = [f"It affects {names}. Approved by {approval.owner}: {approval.reason}"]

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from gate_pipeline.common.model import Model
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import WHOLE, Calendar
+from gate_pipeline.contract.partitions import UNPARTITIONED, Calendar
 from gate_pipeline.contract.scalars import fraction
 from gate_pipeline.records.events import Activated
 from gate_pipeline.store.store import Store
@@ -53,7 +53,7 @@ def _partitioned(store: Store, contract: Contract, start: datetime, now: datetim
     pointers = ledger.ever_served(contract.dataset, ledger.release(contract.dataset))
     first_served = {each.partition: each.at for each in pointers}  # A partition's oldest release comes last.
     served = {each.partition for each in ledger.served(contract.dataset)}
-    snapshot = WHOLE if contract.accumulates else max(served, default=WHOLE)
+    snapshot = UNPARTITIONED if contract.accumulates else max(served, default=UNPARTITIONED)
     due = {each.key: at for each in calendar.between(None, None, now) if (at := calendar.due(each)) and at <= now}
     breaches = [Breach(partition=key, due=at) for key, at in due.items() if key not in served and key > snapshot]
     on_time = [key in first_served and first_served[key] <= at for key, at in due.items() if at >= start]

@@ -16,7 +16,7 @@ from gate_pipeline.records.alert_events import Acknowledged, refusal_id
 from gate_pipeline.records.events import Decided, Fault, Pointer, Rechecked, Revoked, Waived
 from gate_pipeline.records.report import Serving
 from gate_pipeline.records.upkeep_events import Pinned, RolledBack
-from gate_pipeline.release.outcomes import serving
+from gate_pipeline.release.outcomes import serving_of
 from gate_pipeline.serving.sync import is_synced
 from gate_pipeline.store import rebuilds
 from gate_pipeline.store.active_contract import review
@@ -130,7 +130,7 @@ def dataset_status(store: Store, contract: Contract, error: str | None = None) -
         if last.outcome == "blocked" and key in served and served[key].generation == last.generation
         if not ((passed := _last_pass(store, dataset, served[key])) and passed.at > last.at)
     ]
-    unapproved = review(store, contract).awaited
+    unapproved = review(store, contract).unapproved_difference
     return DatasetStatus(
         dataset=contract.name,
         owner=contract.owner.team,
@@ -142,7 +142,7 @@ def dataset_status(store: Store, contract: Contract, error: str | None = None) -
         synced=not release or is_synced(store, dataset, release),
         served_partitions=len(served),
         served_rows=sum(pointer.rows for pointer in served.values()),
-        newest=serving(newest),
+        newest=serving_of(newest),
         quarantined_rows=sum(pointer.quarantined for pointer in served.values()),
         blocked=tuple(_refusal(store, contract, decided, served) for decided in blocked.values()),
         failing=tuple(_refusal(store, contract, decided, served) for decided in failing),
@@ -161,7 +161,7 @@ def _standing_rollbacks(store: Store, dataset: str, snapshot: str) -> Iterator[R
             yield event
 
 
-def refused_since(store: Store, dataset: str, decided: Decided) -> Decided:
+def first_refusal(store: Store, dataset: str, decided: Decided) -> Decided:
     """The first refusal of the unbroken run of them that this one belongs to."""
     first = decided
     for earlier in store.ledger.find(dataset, type(decided), partition=decided.partition):
@@ -175,7 +175,7 @@ def refused_since(store: Store, dataset: str, decided: Decided) -> Decided:
 
 def _refusal(store: Store, contract: Contract, decided: Decided, served: dict[str, Pointer]) -> Refusal:
     pointer = served.get(decided.partition) if contract.accumulates else next(iter(served.values()), None)
-    first = refused_since(store, contract.dataset, decided)
+    first = first_refusal(store, contract.dataset, decided)
     acknowledged = store.ledger.last(contract.dataset, Acknowledged, subject=refusal_id(first, decided))
     return Refusal(
         partition=decided.partition or None,
@@ -185,7 +185,7 @@ def _refusal(store: Store, contract: Contract, decided: Decided, served: dict[st
         rows=decided.rows + decided.quarantined,
         reason=decided.reason,
         rules=tuple(fault for fault in decided.faults if fault.blocking),
-        serving=serving(pointer),
+        serving=serving_of(pointer),
         acknowledged_by=acknowledged.owner if acknowledged else None,
     )
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from gate_pipeline.common.redaction import without_personal
+from gate_pipeline.common.redaction import mask_personal
 from gate_pipeline.intake.values.cells import Kind
 from gate_pipeline.producer.infer.draft import Entry
 from gate_pipeline.producer.infer.profile import Extent, Profile
 from gate_pipeline.producer.infer.readings import Reading
 from gate_pipeline.producer.infer.sample import Sample
 
-_TEXT = {Kind.WRITTEN, Kind.STRING}
+_TEXT = {Kind.TEXT, Kind.STRING}
 _EXACT = "decimal(38,9)"
 # In text, these are never anything but a null.
 _NEVER_TEXT = {"\\N", "<NA>", "#N/A"}
@@ -67,7 +67,7 @@ def _walk(profile: Profile) -> Iterator[Profile]:
 def has_fields(profile: Profile) -> bool:
     """Whether the keys of its objects are names. Keys that are data must stay out of the contract."""
     names = [field.name for field in profile.fields.values()]
-    named = all(re.fullmatch(r"[^\W\d][\w -]*", name) and without_personal(name) == name for name in names)
+    named = all(re.fullmatch(r"[^\W\d][\w -]*", name) and mask_personal(name) == name for name in names)
     return bool(names) and not profile.too_many_keys and (named or bool(profile.stored))
 
 
@@ -107,7 +107,7 @@ def _text(profile: Profile, *notes: str) -> Entry:
 
 def _stored_type(profile: Profile, options: Options) -> Entry | None:
     """The type that Parquet or Arrow declares, if every file declares the same."""
-    if len(profile.stored) != 1 or Kind.WRITTEN in profile.kinds:
+    if len(profile.stored) != 1 or Kind.TEXT in profile.kinds:
         return None
     [type_] = profile.stored
     rounding = {"round": True} if profile.has_nanos else {}
@@ -171,7 +171,7 @@ def _number(profile: Profile, options: Options) -> Entry | None:
     exact = readings.get(Reading(_EXACT))
     whole = Reading("integer") in readings
     floats = any(map(pa.types.is_floating, profile.stored))
-    if exact and exact.places <= 4 and (hints.money or (Kind.WRITTEN in profile.kinds and not profile.not_cents)):
+    if exact and exact.places <= 4 and (hints.money or (Kind.TEXT in profile.kinds and not profile.not_cents)):
         precision = 18 if max(-exact.low, exact.high) < 1e12 else 38
         notes = ["It is sent as a float: add round: true if sums may leave noise in it."] if floats else []
         return Entry({"type": f"decimal({precision},{max(2, exact.places)})"}, notes)

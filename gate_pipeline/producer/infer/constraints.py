@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Collection
 
-from gate_pipeline.common.redaction import without_personal
+from gate_pipeline.common.redaction import mask_personal
 from gate_pipeline.common.text import plural
 from gate_pipeline.producer.infer.column_types import Options, choose_type, extent_of
 from gate_pipeline.producer.infer.draft import Entry
@@ -87,7 +87,7 @@ def _categories(profile: Profile, options: Options) -> dict[str, int]:
     values = {value: count for value, count in (profile.values or {}).items() if value not in options.null_values}
     if hints.key or hints.prose or any(reading.format for reading in profile.readings):
         return {}
-    if any(len(value) > 40 or without_personal(value) != value for value in values):
+    if any(len(value) > 40 or mask_personal(value) != value for value in values):
         return {}
     if hints.category:
         return values

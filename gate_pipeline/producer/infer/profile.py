@@ -8,17 +8,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gate_pipeline.common.redaction import CARD, EMAIL, IBAN, PHONE, without_personal
+from gate_pipeline.common.redaction import CARD, EMAIL, IBAN, PHONE, mask_personal
 from gate_pipeline.contract.model import Shape, Source
 from gate_pipeline.intake import jsontext
-from gate_pipeline.intake.arrays import flags, matches, only, present, strings
-from gate_pipeline.intake.members import Members
-from gate_pipeline.intake.names import Names
-from gate_pipeline.intake.survey import without_columns
-from gate_pipeline.intake.table import Sent
+from gate_pipeline.intake.arrays import filter_by, from_strings, matches, not_null, to_mask
+from gate_pipeline.intake.members import JsonMembers
+from gate_pipeline.intake.names import NameMatcher
+from gate_pipeline.intake.survey import columnless_contract
+from gate_pipeline.intake.table import RawColumn
+from gate_pipeline.intake.values.arrow_text import as_text, canonical, flatten_items, is_list
 from gate_pipeline.intake.values.cells import Cells, Kind, from_kind
-from gate_pipeline.intake.values.rendering import as_text, is_list, plain, unnested
-from gate_pipeline.intake.values.typed import Style
+from gate_pipeline.intake.values.conversion import Style
 from gate_pipeline.producer.infer.hints import Hints
 from gate_pipeline.producer.infer.readings import day_and_month_readings, patterns, readings
 
@@ -26,7 +26,7 @@ MAX_VALUES = 25
 MAX_FIELDS = 100
 _NULL_WORDS = ("NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "NaN", "nan", "NaT", "<NA>", "\\N", "-")
 _SURELY_PERSONAL = rf"{EMAIL}|{PHONE}|^(?:\d{{1,3}}\.){{3}}\d{{1,3}}$|^\d{{3}}-\d\d-\d{{4}}$"
-_NO_CONTRACT = without_columns(Source())
+_NO_CONTRACT = columnless_contract(Source())
 
 
 @dataclass
@@ -63,14 +63,14 @@ class Profile:
         self.parts: dict[str, Profile] = {}
         self._has_patterns = self._has_date_formats = False
 
-    def add(self, sent: Sent, point_may_group: bool = False) -> None:
+    def add(self, sent: RawColumn, point_may_group: bool = False) -> None:
         if not isinstance(sent, Cells):
-            self._add_stored(plain(sent))
+            self._add_stored(canonical(sent))
             return
-        filled = present(sent.text)
+        filled = not_null(sent.text)
         kinds = np.broadcast_to(np.asarray(sent.kinds, np.uint8), len(sent))
         for kind in map(Kind, np.flatnonzero(np.bincount(kinds[filled])).tolist()):
-            text = only(sent.text, filled & (kinds == kind))
+            text = filter_by(sent.text, filled & (kinds == kind))
             if kind == Kind.NUMBER:  # Python writes NaN for a missing number.
                 text = text.filter(pc.not_equal(text, "NaN"))
             self.non_null += len(text)
@@ -94,11 +94,11 @@ class Profile:
             self.kinds.add(Kind.OBJECT)
             self._add_fields(zip(type_.names, array.flatten(), strict=True))
         elif pa.types.is_map(type_):
-            for step, child in zip(("keys", "values"), unnested(array)[0].flatten(), strict=True):
+            for step, child in zip(("keys", "values"), flatten_items(array)[0].flatten(), strict=True):
                 self.part(step).add(child)
         elif is_list(type_):
             self.kinds.add(Kind.ARRAY)
-            self.part("items").add(unnested(array)[0])
+            self.part("items").add(flatten_items(array)[0])
         elif len(array) and not pa.types.is_binary(type_):
             if pa.types.is_temporal(type_) and getattr(type_, "unit", "") == "ns":
                 self.has_nanos |= bool((array.view(pa.int64()).to_numpy() % 1000).any())
@@ -109,14 +109,14 @@ class Profile:
         self._detect_personal(text)
         children = jsontext.children(text, objects=kind == Kind.OBJECT)
         if children.keys is None:
-            self.part("items").add(Cells.of_json(children.values))
+            self.part("items").add(Cells.from_json(children.values))
         elif self.too_many_keys or len(children.keys.dictionary) > MAX_FIELDS:
             self.too_many_keys = True
         else:
-            members = Members(children.keys, children.values, children.counts, Names(()))
-            self._add_fields((name, Cells.of_json(members.column(i))) for name, i in members.undeclared.items())
+            members = JsonMembers(children.keys, children.values, children.counts, NameMatcher(()))
+            self._add_fields((name, Cells.from_json(members.column(i))) for name, i in members.undeclared.items())
 
-    def _add_fields(self, fields: Iterable[tuple[str, Sent]]) -> None:
+    def _add_fields(self, fields: Iterable[tuple[str, RawColumn]]) -> None:
         for name, sent in fields:
             ensure_profile(self.fields, name).add(sent)
         self.too_many_keys |= len(self.fields) > MAX_FIELDS and not self.stored
@@ -136,12 +136,12 @@ class Profile:
         self.patterns = [pattern for pattern in self.patterns if matches(distinct, pattern).all()]
         self.kinds.add(kind)
         trimmed = pc.utf8_trim_whitespace(distinct)
-        if kind in (Kind.WRITTEN, Kind.STRING, Kind.ERROR):
-            null_word = flags(pc.is_in(trimmed, strings(_NULL_WORDS)))
-            blank = flags(pc.equal(trimmed, ""))
-            self.null_words.update(only(trimmed, null_word).to_pylist())
+        if kind in (Kind.TEXT, Kind.STRING, Kind.ERROR):
+            null_word = to_mask(pc.is_in(trimmed, from_strings(_NULL_WORDS)))
+            blank = to_mask(pc.equal(trimmed, ""))
+            self.null_words.update(filter_by(trimmed, null_word).to_pylist())
             self.blanks |= bool(blank.any())
-            trimmed = only(trimmed, ~null_word & ~blank)
+            trimmed = filter_by(trimmed, ~null_word & ~blank)
         if len(trimmed) and (self.readings or not self._has_date_formats):
             self._try_readings(trimmed, kind, point_may_group)
 
@@ -174,8 +174,8 @@ class Profile:
             return
         # One in ten long ids passes a card's checksum, so most of them must.
         shaped = text.filter(pc.match_substring_regex(text, f"{CARD}|{IBAN}"))
-        shaped = only(shaped, ~matches(shaped, r"-?\d+\.\d+|[0-9a-fA-F]{8}-.{27}"))[:200].to_pylist()
-        valid = sum(without_personal(value) != value for value in shaped)
+        shaped = filter_by(shaped, ~matches(shaped, r"-?\d+\.\d+|[0-9a-fA-F]{8}-.{27}"))[:200].to_pylist()
+        valid = sum(mask_personal(value) != value for value in shaped)
         self.personal = valid > 0.7 * len(shaped) or pc.any(pc.match_substring_regex(text, _SURELY_PERSONAL)).as_py()
 
 
@@ -192,7 +192,7 @@ def _kind_of(type_: pa.DataType) -> Kind:
         return Kind.BOOLEAN
     if pa.types.is_integer(type_) or pa.types.is_floating(type_) or pa.types.is_decimal(type_):
         return Kind.NUMBER
-    return Kind.MOMENT if pa.types.is_temporal(type_) else Kind.STRING
+    return Kind.TEMPORAL if pa.types.is_temporal(type_) else Kind.STRING
 
 
 def _extend(extent: Extent, values: pa.Array) -> None:

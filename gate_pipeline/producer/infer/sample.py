@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gate_pipeline.common.redaction import without_personal
+from gate_pipeline.common.redaction import mask_personal
 from gate_pipeline.contract.model import Source
 from gate_pipeline.errors import UsageError
 from gate_pipeline.files.listing import display_path, files_in
-from gate_pipeline.intake.survey import Surveyed, survey
+from gate_pipeline.intake.survey import SurveyBatch, survey
 from gate_pipeline.producer.infer.profile import Profile, ensure_profile
 
 _UNNAMED = re.compile(r"\(unnamed column \d+\)|\s*")
@@ -24,7 +24,7 @@ class Sample:
     detected: dict[str, str] = field(default_factory=dict)
     point_may_group: bool = False
 
-    def add(self, batch: Surveyed) -> None:
+    def add(self, batch: SurveyBatch) -> None:
         self.rows += batch.rows
         self.point_may_group |= batch.point_may_group
         for name, sent in batch.columns.items():
@@ -51,6 +51,6 @@ def read_sample(paths: Sequence[Path], source: Source) -> Sample:
                     ensure_profile(sample.columns, column)
     if not sample.columns:
         raise UsageError(f"There are no columns in {', '.join(map(display_path, paths))}. Give a file that has rows.")
-    if any(without_personal(column.name) != column.name for column in sample.columns.values()):
+    if any(mask_personal(column.name) != column.name for column in sample.columns.values()):
         raise UsageError("A column's name looks like personal data. Give a file with a header and one record a row.")
     return sample

@@ -9,8 +9,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from gate_pipeline.audit.judge import causes
-from gate_pipeline.catalog.loader import from_document
-from gate_pipeline.common.redaction import without_personal
+from gate_pipeline.catalog.loader import contract_from_document
+from gate_pipeline.common.redaction import mask_personal
 from gate_pipeline.common.text import plural
 from gate_pipeline.contract import sql
 from gate_pipeline.contract.model import Contract
@@ -31,7 +31,7 @@ _NEXT_STEPS = """
 
 
 @dataclass(frozen=True)
-class Starter:
+class StarterContract:
     text: str
     #: The sample's audit under that text. None when there were no rows to audit.
     report: Report | None = None
@@ -43,7 +43,7 @@ def from_files(
     owner: str | None = None,
     reading: Mapping[str, str] | None = None,
     classified: Collection[str] = (),
-) -> Starter:
+) -> StarterContract:
     """Infer a contract. `reading` holds keys of `source`, and `classified` the columns known to be personal."""
     name = name or _name_for(paths[0])
     reading = dict(reading or {})
@@ -82,10 +82,12 @@ def from_files(
             f"No contract was written, as the sample would fail {result.id}: {result.message}{''.join(places)}. "
             "Correct the sample, and infer again."
         )
-    return Starter(text, report)
+    return StarterContract(text, report)
 
 
-def from_batches(batches: Iterator[pa.RecordBatch], name: str, owner: str, classified: Collection[str]) -> Starter:
+def from_batches(
+    batches: Iterator[pa.RecordBatch], name: str, owner: str, classified: Collection[str]
+) -> StarterContract:
     """Infer a contract from Arrow batches. There must be a first batch, even if it has no rows."""
     first = next(batches)
     with tempfile.TemporaryDirectory(prefix="gate-") as temp:
@@ -97,7 +99,7 @@ def from_batches(batches: Iterator[pa.RecordBatch], name: str, owner: str, class
         return from_files([path], name, owner, classified=classified)
 
 
-def from_printed_schema(text: str, name: str | None = None, owner: str | None = None) -> Starter | None:
+def from_printed_schema(text: str, name: str | None = None, owner: str | None = None) -> StarterContract | None:
     """A contract from what pandas' `dtypes` or Spark's `printSchema()` prints. None for any other text."""
     columns = parse_printed_schema(text)
     if columns is None:
@@ -105,17 +107,17 @@ def from_printed_schema(text: str, name: str | None = None, owner: str | None = 
     about = "Written from a printed schema. No data was seen, so add keys, enums and ranges, or infer from a file."
     written = contract_text(name or "my_dataset", owner, about, {}, columns) + _NEXT_STEPS % (name or "my_dataset")
     _load(written)
-    return Starter(written)
+    return StarterContract(written)
 
 
 def _load(text: str) -> Contract:
-    return from_document(parse_document(text, "the inferred contract"))
+    return contract_from_document(parse_document(text, "the inferred contract"))
 
 
 def _name_for(path: Path) -> str:
     """The file's name without its date, or else that of the nearest folder that has one."""
     for part in (path.name.partition(".")[0], *(parent.name for parent in path.absolute().parents)):
-        words = re.findall(r"[a-z][a-z0-9]*", without_personal(part).lower())
+        words = re.findall(r"[a-z][a-z0-9]*", mask_personal(part).lower())
         name = "_".join(words)[:80].rstrip("_")
         if name:
             return f"{name}_data" if name.endswith(("_raw", "_candidate")) or name in sql.OWN_TABLES else name

@@ -6,8 +6,8 @@ from datetime import datetime
 
 from gate_pipeline.errors import GateError, Unavailable
 from gate_pipeline.files import durable
-from gate_pipeline.files.digests import found_digest
-from gate_pipeline.files.listing import entries, files_below, sort_key
+from gate_pipeline.files.digests import digest_if_exists
+from gate_pipeline.files.listing import files_below, list_entries, sort_key
 from gate_pipeline.files.locations import Location, is_local, relative
 from gate_pipeline.records.events import Built, Pointer
 from gate_pipeline.records.upkeep_events import RolledBack
@@ -29,7 +29,7 @@ class ExpectedTable:
     select: str | None
 
     def intact(self, path: str) -> bool:
-        return found_digest(self.table.folder / path) == self.files[path][1]
+        return digest_if_exists(self.table.folder / path) == self.files[path][1]
 
     def restore_files(self) -> bool:
         """Copy again each file that needs it. False if an original is damaged too."""
@@ -125,7 +125,9 @@ def unserved_files(store: Store, dataset: str, before: datetime) -> list[Locatio
 def retired_paths(store: Store, dataset: str, tables: list[Table]) -> list[Location]:
     """The views and tables of audiences that the contract no longer has, views first."""
     names = {table.folder.name for table in tables}
-    found = (path for path in entries(store.serving, f"{dataset}__") if path.name.removesuffix(".duckdb") not in names)
+    found = (
+        path for path in list_entries(store.serving, f"{dataset}__") if path.name.removesuffix(".duckdb") not in names
+    )
     # The table of an audience of `a_` would begin with three underscores.
     own = (path for path in found if not path.name.startswith(f"{dataset}___") and path.exists())
     return sorted(own, key=str, reverse=True)
@@ -134,7 +136,9 @@ def retired_paths(store: Store, dataset: str, tables: list[Table]) -> list[Locat
 def barred_paths(store: Store, dataset: str, table: Table) -> Iterator[Location]:
     """What must leave serving/ at once, or Delta's time travel would bring it back: looser and rolled-back rows."""
     if table.fingerprint:
-        yield from (p for p in list(entries(table.folder)) if p.name not in (LOG, table.fingerprint) and p.exists())
+        yield from (
+            p for p in list(list_entries(table.folder)) if p.name not in (LOG, table.fingerprint) and p.exists()
+        )
     for rollback in store.ledger.find(dataset, RolledBack):
         for pointer in _rolled_back_pointers(store, dataset, rollback):
             yield from (file for path in table.files(pointer) if (file := table.folder / path).is_file())

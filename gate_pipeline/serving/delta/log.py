@@ -20,7 +20,7 @@ from gate_pipeline.contract.model import PARTITION_KEY
 from gate_pipeline.errors import GateError, Interrupted, Unavailable, UsageError
 from gate_pipeline.files import durable
 from gate_pipeline.files.fencing import require_locks
-from gate_pipeline.files.listing import entries, sort_key
+from gate_pipeline.files.listing import list_entries, sort_key
 from gate_pipeline.files.locations import Location, is_local
 from gate_pipeline.files.s3 import libraries
 
@@ -44,7 +44,7 @@ class ServedFile:
 
 
 def _commits(folder: Location) -> Iterator[Location]:
-    return (path for path in entries(folder / LOG, "0") if re.fullmatch(r"\d{20}\.json", path.name))
+    return (path for path in list_entries(folder / LOG, "0") if re.fullmatch(r"\d{20}\.json", path.name))
 
 
 def _has_commits(folder: Location) -> bool:
@@ -80,7 +80,7 @@ def log_problems(folder: Location) -> list[str]:
     """Commits that are missing, torn, or not the gate's. deltalake itself would pass over a torn last one."""
     problems: list[str] = []
     commits = sorted(_commits(folder), key=sort_key)
-    if not commits and any("checkpoint" in path.name for path in entries(folder / LOG)):
+    if not commits and any("checkpoint" in path.name for path in list_entries(folder / LOG)):
         return ["every commit is missing from its Delta log"]
     for version, path in enumerate(commits):
         if int(path.name.removesuffix(".json")) != version:

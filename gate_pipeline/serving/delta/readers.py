@@ -6,18 +6,19 @@ from pathlib import Path
 from gate_pipeline.contract.quoting import quoted, sql_value
 from gate_pipeline.contract.sql import SqlError, tables_read
 from gate_pipeline.engines.duckdb import DuckDB
-from gate_pipeline.files.listing import entries
-from gate_pipeline.files.locations import Location, is_local
+from gate_pipeline.files.listing import list_entries
+from gate_pipeline.files.locations import Location
+from gate_pipeline.serving.delta import view
 from gate_pipeline.serving.delta.log import LOG, ServedTable
 
 
 def table_names(serving: Location) -> list[str]:
-    return sorted(table.name for table in entries(serving) if (table / LOG).is_dir())
+    return sorted(table.name for table in list_entries(serving) if (table / LOG).is_dir())
 
 
 def attach_served(engine: DuckDB, serving: Location, sql: str) -> None:
     """Give the engine the served tables that the query may read, each under its name."""
-    if is_local(serving):
+    if view.can_exist(serving):
         _attach_views(engine, serving, sql)
     else:
         _attach_tables(engine, serving, sql)
@@ -38,7 +39,7 @@ def _attach_tables(engine: DuckDB, serving: Location, sql: str) -> None:
     except SqlError:
         names = set(re.findall(r"\w+", sql.lower()))
     if re.search(r"^\s*show\b|\binformation_schema\b|\bduckdb_(tables|views|columns)\b", sql, re.IGNORECASE):
-        names = {table.name for table in entries(serving)}
+        names = {table.name for table in list_entries(serving)}
     for name in sorted(names):
         if re.fullmatch(r"\w+", name) and (rows := ServedTable(serving / name).dataset()) is not None:
             engine.attach(name, rows)

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from gate_pipeline.errors import GateError
 from gate_pipeline.files import durable, folders
-from gate_pipeline.files.locations import Location, is_local, relative, within
+from gate_pipeline.files.locations import Location, is_within, relative
 from gate_pipeline.serving.delta import inventory, view
 from gate_pipeline.serving.delta.copies import copy_files
 from gate_pipeline.serving.delta.log import LOG, ServedTable
@@ -58,7 +58,7 @@ class DeltaTarget(Target):
     def copies_of(self, generation: Location) -> Iterator[tuple[str, Location]]:
         for expected in inventory.expected_tables(self.store, self.dataset):
             for path, (original, _) in expected.files.items():
-                if within(original, generation):
+                if is_within(original, generation):
                     yield relative(original, generation), expected.table.folder / path
 
     def unfinished_files(self) -> list[Location]:
@@ -87,7 +87,7 @@ class DeltaTarget(Target):
         synced = delta.release
         release = ledger.release(dataset)
         if synced == release:
-            if is_local(table.folder) and not view.shows(table.folder, release):
+            if view.can_exist(table.folder) and not view.shows(table.folder, release):
                 delta.flush()  # The run that made the last commit may have died before it could.
                 view.replace(table.folder, view.query_of(table, ledger.served(dataset, release)), release)
             return

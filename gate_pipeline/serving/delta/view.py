@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import overload
+from typing import TypeGuard, overload
 
 import duckdb
 
 from gate_pipeline.contract.quoting import quoted, sql_value
-from gate_pipeline.contract.sql import CONFINED, first_words
+from gate_pipeline.contract.sql import SANDBOX_CONFIG, short_error
 from gate_pipeline.engines import relations
 from gate_pipeline.errors import GateError, Unavailable
 from gate_pipeline.files import durable
@@ -33,9 +33,14 @@ def _label(table: Path, release: int) -> str:
     return f"release {release} of {table}"
 
 
+def can_exist(folder: Location) -> TypeGuard[Path]:
+    """Whether tables there have views. In S3 they have none: DuckDB cannot read S3 without an extension."""
+    return is_local(folder)
+
+
 def query_of(table: Table, served: Sequence[Pointer]) -> str | None:
-    """The query of a table's view. A table in S3 has none: DuckDB cannot read S3 without an extension."""
-    if not is_local(table.folder):
+    """The query of a table's view, if it can have one."""
+    if not can_exist(table.folder):
         return None
     slices = [table.slice(pointer) for pointer in reversed(served)]
     partition_key = (lambda _: KEY_FROM_PATH) if table.contract.partition else None
@@ -47,7 +52,7 @@ def shows(table: Location, release: int, select: str | None = None) -> bool:
 
     In S3 there is no view, so the Delta table answers.
     """
-    if not is_local(table):
+    if not can_exist(table):
         try:
             return ServedTable(table).release == release
         except Unavailable:
@@ -55,7 +60,7 @@ def shows(table: Location, release: int, select: str | None = None) -> bool:
         except GateError:
             return False
     try:
-        with duckdb.connect(config={**CONFINED, "threads": 1}) as connection:
+        with duckdb.connect(config={**SANDBOX_CONFIG, "threads": 1}) as connection:
             connection.execute(f"ATTACH {sql_value(str(view_file(table)))} AS served (READ_ONLY)")
             listed = "SELECT comment, sql FROM duckdb_views() WHERE NOT internal AND database_name = ?"
             views = connection.execute(listed, ["served"]).fetchall()
@@ -77,21 +82,21 @@ def replace(table: Location, select: str | None, release: int) -> None:
 @contextmanager
 def replacing(table: Location, select: str | None, release: int) -> Iterator[None]:
     """Write the new view now, and swap it in afterwards, which takes no space."""
-    if select is None or not is_local(table):
+    if select is None or not can_exist(table):
         yield
         return
     with durable.scratch(table.parent) as folder:
         temporary = durable.make_folder(folder) / "view.duckdb"
         try:
             with duckdb.connect(
-                temporary, config={**CONFINED, "threads": 1, "default_block_size": 16384}
+                temporary, config={**SANDBOX_CONFIG, "threads": 1, "default_block_size": 16384}
             ) as connection:
                 connection.execute(
                     f"BEGIN; CREATE VIEW {quoted(table.name)} AS {select};"
                     f"COMMENT ON VIEW {quoted(table.name)} IS {sql_value(_label(table, release))}; COMMIT; CHECKPOINT"
                 )
         except duckdb.Error as error:
-            raise GateError(f"The view {view_file(table)} cannot be written: {first_words(error)}") from error
+            raise GateError(f"The view {view_file(table)} cannot be written: {short_error(error)}") from error
         durable.flush(temporary)
         yield
         durable.commit(temporary, view_file(table))

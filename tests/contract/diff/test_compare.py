@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from gate_pipeline.catalog.loader import from_document
+from gate_pipeline.catalog.loader import contract_from_document
 from gate_pipeline.contract import model
 from gate_pipeline.contract.diff import settings
 from gate_pipeline.contract.diff.compare import compare
@@ -41,7 +41,9 @@ COLUMNS, RULES, TOP = "schema:\n", "rules:\n", "name: payments\n"
 
 def edit(old, new):
     assert old in BASE
-    before, after = (from_document(parse_document(text, "c.yaml")) for text in (BASE, BASE.replace(old, new, 1)))
+    before, after = (
+        contract_from_document(parse_document(text, "c.yaml")) for text in (BASE, BASE.replace(old, new, 1))
+    )
     return compare(before, after, NOW)
 
 
@@ -207,6 +209,7 @@ def test_a_key_that_the_comparison_does_not_know_needs_approval(monkeypatch):
 def test_a_new_column_that_a_query_already_names_needs_approval():
     text = BASE + "  - {id: few, violations: SELECT * FROM (SELECT count(*) AS c FROM batch) WHERE c > 9}\n"
     old, new = (
-        from_document(parse_document(each, "c.yaml")) for each in (text, text.replace(*column("{name: c, type: int}")))
+        contract_from_document(parse_document(each, "c.yaml"))
+        for each in (text, text.replace(*column("{name: c, type: int}")))
     )
     assert [each.subject for each in compare(old, new, NOW).to_approve] == ["few"]

@@ -1,6 +1,6 @@
 import pytest
 
-from gate_pipeline.catalog.loader import from_document
+from gate_pipeline.catalog.loader import contract_from_document
 from gate_pipeline.contract.diff.compare import compare
 from gate_pipeline.contract.yaml_document import parse_document
 from tests.contract.diff.test_compare import BASE, COLUMNS, NOW, edit
@@ -25,7 +25,9 @@ TEAM = "audiences: {team: {columns: [id, email], masks: {email: hash}, rows: n >
     ],
 )
 def test_only_hiding_more_from_an_audience_needs_no_approval(old, new, kinds, needs_approval):
-    before, after = (from_document(parse_document(BASE + each, "c.yaml")) for each in (TEAM, TEAM.replace(old, new)))
+    before, after = (
+        contract_from_document(parse_document(BASE + each, "c.yaml")) for each in (TEAM, TEAM.replace(old, new))
+    )
     found = compare(before, after, NOW)
     assert ([each.kind for each in found.changes], found.needs_approval) == (kinds, needs_approval)
 

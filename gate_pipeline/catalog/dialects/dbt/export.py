@@ -6,7 +6,7 @@ from gate_pipeline.catalog.dialects.output import Data, as_number, leftovers, mo
 from gate_pipeline.contract.model import Column, Contract, dataset_name
 from gate_pipeline.contract.quoting import quoted, sql_type, sql_value
 from gate_pipeline.contract.rules import Rule, rules_of
-from gate_pipeline.contract.types import NUMERIC, literal
+from gate_pipeline.contract.types import NUMERIC, parse_literal
 
 _TYPES = {"timestamp_local": "timestamp without time zone", "object": "json", "uuid": "uuid", "time": "time"}
 _SEVERITY_KEYS = ("severity", "tolerance", "warn_until")
@@ -55,7 +55,9 @@ def _column(column: Column, rest: Data, contract: Contract, rules: dict[str, Rul
         tests["references"] = ("relationships", {"to": f"ref('{dataset_name(parent)}')", "field": key or name})
     for key in ("minimum", "maximum"):
         if key in rest:
-            bound = (kind in NUMERIC and as_number(rest[key])) or sql_value(literal(rest[key], kind, contract.zone))
+            bound = (kind in NUMERIC and as_number(rest[key])) or sql_value(
+                parse_literal(rest[key], kind, contract.zone)
+            )
             tests[key] = ("dbt_utils.accepted_range", {f"{key[:3]}_value": bound})
     if tests:
         entry["data_tests"] = [_test(*test, rules[f"{name}.{key}"], lost) for key, test in tests.items()]

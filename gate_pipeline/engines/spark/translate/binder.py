@@ -28,7 +28,7 @@ def connect(timezone: str = "UTC") -> Iterator[duckdb.DuckDBPyConnection]:
 @cache
 def _connection(timezone: str) -> duckdb.DuckDBPyConnection:
     # A long IN list runs as a join. Only on one thread do its answers come in the order of the executor's rows.
-    connection = duckdb.connect(config={**sql.CONFINED, "threads": 1})
+    connection = duckdb.connect(config={**sql.SANDBOX_CONFIG, "threads": 1})
     connection.execute(
         f"SET GLOBAL TimeZone = {sql_value(timezone)}; SET enable_progress_bar = false;"
         "SET enable_external_access = false; SET lock_configuration = true"
@@ -76,7 +76,7 @@ def columns_of(select: str) -> Columns:
         try:
             return _columns(connection.sql(select))
         except duckdb.Error as error:
-            raise sql.SqlError(sql.first_words(error)) from None
+            raise sql.SqlError(sql.short_error(error)) from None
 
 
 def columns_in(schema: pa.Schema) -> Columns:

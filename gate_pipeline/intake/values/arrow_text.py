@@ -7,28 +7,28 @@ from uuid import UUID
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gate_pipeline.intake.arrays import Ints, flags, ints, list_offsets, null_where, present
-from gate_pipeline.intake.values.typed import cast_or_none
+from gate_pipeline.intake.arrays import Ints, list_offsets, not_null, null_where, to_ints, to_mask
+from gate_pipeline.intake.values.conversion import cast_or_none
 
 
-def plain(array: pa.Array) -> pa.Array:
+def canonical(array: pa.Array) -> pa.Array:
     """The same values without Arrow's alternative layouts, and with NaN as null, as pandas means it."""
     type_ = array.type
     if isinstance(type_, pa.BaseExtensionType):
         if type_.extension_name == "arrow.uuid":
             return uuid_text(array.storage)
-        return array.storage.cast(pa.bool_()) if type_.extension_name == "arrow.bool8" else plain(array.storage)
+        return array.storage.cast(pa.bool_()) if type_.extension_name == "arrow.bool8" else canonical(array.storage)
     if pa.types.is_dictionary(type_):
-        return plain(array.dictionary).take(array.indices)
+        return canonical(array.dictionary).take(array.indices)
     if pa.types.is_run_end_encoded(type_):
-        return plain(pc.run_end_decode(array))
+        return canonical(pc.run_end_decode(array))
     if pa.types.is_large_string(type_) or pa.types.is_string_view(type_):
         return array.cast(pa.string())
     if pa.types.is_large_binary(type_) or pa.types.is_binary_view(type_) or pa.types.is_fixed_size_binary(type_):
         return array.cast(pa.binary())
     if pa.types.is_floating(type_):
         array = array.cast(pa.float32()) if pa.types.is_float16(type_) else array
-        return null_where(array, flags(pc.is_nan(array)))
+        return null_where(array, to_mask(pc.is_nan(array)))
     return array
 
 
@@ -38,11 +38,11 @@ def is_list(type_: pa.DataType) -> bool:
     )
 
 
-def unnested(array: pa.Array) -> tuple[pa.Array, Ints]:
+def flatten_items(array: pa.Array) -> tuple[pa.Array, Ints]:
     """The items of lists, or the entries of maps as structs, and how many each value has."""
     if pa.types.is_map(array.type):
         array = array.cast(pa.list_(pa.struct([array.type.key_field, array.type.item_field])))
-    return array.flatten(), ints(pc.list_value_length(array))
+    return array.flatten(), to_ints(pc.list_value_length(array))
 
 
 def uuid_text(array: pa.Array) -> pa.Array:
@@ -50,9 +50,9 @@ def uuid_text(array: pa.Array) -> pa.Array:
 
 
 def as_text(array: pa.Array) -> pa.Array:
-    array = plain(array)
+    array = canonical(array)
     if pa.types.is_nested(array.type):
-        return null_where(as_json(array), ~present(array))
+        return null_where(as_json(array), ~not_null(array))
     if pa.types.is_binary(array.type):
         encoded = [None if value is None else base64.b64encode(value) for value in array.to_pylist()]
         return pa.array(encoded, pa.string())
@@ -62,23 +62,23 @@ def as_text(array: pa.Array) -> pa.Array:
         text = cast_or_none(array, pa.string())
     except pa.ArrowNotImplementedError:
         text = None
-    return null_where(pa.repeat(f"({array.type})", len(array)), ~present(array)) if text is None else text
+    return null_where(pa.repeat(f"({array.type})", len(array)), ~not_null(array)) if text is None else text
 
 
 def as_json(array: pa.Array) -> pa.Array:
     """JSON text for every value, null included."""
-    array = plain(array)
+    array = canonical(array)
     type_ = array.type
     if pa.types.is_struct(type_) and type_.num_fields:
         keys = _quote(pa.array(type_.names, pa.string()))
         members = [_concat(key, ":", as_json(child)) for key, child in zip(keys, array.flatten(), strict=True)]
         text = _concat("{", pc.binary_join_element_wise(*members, ","), "}")
     elif pa.types.is_map(type_):
-        entries, counts = unnested(array)
+        entries, counts = flatten_items(array)
         keys, values = entries.flatten()
         text = _concat("{", _join_items(_concat(_quote(as_text(keys)), ":", as_json(values)), counts), "}")
     elif is_list(type_):
-        items, counts = unnested(array)
+        items, counts = flatten_items(array)
         text = _concat("[", _join_items(as_json(items), counts), "]")
     elif pa.types.is_struct(type_):
         text = pa.repeat("{}", len(array))

@@ -11,7 +11,7 @@ from gate_pipeline.intake.batches import Findings, Flaw, Reading, TypedBatch
 from gate_pipeline.intake.detection import detect_format
 from gate_pipeline.intake.flaws import Unreadable
 from gate_pipeline.intake.streams import ByteSource
-from gate_pipeline.intake.table import Table
+from gate_pipeline.intake.table import TableReader
 from gate_pipeline.intake.totals import Totals
 
 # Imported when needed, so that no file pays for the libraries of another format.
@@ -32,7 +32,7 @@ def read_file(
     name: str,
     contract: Contract,
     advance: Advance | None = None,
-    make_table: Callable[[Contract, Findings], Table] = Table,
+    make_table: Callable[[Contract, Findings], TableReader] = TableReader,
 ) -> Iterator[Reading]:
     """Yield one reading for each table in the file, and always at least one.
 
@@ -54,7 +54,7 @@ def read_file(
     report_progress(unreported)
 
 
-def _batches(unpacked: Unpacked, table: Table) -> Iterator[TypedBatch]:
+def _batches(unpacked: Unpacked, table: TableReader) -> Iterator[TypedBatch]:
     try:
         if unpacked.problem:
             raise unpacked.problem

@@ -7,17 +7,17 @@ from collections.abc import Sequence
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import Calendar, Partition
 from gate_pipeline.errors import MissingDelivery, UsageError
-from gate_pipeline.files.listing import display_path, files_in, join, matching
-from gate_pipeline.files.locations import Location, is_local, within
-from gate_pipeline.producer.check import Checked, checked, missing_result
+from gate_pipeline.files.listing import display_path, files_in, glob_locations, join
+from gate_pipeline.files.locations import Location, is_local, is_within
+from gate_pipeline.producer.check import CheckResult, check_delivery, missing_result
 from gate_pipeline.settings import PathLike
 from gate_pipeline.sources import paths
 from gate_pipeline.sources.paths import fill_template, partition_of, require_existing
 
 
-def check_each(
+def check_deliveries(
     given: Sequence[PathLike], contracts: Sequence[Contract], partition: str | None = None
-) -> tuple[list[Checked], list[Location]]:
+) -> tuple[list[CheckResult], list[Location]]:
     """Audit each delivery among the paths under its own contract. Also returns the files that have none."""
     paths = require_existing(given)
     contract_files = {contract.origin.file for contract in contracts}
@@ -45,7 +45,7 @@ def check_each(
             if path in at_source[contract.name] and spans.isdisjoint(at_source[contract.name][path]):
                 raise UsageError(f"{display_path(path)} is not in partition {key}. Leave out the file, or --partition.")
         found = [_check_partition(contract, span) for span in sorted(spans, key=lambda span: span.key if span else "")]
-        found += [checked(group, contract, key) for group in named[contract.name].values()]
+        found += [check_delivery(group, contract, key) for group in named[contract.name].values()]
         if not found and (folder := _expected_folder(contract, paths)):
             found = [missing_result(contract, key, f"no file in {display_path(folder)} is named for {contract.name}")]
         results += found
@@ -62,22 +62,22 @@ def _source_files(contract: Contract, given: Sequence[Location]) -> dict[Locatio
     if not is_local(source) and not any(path.parts[0] == source.parts[0] for path in given):
         return spans_of
     any_partition = re.sub(r"(\{\w+\})+", "?*", contract.source.path)
-    spans = {partition_of(contract, path) for path in matching(contract.folder, any_partition)}
+    spans = {partition_of(contract, path) for path in glob_locations(contract.folder, any_partition)}
     if contract.partition:
         spans.discard(None)
     for span in spans:
         for template in filter(None, (contract.source.path, contract.source.control, contract.source.ready)):
-            for path in matching(contract.folder, fill_template(contract, template, span)):
+            for path in glob_locations(contract.folder, fill_template(contract, template, span)):
                 for file in files_in(path):
                     spans_of[file].append(span)
     return spans_of
 
 
-def _check_partition(contract: Contract, span: Partition | None) -> Checked:
+def _check_partition(contract: Contract, span: Partition | None) -> CheckResult:
     """Audit a whole delivery even if only one of its files was given, as totals and keys hold across them."""
     key = span.key if span else None
     try:
-        return checked([file.path for file in paths.find_delivery(contract, span).files], contract, key)
+        return check_delivery([file.path for file in paths.find_delivery(contract, span).files], contract, key)
     except MissingDelivery as error:
         return missing_result(contract, key, str(error))
 
@@ -94,7 +94,7 @@ def _match_by_name(
         fits = [contract for contract in contracts if re.fullmatch(around.format(contract.dataset), words)]
         return max(fits, key=lambda contract: len(contract.dataset), default=None)
 
-    folders = [path for path in file.parents if path == file.parent or any(within(path, root) for root in given)]
+    folders = [path for path in file.parents if path == file.parent or any(is_within(path, root) for root in given)]
     stem = named(file.name.partition(".")[0], False)
     folder = next(filter(None, (named(path.name, True) for path in folders)), None)
     if folder and stem in (None, folder):
@@ -108,4 +108,4 @@ def _expected_folder(contract: Contract, paths: Sequence[Location]) -> Location 
     if not contract.source.path:
         return next(iter(folders), None)
     source = join(contract.folder, contract.source.path)
-    return next((folder for folder in folders if within(source, folder)), None)
+    return next((folder for folder in folders if is_within(source, folder)), None)

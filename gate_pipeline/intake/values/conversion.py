@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.intake.arrays import Flags, Ints, null_where, present, scatter, strings, take
+from gate_pipeline.intake.arrays import Ints, Mask, from_strings, not_null, null_where, scatter, take
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,8 @@ class Converted:
     reasons: pa.Array | None = None
 
     @property
-    def failed(self) -> Flags:
-        return np.zeros(len(self.values), np.bool_) if self.reasons is None else present(self.reasons)
+    def failed(self) -> Mask:
+        return np.zeros(len(self.values), np.bool_) if self.reasons is None else not_null(self.reasons)
 
     def take(self, positions: pa.Array) -> "Converted":
         return Converted(self.values.take(positions), None if self.reasons is None else self.reasons.take(positions))
@@ -68,10 +68,10 @@ class Refusals:
         self._reasons = [""]
 
     @property
-    def failed(self) -> Flags:
+    def failed(self) -> Mask:
         return self._codes > 0
 
-    def add(self, where: Flags, reason: str) -> None:
+    def add(self, where: Mask, reason: str) -> None:
         if where.any():
             self._codes[where & ~self.failed] = len(self._reasons)
             self._reasons.append(reason)
@@ -80,17 +80,19 @@ class Refusals:
         failed = self.failed
         if not failed.any():
             return Converted(values)
-        return Converted(null_where(values, failed), null_where(take(strings(self._reasons), self._codes), ~failed))
+        return Converted(
+            null_where(values, failed), null_where(take(from_strings(self._reasons), self._codes), ~failed)
+        )
 
 
-def refuse_where(values: pa.Array, where: Flags, reason: str) -> Converted:
+def refuse_where(values: pa.Array, where: Mask, reason: str) -> Converted:
     refusals = Refusals(len(values))
     refusals.add(where, reason)
     return refusals.apply(values)
 
 
 def refuse_all(sent: pa.Array, type_: pa.DataType, reason: str) -> Converted:
-    return refuse_where(pa.nulls(len(sent), type_), present(sent), reason)
+    return refuse_where(pa.nulls(len(sent), type_), not_null(sent), reason)
 
 
 def merge_parts(size: int, type_: pa.DataType, parts: Sequence[tuple[Ints, Converted]]) -> Converted:

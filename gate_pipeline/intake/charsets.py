@@ -10,7 +10,7 @@ import pyarrow as pa
 from gate_pipeline.intake.arrays import split_at
 from gate_pipeline.intake.flaws import Unreadable
 from gate_pipeline.intake.streams import HEAD_BYTES, ByteSource
-from gate_pipeline.intake.table import Table
+from gate_pipeline.intake.table import TableReader
 
 BLOCK_BYTES = 6 << 20
 _BYTE_ORDER_MARKS = (
@@ -64,7 +64,7 @@ def preview(head: bytes, declared: str | None) -> str:
         return ""
 
 
-def text_blocks(source: ByteSource, table: Table) -> Generator[bytes]:
+def text_blocks(source: ByteSource, table: TableReader) -> Generator[bytes]:
     """Blocks that end between characters, without a byte-order mark."""
     with source.open() as stream:
         data = stream.read(max(BLOCK_BYTES, HEAD_BYTES))

@@ -5,17 +5,17 @@ import re
 from gate_pipeline.reports.wording import printable
 
 
-def escaped(text: str) -> str:
+def escape(text: str) -> str:
     """One line of text that renders as itself."""
     return re.sub(r"[\\`*\[\]<>|~&#$]|(?<!\w)_|_(?!\w)|:(?=//)|(?<=www)\.", r"\\\g<0>", printable(text))
 
 
-def code(text: str) -> str:
+def inline_code(text: str) -> str:
     ticks = _backticks_around(text, 1)
     return f"{ticks} {printable(text)} {ticks}"
 
 
-def fenced(text: str) -> str:
+def code_block(text: str) -> str:
     ticks = _backticks_around(text, 3)
     return f"{ticks}text\n{text}\n{ticks}"
 

@@ -35,7 +35,7 @@ _EXPRESSIONS = {"COLUMN_REF", "CONSTANT", "PARAMETER", "COMPARISON", "CONJUNCTIO
 _EXPRESSIONS |= {"OPERATOR", "FUNCTION"}
 
 
-def refuse_on_spark(statement: sql.Sql) -> None:
+def require_spark_support(statement: sql.Sql) -> None:
     """Refuse what Spark cannot run, as far as that shows without the tables' columns. Translating finds the rest."""
     for node in sql.walk(statement.node):
         kind = node.get("class")
@@ -55,7 +55,7 @@ def refuse_on_spark(statement: sql.Sql) -> None:
             refuse_method_call(node)
 
 
-def refuse_in_reconcile(contract: Contract, statement: sql.Sql, engine: str) -> None:
+def require_reconcile_support(contract: Contract, statement: sql.Sql, engine: str) -> None:
     nested = {column.name.lower() for column in contract.columns if column.kind in NESTED}
     for node in sql.walk(statement.node):
         kind, name = node.get("class"), node.get("function_name", "").lower()
