@@ -11,7 +11,7 @@ from gate_pipeline.records.report import Report
 from gate_pipeline.release.decision import Decision
 from gate_pipeline.settings import PathLike, Settings
 from gate_pipeline.sources.paths import Data
-from gate_pipeline.steps import audit, build, decisions, land, publish
+from gate_pipeline.steps import audit, build, decision_log, land, publish
 from gate_pipeline.store.generations import Generation, Rollback
 from gate_pipeline.store.landings import Landing
 from gate_pipeline.store.store import Clock, Store
@@ -88,8 +88,8 @@ class Gate:
 
     def missing(self, contract: Contract, partition: str, cause: MissingDelivery) -> Report:
         """The report of a partition that has nothing to land."""
-        return decisions.report_missing(self.store, contract, partition, cause)
+        return decision_log.report_missing(self.store, contract, partition, cause)
 
     def report(self, contract: Contract, decision: Decision) -> Report:
         """The report of a decision, with what is served now."""
-        return decisions.report(self.store, contract, decision)
+        return decision_log.report(self.store, contract, decision)

@@ -128,17 +128,17 @@ def _store(text: str) -> Path | str:
     return text.rstrip("/")
 
 
-def parse_ledger(text: str) -> Path | LedgerUrl:
+def parse_ledger(text: str, setting: str = LEDGER.name) -> Path | LedgerUrl:
     # A secret that was read from a file often ends in a line break. An escaped colon puts the password in the user.
     if (found := _POSTGRES.fullmatch(text.strip())) and "%3a" not in (found["user"] or "").lower():
         user = f"{found['user']}@" if found["user"] else ""
         return LedgerUrl(f"postgresql://{user}{found['place']}", f"postgresql://{found['rest']}")
     if re.search(r"postgres(ql)?(\+\w+)?:/|\b(password|dbname) ?=|^[^/:]+:[^/]*@", text, re.IGNORECASE):
         raise UsageError(
-            "Write GATE_LEDGER as postgresql://user:password@host:port/database. In the password, write @ as %40, "
+            f"Write {setting} as postgresql://user:password@host:port/database. In the password, write @ as %40, "
             "/ as %2F, ? as %3F, # as %23, % as %25 and a space as %20; or give it in PGPASSWORD."
         )
-    return _path(text, "GATE_LEDGER must be a local path or a postgresql:// URL")
+    return _path(text, f"{setting} must be a local path or a postgresql:// URL")
 
 
 def _path(text: str, rule: str) -> Path:

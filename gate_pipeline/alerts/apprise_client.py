@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from gate_pipeline.operations.monitoring.routes import Route
+from gate_pipeline.operations.monitoring.alert_routes import Route
 
 Level = Literal["failure", "info", "success"]
 #: Services on which any message wakes somebody. Of these, only PagerDuty can be told that an incident has ended.

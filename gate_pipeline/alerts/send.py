@@ -13,8 +13,8 @@ from gate_pipeline.errors import translate_os_errors
 from gate_pipeline.files.digests import digest
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger import recent
+from gate_pipeline.operations.monitoring.alert_routes import Route, routes_of
 from gate_pipeline.operations.monitoring.incidents import BROKEN, NOTICE_WINDOW, TOPICS, Incident, Topic, open_incidents
-from gate_pipeline.operations.monitoring.routes import Route, routes_of
 from gate_pipeline.operations.monitoring.status import DatasetStatus, dataset_status, known_contracts
 from gate_pipeline.records.alert_events import Alerted, alert_subject
 from gate_pipeline.reports.wording import printable

@@ -1,6 +1,6 @@
 """Measurements to results: which of them block."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -27,7 +27,8 @@ def judge(
         elif measurement is None or measurement.fingerprint != rule.fingerprint:
             measurement = _as_measurement(rule, _NO_RESULT)
         results.append(_result(contract, rule, measurement, now))
-    return [*results, *_advice(measured.values())]
+    # What belongs to no rule of the contract is advice, and never blocks.
+    return [*results, *(RuleResult(**dict(advice)) for advice in measured.values())]
 
 
 def judge_as_recorded(
@@ -35,18 +36,22 @@ def judge_as_recorded(
     measurements: Iterable[Measurement],
     then: datetime,
     approval: Finding,
-    fault_ids: Collection[str],
+    faults: Mapping[str, bool],
 ) -> list[RuleResult]:
-    """The results of a past attempt. Rules that the gate has gained or redefined since then play no part."""
+    """The results of a past attempt. Rules that the gate has gained or redefined since then play no part.
+
+    `faults` has the rules that did not pass then, each with whether it blocked.
+    """
     measured = {measurement.id: measurement for measurement in measurements}
     results = []
     for rule in rules_of(contract):
         if rule.check.scope == "contract":
             results.append(_result(contract, rule, _as_measurement(rule, approval), then))
-        elif rule.id in measured or rule.id in fault_ids:
+        elif rule.id in measured or rule.id in faults:
             measurement = measured.pop(rule.id, None) or _as_measurement(rule, _NO_RESULT)
             results.append(_result(contract, rule, measurement, then))
-    return [*results, *_advice(measured.values())]
+    others = [RuleResult(**dict(other), blocking=faults.get(other.id, False)) for other in measured.values()]
+    return [*results, *others]
 
 
 def measures_every_rule(contract: Contract, measurements: Iterable[Measurement]) -> bool:
@@ -66,11 +71,6 @@ def _result(contract: Contract, rule: Rule, measurement: Measurement, now: datet
         fields |= {"severity": "warn", "warn_until": rule.warn_until}
     failed = fields["status"] == "failed" and fields["severity"] in ("block", "waivable")
     return RuleResult(**fields, blocking=failed or fields["status"] == "errored")
-
-
-def _advice(measurements: Iterable[Measurement]) -> list[RuleResult]:
-    """Measurements that belong to no rule of the contract, and so never block."""
-    return [RuleResult(**dict(measurement)) for measurement in measurements]
 
 
 def causes(results: Sequence[RuleResult]) -> list[RuleResult]:

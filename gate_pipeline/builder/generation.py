@@ -24,7 +24,7 @@ from gate_pipeline.engines.duckdb import DuckDB
 from gate_pipeline.files.cache import temporary_copy
 from gate_pipeline.intake.arrays import from_numpy
 from gate_pipeline.intake.batches import Findings, Reading
-from gate_pipeline.intake.control import ControlError, read_control
+from gate_pipeline.intake.control_file import ControlError, read_control
 from gate_pipeline.intake.delivery import Delivery, Input
 from gate_pipeline.intake.reader import read_file
 from gate_pipeline.records.manifest import CONTROL_FILE, FileRead, Manifest, Part, WriterSettings, data_file, layout_of

@@ -7,6 +7,7 @@ import typer
 from gate_pipeline.cli import options
 from gate_pipeline.cli.app import Project, project_command
 from gate_pipeline.cli.output import Format, emit, note
+from gate_pipeline.errors import UsageError
 
 
 @project_command
@@ -137,6 +138,7 @@ def repair(
 @project_command
 def migrate(
     project: Project,
+    stray: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
     to_ledger: Annotated[
         str | None, typer.Option("--to-ledger", metavar="URL", help="Move the SQLite ledger to this postgresql:// URL.")
     ] = None,
@@ -151,5 +153,7 @@ def migrate(
     from gate_pipeline import operations
     from gate_pipeline.reports.upkeep import migration_text
 
+    if stray:  # The usual error would quote it, with its password.
+        raise UsageError("Give the new ledger's URL after --to-ledger.")
     result = operations.migrate(project.gate, to_ledger=to_ledger)
     emit(result, format, migration_text(result))

@@ -42,4 +42,4 @@ def _format_of(value: object) -> int:
         return value.format_needed()
     if isinstance(value, dict):
         value = tuple(value.values())
-    return max(map(_format_of, value), default=1) if isinstance(value, tuple) else 1
+    return max(map(_format_of, value), default=1) if isinstance(value, tuple | list) else 1

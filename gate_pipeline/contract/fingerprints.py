@@ -3,7 +3,7 @@
 from typing import Any
 
 from gate_pipeline.contract.audiences import audience_fingerprint
-from gate_pipeline.contract.memo import per_contract
+from gate_pipeline.contract.cache import per_contract
 from gate_pipeline.contract.model import Contract, Shape
 from gate_pipeline.contract.rules import rules_of
 from gate_pipeline.files.digests import digest

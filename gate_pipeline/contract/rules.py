@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from gate_pipeline.common.text import plural
 from gate_pipeline.contract import checks
-from gate_pipeline.contract.memo import per_contract
+from gate_pipeline.contract.cache import per_contract
 from gate_pipeline.contract.model import Column, Contract, Declared, RuleSettings, Shape, dataset_name
 from gate_pipeline.contract.scalars import Severity
 from gate_pipeline.contract.yaml_document import KeyPath

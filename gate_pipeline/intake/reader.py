@@ -8,8 +8,8 @@ from gate_pipeline.common.progress import Advance
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.intake.archives import Unpacked, Unpacker
 from gate_pipeline.intake.batches import Findings, Flaw, Reading, TypedBatch
-from gate_pipeline.intake.detection import detect_format
 from gate_pipeline.intake.flaws import Unreadable
+from gate_pipeline.intake.format_detection import detect_format
 from gate_pipeline.intake.streams import ByteSource
 from gate_pipeline.intake.table import TableReader
 from gate_pipeline.intake.totals import Totals

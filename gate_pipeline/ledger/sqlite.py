@@ -16,7 +16,11 @@ from gate_pipeline.files.durable import make_folder
 from gate_pipeline.ledger import migrations
 from gate_pipeline.ledger.database import Database, about, events, metadata
 
+_CREATION_LOCK = ".ledger"
 _FROZEN = "gate_frozen"
+_FROZEN_QUERY = sa.text(f"SELECT 1 FROM sqlite_master WHERE name = '{_FROZEN}'")
+_MOVING = "its move to PostgreSQL has begun"
+_FINISH_MOVE = "Name the new ledger in GATE_LEDGER. If the move was interrupted, run it again, or undo it: gate migrate"
 _RESTORE = "Restore it from a backup, then run: gate repair"
 #: By the start of SQLite's name for an error.
 _REMEDIES = {
@@ -24,7 +28,7 @@ _REMEDIES = {
     "SQLITE_IOERR": "See whether its disk is full or failing, then run again.",
     "SQLITE_READONLY": "Make it and its folder writable, then run again.",
     "SQLITE_CANTOPEN": "It and its folder must be writable, even to be read. Fix that, then run again.",
-    "SQLITE_CONSTRAINT_TRIGGER": "Name the new ledger in GATE_LEDGER, or finish the move: gate migrate --to-ledger URL",
+    "SQLITE_CONSTRAINT_TRIGGER": _FINISH_MOVE,
     "SQLITE_CORRUPT": _RESTORE,
     "SQLITE_NOTADB": _RESTORE,
 }
@@ -66,6 +70,9 @@ class Sqlite(Database):
         self.require_admitted()
         folder = make_folder(self.path.with_name(f"{self.path.name}.locks"), 0o700)
         with self._locks.setdefault(dataset, FileLock(folder / dataset)).acquire(poll_interval=0.005):
+            # Whoever changes files holds a lock, and must not do so by a ledger that has stopped growing.
+            if dataset != _CREATION_LOCK and not self.migrating and self.read(_FROZEN_QUERY):
+                raise GateError(f"The ledger cannot be used: {_MOVING} ({self.path}). {_FINISH_MOVE}")
             yield
 
     def freeze(self) -> None:
@@ -73,7 +80,7 @@ class Sqlite(Database):
         with self.transaction() as connection:
             connection.exec_driver_sql(
                 f"CREATE TRIGGER IF NOT EXISTS {_FROZEN} BEFORE INSERT ON {events.name} "
-                "BEGIN SELECT RAISE(ABORT, 'it was moved to PostgreSQL'); END"
+                f"BEGIN SELECT RAISE(ABORT, '{_MOVING}'); END"
             )
 
     def unfreeze(self) -> None:
@@ -104,12 +111,12 @@ class Sqlite(Database):
     def _prepare(self, engine: sa.Engine) -> None:
         if not self.path.exists():
             # Closing a descriptor drops the process's SQLite locks, so an existing file is never opened here.
-            with self.lock(".ledger"):
+            with self.lock(_CREATION_LOCK):
                 if not self.path.exists():
                     os.close(os.open(self.path, os.O_CREAT | os.O_WRONLY, 0o600))
         with engine.connect() as connection:
             if not sa.inspect(connection).has_table(about.name):
-                with self.lock(".ledger"):
+                with self.lock(_CREATION_LOCK):
                     connection.exec_driver_sql("PRAGMA journal_mode = WAL")
                     with _immediate_transaction(connection):
                         metadata.create_all(connection)

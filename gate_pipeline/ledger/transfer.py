@@ -28,6 +28,14 @@ def require_empty_or_copy(source: Ledger, target: Ledger) -> None:
         raise UsageError("The new ledger already holds other events. Give this store an empty database or schema.")
 
 
+def require_continued(source: Ledger, target: Ledger) -> None:
+    """Refuse a target whose history does not begin with all of the source's."""
+    for dataset, (number, link) in heads(source).items():
+        entry = next(target.history(dataset, after=number - 1), None)
+        if entry is None or entry.hash != link:
+            raise GateError(f"The store's PostgreSQL ledger lacks events of {dataset} that this SQLite ledger has.")
+
+
 def copy_ledger(source: Ledger, target: Ledger) -> None:
     """Copy every event, with its number and hash, in one transaction that commits only if the copy is intact."""
     with source.transaction() as reader, target.transaction() as writer:

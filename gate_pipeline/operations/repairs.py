@@ -12,7 +12,7 @@ from gate_pipeline.ledger.integrity import rebuild_indexes
 from gate_pipeline.operations.replays import rebuild
 from gate_pipeline.operations.verification import Damage, datasets_of, verify_dataset
 from gate_pipeline.records.upkeep_events import Repaired
-from gate_pipeline.serving.sync import targets_of
+from gate_pipeline.serving.registry import targets_of
 from gate_pipeline.store import generations
 from gate_pipeline.store.generations import Generation
 from gate_pipeline.store.store import Store

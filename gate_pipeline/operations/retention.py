@@ -17,7 +17,8 @@ from gate_pipeline.operations.inspection import require_active_contract
 from gate_pipeline.operations.pins import RETENTION_LOCK, Pins, with_successors
 from gate_pipeline.records.events import Audited, Built, Decided, Landed, Received, Released
 from gate_pipeline.records.upkeep_events import Removed, raw_digests, removed_ids
-from gate_pipeline.serving.sync import require_not_ahead, sync, targets_of
+from gate_pipeline.serving.registry import targets_of
+from gate_pipeline.serving.sync import require_not_ahead, sync
 from gate_pipeline.store import attempts
 from gate_pipeline.store.store import Store
 

@@ -17,7 +17,7 @@ from gate_pipeline.operations.inspection import require_active_contract
 from gate_pipeline.records.events import Audited, Built, Event, Landed, Received
 from gate_pipeline.records.upkeep_events import raw_digests, removed_ids
 from gate_pipeline.serving.delta.readers import table_names
-from gate_pipeline.serving.sync import targets_of
+from gate_pipeline.serving.registry import targets_of
 from gate_pipeline.store import attempts
 from gate_pipeline.store.store import Store
 

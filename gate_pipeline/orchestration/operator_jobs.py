@@ -17,7 +17,7 @@ from gate_pipeline.operations.acknowledgements import acknowledge as record_ackn
 from gate_pipeline.operations.inspection import require_active_contract
 from gate_pipeline.orchestration.delivery_sensor import wait_until_settled
 from gate_pipeline.orchestration.jobs import job_name
-from gate_pipeline.orchestration.mirror import report_events, rollback_events
+from gate_pipeline.orchestration.ledger_mirror import report_events, rollback_events
 from gate_pipeline.orchestration.scope import DATASET_TAG, Scope, gate_step, log_report, mark_judged
 from gate_pipeline.records.report import Report
 from gate_pipeline.records.upkeep_events import RolledBack

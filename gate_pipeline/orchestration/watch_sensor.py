@@ -14,7 +14,7 @@ from gate_pipeline.gate import Gate
 from gate_pipeline.operations.inspection import report_of
 from gate_pipeline.operations.monitoring.status import DatasetStatus, dataset_status
 from gate_pipeline.orchestration import materializations, status_checks
-from gate_pipeline.orchestration.mirror import report_events, rollback_events
+from gate_pipeline.orchestration.ledger_mirror import report_events, rollback_events
 from gate_pipeline.orchestration.scope import Scope, active_runs
 from gate_pipeline.orchestration.specs import asset_name
 from gate_pipeline.records.events import Decided

@@ -69,8 +69,8 @@ def recorded_results(
     """The results of a past attempt, as they stood when it was decided, if it was."""
     then = decided.at if decided else evidence.clock
     approval = (decided and decided.approval) or approvals.NOT_JUDGED
-    fault_ids = [fault.id for fault in decided.faults] if decided else []
-    judged = judge_as_recorded(contract, evidence.measurements, then, approval, fault_ids)
+    faults = {fault.id: fault.blocking for fault in decided.faults} if decided else {}
+    judged = judge_as_recorded(contract, evidence.measurements, then, approval, faults)
     return [waivers.apply(result, evidence, used, then) for result in judged]
 
 

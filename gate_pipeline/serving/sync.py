@@ -1,13 +1,8 @@
 """Bring a dataset's targets up to the ledger's last release. It is safe to run at any time, and again."""
 
 from gate_pipeline.common.retry import retry_if_interrupted
-from gate_pipeline.serving.delta.target import DeltaTarget
-from gate_pipeline.serving.target import Target
+from gate_pipeline.serving.registry import targets_of
 from gate_pipeline.store.store import Store
-
-
-def targets_of(store: Store, dataset: str) -> list[Target]:
-    return [DeltaTarget(store, dataset)]
 
 
 @retry_if_interrupted

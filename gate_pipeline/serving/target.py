@@ -1,4 +1,4 @@
-"""The interface of a target. To add one, implement `Target` here in `serving/` and name it in `sync.targets_of`."""
+"""The interface of a target. To add one, implement `Target` here in `serving/` and name it in `registry.py`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator

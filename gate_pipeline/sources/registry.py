@@ -2,7 +2,7 @@
 
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.sources.derived import DerivedSource
-from gate_pipeline.sources.drop import DropSource
+from gate_pipeline.sources.drop_folder import DropSource
 from gate_pipeline.sources.manual import ManualSource
 from gate_pipeline.sources.source import Source
 from gate_pipeline.store.store import Store

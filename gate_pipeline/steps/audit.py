@@ -15,7 +15,7 @@ from gate_pipeline.records.evidence import ContractRecord, Evidence, versions
 from gate_pipeline.records.report import Report
 from gate_pipeline.release import waivers
 from gate_pipeline.release.decision import is_current
-from gate_pipeline.steps import decisions
+from gate_pipeline.steps import decision_log
 from gate_pipeline.steps.build import outdated_beside, with_rebuilt
 from gate_pipeline.store import attempts, generations
 from gate_pipeline.store.active_contract import activate
@@ -28,21 +28,21 @@ from gate_pipeline.store.store import Store
 @retry_if_interrupted
 def audit(store: Store, generation: Generation) -> Report:
     """Report what `publish` would decide now. A refusal is recorded."""
-    if report := decisions.report_if_served(store, generation):
+    if report := decision_log.report_if_served(store, generation):
         return report
     generations.verify(store, generation)
     activate(store, generation.contract)  # It may have been approved since it landed.
     group = with_rebuilt(store, [generation], outdated_beside(store, [generation]))
     evidence = gather_evidence(store, group)
     with store.ledger.transaction():
-        decided = decisions.decide_group(group, evidence, decisions.read_states(store, group), 1, (), store.now())
+        decided = decision_log.decide_group(group, evidence, decision_log.read_states(store, group), 1, (), store.now())
         for decision in decided:
             if decision.outcome != "published":
-                decisions.record(store, decision)
+                decision_log.record(store, decision)
     own = decided[0]
     if own.outcome == "published":
         own = replace(own, outcome="passed", reason=None)
-    return decisions.report(store, generation.contract, own)
+    return decision_log.report(store, generation.contract, own)
 
 
 def gather_evidence(store: Store, group: Sequence[Generation]) -> list[Evidence]:
@@ -61,7 +61,7 @@ def _current_evidence(store: Store, generation: Generation, others: Sequence[Gen
     if evidence is None:
         return None
     together = {other.event.partition: other.id for other in others}
-    [state] = decisions.read_states(store, [generation])
+    [state] = decision_log.read_states(store, [generation])
     return evidence if is_current(evidence, contract, built, together, state, store.now()) else None
 
 

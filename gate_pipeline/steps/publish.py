@@ -16,7 +16,7 @@ from gate_pipeline.records.report import Report
 from gate_pipeline.release import pointers, rollback_bars
 from gate_pipeline.release.decision import Decision, State, blocking_inputs, still_holds
 from gate_pipeline.serving.sync import require_not_ahead, sync
-from gate_pipeline.steps import decisions
+from gate_pipeline.steps import decision_log
 from gate_pipeline.steps.audit import gather_evidence
 from gate_pipeline.steps.build import outdated_beside, with_rebuilt
 from gate_pipeline.store import generations, hash_keys
@@ -43,7 +43,7 @@ def publish(
     if not sync_later:
         sync(store, contract.dataset)
     for decision in decided:
-        reports[decision.evidence.generation] = decisions.report(store, contract, decision)
+        reports[decision.evidence.generation] = decision_log.report(store, contract, decision)
     return [reports[candidate.id] for candidate in candidates]
 
 
@@ -68,7 +68,7 @@ def _release_unserved(
     """The reports of the candidates that are served already, by generation, and the decisions on the others."""
     contract = candidates[0].contract
     activate(store, contract)  # It may have been approved since they landed.
-    reports = {each.id: report for each in candidates if (report := decisions.report_if_served(store, each))}
+    reports = {each.id: report for each in candidates if (report := decision_log.report_if_served(store, each))}
     pending = [candidate for candidate in candidates if candidate.id not in reports]
     if not sync_later:
         require_not_ahead(store, contract.dataset)
@@ -93,10 +93,10 @@ def _decide_and_release(store: Store, candidates: list[Generation], held_by: Seq
                 gone = {generation.id for generation in group if not generations.has_files(store, generation)}
                 with ledger.transaction():
                     now = store.now()
-                    states = decisions.read_states(store, group)
+                    states = decision_log.read_states(store, group)
                     holds = all(still_holds(e, contract, state, now) for e, state in zip(evidence, states, strict=True))
                     if holds and outdated_beside(store, candidates) == outdated:
-                        decided = decisions.decide_group(group, evidence, states, len(candidates), held_by, now)
+                        decided = decision_log.decide_group(group, evidence, states, len(candidates), held_by, now)
                         _release(store, group, states, decided, gone)
                         return decided
     raise AssertionError
@@ -128,7 +128,7 @@ def _release(
     if request and not moves:
         return  # A rollback that is refused says nothing about the deliveries.
     for decision in decided:
-        decisions.record(store, decision)
+        decision_log.record(store, decision)
     if moves:
         if not contract.accumulates:
             moves = pointers.keep_newest_snapshot(moves, store.ledger.served(contract.dataset))

@@ -16,7 +16,7 @@ from gate_pipeline.ledger.sqlite import Sqlite
 from gate_pipeline.records.events import Built, Pointer
 from gate_pipeline.records.manifest import data_file
 from gate_pipeline.settings import LedgerUrl, Settings
-from gate_pipeline.store.identity import StoreIdentity, require_sqlite_fits
+from gate_pipeline.store.ledger_binding import StoreIdentity, require_sqlite_fits
 
 Clock = Callable[[], datetime]
 

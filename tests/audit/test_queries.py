@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 from gate_pipeline import check
-from gate_pipeline.intake.control import ControlError, read_control
+from gate_pipeline.intake.control_file import ControlError, read_control
 from tests.support.project import DAY, DAY2, Project, failed
 from tests.support.rule_cases import DAILY, HEAD, statuses
 

@@ -8,7 +8,7 @@ import pytest
 
 from gate_pipeline import GateError, operations
 from gate_pipeline.builder import parquet_options
-from gate_pipeline.contract import checks
+from gate_pipeline.contract import checks, rules
 from gate_pipeline.ledger import migrations
 from gate_pipeline.records.events import Decided
 from gate_pipeline.records.manifest import WriterSettings
@@ -29,10 +29,8 @@ def store_format(project):
 
 
 def add_implied_rule(monkeypatch):
-    from gate_pipeline.contract import rules
-
-    compiled, extra = rules._compiled, rules.Rule("later.rule", checks.Readable(), "something new", "block", "team")
-    monkeypatch.setattr(rules, "_compiled", lambda contract: (*compiled(contract), extra))
+    compiled, extra = rules._compile, rules.Rule("later.rule", checks.Readable(), "something new", "block", "team")
+    monkeypatch.setattr(rules, "_compile", lambda contract: (*compiled(contract), extra))
 
 
 def test_a_rule_that_the_gate_gains_is_absent_from_old_reports_and_measured_before_a_release(project, monkeypatch):

@@ -7,7 +7,7 @@ import pytest
 
 from gate_pipeline import Gate, GateError, operations
 from gate_pipeline.ledger import transfer
-from gate_pipeline.store.identity import StoreIdentity
+from gate_pipeline.store.ledger_binding import StoreIdentity
 from tests.compatibility.make_stored import SECRET, rows
 from tests.support.project import DAY, DAY2, Project, payments
 
@@ -51,10 +51,13 @@ def test_a_released_store_moves_with_all_its_history_and_goes_on(project, ledger
 @services
 def test_nobody_can_write_to_the_old_ledger_even_if_they_have_it_open(served, ledger_url):
     operations.migrate(served.gate, to_ledger=ledger_url)
-    with pytest.raises(GateError, match=r"moved to PostgreSQL.*GATE_LEDGER"):
-        served.run(payments("b"), DAY2)
+    served.deliver(payments("b"))
+    on(served, ledger_url).run("payments", DAY)
+    for work in (lambda gate: gate.run("payments", DAY), operations.repair, operations.gc):
+        with pytest.raises(GateError, match=r"move to PostgreSQL.*GATE_LEDGER"):
+            work(served.gate)
     assert "keeps its ledger in PostgreSQL" in served.cli("status").err
-    assert served.served() == ["a"]
+    assert served.served() == ["b"]
 
 
 @services
@@ -89,6 +92,28 @@ def test_another_stores_ledger_is_refused(served, ledger_url, tmp_path):
     ran = served.cli("migrate", "--to-ledger", ledger_url)
     assert (ran.code, "belongs to the store" in ran.err) == (2, True)
     assert served.run(payments("b"), DAY2).outcome == "published"
+
+
+@services
+def test_a_wrong_store_is_refused_before_anything_is_frozen(served, ledger_url):
+    elsewhere = shutil.copy(served.store / "ledger.sqlite", served.root / "ledger.db")
+    for side in served.store.glob("ledger.sqlite-wal"):
+        shutil.copy(side, f"{elsewhere}-wal")
+    ran = served.cli("migrate", "--to-ledger", ledger_url, "--ledger", elsewhere, "--store", "wrong")
+    assert (ran.code, "has no files of payments" in ran.err, (served.root / "wrong").exists()) == (2, True, False)
+
+
+def test_a_move_that_never_finished_can_be_undone(served):
+    served.gate.store.ledger.database.freeze()
+    assert "undo it: gate migrate" in served.cli("run", "payments", "--partition", DAY).err
+    assert served.cli("migrate").code == 0
+    assert served.run(payments("b"), DAY2).outcome == "published"
+
+
+def test_a_misplaced_url_is_not_quoted(project):
+    for words in (["postgresql://gate:hush@db/gate"], ["--to-ledger", "postgresql://gate:hush@x@db/gate"]):
+        ran = project.cli("migrate", *words)
+        assert (ran.code, "--to-ledger" in ran.err, "hush" in ran.err) == (2, True, False)
 
 
 def test_only_an_existing_store_moves_and_only_to_postgresql(project):

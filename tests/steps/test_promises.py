@@ -14,7 +14,7 @@ from gate_pipeline.ledger.ledger import chain_hash
 from gate_pipeline.release.decision import decide
 from gate_pipeline.steps import audit, publish
 from gate_pipeline.steps import land as land_step
-from gate_pipeline.steps.decisions import read_states
+from gate_pipeline.steps.decision_log import read_states
 from gate_pipeline.store import attempts, generations
 from tests.support.contract_edits import approved
 from tests.support.contracts import (

@@ -15,9 +15,9 @@ from gate_pipeline.engines.duckdb import EngineError, use_file_names
 from gate_pipeline.engines.spark import sessions, tasks
 from gate_pipeline.engines.spark.timeouts import time_limit
 from gate_pipeline.engines.spark.translate import binder
-from gate_pipeline.engines.spark.translate.carriers import BIGINT
 from gate_pipeline.engines.spark.translate.plan import DuckDBUdf, Relation
 from gate_pipeline.engines.spark.translate.queries import Translator
+from gate_pipeline.engines.spark.translate.types import BIGINT
 from gate_pipeline.files.locations import Location, is_local
 from gate_pipeline.records.evidence import versions
 

@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 
 from gate_pipeline.contract.sql import short_error
 from gate_pipeline.engines.spark.translate import binder
-from gate_pipeline.engines.spark.translate.carriers import Type
 from gate_pipeline.engines.spark.translate.plan import DuckDBUdf
+from gate_pipeline.engines.spark.translate.types import Type
 from gate_pipeline.errors import GateError
 from gate_pipeline.files import cache
 from gate_pipeline.files.locations import Location

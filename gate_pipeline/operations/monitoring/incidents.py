@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import rules_of
 from gate_pipeline.ledger import recent
-from gate_pipeline.operations.monitoring.routes import consumer_teams
+from gate_pipeline.operations.monitoring.alert_routes import consumer_teams
 from gate_pipeline.operations.monitoring.status import DatasetStatus, first_refusal
 from gate_pipeline.records.alert_events import refusal_id
 from gate_pipeline.records.events import Approved, Decided, Fault, Landed, Rechecked

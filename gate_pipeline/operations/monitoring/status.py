@@ -10,8 +10,8 @@ from gate_pipeline.contract.model import Contract, dataset_name
 from gate_pipeline.errors import ContractError, UsageError, translate_os_errors
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations import selection
+from gate_pipeline.operations.monitoring.alert_routes import RouteProblem, route_problems
 from gate_pipeline.operations.monitoring.lateness import Timeliness, timeliness
-from gate_pipeline.operations.monitoring.routes import RouteProblem, route_problems
 from gate_pipeline.records.alert_events import Acknowledged, refusal_id
 from gate_pipeline.records.events import Decided, Fault, Pointer, Rechecked, Revoked, Waived
 from gate_pipeline.records.report import Serving

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from gate_pipeline.contract.sql import Node
 from gate_pipeline.engines.spark.translate import binder
-from gate_pipeline.engines.spark.translate.carriers import BIGINT, DOUBLE, Type, Untranslatable
 from gate_pipeline.engines.spark.translate.plan import Value
 from gate_pipeline.engines.spark.translate.scalars import Scalars, type_of
 from gate_pipeline.engines.spark.translate.trees import arguments, build, identity, leaves, parameterize
+from gate_pipeline.engines.spark.translate.types import BIGINT, DOUBLE, Type, Untranslatable
 
 _SPREADS = ("stddev", "stddev_samp", "stddev_pop", "variance", "var_samp", "var_pop")
 AGGREGATES = frozenset(

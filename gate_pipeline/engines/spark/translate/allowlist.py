@@ -4,8 +4,8 @@ from gate_pipeline.contract import sql
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.types import NESTED
 from gate_pipeline.engines.spark.translate.aggregates import AGGREGATES, WINDOWS
-from gate_pipeline.engines.spark.translate.carriers import Untranslatable
 from gate_pipeline.engines.spark.translate.resolver import refuse_method_call
+from gate_pipeline.engines.spark.translate.types import Untranslatable
 
 #: As DuckDB parses them: LIKE is ~~, INTERVAL 1 DAY is to_days, and AT TIME ZONE is timezone.
 _OPERATORS = """

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from gate_pipeline.contract import sql
 from gate_pipeline.contract.quoting import sql_value
-from gate_pipeline.engines.spark.translate.carriers import Type, type_from
+from gate_pipeline.engines.spark.translate.types import Type, type_from
 
 Columns = tuple[tuple[str, Type], ...]
 

@@ -4,7 +4,7 @@ import re
 
 import pyarrow as pa
 
-from gate_pipeline.engines.spark.translate.carriers import Type
+from gate_pipeline.engines.spark.translate.types import Type
 
 
 def literal(value: pa.Scalar, kind: Type) -> str | None:

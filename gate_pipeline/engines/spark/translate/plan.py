@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import count
 
-from gate_pipeline.engines.spark.translate.carriers import Type
+from gate_pipeline.engines.spark.translate.types import Type
 
 _NAME = re.compile(r"`[crsf]\d+`")
 

@@ -8,13 +8,13 @@ from gate_pipeline.contract import sql
 from gate_pipeline.contract.quoting import quoted
 from gate_pipeline.contract.sql import Node, SqlError
 from gate_pipeline.engines.spark.translate import binder
-from gate_pipeline.engines.spark.translate.carriers import Untranslatable
 from gate_pipeline.engines.spark.translate.plan import Column, Plan, Relation, Value
 from gate_pipeline.engines.spark.translate.resolver import Resolver
 from gate_pipeline.engines.spark.translate.scalars import Scalars
 from gate_pipeline.engines.spark.translate.scopes import Scope, distinct_names, find_column
 from gate_pipeline.engines.spark.translate.selects import sort_and_limit, sort_order, translate_select
 from gate_pipeline.engines.spark.translate.trees import arguments, build, leaf
+from gate_pipeline.engines.spark.translate.types import Untranslatable
 
 Tables = Mapping[str, Relation]
 _JOINS = {

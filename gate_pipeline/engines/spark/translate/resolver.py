@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from gate_pipeline.contract import sql
 from gate_pipeline.contract.sql import Node, SqlError
 from gate_pipeline.engines.spark.translate import aggregates
-from gate_pipeline.engines.spark.translate.carriers import BOOLEAN, Untranslatable
 from gate_pipeline.engines.spark.translate.plan import Relation, Value
 from gate_pipeline.engines.spark.translate.scalars import Scalars
 from gate_pipeline.engines.spark.translate.scopes import Scope
 from gate_pipeline.engines.spark.translate.trees import LEAF, build, identity, leaf, leaves, rewrite
+from gate_pipeline.engines.spark.translate.types import BOOLEAN, Untranslatable
 
 OUTER = "outer"
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 
 from gate_pipeline.contract.sql import Node
 from gate_pipeline.engines.spark.translate import binder
-from gate_pipeline.engines.spark.translate.carriers import BIGINT, BOOLEAN, DOUBLE, VARCHAR, Type, Untranslatable
 from gate_pipeline.engines.spark.translate.literals import literal
 from gate_pipeline.engines.spark.translate.plan import DuckDBUdf, Plan, Value
 from gate_pipeline.engines.spark.translate.trees import LEAF, arguments, build, leaves, parameterize
+from gate_pipeline.engines.spark.translate.types import BIGINT, BOOLEAN, DOUBLE, VARCHAR, Type, Untranslatable
 
 _COMPARISONS = {
     "COMPARE_EQUAL": "({} = {})",

@@ -7,12 +7,12 @@ from gate_pipeline.contract import sql
 from gate_pipeline.contract.sql import Node
 from gate_pipeline.engines.spark.translate import binder
 from gate_pipeline.engines.spark.translate.aggregates import constant_number, sort_key
-from gate_pipeline.engines.spark.translate.carriers import BOOLEAN, Untranslatable
 from gate_pipeline.engines.spark.translate.plan import Column, Plan, Relation, Value
 from gate_pipeline.engines.spark.translate.resolver import Resolver
 from gate_pipeline.engines.spark.translate.scalars import type_of
 from gate_pipeline.engines.spark.translate.scopes import Scope, same_name
 from gate_pipeline.engines.spark.translate.trees import arguments, build, identity, leaf, leaves, rewrite
+from gate_pipeline.engines.spark.translate.types import BOOLEAN, Untranslatable
 
 Item = tuple[str, Node]
 #: An ORDER BY entry, with the position of the output that it sorts by, or else its expression.
