@@ -64,7 +64,7 @@ class Project:
         return Gate(self.contracts, self.store, self.ledger)
 
 
-def project_command(function: Callable[..., None]) -> Callable[..., None]:
+def project_command(function: Callable[..., None], allow_extra_args: bool = False) -> Callable[..., None]:
     """Register a command whose first parameter is a `Project`. The project's options follow the command's own."""
 
     @wraps(function)
@@ -74,4 +74,4 @@ def project_command(function: Callable[..., None]) -> Callable[..., None]:
     _, *own = signature(function).parameters.values()
     # Typer reads a command's options from its signature.
     command.__signature__ = Signature([*own, *signature(Project).parameters.values()])  # type: ignore[attr-defined]
-    return app.command()(command)
+    return app.command(context_settings={"allow_extra_args": allow_extra_args})(command)

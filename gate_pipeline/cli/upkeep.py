@@ -1,5 +1,6 @@
 """Commands that look after releases and the store: rollback, pin, unpin, gc, verify, repair and migrate."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -135,10 +136,10 @@ def repair(
     raise typer.Exit(1 if any(result.remaining for result in results) else 0)
 
 
-@project_command
+@partial(project_command, allow_extra_args=True)
 def migrate(
     project: Project,
-    stray: Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")] = None,
+    context: typer.Context,
     to_ledger: Annotated[
         str | None, typer.Option("--to-ledger", metavar="URL", help="Move the SQLite ledger to this postgresql:// URL.")
     ] = None,
@@ -153,7 +154,7 @@ def migrate(
     from gate_pipeline import operations
     from gate_pipeline.reports.upkeep import migration_text
 
-    if stray:  # The usual error would quote it, with its password.
+    if context.args:  # The usual error would quote it, with its password.
         raise UsageError("Give the new ledger's URL after --to-ledger.")
     result = operations.migrate(project.gate, to_ledger=to_ledger)
     emit(result, format, migration_text(result))

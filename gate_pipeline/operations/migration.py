@@ -13,7 +13,7 @@ from gate_pipeline.operations.pins import RETENTION_LOCK
 from gate_pipeline.records.events import Landed
 from gate_pipeline.serving.sync import require_not_ahead
 from gate_pipeline.settings import LedgerUrl, parse_ledger
-from gate_pipeline.store.ledger_binding import StoreIdentity, require_own_sqlite, require_sqlite_fits
+from gate_pipeline.store.ledger_binding import LedgerBinding, require_own_sqlite, require_sqlite_fits
 from gate_pipeline.store.store import Store
 
 
@@ -75,7 +75,7 @@ def _move(store: Store, sqlite: Sqlite, url: LedgerUrl) -> Ledger:
 
     postgres = Postgres(url, lambda: None)
     source, target = store.ledger, Ledger(postgres)
-    identity = StoreIdentity(store.root, url, postgres)
+    identity = LedgerBinding(store.root, url, postgres)
     identity.require_free()
     if identity.is_claimed():
         transfer.require_continued(source, target)

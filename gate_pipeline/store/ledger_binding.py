@@ -41,7 +41,7 @@ def require_own_sqlite(root: Location, ledger: Path) -> None:
         )
 
 
-class StoreIdentity:
+class LedgerBinding:
     """Checks and records that a store and a PostgreSQL ledger belong together."""
 
     def __init__(self, root: Location, url: LedgerUrl, database: Database) -> None:

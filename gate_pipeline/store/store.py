@@ -16,7 +16,7 @@ from gate_pipeline.ledger.sqlite import Sqlite
 from gate_pipeline.records.events import Built, Pointer
 from gate_pipeline.records.manifest import data_file
 from gate_pipeline.settings import LedgerUrl, Settings
-from gate_pipeline.store.ledger_binding import StoreIdentity, require_sqlite_fits
+from gate_pipeline.store.ledger_binding import LedgerBinding, require_sqlite_fits
 
 Clock = Callable[[], datetime]
 
@@ -29,7 +29,7 @@ class Store:
         self.root: Location = parse_location(settings.store)
         self.restricted, self.serving = self.root / "restricted", self.root / "serving"
         self.now = clock
-        self._identity: StoreIdentity | None = None
+        self._identity: LedgerBinding | None = None
         self._digests = cache(self._read_digests)
         self.ledger = Ledger(self._database(settings.ledger))
         #: Cached, because each day of a range asks for all that is served.
@@ -41,7 +41,7 @@ class Store:
         from gate_pipeline.ledger.postgres import Postgres
 
         database = Postgres(ledger, translate_os_errors()(lambda: identity.require()))
-        identity: StoreIdentity = StoreIdentity(self.root, ledger, database)
+        identity: LedgerBinding = LedgerBinding(self.root, ledger, database)
         self._identity = identity
         return database
 

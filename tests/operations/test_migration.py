@@ -7,7 +7,8 @@ import pytest
 
 from gate_pipeline import Gate, GateError, operations
 from gate_pipeline.ledger import transfer
-from gate_pipeline.store.ledger_binding import StoreIdentity
+from gate_pipeline.ledger.database import about
+from gate_pipeline.store.ledger_binding import LedgerBinding
 from tests.compatibility.make_stored import SECRET, rows
 from tests.support.project import DAY, DAY2, Project, payments
 
@@ -61,11 +62,13 @@ def test_nobody_can_write_to_the_old_ledger_even_if_they_have_it_open(served, le
 
 
 @services
-@pytest.mark.parametrize(
-    "step", [(transfer, "copy_ledger"), (StoreIdentity, "adopt"), (StoreIdentity, "_require_marked")]
-)
+@pytest.mark.parametrize("step", [(transfer, "copy_ledger"), (LedgerBinding, "adopt"), (about, "insert")])
 def test_a_move_that_was_killed_is_finished_by_running_it_again(served, ledger_url, monkeypatch, step):
-    def killed(*_):
+    original = getattr(*step)
+
+    def killed(*given):
+        if step[0] is about and not (served.store / "ledger.id").exists():
+            return original(*given)  # That write is killed only once the store has its mark.
         raise KeyboardInterrupt
 
     before = history(served.gate)
