@@ -75,7 +75,7 @@ def split_choice(path: Path) -> tuple[Path, str | None]:
 
 def load_file(file: Path, chosen: str | None = None) -> dict[str, Contract | ContractError]:
     """Load each dataset of a file, as its contract or its error. Raises if not even their names are known."""
-    read_ns = time_ns()  # Stamped before reading: a later edit must count as the newer one.
+    read_ns = time_ns()
     text = read_text(file)
     document = parse_document(text, display_path(file))
 

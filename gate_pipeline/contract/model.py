@@ -261,6 +261,8 @@ class Origin:
     text: str = ""
     read_ns: int = field(default_factory=time_ns)
     lines: dict[tuple[str | int, ...], int] = field(default_factory=dict, repr=False)
+    #: By store, the fingerprint that was active there when this reading of the contract first met it.
+    active_when_seen: dict[str, str | None] = field(default_factory=dict, init=False, repr=False)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Origin)

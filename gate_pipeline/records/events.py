@@ -71,7 +71,7 @@ def unreadable_event(kind: str) -> GateError:
 
 class Activated(Event, kind="activated"):
     contract: ContractRecord
-    #: When the contract's file was read, so that a run which read it earlier cannot bring back an old one.
+    #: When the contract's file was read. Only version 0.1 decides by it.
     read_ns: int
     reads: tuple[str, ...]
     #: The id of the approval that it needed.

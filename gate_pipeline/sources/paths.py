@@ -9,8 +9,6 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import Calendar, Partition
 from gate_pipeline.errors import MissingDelivery, UsageError
@@ -18,6 +16,7 @@ from gate_pipeline.files.listing import display_path, files_in, glob_locations, 
 from gate_pipeline.files.locations import Location, is_within, parse_location, relative
 from gate_pipeline.intake.delivery import Delivery, Input
 from gate_pipeline.settings import PathLike
+from gate_pipeline.sources.frames import is_frame, write_frame
 
 #: One path or s3:// location, several, or anything with the Arrow stream interface, such as a pandas or Polars frame.
 Data = PathLike | Sequence[PathLike] | Any
@@ -80,8 +79,8 @@ def control_at_source(contract: Contract, span: Partition | None) -> Input | Non
 
 def delivery_from_data(contract: Contract, data: Data, span: Partition | None, spare: Path) -> Delivery:
     """The delivery that a user hands over. A frame is written to a file in `spare`, unchanged."""
-    if hasattr(data, "__arrow_c_stream__"):
-        return Delivery([_write_frame(data, spare)], control_at_source(contract, span))
+    if is_frame(data):
+        return Delivery([write_frame(contract, data, spare)], control_at_source(contract, span))
     listed: list[Any] = list(data) if isinstance(data, list | tuple | set | Iterator) else [data]
     if not all(isinstance(each, str | os.PathLike | Location) for each in listed):
         raise UsageError(f"Give file paths, or an Arrow, pandas or Polars frame, not a {type(data).__name__}.")
@@ -113,26 +112,6 @@ def _is_control(contract: Contract, file: Location) -> bool:
     alike = "{" in control[-1] and fnmatchcase(control[-1], data[-1])
     depth = next((n for n in range(2, len(control) + 1) if alike and control[-n:-1] != data[-n:-1]), 1)
     return bool(re.fullmatch(_template_regex("/".join(control[-depth:])), "/".join(Path(str(file)).parts[-depth:])))
-
-
-def _write_frame(frame: Any, folder: Path) -> Input:
-    path = folder / "frame.arrow"
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        reader = pa.RecordBatchReader.from_stream(frame)
-        # Filtering a pandas frame leaves it an unnamed index, which is not a column that anyone sent.
-        sent = [
-            index for index, name in enumerate(reader.schema.names) if not re.fullmatch(r"__index_level_\d+__", name)
-        ]
-        schema = pa.schema([reader.schema.field(index) for index in sent])
-        with pa.ipc.new_stream(str(path), schema) as writer:
-            for batch in reader:
-                writer.write_batch(batch.select(sent))
-    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError) as error:
-        column = re.search(r"for column (.*) with type", str(error))
-        what = f"Column {column[1]} of this frame" if column else "This frame"
-        raise UsageError(f"{what} cannot be converted to Arrow. Give each column a single type.") from None
-    return Input(path.name, path)
 
 
 def _named_inputs(files: Iterable[Location]) -> list[Input]:

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
+from gate_pipeline.catalog.loader import read_text
 from gate_pipeline.contract.diff.changes import Difference
 from gate_pipeline.contract.diff.compare import compare
 from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import Calendar
 from gate_pipeline.contract.rules import datasets_read
-from gate_pipeline.errors import UsageError
+from gate_pipeline.errors import ContractError, UsageError
 from gate_pipeline.records.events import Activated, Approved
 from gate_pipeline.records.evidence import ContractRecord
 from gate_pipeline.store.store import Store
@@ -34,12 +35,14 @@ class Review:
 def review(store: Store, contract: Contract) -> Review:
     ledger, dataset, edited = store.ledger, contract.dataset, fingerprint(contract)
     active = ledger.last(dataset, Activated)
+    seen = contract.origin.active_when_seen.setdefault(str(store.root), active and active.contract.fingerprint)
     if active is None:
         return Review()
     if active.contract.fingerprint == edited:
         return Review(approval=ledger.last(dataset, Approved, subject=active.approval) if active.approval else None)
-    # A slow run still holds the contract as it read it, which must not displace a later edit.
-    if active.read_ns > contract.origin.read_ns:
+    # A slow run still holds the contract as it read it, which must not displace a later edit. Which is later
+    # follows from the ledger and the file, never from a clock.
+    if active.contract.fingerprint != seen or _was_edited_since(contract):
         return Review(overtaken=True)
     if not ledger.release(dataset):
         return Review()
@@ -49,11 +52,19 @@ def review(store: Store, contract: Contract) -> Review:
     return Review(compare(ledger.contract(dataset, active.contract.fingerprint), contract, store.now()), approval)
 
 
+def _was_edited_since(contract: Contract) -> bool:
+    try:
+        return contract.origin.file is not None and read_text(contract.origin.file) != contract.origin.text
+    except ContractError:
+        return False  # A file that is gone holds no later edit.
+
+
 def activate(store: Store, contract: Contract) -> None:
     """Make the contract the active one, unless it awaits approval. The decision then refuses its data."""
     ledger, dataset = store.ledger, contract.dataset
     store.prepare()
     if ledger.active(dataset) == fingerprint(contract):
+        contract.origin.active_when_seen.setdefault(str(store.root), fingerprint(contract))
         return
     with ledger.transaction():
         state = review(store, contract)
@@ -69,6 +80,8 @@ def activate(store: Store, contract: Contract) -> None:
                 approval=state.approval.id if state.approval else None,
             )
             ledger.append(dataset, activated)
+    if not state.unapproved_difference:
+        contract.origin.active_when_seen[str(store.root)] = fingerprint(contract)
 
 
 def _slicing(contract: Contract) -> str:
