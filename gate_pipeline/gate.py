@@ -57,7 +57,8 @@ class Gate:
         When the source has nothing, that is the landing retained from before. With none, raises `MissingDelivery`.
         """
         contract = self.contract(dataset)
-        return land.land(self.store, contract, partition_key(contract, partition, self.store.now()), data, correction)
+        key = partition_key(contract, partition, self.store.now())
+        return land.land(self.store, land.Request(contract, key, correction, named=True), data)
 
     def build(self, landing: Landing) -> Generation:
         """Type the landed rows, and set aside those that fail a quarantine rule. An existing generation is reused."""

@@ -79,6 +79,12 @@ def datasets_read(contract: Contract) -> set[str]:
     return (named | inputs_of(contract)) - {contract.dataset}
 
 
+def references_to(contract: Contract, dataset: str) -> list[checks.References]:
+    """The contract's references to a dataset, which may be its own."""
+    stated = (rule.check for rule in rules_of(contract))
+    return [check for check in stated if isinstance(check, checks.References) and check.dataset == dataset]
+
+
 def inputs_of(contract: Contract) -> frozenset[str]:
     """The datasets that a derived dataset is built from."""
     return checks.OnQuery(contract.source.sql).datasets() if contract.source.sql else frozenset()

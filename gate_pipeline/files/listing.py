@@ -1,25 +1,29 @@
-"""Finding the files that a pattern names."""
+"""Finding the files that a pattern names. A listing is complete, or it is an error."""
 
+import errno
 import glob
 import os
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import overload
 
+from gate_pipeline.files.delta_tables import without_replaced_rows
 from gate_pipeline.files.locations import Location, relative
 from gate_pipeline.files.s3.objects import SCHEME, S3Path
 
-# What editors, browsers and upload tools leave beside a file that is not ready.
+# What editors, browsers and upload tools leave beside a file that is not ready, and Spark's and Delta's own folders.
 _UNFINISHED = re.compile(
     r"^(\.|~\$|_SUCCESS$|_started_|_committed_|_(common_)?metadata$|thumbs\.db$|desktop\.ini$)"
+    r"|^(_temporary|_delta_log|_spark_metadata|__MACOSX|lost\+found)$"
     r"|(~|\.(tmp|temp|part|partial|filepart|crdownload|download|inprogress|uploading|lock|lck|swp|crc|_COPYING_))$",
     re.IGNORECASE,
 )
 
 
 def is_unfinished(name: str) -> bool:
-    """Hidden, lock, marker and partial files are never part of a delivery."""
+    """Hidden, lock, marker and partial files and folders are never part of a delivery."""
     return bool(_UNFINISHED.search(name))
 
 
@@ -30,33 +34,72 @@ def join(folder: Location, path: str) -> Location:
     return Path(os.path.normpath(folder / path)) if isinstance(folder, Path) else folder / path
 
 
-def glob_locations(folder: Location, pattern: str) -> list[Location]:
-    """What `pattern` names below `folder`. Only `*`, `**` and `?` are special: `d[1].csv` is a name."""
+def glob_locations(folder: Location, pattern: str, markers: bool = False) -> list[Location]:
+    """What `pattern` names below `folder`. Only `*`, `**` and `?` are special: `d[1].csv` is a name.
+
+    Wildcards pass over unfinished files and folders. With `markers`, the last one may match such a file.
+    """
     if pattern.startswith(SCHEME):
         whole = S3Path.parse(pattern)
-        folder, pattern = S3Path(whole.bucket), whole.key
-    if isinstance(folder, S3Path):
-        return [*sorted(set(_matching_keys(folder, pattern.split("/") if pattern else ["*"])), key=sort_key)]
-    paths = glob.glob(pattern.replace("[", "[[]"), root_dir=folder, recursive=True)  # noqa: PTH207
-    return [*sorted({Path(os.path.normpath(folder / path)) for path in paths})]
+        folder, pattern = S3Path(whole.bucket), whole.key or "*"
+    elif pattern.startswith("/"):
+        folder = Path("/")
+    found = _matches(folder, [name for name in pattern.split("/") if name] or ["."], markers)
+    return sorted({Path(os.path.normpath(path)) if isinstance(path, Path) else path for path in found}, key=sort_key)
 
 
-def _matching_keys(folder: S3Path, names: list[str]) -> Iterator[S3Path]:
-    """A folder at a time, so that what the pattern rules out is never listed. As on disk, wildcards pass over dots."""
+def _matches(folder: Location, names: list[str], markers: bool) -> Iterator[Location]:
+    """A folder at a time, so that what the pattern rules out is never listed."""
     name, *rest = names
     start, *wild = re.split(r"([*?])", name)
-    if rest and not wild:
-        yield from _matching_keys(folder / name, rest)
-        return
-    if name == "**" and rest:
-        yield from _matching_keys(folder, rest)
-    expression = "".join({"*": ".*", "?": "."}.get(token) or re.escape(token) for token in (start, *wild))
-    for child in folder.children(start):
-        if re.fullmatch(expression, child.name, re.DOTALL) and (start or not child.name.startswith(".")):
+    if name == "**":
+        for below in _folders_below(folder):
+            yield from _matches(below, rest or ["*"], markers)
+    elif rest and not wild:
+        yield from _matches(folder / name, rest, markers)
+    elif not wild and isinstance(folder, Path):
+        if (folder / name).is_symlink() or (folder / name).exists():
+            yield folder / name
+    else:
+        expression = "".join({"*": ".*", "?": "."}.get(token) or re.escape(token) for token in (start, *wild))
+        takes_unfinished = not rest and (not wild or markers)
+        for child in list_entries(folder, start):
+            hidden = child.name.startswith(".") and not start
+            skipped = hidden or (is_unfinished(child.name) and not takes_unfinished)
+            if skipped or not re.fullmatch(expression, child.name, re.DOTALL):
+                continue
             if not rest:
                 yield child
-            elif child.is_dir():
-                yield from _matching_keys(child, names if name == "**" else rest)
+            elif _is_folder(child):
+                yield from _matches(child, rest, markers)
+
+
+def _is_folder(path: Location) -> bool:
+    if isinstance(path, Path) and path.is_symlink() and not path.exists():
+        raise OSError(errno.ENOLINK, "This link leads nowhere, so files may be missing", str(path))
+    return path.is_dir()
+
+
+def _folders_below(top: Location) -> Iterator[Location]:
+    """The folder and each finished one below it. Links are followed, last, and no folder is given twice."""
+    pending, seen = deque([top]), set[Path]()
+    while pending:
+        folder = pending.popleft()
+        if isinstance(folder, Path):
+            real = folder.resolve()
+            if real in seen:
+                continue
+            if real in Path(str(top)).resolve().parents:
+                raise OSError(errno.ELOOP, "This link leads to a folder that holds it", str(folder))
+            seen.add(real)
+        yield folder
+        for child in sorted(list_entries(folder), key=sort_key):
+            if is_unfinished(child.name) or not _is_folder(child):
+                continue
+            if isinstance(child, Path) and child.is_symlink():
+                pending.append(child)
+            else:
+                pending.appendleft(child)
 
 
 def sort_key(path: Location) -> tuple[str, ...]:
@@ -74,7 +117,13 @@ def list_entries(folder: Location, start: str = "") -> Iterator[Location]:
     """The files and folders directly in a folder whose names begin with `start`, hidden or not."""
     if isinstance(folder, S3Path):
         return folder.children(start)
-    return folder.glob(f"{glob.escape(start)}*")
+    try:
+        names = os.listdir(folder)  # noqa: PTH208  # Unlike glob, it raises for a folder that it may not read.
+    except (FileNotFoundError, NotADirectoryError):
+        if folder.is_symlink():
+            _is_folder(folder)
+        names = []
+    return (folder / name for name in names if name.startswith(start))
 
 
 @overload
@@ -85,7 +134,14 @@ def files_in(path: Location) -> Sequence[Location]:
     """The file itself, or the finished files anywhere below a folder."""
     if not path.is_dir():
         return [path]
-    return [file for file in files_below(path) if not any(map(is_unfinished, relative(file, path).split("/")))]
+    return without_replaced_rows(lambda: _finished_files(path), path)
+
+
+def _finished_files(top: Location) -> list[Location]:
+    if isinstance(top, S3Path):  # One listing, however deep it goes.
+        return [file for file in files_below(top) if not any(map(is_unfinished, relative(file, top).split("/")))]
+    entries = (entry for folder in _folders_below(top) for entry in list_entries(folder))
+    return sorted((entry for entry in entries if not is_unfinished(entry.name) and not entry.is_dir()), key=sort_key)
 
 
 def literal_glob(path: Path) -> str:

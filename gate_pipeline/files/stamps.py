@@ -1,6 +1,7 @@
 """Stamps: telling, without reading a file, that nobody has written to it."""
 
 import time
+from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 
@@ -24,17 +25,17 @@ def is_reliable(status: FileStatus) -> bool:
     return isinstance(status, S3Stat) or status.st_ctime_ns < time.time_ns() - _QUIET_NS
 
 
-def proves_unchanged(path: Location, earlier_stamp: str | None) -> bool:
-    """Whether the stamp is proof. An ETag changes with the bytes, which a local file's times need not."""
-    return not isinstance(path, Path) and earlier_stamp == stamp(path)
+def proven_digest(path: Location, by_stamp: Mapping[str, str]) -> str | None:
+    """The digest that the file's stamp proves. An ETag changes with the bytes, which a local file's times need not."""
+    return None if isinstance(path, Path) else by_stamp.get(stamp(path))
 
 
-def looks_unchanged(path: Location, earlier_stamp: str | None, sha256: str) -> bool:
-    """Whether the file still has that digest, taking an unchanged stamp's word for it."""
+def likely_digest(path: Location, by_stamp: Mapping[str, str]) -> str:
+    """The file's digest, taking a known stamp's word for it."""
     status = path.stat()
     if not is_reliable(status):
-        return sha256 == file_digest(path)
-    return earlier_stamp == stamp(path, status) or sha256 == _cached_digest(path, stamp(path, status))
+        return file_digest(path)
+    return by_stamp.get(stamp(path, status)) or _cached_digest(path, stamp(path, status))
 
 
 @lru_cache(maxsize=100_000)

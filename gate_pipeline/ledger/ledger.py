@@ -89,9 +89,11 @@ class Ledger:
     def last(self, dataset: str, kind: type[E], **where: str | int) -> E | None:
         return next(iter(self.find(dataset, kind, 1, **where)), None)
 
-    def after_last(self, dataset: str, kind: type[E], mark: type[Event]) -> list[E]:
-        """The events of one kind that follow the last of another, newest first."""
+    def after_last(self, dataset: str, kind: type[E], mark: type[Event], partition: str | None = None) -> list[E]:
+        """The events of one kind that follow the last of another, in the dataset or one partition, newest first."""
         of_dataset = events.c.dataset == dataset
+        if partition is not None:
+            of_dataset &= events.c.partition == partition
         last = sa.select(sa.func.coalesce(sa.func.max(events.c.number), 0)).where(
             of_dataset, events.c.kind == mark.kind
         )

@@ -10,7 +10,7 @@ from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import APPROVAL_RULE_ID, rules_of
 from gate_pipeline.files.digests import digest
 from gate_pipeline.operations import selection
-from gate_pipeline.records.events import Audited, Built, Decided, Landed
+from gate_pipeline.records.events import Audited, Built, Decided, Landed, Waived
 from gate_pipeline.sources.registry import source_of
 from gate_pipeline.store import attempts
 from gate_pipeline.store.active_contract import review
@@ -84,8 +84,9 @@ def _changes(store: Store, contract: Contract, refusal: Decided) -> dict[str, ob
     if APPROVAL_RULE_ID in blocking and not (reviewed := review(store, contract)).unapproved_difference:
         why = "the change was approved" if reviewed.approval else "the contract needs no approval now"
         changes[why] = reviewed.approval and reviewed.approval.id
-    waivers = ledger.waivers(dataset, partition=refusal.partition)
-    newer = (waiver for waiver in waivers if waiver.generation == refusal.generation and refusal.at <= waiver.at)
+    standing = ledger.waivers(dataset, partition=refusal.partition)
+    later = ledger.after_last(dataset, Waived, Decided, refusal.partition) if standing else []
+    newer = (waiver for waiver in later if waiver.generation == refusal.generation and waiver in standing)
     if granted := [waiver.id for waiver in newer if waiver.rule in blocking]:
         changes["a waiver was granted"] = granted
     parents = {name for rule in rules_of(contract) if rule.id in blocking for name in rule.check.datasets()} - {dataset}

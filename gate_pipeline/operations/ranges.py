@@ -22,7 +22,7 @@ from gate_pipeline.serving.sync import sync
 from gate_pipeline.sources import paths
 from gate_pipeline.sources.registry import source_of
 from gate_pipeline.sources.source import Cursor
-from gate_pipeline.steps.land import record_landing
+from gate_pipeline.steps.land import Request, land, record_landing
 from gate_pipeline.store import generations, raw, rebuilds
 from gate_pipeline.store.active_contract import activate
 from gate_pipeline.store.generations import Generation
@@ -59,7 +59,9 @@ def iter_backfill(
         keys = _select_keys(gate, contract, first, last, quarantined)
     if not keys and not (first or last or quarantined or gate.store.ledger.last(contract.dataset, Landed)):
         yield gate.missing(contract, UNPARTITIONED, MissingDelivery(source_of(gate.store, contract).why_empty()))
-    yield from run_partitions(gate, contract, keys, atomic, correction)
+    # An unpartitioned dataset has no --partition, so there --correction names it.
+    named = quarantined or (correction and not contract.partition)
+    yield from run_partitions(gate, contract, keys, atomic, correction, named)
     with translate_os_errors():
         if gate.store.ledger.release(contract.dataset):
             sync(gate.store, contract.dataset)  # An earlier run may have died just after its release.
@@ -85,7 +87,7 @@ def _is_due(gate: Gate, contract: Contract, key: str) -> bool:
 
 
 def run_partitions(
-    gate: Gate, contract: Contract, keys: Sequence[str], atomic: bool, correction: bool
+    gate: Gate, contract: Contract, keys: Sequence[str], atomic: bool, correction: bool, named: bool = False
 ) -> Iterator[Report]:
     """Run the given partitions. An error in one stops no other, and is raised at the end."""
     candidates: list[Generation] = []
@@ -97,7 +99,7 @@ def run_partitions(
     with progress.task(contract.name, len(keys)) as advance, BatchedPublisher(gate, contract) as publisher:
         for key in keys:
             try:
-                landing = gate.land(contract, key, correction=correction)
+                landing = land(gate.store, Request(contract, key, correction, named))
                 yield from publisher.flush_if_large(landing)
                 generation = gate.build(landing)
                 if atomic:
@@ -194,7 +196,9 @@ def _land_and_split(
         built = time.perf_counter() - landed
         candidates = []
         for key, manifest in result.manifests.items():
-            landing = record_landing(store, contract, key, received, "split", landed - started, correction, Cursor())
+            landing = record_landing(
+                store, Request(contract, key, correction), received, "split", landed - started, Cursor()
+            )
             candidates.append(generations.store_generation(store, landing, folders[key], manifest, built))
         return candidates
 

@@ -6,11 +6,12 @@ from datetime import datetime
 
 from gate_pipeline.common.model import Model
 from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.rules import references_to
 from gate_pipeline.errors import UsageError, translate_os_errors
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations.arguments import require_text
 from gate_pipeline.operations.inspection import recorded_key, require_active_contract
-from gate_pipeline.records.events import Activated, Audited, Built, Decided, Pointer
+from gate_pipeline.records.events import Activated, Built, Pointer
 from gate_pipeline.records.report import Report, Serving
 from gate_pipeline.records.upkeep_events import RolledBack
 from gate_pipeline.release.outcomes import command_target, serving_of
@@ -20,6 +21,7 @@ from gate_pipeline.store.active_contract import review
 from gate_pipeline.store.generations import Generation, Rollback
 from gate_pipeline.store.served_state import pointer_to_replace
 from gate_pipeline.store.store import Store
+from gate_pipeline.store.taken_out import served_pointers
 
 
 class RollbackResult(Model):
@@ -130,13 +132,10 @@ def _named_target(store: Store, contract: Contract, key: str, name: str) -> Gene
     built = target.event
     if served and (served.partition, served.landing) == (built.partition, built.landing):
         raise UsageError(f"Generation {name} is of landing {built.landing}, which is the one that is served.")
-    # A rollback skips volume.shrink, and so would be a way round it.
-    verdicts = store.ledger.find(contract.dataset, Decided, partition=built.partition, landing=built.landing)
-    blocking = {fault.id for verdict in verdicts for fault in verdict.faults if fault.blocking}
-    if "volume.shrink" in blocking and not any(verdict.outcome == "published" for verdict in verdicts):
+    if not served_pointers(store, contract.dataset, target.landing.event):
         raise UsageError(
-            f"Generation {name} was never served, since volume.shrink refused it. A rollback does not lift that. "
-            f"See: gate show {command_target(contract, built.partition)}"
+            f"Generation {name} was never served, and a rollback goes only to what was. To publish its files, "
+            f"deliver them: gate run {command_target(contract, built.partition)} --file FILE --correction"
         )
     return target
 
@@ -158,17 +157,20 @@ def _previous_target(store: Store, contract: Contract, current: Pointer) -> Gene
 
 def _original_clock(store: Store, target: Generation) -> datetime:
     """When the target was first judged: yesterday's data is not stale for having been fresh yesterday."""
-    dataset, built = target.contract.dataset, target.event
-    pointers = store.ledger.ever_served(dataset, store.ledger.release(dataset), through=built.partition)
-    served = [old for old in pointers if (old.partition, old.landing) == (built.partition, built.landing)]
-    if served and served[-1].attempt:
-        return attempts.read_evidence(store, dataset, served[-1].attempt).clock
-    audits = store.ledger.find(dataset, Audited, partition=built.partition, landing=built.landing)
-    return audits[-1].at if audits else store.now()
+    dataset = target.contract.dataset
+    first = served_pointers(store, dataset, target.landing.event)[-1]
+    return attempts.read_evidence(store, dataset, first.attempt or "").clock
 
 
 def _dependents(store: Store, dataset: str) -> Iterator[str]:
     for name in store.ledger.datasets():
         active = store.ledger.last(name, Activated)
-        if active and dataset in active.reads and store.ledger.served(name, limit=1):
+        if active and _reads(active, name, dataset) and store.ledger.served(name, limit=1):
             yield name
+
+
+def _reads(active: Activated, name: str, dataset: str) -> bool:
+    if name != dataset:
+        return dataset in active.reads
+    contract = active.contract.load()
+    return contract.accumulates and bool(references_to(contract, dataset))

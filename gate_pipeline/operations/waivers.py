@@ -12,7 +12,7 @@ from gate_pipeline.errors import UsageError, did_you_mean, translate_os_errors
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations import selection
 from gate_pipeline.operations.arguments import parse_time, require_text
-from gate_pipeline.records.events import Built, Decided, Revoked, Waived
+from gate_pipeline.records.events import Built, Decided, Rechecked, Revoked, Waived
 from gate_pipeline.release.outcomes import command_target
 
 
@@ -44,7 +44,7 @@ def waive(
         if first or last:
             refused = selection.refusals(store, contract)
             keys = selection.keys_in_range(store, contract, refused, first, last)
-            targets = {key: refused[key].generation for key in keys if _fails(refused[key], rule)}
+            targets = {key: refused[key] for key in keys if _fails(refused[key], rule)}
             if not targets:
                 raise UsageError(f"{rule} blocks no partition of {contract.name} in that range.")
         else:
@@ -55,7 +55,8 @@ def waive(
                 at=store.now(),
                 id=f"w-{secrets.token_hex(5)}",
                 partition=key,
-                generation=name,
+                generation=decided.generation,
+                failed_rows=_failed_rows(decided, rule) if waived_rule.check.counts_rows else None,
                 rule=rule,
                 fingerprint=waived_rule.fingerprint,
                 expires=until,
@@ -63,7 +64,7 @@ def waive(
                 owner=owner,
                 reason=reason,
             )
-            for key, name in targets.items()
+            for key, decided in targets.items()
         ]
         return [store.ledger.append(contract.dataset, waiver) for waiver in granted]
 
@@ -93,18 +94,25 @@ def _fails(decided: Decided, rule: str) -> bool:
     return any(fault.id == rule and fault.status in ("failed", "waived") for fault in decided.faults)
 
 
-def _target(gate: Gate, contract: Contract, key: str, rule: str, generation: str | None) -> str:
-    ledger = gate.store.ledger
+def _failed_rows(decided: Decided, rule: str) -> int:
+    return next(fault.failed_rows for fault in decided.faults if fault.id == rule)
+
+
+def _target(gate: Gate, contract: Contract, key: str, rule: str, generation: str | None) -> Decided:
+    """The verdict whose failure is waived: the named generation's last, or else the partition's."""
+    ledger, dataset = gate.store.ledger, contract.dataset
     hint = f"See: gate show {command_target(contract, key)}"
     if generation:
-        built = ledger.last(contract.dataset, Built, subject=generation)
+        built = ledger.last(dataset, Built, subject=generation)
         if built is None or built.partition != key:
             raise UsageError(f"There is no generation {generation} of that partition. {hint}")
-        return generation
-    last = ledger.last(contract.dataset, Decided, partition=key)
+        verdicts = [*ledger.find(dataset, Decided, partition=key), *ledger.find(dataset, Rechecked, partition=key)]
+        last = next((each for each in verdicts if each.generation == generation and _fails(each, rule)), None)
+    else:
+        last = ledger.last(dataset, Decided, partition=key)
     if last is None or not _fails(last, rule):
         raise UsageError(f"{rule} did not fail in the last audit, so there is nothing to waive. {hint}")
-    return last.generation
+    return last
 
 
 @translate_os_errors()

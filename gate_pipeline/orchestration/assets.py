@@ -16,7 +16,7 @@ from gate_pipeline.contract.partitions import partition_key
 from gate_pipeline.errors import MissingDelivery
 from gate_pipeline.gate import Gate
 from gate_pipeline.orchestration import events, materializations
-from gate_pipeline.orchestration.delivery_sensor import wait_until_settled
+from gate_pipeline.orchestration.delivery_sensor import is_unattended, wait_until_settled
 from gate_pipeline.orchestration.materializations import Target
 from gate_pipeline.orchestration.operator_jobs import JOB_SUFFIXES
 from gate_pipeline.orchestration.scope import gate_step, log_report, mark_judged
@@ -25,6 +25,7 @@ from gate_pipeline.records.events import Landed
 from gate_pipeline.reports.text import report_text
 from gate_pipeline.sources.paths import Data
 from gate_pipeline.sources.registry import source_type
+from gate_pipeline.steps.land import Request, land
 from gate_pipeline.store.active_contract import activate
 from gate_pipeline.store.generations import Generation
 from gate_pipeline.store.landings import Landing
@@ -48,9 +49,13 @@ class Steps:
             if data is None and source_type(self.contract).fetches:
                 wait_until_settled(context, self.gate, self.contract, [partition or ""])
             try:
-                landing = self.gate.land(self.contract, partition, data, correction=correction)
+                key = partition_key(self.contract, partition, self.gate.store.now())
+                request = Request(self.contract, key, correction, named=not is_unattended(context))
+                landing = land(self.gate.store, request, data)
             except MissingDelivery as cause:
                 raise MissingDelivery(report_text(self.gate.missing(self.contract, partition or "", cause))) from None
+        if landing.note:
+            context.log.warning(landing.note)
         version = dg.DataVersion(f"landing-{landing.number}")
         return dg.MaterializeResult(metadata=events.landed_metadata(landing.event), data_version=version)
 

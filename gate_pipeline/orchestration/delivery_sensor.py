@@ -44,11 +44,15 @@ def deliveries(scope: Scope, context: dg.SensorEvaluationContext) -> dg.SensorRe
     return dg.SensorResult(run_requests=requests, skip_reason=reason, cursor=json.dumps(tick.next_cursor))
 
 
+def is_unattended(context: dg.OpExecutionContext) -> bool:
+    return bool(context.run.tags.keys() & {REQUEST_TAG, _SCHEDULE_TAG})
+
+
 def wait_until_settled(
     context: dg.OpExecutionContext, gate: Gate, contract: Contract, partitions: Collection[str]
 ) -> None:
     """Hold an unattended run while its files are being written: a schedule or a queue starts it at any moment."""
-    if not context.run.tags.keys() & {REQUEST_TAG, _SCHEDULE_TAG}:
+    if not is_unattended(context):
         return
     settle = settings.SETTLE_SECONDS.read()
     deadline = clock() + max(_SETTLE_WAIT_SECONDS, 2 * settle)

@@ -12,7 +12,7 @@ from gate_pipeline.files.locations import Location, is_local, is_within
 from gate_pipeline.producer.check import CheckResult, check_delivery, missing_result
 from gate_pipeline.settings import PathLike
 from gate_pipeline.sources import paths
-from gate_pipeline.sources.paths import fill_template, partition_of, require_existing
+from gate_pipeline.sources.paths import files_given, fill_template, partition_of, require_existing
 
 
 def check_deliveries(
@@ -21,7 +21,7 @@ def check_deliveries(
     """Audit each delivery among the paths under its own contract. Also returns the files that have none."""
     paths = require_existing(given)
     contract_files = {contract.origin.file for contract in contracts}
-    listed = dict.fromkeys(file for path in paths for file in files_in(path))
+    listed = dict.fromkeys(files_given(paths))
     files = [file for file in listed if file not in contract_files]
     at_source = {contract.name: _source_files(contract, paths) for contract in contracts}
     claimed = {file for found in at_source.values() for file in found}

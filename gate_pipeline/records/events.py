@@ -276,6 +276,8 @@ class Waived(Event, kind="waived", subject="id"):
     reason: str
     expires: datetime
     where: str | None = None
+    #: How many rows failed when it was granted, which is the most that it covers.
+    failed_rows: int | None = added_in(2, None)
 
     def describe(self) -> str:
         rows = f" where {self.where}" if self.where else ""

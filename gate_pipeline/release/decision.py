@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from gate_pipeline.audit.judge import judge, judge_as_recorded, measures_every_rule
+from gate_pipeline.common.redaction import mask_personal
 from gate_pipeline.contract.fingerprints import fingerprint, shaping_fingerprint
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import APPROVAL_RULE_ID, rules_of
@@ -15,6 +16,7 @@ from gate_pipeline.records.reasons import ReasonCode
 from gate_pipeline.records.report import Outcome, RuleResult
 from gate_pipeline.release import approvals, waivers
 from gate_pipeline.store.active_contract import Review
+from gate_pipeline.store.taken_out import TakenOut
 
 SERVED_BUT_FAILING = "it is served already, but would not pass its contract today"
 
@@ -35,6 +37,10 @@ class State:
     review: Review
     #: For the target of a rollback: whether the partition still points where its requester saw it point.
     rollback_holds: bool | None = None
+    #: What the candidate's landing would bring back.
+    taken_out: TakenOut | None = None
+    #: For a barred landing: whether its files were ever served, so that a rollback can return to them.
+    was_served: bool = False
 
 
 @dataclass(frozen=True)
@@ -78,7 +84,7 @@ def decide(contract: Contract, built: Built, evidence: Evidence, state: State, n
     """Decide on a generation. The outcome `published` means that the generation may be released now."""
     results = results_of(contract, evidence, state.waivers, now, approvals.finding(state.review))
     blocked = any(result.blocking for result in results)
-    pointer, replaced = state.pointer, state.replaced
+    pointer = state.pointer
 
     def decision(outcome: Outcome, reason: str | None = None, code: ReasonCode | None = None) -> Decision:
         return Decision(evidence, outcome, results, reason, code)
@@ -99,18 +105,34 @@ def decide(contract: Contract, built: Built, evidence: Evidence, state: State, n
         if blocked:
             return decision("blocked", SERVED_BUT_FAILING, "served_but_failing")
         return decision("unchanged")
-    # The delivery that a rollback chose may be rebuilt, like any that is served.
-    elif pointer and built.landing <= pointer.barred and not (pointer.generation and built.landing == pointer.landing):
-        return decision("rolled_back", "a rollback has barred every delivery up to this one")
-    elif pointer and built.landing < pointer.landing:
-        return decision("superseded", f"the later landing {pointer.landing} was released meanwhile")
-    elif replaced and replaced.partition > built.partition:
-        return decision("superseded", f"the newer snapshot {replaced.partition} is served")
+    elif refusal := _out_of_order(built, state):
+        return decision(*refusal)
     if blocked:
         return decision("blocked")
     if contract.status == "draft":
         return decision("passed", "the contract is a draft, so nothing is published")
     return decision("published")
+
+
+def _out_of_order(built: Built, state: State) -> tuple[Outcome, str, ReasonCode | None] | None:
+    """Why publishing the generation would move its partition backwards, if it would."""
+    pointer, replaced, taken_out = state.pointer, state.replaced, state.taken_out
+    # The delivery that is served may always be rebuilt, even if a rollback chose it.
+    is_served = pointer is not None and pointer.generation is not None and built.landing == pointer.landing
+    if pointer and built.landing <= pointer.barred and not is_served:
+        code: ReasonCode | None = None if state.was_served else "barred_unserved"
+        return "rolled_back", "a rollback has barred every delivery up to this one", code
+    if pointer and built.landing < pointer.landing:
+        return "superseded", f"the later landing {pointer.landing} was released meanwhile", None
+    if replaced and replaced.partition > built.partition:
+        return "superseded", f"the newer snapshot {replaced.partition} is served", None
+    if taken_out is None or is_served:
+        return None
+    if taken_out.exact:
+        return "rolled_back", f"these are the files of landing {taken_out.landing}, which was rolled back", None
+    how = "rolled back" if taken_out.rolled_back else "corrected by hand"
+    reason = f"it still holds {mask_personal(taken_out.file)} of landing {taken_out.landing}, which was {how}"
+    return "blocked", reason, "holds_taken_out"
 
 
 def evidence_matches(evidence: Evidence, contract: Contract, built: Built) -> bool:

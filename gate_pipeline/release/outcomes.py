@@ -96,6 +96,10 @@ def next_step(contract: Contract, decision: Decision) -> str | None:
     evidence, blocking = decision.evidence, causes(decision.results)
     target = command_target(contract, evidence.partition)
     again = f"gate run {contract.name} --quarantined"
+    if decision.code == "holds_taken_out":
+        return f"correct or remove that file; or, if it is right after all:  gate run {target} --correction"
+    if decision.code == "barred_unserved":
+        return f"deliver a corrected file; or, if this one is right:  gate run {target} --correction"
     if decision.outcome == "rolled_back":
         return (
             f"deliver a corrected file, or  gate rollback {target} --to {evidence.generation} --owner YOU --reason WHY"

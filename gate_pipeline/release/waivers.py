@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
+from gate_pipeline.common.text import plural
 from gate_pipeline.contract.scalars import allowed_amount
 from gate_pipeline.records.events import Waived
 from gate_pipeline.records.evidence import Evidence
@@ -27,6 +28,14 @@ def apply(result: RuleResult, evidence: Evidence, waivers: Sequence[Waived], now
     valid = [waiver for waiver in matching if now < waiver.expires]
     if not valid:
         return _with_note(result, f"waiver {matching[0].id} has expired") if matching else result
+    # The same generation can fail more rows later, when a table that the rule reads has changed.
+    outgrown = [
+        waiver for waiver in valid if waiver.failed_rows is not None and waiver.failed_rows < result.failed_rows
+    ]
+    if outgrown == valid:
+        granted_for = plural(outgrown[0].failed_rows or 0, "failing row")
+        return _with_note(result, f"waiver {outgrown[0].id} was granted for {granted_for}")
+    valid = [waiver for waiver in valid if waiver not in outgrown]
     unconditional = [waiver for waiver in valid if waiver.where is None]
     ids = {waiver.id for waiver in valid}
     outside = result.failed_rows - sum(group.rows for group in result.coverage if ids & set(group.waivers))

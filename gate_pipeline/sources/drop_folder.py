@@ -9,7 +9,6 @@ from gate_pipeline.files.digests import digest
 from gate_pipeline.files.listing import display_path
 from gate_pipeline.files.stamps import stamp
 from gate_pipeline.intake.delivery import Delivery
-from gate_pipeline.records.events import Landed
 from gate_pipeline.sources import paths
 from gate_pipeline.sources.source import Arrival, Fetched, Source
 from gate_pipeline.store import landings
@@ -29,10 +28,11 @@ class DropSource(Source):
         return [partition.key for partition in paths.partitions_at_source(self.contract, self.store.now())]
 
     def has_new(self, partition: str) -> bool:
-        known = self._last_landing(partition)
         try:
             delivery = self._find(partition)
-            return not landings.is_same_delivery(self.store, self.contract, known, delivery, trust_stamps=True)
+            return not landings.match_delivery(
+                self.store, self.contract, partition, delivery, "source", trust_stamps=True
+            )
         except MissingDelivery:
             return False
         except (UsageError, OSError):
@@ -51,9 +51,8 @@ class DropSource(Source):
         if self.contract.source.control and not delivery.control:
             settle_seconds *= _CONTROL_WAITS
         if quiet_seconds < settle_seconds and not self.contract.source.ready:
-            known = self._last_landing(partition)
-            landed_since = known is not None and now - known.at.timestamp() < quiet_seconds
-            return None if landed_since else Arrival("settling", "its files are still arriving", "")
+            landed = self._is_landed(partition, delivery)
+            return None if landed else Arrival("settling", "its files are still arriving", "")
         if not self.has_new(partition):
             return None
         return Arrival("files", "new files", digest([stamp(path, status) for path, status in statuses.items()]))
@@ -71,5 +70,9 @@ class DropSource(Source):
     def _find(self, partition: str) -> Delivery:
         return paths.find_delivery(self.contract, span_of(self.contract, partition))
 
-    def _last_landing(self, partition: str) -> Landed | None:
-        return landings.last_from_source(self.store, self.contract.dataset, partition)
+    def _is_landed(self, partition: str, delivery: Delivery) -> bool:
+        try:
+            match = landings.match_delivery(self.store, self.contract, partition, delivery, "source", trust_stamps=True)
+        except FileNotFoundError:
+            return False
+        return match is not None and not match.lost

@@ -8,10 +8,12 @@ from datetime import datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import Calendar, Partition
 from gate_pipeline.errors import MissingDelivery, UsageError
+from gate_pipeline.files.delta_tables import without_replaced_rows
 from gate_pipeline.files.listing import display_path, files_in, glob_locations, is_unfinished, join, sort_key
 from gate_pipeline.files.locations import Location, is_within, parse_location, relative
 from gate_pipeline.intake.delivery import Delivery, Input
@@ -22,6 +24,7 @@ from gate_pipeline.sources.frames import is_frame, write_frame
 Data = PathLike | Sequence[PathLike] | Any
 
 _DIGITS = {"year": r"\d{4}", "month": r"\d\d", "day": r"\d\d", "hour": r"\d\d"}
+_WILDCARDS = {"year": "????", "month": "??", "day": "??", "hour": "??", "partition": "????-??*"}
 _KEY = r"\d{4}-\d\d(?:-\d\d(?:-\d\d:00(?:[+-]\d{4})?)?)?"
 
 
@@ -43,23 +46,19 @@ def find_delivery(contract: Contract, span: Partition | None) -> Delivery:
     assert source.path
     control = control_at_source(contract, span)
     ready = source.ready and _marker_path(source.path, source.ready)
-    markers = glob_locations(contract.folder, fill_template(contract, ready, span)) if ready else []
+    markers = glob_locations(contract.folder, fill_template(contract, ready, span), markers=True) if ready else []
     pattern = fill_template(contract, source.path, span)
-    named = not re.search(r"[*?]", Path(pattern).name)
-    files = [
-        file
-        for path in glob_locations(contract.folder, pattern)
-        if named or not is_unfinished(path.name)
-        for file in files_in(path)
-        if file not in markers and not (control and file == control.path)
-    ]
+    listed = without_replaced_rows(
+        lambda: [file for path in glob_locations(contract.folder, pattern) for file in files_in(path)]
+    )
+    files = [file for file in listed if file not in markers and not (control and file == control.path)]
     if not files:
         raise MissingDelivery(f"no files at {display_path(source_location(contract, source.path, span))}")
     if ready and not markers:
         raise MissingDelivery(
             f"the files are not complete until {display_path(source_location(contract, ready, span))} exists"
         )
-    return Delivery(_named_inputs(dict.fromkeys(files)), control)
+    return Delivery(_named_inputs(contract, dict.fromkeys(files)), control)
 
 
 def _marker_path(path: str, marker: str) -> str:
@@ -85,7 +84,7 @@ def delivery_from_data(contract: Contract, data: Data, span: Partition | None, s
     if not all(isinstance(each, str | os.PathLike | Location) for each in listed):
         raise UsageError(f"Give file paths, or an Arrow, pandas or Polars frame, not a {type(data).__name__}.")
     paths = require_existing(listed)
-    files = list(dict.fromkeys(file for path in paths for file in files_in(path)))
+    files = files_given(paths)
     controls = [file for file in files if _is_control(contract, file)]
     files = [file for file in files if file not in controls]
     if len(controls) > 1:
@@ -93,7 +92,15 @@ def delivery_from_data(contract: Contract, data: Data, span: Partition | None, s
     if not files:
         raise MissingDelivery(f"no data files in {', '.join(map(display_path, paths)) or 'the empty list'}")
     control = Input(controls[0].name, controls[0]) if controls else control_at_source(contract, span)
-    return Delivery(_named_inputs(files), control)
+    return Delivery(_named_inputs(contract, files), control)
+
+
+def files_given(paths: Sequence[Location]) -> list[Location]:
+    """The files at these paths. Several may have come from a shell's wildcard, so they are sifted like a source's."""
+    if len(paths) == 1:
+        return files_in(paths[0])
+    finished = [path for path in paths if not is_unfinished(path.name)]
+    return without_replaced_rows(lambda: list(dict.fromkeys(file for path in finished for file in files_in(path))))
 
 
 def require_existing(named: Iterable[PathLike | Location]) -> list[Location]:
@@ -114,7 +121,7 @@ def _is_control(contract: Contract, file: Location) -> bool:
     return bool(re.fullmatch(_template_regex("/".join(control[-depth:])), "/".join(Path(str(file)).parts[-depth:])))
 
 
-def _named_inputs(files: Iterable[Location]) -> list[Input]:
+def _named_inputs(contract: Contract, files: Iterable[Location]) -> list[Input]:
     """Each file named from the folder that they share, so that a moved delivery is the same delivery."""
     ordered = sorted(files, key=sort_key)
     for file in ordered:
@@ -123,15 +130,21 @@ def _named_inputs(files: Iterable[Location]) -> list[Input]:
     shared = next((folder for folder in ordered[0].parents if all(is_within(file, folder) for file in ordered)), None)
     if shared is None:
         raise UsageError("The files of one delivery must all lie on local disk, or all in one bucket.")
+    # A folder like region=eu gives a column its value, so it stays in the name even if all the files share it.
+    columns = {name.lower() for column in contract.columns for name in (column.name, *column.aliases)}
+    for folder in (shared, *shared.parents):
+        if "=" in folder.name and unquote(folder.name.partition("=")[0]).lower() in columns:
+            shared = folder.parent
     return [Input(os.fsencode(relative(file, shared)).decode(errors="backslashreplace"), file) for file in ordered]
 
 
 def partitions_at_source(contract: Contract, now: datetime) -> list[Partition]:
-    """Every partition that has begun and has something at `source.path`."""
-    if not contract.source.path:
-        return []
-    paths = glob_locations(contract.folder, re.sub(r"(\{\w+\})+", "?*", contract.source.path))
-    partitions = {partition_of(contract, path) for path in paths}
+    """Every partition that has begun and has a file or folder at `source.path`."""
+    assert contract.source.path
+    # Only as deep as the last placeholder, so that one partition's unreadable folder hides no other partition.
+    template = re.sub(r"(?<=\})([^/{]*)/[^{]*$", r"\1", contract.source.path)
+    pattern = re.sub(r"\{(\w+)\}", lambda match: _WILDCARDS[match[1]], template)
+    partitions = {_partition_named(contract, template, path) for path in glob_locations(contract.folder, pattern)}
     return sorted(partition for partition in partitions if partition and partition.start <= now)
 
 
@@ -154,7 +167,11 @@ def partition_of(contract: Contract, path: Location) -> Partition | None:
     """The partition whose `source.path` names this file or folder, if there is one."""
     if not (contract.partition and contract.source.path):
         return None
-    pattern = _template_regex(str(join(contract.folder, contract.source.path)))
+    return _partition_named(contract, contract.source.path, path)
+
+
+def _partition_named(contract: Contract, template: str, path: Location) -> Partition | None:
+    pattern = _template_regex(str(join(contract.folder, template)))
     match = re.fullmatch(f"{pattern}(?:/.*)?", str(parse_location(path)))
     if match is None:
         return None

@@ -10,7 +10,7 @@ from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.errors import MissingDelivery
 from gate_pipeline.files.listing import display_path
-from gate_pipeline.records.events import Audited, Decided
+from gate_pipeline.records.events import Audited, Decided, Waived
 from gate_pipeline.records.evidence import Evidence
 from gate_pipeline.records.report import Report
 from gate_pipeline.release import outcomes
@@ -21,6 +21,7 @@ from gate_pipeline.store.active_contract import Review, review
 from gate_pipeline.store.generations import Generation
 from gate_pipeline.store.served_state import pointer_to_replace
 from gate_pipeline.store.store import Store, current_run
+from gate_pipeline.store.taken_out import find_taken_out, served_pointers
 
 
 def read_states(store: Store, group: Sequence[Generation]) -> list[State]:
@@ -36,10 +37,14 @@ def _read_state(store: Store, generation: Generation, reviewed: Review) -> State
         current = ledger.pointer(dataset, request.partition)
         overtaken = replaced is not None and replaced.partition > request.partition
         rollback_holds = current is not None and current.release == request.seen and not overtaken
+    pointer, landed = ledger.pointer(dataset, partition), generation.landing.event
+    is_barred = pointer is not None and landed.landing <= pointer.barred
     return State(
+        taken_out=find_taken_out(store, dataset, landed),
+        was_served=is_barred and bool(served_pointers(store, dataset, landed)),
         rollback_holds=rollback_holds,
         active=ledger.active(dataset),
-        pointer=ledger.pointer(dataset, partition),
+        pointer=pointer,
         replaced=replaced,
         release=ledger.release,
         waivers=ledger.waivers(dataset, partition=partition),
@@ -91,8 +96,9 @@ def report_if_served(store: Store, generation: Generation) -> Report | None:
     last = ledger.last(dataset, Decided, partition=built.partition, landing=built.landing)
     if last is None or (last.generation, last.contract) != (generation.id, fingerprint(contract)):
         return None
-    granted = ledger.waivers(dataset, partition=built.partition)
-    if any(waiver.generation == generation.id and waiver.at > last.at for waiver in granted):
+    granted = ledger.after_last(dataset, Waived, Decided, partition=built.partition)
+    standing = ledger.waivers(dataset, partition=built.partition) if granted else []
+    if any(waiver.generation == generation.id and waiver in standing for waiver in granted):
         return None  # A waiver may have been renewed, which a new decision must record.
     evidence = attempts.find_evidence(store, dataset, ledger.last(dataset, Audited, subject=last.attempt))
     if evidence is None or last.outcome not in ("published", "unchanged"):

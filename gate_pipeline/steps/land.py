@@ -2,14 +2,15 @@
 
 import os
 import time
-from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from gate_pipeline.common.retry import retry_if_interrupted
+from gate_pipeline.common.text import plural
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import span_of
 from gate_pipeline.errors import translate_os_errors
 from gate_pipeline.files import durable
-from gate_pipeline.records.events import Landed, RawFile, Received
+from gate_pipeline.records.events import Decided, Landed, Received
 from gate_pipeline.records.upkeep_events import Removed
 from gate_pipeline.sources import paths
 from gate_pipeline.sources.registry import source_of
@@ -18,88 +19,110 @@ from gate_pipeline.store import landings, raw
 from gate_pipeline.store.active_contract import activate
 from gate_pipeline.store.landings import Landing, Origin
 from gate_pipeline.store.store import Store
+from gate_pipeline.store.taken_out import find_taken_out
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to land, and how deliberately."""
+
+    contract: Contract
+    partition: str
+    correction: bool
+    #: Whether someone asked for this partition, rather than a schedule, the sensor or a range coming to it.
+    named: bool = False
 
 
 @translate_os_errors()
-def land(store: Store, contract: Contract, partition: str, data: paths.Data, correction: bool) -> Landing:
+def land(store: Store, request: Request, data: paths.Data = None) -> Landing:
     """Land `data`, or with None what the contract's source has, and return the partition's latest landing."""
     # A frame or an iterator may give its rows only once, and would then land as empty.
     repeatable = data is None or isinstance(data, str | os.PathLike | list | tuple)
     step = retry_if_interrupted(_land) if repeatable else _land
-    return step(store, contract, partition, data, correction)
+    return step(store, request, data)
 
 
-def _land(store: Store, contract: Contract, partition: str, data: paths.Data, correction: bool) -> Landing:
-    dataset = contract.dataset
+def _land(store: Store, request: Request, data: paths.Data) -> Landing:
+    contract, partition = request.contract, request.partition
     activate(store, contract)
     # One run at a time looks and lands, or what a slow one saw earlier could get the later number.
-    with store.ledger.lock(f"{dataset}@{partition}"), durable.scratch(store.raw(dataset)) as scratch:
+    with store.ledger.lock(f"{contract.dataset}@{partition}"), durable.scratch(store.raw(contract.dataset)) as scratch:
+        source = source_of(store, contract)
         if data is not None:
             given = Fetched(paths.delivery_from_data(contract, data, span_of(contract, partition), scratch))
-            return _land_if_new(store, contract, partition, given, "file", correction)
-        source = source_of(store, contract)
-        fetched = source.fetch(partition, scratch)
-        if fetched is None:
-            return _latest_landing(store, contract, partition)
-        landing = _land_if_new(store, contract, partition, fetched, "source", correction)
-        source.record_cursor(partition, fetched.cursor)
-        return landing
+            landing = _land_if_new(store, request, given, "file")
+        elif fetched := source.fetch(partition, scratch):
+            landing = _land_if_new(store, request, fetched, "source")
+            source.record_cursor(partition, fetched.cursor)
+        else:
+            landing = _latest_landing(store, request)
+        return _repeat_as_correction(store, landing) if request.correction and request.named else landing
 
 
-def _land_if_new(
-    store: Store, contract: Contract, partition: str, fetched: Fetched, origin: Origin, correction: bool
-) -> Landing:
+def _land_if_new(store: Store, request: Request, fetched: Fetched, origin: Origin) -> Landing:
     started = time.perf_counter()
-    known = _landing_to_compare(store, contract.dataset, partition, origin)
-    if known and not _needs_files_again(store, contract.dataset, known):
-        with raw.report_vanished_files(fetched.delivery):
-            if landings.is_same_delivery(store, contract, known, fetched.delivery):
-                return _latest_landing(store, contract, partition)
+    contract = request.contract
+    with raw.report_vanished_files(fetched.delivery):
+        match = landings.match_delivery(store, contract, request.partition, fetched.delivery, origin)
+    if match and match.lost and not _takes_fewer_files(store, request):
+        note = (
+            f"the source has only lost {plural(match.lost, 'file')} since landing {match.landed.landing}, which is "
+            "no delivery; to serve the rest alone, add --correction"
+        )
+        return replace(_latest_landing(store, request), note=note)
+    if match and not match.lost and not _needs_files_again(store, contract.dataset, match.landed):
+        return _latest_landing(store, request)
     with raw.store_raw(store, contract, fetched.delivery) as received:
-        seconds = time.perf_counter() - started
-        return record_landing(store, contract, partition, received, origin, seconds, correction, fetched.cursor)
+        return record_landing(store, request, received, origin, time.perf_counter() - started, fetched.cursor)
 
 
 def record_landing(
-    store: Store,
-    contract: Contract,
-    partition: str,
-    received: Received,
-    origin: Origin,
-    seconds: float,
-    correction: bool,
-    cursor: Cursor,
+    store: Store, request: Request, received: Received, origin: Origin, seconds: float, cursor: Cursor
 ) -> Landing:
     """Record stored bytes as the partition's next landing, unless they are not new there."""
-    dataset, ledger = contract.dataset, store.ledger
+    contract, partition, ledger = request.contract, request.partition, store.ledger
     with ledger.transaction():
-        known = _landing_to_compare(store, dataset, partition, origin)
-        latest = ledger.last(dataset, Landed, partition=partition)
-        number = latest.landing + 1 if latest else 1
+        latest = ledger.last(contract.dataset, Landed, partition=partition)
         landed = Landed(
-            partition=partition, landing=number, origin=origin, correction=correction, **dict(received), **vars(cursor)
+            partition=partition,
+            landing=latest.landing + 1 if latest else 1,
+            origin=origin,
+            correction=request.correction,
+            **dict(received),
+            **vars(cursor),
         )
-        if known and latest and _contents(known.raw) == _contents(landed.raw):
-            return Landing(contract, latest, seconds if latest == known else None)
-        return Landing(contract, ledger.append(dataset, landed), seconds)
+        known = landings.comparable(store, contract.dataset, partition, origin)
+        match = landings.match_contents(known, [(file.name, file.sha256) for file in landed.raw], origin)
+        if latest and match and not match.lost:
+            return Landing(contract, latest, seconds if latest == match.landed else None)
+        return Landing(contract, ledger.append(contract.dataset, landed), seconds)
 
 
-def _latest_landing(store: Store, contract: Contract, partition: str) -> Landing:
-    latest = store.ledger.last(contract.dataset, Landed, partition=partition)
+def _latest_landing(store: Store, request: Request) -> Landing:
+    latest = store.ledger.last(request.contract.dataset, Landed, partition=request.partition)
     assert latest
-    return Landing(contract, latest)
+    return Landing(request.contract, latest)
 
 
-def _landing_to_compare(store: Store, dataset: str, partition: str, origin: Origin) -> Landed | None:
-    """The landing from which a delivery must differ to be new.
+def _takes_fewer_files(store: Store, request: Request) -> bool:
+    """Files expire at a source, so losing some is a delivery only if someone says so, or removed a refused one."""
+    last = store.ledger.last(request.contract.dataset, Decided, partition=request.partition)
+    return request.correction or (request.named and last is not None and last.outcome == "blocked")
 
-    What lies at the source is compared with the last landing from the source, so that a stale file does
-    not undo a fix given by hand. What is given by hand is always meant, so it is compared with the latest.
-    """
-    if origin == "source":
-        return landings.last_from_source(store, dataset, partition)
-    latest = store.ledger.last(dataset, Landed, partition=partition)
-    return latest if latest and (latest.origin == "split") == (origin == "split") else None
+
+def _repeat_as_correction(store: Store, landing: Landing) -> Landing:
+    """Number the landing again if only that keeps it from being published. What was rolled back stays barred."""
+    dataset, landed = landing.contract.dataset, landing.event
+    with store.ledger.transaction():
+        pointer = store.ledger.pointer(dataset, landed.partition)
+        is_latest = landed == store.ledger.last(dataset, Landed, partition=landed.partition)
+        if not (pointer and is_latest) or (pointer.generation and pointer.landing == landed.landing):
+            return landing
+        taken_out = find_taken_out(store, dataset, landed)
+        if (taken_out and taken_out.exact) or not (taken_out or landed.landing <= pointer.barred):
+            return landing
+        again = landed.model_copy(update={"at": store.now(), "landing": landed.landing + 1, "correction": True})
+        return Landing(landing.contract, store.ledger.append(dataset, again))
 
 
 def _needs_files_again(store: Store, dataset: str, known: Landed) -> bool:
@@ -109,7 +132,3 @@ def _needs_files_again(store: Store, dataset: str, known: Landed) -> bool:
         for removal in store.ledger.find(dataset, Removed):
             missing -= set(removal.raw)
     return bool(missing)
-
-
-def _contents(files: Sequence[RawFile]) -> list[tuple[str, str]]:
-    return [(file.name, file.sha256) for file in files]

@@ -44,7 +44,11 @@ def publish(
         sync(store, contract.dataset)
     for decision in decided:
         reports[decision.evidence.generation] = decision_log.report(store, contract, decision)
-    return [reports[candidate.id] for candidate in candidates]
+    return [_with_note(reports[candidate.id], candidate.landing.note) for candidate in candidates]
+
+
+def _with_note(report: Report, note: str | None) -> Report:
+    return report.model_copy(update={"reason": note}) if note and not report.reason else report
 
 
 @translate_os_errors()

@@ -35,7 +35,7 @@ class Review:
 def review(store: Store, contract: Contract) -> Review:
     ledger, dataset, edited = store.ledger, contract.dataset, fingerprint(contract)
     active = ledger.last(dataset, Activated)
-    seen = contract.origin.active_when_seen.setdefault(str(store.root), active and active.contract.fingerprint)
+    seen = contract.origin.active_when_seen.setdefault(str(store.root), active.contract.fingerprint if active else None)
     if active is None:
         return Review()
     if active.contract.fingerprint == edited:

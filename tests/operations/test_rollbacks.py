@@ -70,7 +70,7 @@ def test_the_target_is_as_fresh_as_it_was_and_may_be_smaller_whatever_state_the_
         assert project.run(payments(*ids), None).outcome == "published"
         project.wait(days=1)
     shrunk = project.run(payments("k"), None)
-    assert "volume.shrink refused it" in back(project, "--to", shrunk.generation, partition=None).err
+    assert "was never served" in back(project, "--to", shrunk.generation, partition=None).err
     for edit, ids in (((WHOLE, "oops: ["), "efg"), ((WHOLE,), "bcd"), ((WHOLE, fresh, "status: draft"), "a")):
         project.contract(*edit)
         assert (back(project, partition=None, reason=ids).code, project.served()) == (0, list(ids))

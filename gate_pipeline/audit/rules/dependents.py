@@ -6,7 +6,7 @@ from gate_pipeline.contract import checks
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.quoting import quoted
 from gate_pipeline.contract.references import reference_problems
-from gate_pipeline.contract.rules import Rule, rules_of
+from gate_pipeline.contract.rules import Rule, references_to
 from gate_pipeline.records.measurement import Finding, verdict
 
 RULE_ID = "references.dropped"
@@ -16,19 +16,17 @@ def dependents_rule(context: AuditContext) -> Rule | None:
     """The rule, if a served dataset refers to this one. No contract lists it, so it only warns."""
     if not _references(context):
         return None
-    expected = "to keep every key that another dataset refers to"
+    expected = "to keep every key that served rows refer to"
     return Rule(RULE_ID, checks.KeepsReferencedKeys(), expected, "warn", context.contract.owner.team)
 
 
 def _references(context: AuditContext) -> list[tuple[Contract, checks.References]]:
     if context.served is None or context.served.replaced(context.candidate.partition or "") is None:
         return []
-    return [
-        (child, rule.check)
-        for child in context.served.dependents()
-        for rule in rules_of(child)
-        if isinstance(rule.check, checks.References) and rule.check.dataset == context.contract.dataset
-    ]
+    own = context.contract
+    # Within the candidate, its own rule judges a self-reference. The other partitions are children like any other.
+    children = [*context.served.dependents(), own] if own.accumulates else context.served.dependents()
+    return [(child, check) for child in children for check in references_to(child, own.dataset)]
 
 
 def keeps_referenced_keys(context: AuditContext, rule: Rule, check: checks.KeepsReferencedKeys) -> Finding:
@@ -47,7 +45,7 @@ def keeps_referenced_keys(context: AuditContext, rule: Rule, check: checks.Keeps
         dropped = f"SELECT {key} FROM ({before}) EXCEPT SELECT {key} FROM {after}"
         pairs = zip(reference.columns, reference.to, strict=True)
         same = " AND ".join(f"child.{quoted(name)} = dropped.{quoted(to)}" for name, to in pairs)
-        rows = served_table(child, served.slices(child.dataset))
+        rows = served_table(child, context.others() if child is contract else served.slices(child.dataset))
         [(count,)] = context.engine.rows(
             f"SELECT count(*) FROM ({rows}) AS child SEMI JOIN ({dropped}) AS dropped ON {same}"
         )

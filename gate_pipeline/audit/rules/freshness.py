@@ -13,6 +13,8 @@ from gate_pipeline.records.measurement import Finding, skipped, verdict
 _FIX = "Deliver newer data: the export may be stale or cut short."
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EARLIEST, _LATEST = ((datetime(year, 1, 1, tzinfo=UTC) - _EPOCH) // timedelta(microseconds=1) for year in (2, 9000))
+# A date, or a time whose zone was taken for another, can be this far ahead and still be right.
+_ZONE_SLACK = timedelta(hours=26)
 _FIX_PLACEHOLDER = "Send real times, or leave such rows out of measured_by with FILTER (WHERE ...)."
 
 
@@ -35,6 +37,9 @@ def fresh(context: AuditContext, rule: Rule, check: checks.Fresh) -> Finding:
             message = f"{check.measured_by} is no real time, but a placeholder such as 9999-12-31"
             return verdict(False, message, _FIX_PLACEHOLDER)
         newest = _EPOCH + timedelta(microseconds=micros)
+        if newest > (context.landed_at or context.now) + _ZONE_SLACK:
+            message = f"{check.measured_by} is more than a day after the delivery came, and hides how old the rest is"
+            return verdict(False, message, _FIX_PLACEHOLDER)
     if newest is None:
         return skipped(NEEDS_STORE)
     ended = span is not None and span.end <= context.now

@@ -1,0 +1,76 @@
+"""Content that someone took out of service, by a rollback or a fix by hand. It must not return unasked."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gate_pipeline.records.events import Built, Landed, Pointer
+from gate_pipeline.records.upkeep_events import RolledBack
+from gate_pipeline.store.landings import digests_of
+from gate_pipeline.store.store import Store
+
+
+@dataclass(frozen=True)
+class TakenOut:
+    """Files of an earlier landing that were taken out, and that a later landing holds again."""
+
+    landing: int
+    #: One of those files, by its name in the later landing.
+    file: str
+    rolled_back: bool
+    #: Whether the later landing holds nothing but that very delivery.
+    exact: bool
+
+
+def find_taken_out(store: Store, dataset: str, landed: Landed) -> TakenOut | None:
+    """What the landing would bring back. A correction may bring back files among new ones, but no whole delivery."""
+    offered = digests_of(landed)
+    pointer = store.ledger.pointer(dataset, landed.partition)
+    if pointer is None:
+        return None
+    served = _landing(store, dataset, landed.partition, pointer.landing) if pointer.generation else None
+    still_served = digests_of(served) if served else Counter()
+    found = []
+    for earlier, replacement, rolled_back in _replacements(store, dataset, landed, served, bool(pointer.barred)):
+        whole = digests_of(earlier)
+        bad = whole - digests_of(replacement) if replacement else whole
+        if rolled_back and offered == whole and offered != still_served:
+            return TakenOut(earlier.landing, landed.files[0].name, rolled_back, exact=True)
+        if bad and bad <= offered and not bad <= still_served and not landed.correction:
+            name = next(file.name for file in landed.files if file.sha256 in bad)
+            found.append(TakenOut(earlier.landing, name, rolled_back, exact=False))
+    return found[0] if found else None
+
+
+def _replacements(
+    store: Store, dataset: str, landed: Landed, served: Landed | None, has_rollbacks: bool
+) -> Iterator[tuple[Landed, Landed | None, bool]]:
+    """Each landing that was taken out, with the one that took its place, and whether a rollback did it."""
+    ledger = store.ledger
+    for rollback in ledger.find(dataset, RolledBack, partition=landed.partition) if has_rollbacks else ():
+        if removed := _landing_of(store, dataset, rollback.removed):
+            yield removed, _landing_of(store, dataset, rollback.restored), True
+    if served and served.origin == "file" and landed.origin == "source" and served.landing < landed.landing:
+        for earlier in ledger.find(dataset, Landed, partition=landed.partition):
+            if earlier.landing < served.landing:
+                yield earlier, served, False
+                if earlier.origin == "source":
+                    break
+
+
+def served_pointers(store: Store, dataset: str, landed: Landed) -> list[Pointer]:
+    """Each release that served these very files in the landing's partition, by whichever landing, newest first."""
+    ledger, partition = store.ledger, landed.partition
+    landings = ledger.find(dataset, Landed, partition=partition)
+    same = {(partition, other.landing) for other in landings if digests_of(other) == digests_of(landed)}
+    pointers = ledger.ever_served(dataset, ledger.release(dataset), through=partition)
+    return [pointer for pointer in pointers if (pointer.partition, pointer.landing) in same]
+
+
+def _landing(store: Store, dataset: str, partition: str, number: int) -> Landed | None:
+    return store.ledger.last(dataset, Landed, partition=partition, landing=number)
+
+
+def _landing_of(store: Store, dataset: str, generation: str | None) -> Landed | None:
+    built = store.ledger.last(dataset, Built, subject=generation or "")
+    return _landing(store, dataset, built.partition, built.landing) if built else None
