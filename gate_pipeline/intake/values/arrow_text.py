@@ -4,10 +4,11 @@ import base64
 import json
 from uuid import UUID
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gate_pipeline.intake.arrays import Ints, list_offsets, not_null, null_where, to_ints, to_mask
+from gate_pipeline.intake.arrays import Ints, Mask, list_offsets, not_null, null_where, scatter, take, to_ints, to_mask
 from gate_pipeline.intake.values.conversion import cast_or_none
 
 
@@ -45,12 +46,63 @@ def flatten_items(array: pa.Array) -> tuple[pa.Array, Ints]:
     return array.flatten(), to_ints(pc.list_value_length(array))
 
 
+def struct_fields(array: pa.Array) -> list[pa.Array]:
+    """The values of each field, null where the struct is."""
+    # Arrow's own `flatten` gives a union a validity bitmap, which it must not have.
+    if array.null_count and any(pa.types.is_union(field.type) for field in array.type):
+        return [null_where(canonical(array.field(index)), ~not_null(array)) for index in range(array.type.num_fields)]
+    return list(array.flatten())
+
+
+def union_slots(array: pa.Array) -> list[tuple[pa.Array, Ints, Ints]]:
+    """Each member of a union, the positions that have a value of it, and where in the member those values are."""
+    # The array's `type_codes` and `offsets` take no account of slicing.
+    buffers = array.buffers()
+    rows = slice(array.offset, array.offset + len(array))
+    codes = np.frombuffer(buffers[1] or b"", np.int8)[rows]
+    if array.type.mode == "dense":
+        slots = np.frombuffer(buffers[2] or b"", np.int32, rows.stop if len(array) else 0)[rows].astype(np.int64)
+    else:
+        slots = np.arange(len(array))
+    positions = [np.flatnonzero(codes == code) for code in array.type.type_codes]
+    return [(array.field(index), where, slots[where]) for index, where in enumerate(positions)]
+
+
+def union_members(array: pa.Array) -> list[tuple[Ints, pa.Array]]:
+    """A union's values by type: their positions, and the values there."""
+    return [(where, take(canonical(member), slots)) for member, where, slots in union_slots(array) if len(where)]
+
+
+def lacks_text(array: pa.Array) -> Mask:
+    """A mask of the values that are, or hold, something that `as_text` cannot write faithfully."""
+    array = canonical(array)
+    type_ = array.type
+    lacking = np.zeros(len(array), np.bool_)
+    if pa.types.is_union(type_):
+        for where, member in union_members(array):
+            lacking[where] = lacks_text(member)
+    elif pa.types.is_struct(type_):
+        for field in struct_fields(array):
+            lacking |= lacks_text(field)
+    elif pa.types.is_map(type_) or is_list(type_):
+        items, counts = flatten_items(array)
+        lacking[np.repeat(np.arange(len(array)), counts)[lacks_text(items)]] = True
+    elif pa.types.is_duration(type_) or pa.types.is_interval(type_):
+        lacking = not_null(array)
+    elif pa.types.is_temporal(type_):
+        # Arrow writes "<value out of range: ...>" for a date such as infinity.
+        lacking = not_null(array) & ~to_mask(pc.match_substring_regex(as_text(array), r"^-?\d"))
+    return lacking
+
+
 def uuid_text(array: pa.Array) -> pa.Array:
     return pa.array([value and str(UUID(bytes=value)) for value in array.to_pylist()], pa.string())
 
 
 def as_text(array: pa.Array) -> pa.Array:
     array = canonical(array)
+    if pa.types.is_union(array.type):
+        return scatter(len(array), pa.string(), [(where, as_text(member)) for where, member in union_members(array)])
     if pa.types.is_nested(array.type):
         return null_where(as_json(array), ~not_null(array))
     if pa.types.is_binary(array.type):
@@ -69,9 +121,11 @@ def as_json(array: pa.Array) -> pa.Array:
     """JSON text for every value, null included."""
     array = canonical(array)
     type_ = array.type
+    if pa.types.is_union(type_):
+        return scatter(len(array), pa.string(), [(where, as_json(member)) for where, member in union_members(array)])
     if pa.types.is_struct(type_) and type_.num_fields:
         keys = _quote(pa.array(type_.names, pa.string()))
-        members = [_concat(key, ":", as_json(child)) for key, child in zip(keys, array.flatten(), strict=True)]
+        members = [_concat(key, ":", as_json(child)) for key, child in zip(keys, struct_fields(array), strict=True)]
         text = _concat("{", pc.binary_join_element_wise(*members, ","), "}")
     elif pa.types.is_map(type_):
         entries, counts = flatten_items(array)
@@ -82,8 +136,6 @@ def as_json(array: pa.Array) -> pa.Array:
         text = _concat("[", _join_items(as_json(items), counts), "]")
     elif pa.types.is_struct(type_):
         text = pa.repeat("{}", len(array))
-    elif pa.types.is_union(type_):
-        text = _quote(pa.array([str(value) for value in array.to_pylist()], pa.string()))
     elif pa.types.is_floating(type_):
         text = pc.replace_substring(as_text(array), "inf", "Infinity")
     elif pa.types.is_integer(type_) or pa.types.is_decimal(type_) or pa.types.is_boolean(type_):

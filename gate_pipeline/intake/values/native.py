@@ -9,12 +9,29 @@ import pyarrow.compute as pc
 
 from gate_pipeline.contract.model import Shape
 from gate_pipeline.contract.types import NUMERIC, TEMPORAL, arrow_type
-from gate_pipeline.intake.arrays import Ints, byte_lengths, not_null, to_ints, to_mask
+from gate_pipeline.intake.arrays import Ints, byte_lengths, not_null, take, to_ints, to_mask
 from gate_pipeline.intake.names import NameMatcher
 from gate_pipeline.intake.values import binary, datetimes, nested
-from gate_pipeline.intake.values.arrow_text import as_text, canonical, flatten_items, is_list, uuid_text
+from gate_pipeline.intake.values.arrow_text import (
+    as_text,
+    canonical,
+    flatten_items,
+    is_list,
+    lacks_text,
+    struct_fields,
+    union_members,
+    uuid_text,
+)
 from gate_pipeline.intake.values.cells import Kind, from_kind
-from gate_pipeline.intake.values.conversion import Converted, Refusals, Style, cast_or_none, refuse_all, refuse_where
+from gate_pipeline.intake.values.conversion import (
+    Converted,
+    Refusals,
+    Style,
+    cast_or_none,
+    merge_parts,
+    refuse_all,
+    refuse_where,
+)
 from gate_pipeline.intake.values.zones import DAY, EARLIEST, LATEST, OUT_OF_RANGE, SECOND, to_wall
 
 _MICROS = {"s": SECOND, "ms": 1000, "us": 1}
@@ -24,6 +41,9 @@ def from_arrow(array: pa.Array, shape: Shape, style: Style) -> Converted:
     array = canonical(array)
     sent = array.type
     wanted = arrow_type(shape)
+    if pa.types.is_union(sent):
+        parts = [(where, from_arrow(member, shape, style)) for where, member in union_members(array)]
+        return merge_parts(len(array), wanted, parts)
     if array.null_count == len(array):
         return Converted(pa.nulls(len(array), wanted))
     if pa.types.is_string(sent):
@@ -36,12 +56,18 @@ def from_arrow(array: pa.Array, shape: Shape, style: Style) -> Converted:
     if dated and shape.kind in TEMPORAL:
         return _from_temporal(array, shape, style)
     if dated or pa.types.is_time(sent):
-        return from_kind(as_text(array), Kind.TEMPORAL, shape, style)
+        return _through_text(array, Kind.TEMPORAL, shape, style)
     if pa.types.is_binary(sent):
         return _from_bytes(array, shape, style)
     if pa.types.is_struct(sent) or pa.types.is_map(sent) or is_list(sent):
         return _from_nested(array, shape, style)
     return refuse_all(array, wanted, f"is of Arrow type {sent}, not {shape.type}; convert it before sending")
+
+
+def _through_text(array: pa.Array, kind: Kind, shape: Shape, style: Style) -> Converted:
+    reason = "is or holds a duration, an interval or a date out of range; convert that to text before sending"
+    text = refuse_where(as_text(array), lacks_text(array), reason)
+    return text.map(lambda good: from_kind(good, kind, shape, style))
 
 
 def _from_numbers(array: pa.Array, shape: Shape, style: Style) -> Converted:
@@ -133,6 +159,8 @@ def _from_nested(array: pa.Array, shape: Shape, style: Style) -> Converted:
     valid = not_null(array)
     if shape.fields and pa.types.is_struct(sent):
         return _from_struct(array, shape, style)
+    if shape.fields and pa.types.is_map(sent):
+        return _struct_from_map(array, shape, style)
     if shape.items and is_list(sent):
         items, counts = flatten_items(array)
         return nested.as_list(from_arrow(items, shape.items, style.child("items")), counts, valid, shape)
@@ -140,14 +168,46 @@ def _from_nested(array: pa.Array, shape: Shape, style: Style) -> Converted:
     pairs = is_list(sent) and pa.types.is_struct(sent.value_type) and sent.value_type.names == ["key", "value"]
     if shape.keys and shape.values and (pa.types.is_map(sent) or pairs):
         entries, counts = flatten_items(array)
-        keys = from_arrow(entries.flatten()[0], shape.keys, style.child("keys"))
-        values = from_arrow(entries.flatten()[1], shape.values, style.child("values"))
+        sent_keys, sent_values = struct_fields(entries)
+        keys = _from_keys(sent_keys, shape.keys, style.child("keys"))
+        values = from_arrow(sent_values, shape.values, style.child("values"))
         return nested.as_map(keys, values, counts, valid, shape)
     if shape.kind == "string" or is_list(sent) or shape.items:
-        return from_kind(as_text(array), Kind.ARRAY if is_list(sent) else Kind.OBJECT, shape, style)
+        return _through_text(array, Kind.ARRAY if is_list(sent) else Kind.OBJECT, shape, style)
     # As written JSON, so that a map that repeats a key is caught like any other.
     checked = shape.kind in ("object", "struct", "map")
-    return from_kind(as_text(array), Kind.TEXT if checked else Kind.OBJECT, shape, style)
+    return _through_text(array, Kind.TEXT if checked else Kind.OBJECT, shape, style)
+
+
+def _from_keys(keys: pa.Array, shape: Shape, style: Style) -> Converted:
+    """Convert a map's keys. One that is text may stand for any type, as the key of a JSON object does."""
+    keys = canonical(keys)
+    if pa.types.is_union(keys.type):
+        parts = [(where, _from_keys(member, shape, style)) for where, member in union_members(keys)]
+        return merge_parts(len(keys), arrow_type(shape), parts)
+    return from_kind(keys, Kind.TEXT, shape, style) if pa.types.is_string(keys.type) else from_arrow(keys, shape, style)
+
+
+def _struct_from_map(array: pa.Array, shape: Shape, style: Style) -> Converted:
+    entries, counts = flatten_items(array)
+    keys = pc.fill_null(as_text(entries.field(0)), "").dictionary_encode()
+    values = canonical(entries.field(1))
+    parents = np.repeat(np.arange(len(array)), counts)
+    names = NameMatcher(shape.fields or ())
+    numbers = {field.name: number for number, field in enumerate(shape.fields or ())}
+    declared = {sent: names.declared(sent) for sent in keys.dictionary.to_pylist()}
+    style.extra.update((f"{style.path}.{sent}", None) for sent, name in declared.items() if name is None)
+    field_numbers = np.array([numbers.get(name or "", -1) for name in declared.values()])[to_ints(keys.indices)]
+    repeated = np.zeros(len(array), np.bool_)
+    fields = []
+    for number, field in enumerate(shape.fields or ()):
+        found = np.flatnonzero(field_numbers == number)
+        rows, first, times = np.unique(parents[found], return_index=True, return_counts=True)
+        repeated[rows[times > 1]] = True
+        typed = from_arrow(take(values, found[first]), field, style.child(field.name))
+        fields.append(merge_parts(len(array), arrow_type(field), [(rows, typed)]))
+    struct = nested.as_struct(fields, not_null(array), shape)
+    return struct.map(lambda good: refuse_where(good, repeated, "has two keys for one field"))
 
 
 def _from_struct(array: pa.Array, shape: Shape, style: Style) -> Converted:
@@ -158,7 +218,7 @@ def _from_struct(array: pa.Array, shape: Shape, style: Style) -> Converted:
     for sent, name in zip(array.type.names, declared, strict=True):
         if name is None:
             style.extra[f"{style.path}.{sent}"] = None
-    children = dict(zip(declared, array.flatten(), strict=True))
+    children = dict(zip(declared, struct_fields(array), strict=True))
     fields = [
         from_arrow(children.get(field.name, pa.nulls(len(array))), field, style.child(field.name))
         for field in shape.fields or ()
