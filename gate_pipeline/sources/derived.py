@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gate_pipeline.audit.context import served_table, sql_parameters
@@ -14,6 +15,8 @@ from gate_pipeline.errors import MissingDelivery, UsageError
 from gate_pipeline.files.digests import digest
 from gate_pipeline.intake.delivery import Delivery, Input
 from gate_pipeline.records.events import Landed, Requeried
+from gate_pipeline.sources.column_errors import translate_column_errors
+from gate_pipeline.sources.duckdb_columns import exact_select_list, out_of_range_error
 from gate_pipeline.sources.source import Arrival, Cursor, Fetched, Source
 from gate_pipeline.store import landings
 from gate_pipeline.store.served_state import ServedState
@@ -75,11 +78,7 @@ class DerivedSource(Source):
                 for name in sorted(inputs_of(contract)):
                     engine.define(name, _input_table(served, name, span))
                 select = sql.query(self.query).render(sql_parameters(span, self.store.now()))
-                # In a fixed order the same rows are the same bytes, and so no new landing.
-                batches = engine.stream(f"SELECT * FROM {select} ORDER BY ALL")
-                with pq.ParquetWriter(str(path), next(batches).schema) as writer:
-                    for batch in batches:
-                        writer.write_batch(batch)
+                _write_result(engine, select, path, f"source.sql of {contract.name}")
             except EngineError as error:
                 raise UsageError(f"source.sql of {contract.name} failed: {error.redacted_message()}") from None
         releases = {name: served.basis[name] for name in inputs_of(contract)}
@@ -106,6 +105,34 @@ class DerivedSource(Source):
             ledger.last(self.contract.dataset, Requeried, partition=landed.partition, landing=landed.landing) or landed
         )
         return Cursor(last.query, last.inputs)
+
+
+def _write_result(engine: DuckDB, select: str, path: Path, whole: str) -> None:
+    described = engine.rows(f"DESCRIBE SELECT * FROM {select}")
+    names = [column[0] for column in described]
+    if select_list := exact_select_list(names, [column[1] for column in described], whole):
+        select = f"(SELECT {select_list} FROM {select})"
+    # In a fixed order the same rows are the same bytes, and so no new landing.
+    batches = engine.stream(f"SELECT * FROM {select} ORDER BY ALL")
+    try:
+        batch = next(batches)
+        with pq.ParquetWriter(str(path), batch.schema) as writer:
+            for batch in batches:
+                batch.validate(full=True)
+                writer.write_batch(batch)
+    except EngineError as error:
+        raise out_of_range_error(error, names, whole) or error from None
+    except pa.ArrowException:
+        _refuse_unwritable_column(batch, whole)
+        raise
+
+
+def _refuse_unwritable_column(batch: pa.RecordBatch, whole: str) -> None:
+    """Raise for the first column that Parquet cannot hold. Arrow's own error does not say which it is."""
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        with translate_column_errors(name, whole):
+            column.validate(full=True)
+            pq.write_table(pa.table([column], [name]), pa.MockOutputStream())
 
 
 def _input_table(served: ServedState, name: str, span: Partition | None) -> str:

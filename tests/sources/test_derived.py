@@ -1,11 +1,15 @@
 """Datasets whose delivery is a query over others."""
 
+import io
 from decimal import Decimal
 
+import pyarrow.parquet as pq
 import pytest
 
 from gate_pipeline import operations
+from gate_pipeline.engines.duckdb import DuckDB
 from gate_pipeline.errors import UsageError
+from gate_pipeline.sources.derived import DerivedSource
 from gate_pipeline.store import attempts
 from tests.support.project import DAY, DAY2, DAY3, payments
 
@@ -52,3 +56,33 @@ def test_a_query_that_fails_on_one_day_stops_no_other(project):
         refresh(project)
     assert "secret" not in str(raised.value)
     assert project.served("total", "totals") == [4]
+
+
+def derive(project, expression, type_="string"):
+    source = f'source: {{sql: "SELECT {expression} AS v FROM payments"}}'
+    project.contract("name: odd\nowner: {team: t}", source, f"schema: [{{name: v, type: {type_}}}]", name="odd")
+    contract = project.gate.contract("odd")
+    return DerivedSource(project.gate.store, contract).fetch("", project.root / "scratch").delivery.files[0].path
+
+
+def test_a_result_lands_as_the_query_shows_it_or_its_column_is_named(project):
+    project.contract()
+    project.run(payments("a"))
+    shown = {"INTERVAL 36 HOURS": "36:00:00", "['12:00:00+05'::TIMETZ]": ["12:00:00+05"], "'101'::BIT": "101"}
+    for expression, value in shown.items():
+        assert pq.read_table(derive(project, expression)).to_pylist() == [{"v": value}]
+    for expression in ("union_value(n := id)", "TIME '24:00:00'", f"'{2**128 - 1}'::UHUGEINT", "id::VARIANT"):
+        with pytest.raises(UsageError, match=r"Column 'v' of source\.sql of odd"):
+            derive(project, f"id, {expression}")
+
+
+def test_an_ordinary_result_is_written_as_duckdb_exports_it(project):
+    """Any other bytes would make every derived partition land again after an upgrade."""
+    project.contract()
+    project.run(payments("b", "a"))
+    columns = "id, [id] AS l, 7::UHUGEINT AS u, TIMESTAMP_NS '2024-03-01' AS t, 1::HUGEINT"
+    plain = io.BytesIO()
+    with DuckDB([]) as engine:
+        rows = engine.table(f"SELECT {columns} AS v FROM (VALUES ('a'), ('b')) AS payments(id)")
+    pq.write_table(rows, plain)
+    assert derive(project, columns).read_bytes() == plain.getvalue()
