@@ -19,23 +19,41 @@ from gate_pipeline.files.listing import literal_glob
 from gate_pipeline.files.locations import Location
 from gate_pipeline.intake.arrays import from_numpy
 
+# What to tell the user in place of an engine's message, by how the engines begin it.
+_EXPLANATIONS = {
+    r"Out of Memory|OutOfMemory|Resources exhausted": "the engine ran out of memory; give it more, or simplify the SQL",
+    r"Conversion Error|CAST_|Cast error|Cannot cast": (
+        "a value does not fit the type that it is cast to or compared with; use TRY_CAST, or leave such rows out"
+    ),
+    r"Out of Range|[Oo]verflow|OVERFLOW": "a number is out of range; cast it to a wider type, or leave such rows out",
+    r"(?i)divi\w+.by.zero": "a number is divided by zero; use nullif(divisor, 0)",
+    r"More than one row returned|TOO_MANY_ROWS": "a subquery gives several rows where one is needed; aggregate it",
+    r"Could not parse|CANNOT_PARSE": "a text does not have the given format; use try_strptime, or leave such rows out",
+    r"Malformed JSON": "a text is not JSON; test it with json_valid first",
+}
+_UNEXPLAINED = "the engine failed while it read the values; if a function refuses some of them, wrap it in TRY()"
+_UNEXPLAINED_TRANSIENT = "the engine failed; see its log, then run again"
+
 
 class EngineError(Exception):
     """A query did not finish."""
 
-    def __init__(self, message: str, *, quotes_data: bool = False, transient: bool = False) -> None:
-        super().__init__(message)
+    def __init__(self, message: str, *, quotes_data: bool = False, transient: bool = False, engine: str = "") -> None:
+        self._prefix = f"on {engine}, " if engine else ""
+        super().__init__(self._prefix + message)
         #: Whether the message may hold a value from the data.
         self.quotes_data = quotes_data
         #: Whether the same query might finish another time.
         self.transient = transient
 
     def redacted_message(self) -> str:
-        """The message, or only its kind if it might quote a value."""
+        """The message, or if it might quote a value, an explanation that takes no text from it."""
         if not self.quotes_data:
             return str(self)
-        kind = re.search(r"\b[A-Z][\w ]{0,25} Error(?=:)", str(self)[:60])
-        return f"{kind[0] if kind else 'Error'} (the details are withheld: they may quote a protected value)"
+        start = re.split(r"['\"]", str(self)[:120])[0]
+        otherwise = _UNEXPLAINED_TRANSIENT if self.transient else _UNEXPLAINED
+        explanation = next((text for kind, text in _EXPLANATIONS.items() if re.search(kind, start)), otherwise)
+        return f"{self._prefix}{explanation} (the engine's words are withheld, since they may quote a value)"
 
 
 def timeout_error(seconds: float) -> EngineError:
@@ -114,10 +132,10 @@ class DuckDB:
         self._stack.close()
 
     def define(self, name: str, select: str) -> None:
-        self._run(f"CREATE OR REPLACE VIEW {quoted(name)} AS {select}")
+        self._run(f"CREATE OR REPLACE VIEW {quoted(name)} AS {select}", select)
 
     def materialize(self, name: str, select: str) -> None:
-        self._run(f"CREATE OR REPLACE TABLE {quoted(name)} AS {select}")
+        self._run(f"CREATE OR REPLACE TABLE {quoted(name)} AS {select}", select)
 
     def attach(self, name: str, rows: pa.RecordBatch | pa.Table) -> None:
         self._connection.register(name, rows)
@@ -136,13 +154,13 @@ class DuckDB:
         return [column.combine_chunks() for column in result.columns[1:]]
 
     def rows(self, select: str) -> list[tuple[Any, ...]]:
-        return self._run(select)
+        return self._run(select, select)
 
     def table(self, select: str) -> pa.Table:
         try:
             return self._connection.sql(select).to_arrow_table()
         except (duckdb.Error, pa.ArrowException, OSError) as error:
-            raise self._engine_error(error) from None
+            raise self._engine_error(error, select) from None
 
     def stream(self, select: str) -> Iterator[pa.RecordBatch]:
         """The rows in batches of a fixed size. The first is empty, so that no rows still have columns."""
@@ -151,17 +169,30 @@ class DuckDB:
             yield pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in reader.schema], schema=reader.schema)
             yield from reader
         except (duckdb.Error, pa.ArrowException, OSError) as error:
-            raise self._engine_error(error) from None
+            raise self._engine_error(error, select) from None
 
-    def _run(self, statement: str) -> list[Any]:
+    def _run(self, statement: str, select: str | None = None) -> list[Any]:
         try:
             return self._connection.execute(statement).fetchall()
         except duckdb.Error as error:
-            raise self._engine_error(error) from None
+            raise self._engine_error(error, select) from None
 
-    def _engine_error(self, error: Exception) -> EngineError:
+    def _engine_error(self, error: Exception, select: str | None) -> EngineError:
         if self._seconds and "exceeded maximum execution time" in str(error):
             return timeout_error(self._seconds)
-        harmless = (duckdb.BinderException, duckdb.CatalogException, duckdb.IOException)
         transient = isinstance(error, duckdb.IOException | duckdb.OutOfMemoryException)
-        return EngineError(short_error(error), quotes_data=not isinstance(error, harmless), transient=transient)
+        # Some functions raise a binder's error on a value. One that binding alone raises has seen no row.
+        about_names = isinstance(error, duckdb.BinderException | duckdb.CatalogException)
+        if about_names and select and not self._binds(select):
+            return EngineError(short_error(error))
+        harmless = isinstance(error, duckdb.IOException)
+        return EngineError(short_error(error), quotes_data=not harmless, transient=transient)
+
+    def _binds(self, select: str) -> bool:
+        try:
+            self._connection.execute(f"DESCRIBE {select}")
+        except (duckdb.BinderException, duckdb.CatalogException):
+            return False
+        except duckdb.Error:
+            return True  # It proves nothing, so the message is taken to quote a value.
+        return True

@@ -109,7 +109,7 @@ def _run_on(engine: str, context: AuditContext, select: str) -> pa.Table:
     try:
         return ENGINES[engine](context, select)
     except EngineError as error:
-        raise EngineError(f"on {engine}, {error}", quotes_data=error.quotes_data, transient=error.transient) from None
+        raise EngineError(str(error), quotes_data=error.quotes_data, transient=error.transient, engine=engine) from None
 
 
 def _show_both(ours: Any, theirs: Any) -> str:

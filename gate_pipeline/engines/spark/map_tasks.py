@@ -30,7 +30,7 @@ def map_on_executors(work: Callable[[A], R], items: Sequence[A]) -> list[R]:
             numbers = session.range(0, len(items), 1, len(items))
             table = numbers.mapInArrow(task, "at long, outcome binary").toArrow().sort_by("at")
     except EngineError as error:
-        raise Unavailable(f"Spark could not work on the files. {error}") from None
+        raise Unavailable(f"Spark could not work on the files. {error.redacted_message()}") from None
     outcomes = [pickle.loads(outcome) for outcome in table["outcome"].to_pylist()]
     for _, failure in outcomes:
         if failure:
