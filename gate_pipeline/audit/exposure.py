@@ -1,73 +1,129 @@
-"""Which results of a contract's SQL could carry the value of a classified column."""
+"""Which values a report may show: those that provably come from unclassified columns.
 
-from collections.abc import Iterator
-from typing import Any
+A source is a classified column, written `dataset.column`, or `table.*` for a table whose columns are not known.
+"""
 
-from gate_pipeline.audit.context import AuditContext
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from gate_pipeline.audit.context import AuditContext, Served
+from gate_pipeline.audit.lineage import NO_SOURCES, Output, Relation, Sources, identifier, trace, union
 from gate_pipeline.contract import sql
-from gate_pipeline.contract.model import PARTITION_KEY, Column, Shape
+from gate_pipeline.contract.model import PARTITION_KEY, Contract
+from gate_pipeline.contract.rules import inputs_of
 
-_COUNTS = {"count", "count_star", "count_if", "countif", "approx_count_distinct"}
-# With any of these, a name no longer says which column a value came from.
-_RENAMING = ("setop_type", "column_name_alias", "aliases", "replace_list", "rename_list", "pivots")
-_UNKNOWN = "*"
-
-
-def _columns(context: AuditContext, statement: sql.Sql) -> list[Column]:
-    contracts = filter(None, map(context.contract_of, statement.tables or {"batch"}))
-    return [column for contract in contracts for column in contract.columns]
+_ANY_COLUMN = ".*"
+_CONTROL = "control" + _ANY_COLUMN
 
 
-def classified_columns(context: AuditContext, statement: sql.Sql) -> list[Column]:
-    """The classified columns, of any table, whose values the statement could return."""
-    nodes = list(sql.walk(statement.node))
-    # Naming a table, or its alias, as a value returns its whole row.
-    tables = {"batch"} | {
-        (node.get("alias") or node.get("table_name") or "").lower() for node in nodes if "class" not in node
+def hidden_columns(context: AuditContext) -> set[str]:
+    """The candidate's columns whose values no report may show."""
+    batch = _tables(context, {"batch"})["batch"]
+    return {
+        column.name for column, output in zip(context.contract.columns, batch.outputs, strict=True) if output.sources
     }
-    references = [node.get("column_names", ()) for node in nodes]
-    names_a_table = any(len(names) == 1 and names[0].lower() in tables for names in references)
-    reads_all = statement.has_star or names_a_table or any(node.get("column_name_alias") for node in nodes)
-    classified = [column for column in _columns(context, statement) if column.classified]
-    return [column for column in classified if reads_all or column.name.lower() in statement.names]
 
 
-def hidden_outputs(context: AuditContext, statement: sql.Sql, outputs: list[str]) -> set[str]:
-    """The outputs to mask: if a classified column is read, all but counts and those made of other columns."""
-    if not classified_columns(context, statement):
-        return set()
-    nodes = list(sql.walk(statement.node))
-    columns = _columns(context, statement)
-    if any(node.get(key) for node in nodes for key in _RENAMING):
-        return set(outputs)
-    safe = {PARTITION_KEY} | {column.name.lower() for column in columns}
-    safe -= {name.lower() for column in columns if column.classified for name in (column.name, *_nested_names(column))}
-    safe -= {node["alias"].lower() for node in nodes if node.get("alias")}
-    items = statement.node.get("select_list", ())
-    if len(items) == len(outputs) and not any(item.get("class") == "STAR" for item in items):
-        return {name for name, item in zip(outputs, items, strict=True) if not safe.issuperset(_source_columns(item))}
-    return {name for name in outputs if name.lower() not in safe}
+def inherited_columns(context: AuditContext) -> dict[str, list[str]]:
+    """The columns that are classified only by inheritance, each with the classified columns that it may be made of."""
+    inherited = _Classifications(context.served).inherited(context.contract)
+    known = {
+        column.name: sorted(source for source in inherited[identifier(column.name)] if not source.endswith(_ANY_COLUMN))
+        for column in context.contract.columns
+        if inherited and not column.classified
+    }
+    return {name: sources for name, sources in known.items() if sources}
 
 
-def _nested_names(shape: Shape) -> Iterator[str]:
-    for name, child in shape.children():
-        yield from (name, *_nested_names(child))
+def classified_columns(context: AuditContext, statement: sql.Sql) -> list[str]:
+    """The classified sources, in any table, of which the statement's result may be made."""
+    return sorted(_result(context, statement).sources)
 
 
-def _source_columns(node: Any) -> Iterator[str]:
-    """The columns whose values reach an expression's result. What is only counted does not."""
-    if isinstance(node, dict):
-        kind = node.get("class")
-        if kind == "COLUMN_REF":
-            yield node["column_names"][-1].lower()
-        elif kind in ("STAR", "POSITIONAL_REFERENCE", "SUBQUERY"):
-            yield _UNKNOWN
-        elif kind == "FUNCTION":
-            if node["function_name"].lower() in _COUNTS:
-                return
-            # In `note.lower()` the column is part of the function's name.
-            yield from (part.lower() for part in node["qualified_name"]["path"][:-1] if part != "main")
-        yield from _source_columns(list(node.values()))
-    elif isinstance(node, list):
-        for item in node:
-            yield from _source_columns(item)
+def hidden_outputs(context: AuditContext, statement: sql.Sql, outputs: Sequence[str]) -> set[str]:
+    """The columns of the statement's result that must be masked."""
+    traced = _result(context, statement).sources_of(outputs)
+    return {name for name, sources in zip(outputs, traced, strict=True) if sources}
+
+
+def hides_numbers(context: AuditContext, statements: Sequence[sql.Sql]) -> bool:
+    """Whether numbers that a rule compares with each other must be masked. Any one would give away the rest."""
+    sources = union(_result(context, statement).sources for statement in statements)
+    # A control total states the quantity that it is compared with, so it is as classified as that is.
+    if any(statement.tables - {"control"} for statement in statements):
+        sources -= {_CONTROL}
+    return bool(sources)
+
+
+def _result(context: AuditContext, statement: sql.Sql) -> Relation:
+    is_expression = statement.node.get("from_table", {}).get("type") == "EMPTY"
+    tables = _tables(context, {*statement.tables, "batch"} if is_expression else set(statement.tables))
+    return trace(statement, tables, "batch" if is_expression else None)
+
+
+def _tables(context: AuditContext, names: set[str]) -> dict[str, Relation]:
+    """The tables of an audit, as `AuditContext.relation` defines them."""
+    contract = context.contract
+    classifications = _Classifications(context.served)
+    # An edit that removes a classification shows nothing until it is approved, and so is the active contract.
+    active = context.served.active_contract(contract.dataset) if context.served else None
+    own = classifications.table(contract, active)
+    batch = Relation(own.outputs[: len(contract.columns)])
+    # No contract describes the control file, which may repeat any value of the delivery.
+    named = (output for output in batch.outputs if output.sources)
+    control = Relation((*named, Output(None, frozenset({_CONTROL} if batch.sources else ()))), positional=False)
+    tables = {contract.dataset: own, "batch": batch, "landed": batch, "control": control}
+    return {name: tables[name] if name in tables else classifications.dataset(name) for name in names}
+
+
+class _Classifications:
+    """The classified sources of each column of each dataset, followed through chains of derived datasets."""
+
+    def __init__(self, served: Served | None) -> None:
+        self._served = served
+        self._datasets: dict[str, Relation] = {}
+
+    def dataset(self, name: str) -> Relation:
+        """A dataset as it is served."""
+        if name not in self._datasets:
+            # This stands if the dataset is unknown, and ends the search if datasets are built from each other.
+            self._datasets[name] = Relation.opaque(frozenset({name + _ANY_COLUMN}))
+            if self._served and (released := self._served.described_by(name)):
+                self._datasets[name] = self.table(released, self._served.active_contract(name))
+        return self._datasets[name]
+
+    def table(self, contract: Contract, active: Contract | None) -> Relation:
+        """A contract's table, in which a column is classified if it is there or in the active contract."""
+        versions = [self._columns(version) for version in (contract, active) if version]
+        names = [identifier(column.name) for column in contract.columns]
+        outputs = [Output(name, union(version.get(name, NO_SOURCES) for version in versions)) for name in names]
+        return Relation((*outputs, Output(PARTITION_KEY, NO_SOURCES)) if contract.partition else tuple(outputs))
+
+    def _columns(self, contract: Contract) -> dict[str, Sources]:
+        declared = {
+            identifier(column.name): frozenset({f"{contract.dataset}.{column.name}"})
+            for column in contract.columns
+            if column.classified
+        }
+        return self.inherited(contract) | declared
+
+    def inherited(self, contract: Contract) -> dict[str, Sources]:
+        """For a derived dataset, the sources of each column, by its identifier."""
+        if not contract.source.sql:
+            return {}
+        result = trace(sql.query(contract.source.sql), {name: self.dataset(name) for name in inputs_of(contract)})
+        outputs = (Output(output.name and _folded(output.name), output.sources) for output in result.outputs)
+        by_header = Relation(tuple(outputs))
+        inherited = {}
+        for column in contract.columns:
+            names = (column.name, *column.aliases)
+            found = [sources for name in names for sources in result.candidates(identifier(name))]
+            found += [sources for name in names for sources in by_header.candidates(_folded(name))]
+            inherited[identifier(column.name)] = union(found or [result.sources])
+        return inherited
+
+
+def _folded(name: str) -> str:
+    """A name without its case, spacing and punctuation, since the reader matches a header loosely."""
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from gate_pipeline.audit.context import AuditContext, Served
-from gate_pipeline.audit.exposure import classified_columns
+from gate_pipeline.audit.exposure import hidden_columns
 from gate_pipeline.audit.rules import (
     audiences,
     dependents,
@@ -62,6 +62,7 @@ EVALUATORS: dict[type[checks.Check], Callable[[AuditContext, Rule, Any], Finding
         f"the gate cannot run this: {rule.expected}", "Write it as SQL that the gate can run, or remove it."
     ),
     checks.AudienceConfined: audiences.confined,
+    checks.InheritedMasked: audiences.inherited_masked,
     checks.KeepsReferencedKeys: dependents.keeps_referenced_keys,
 }
 
@@ -96,8 +97,7 @@ def open_context(
 
 def measure(context: AuditContext, include: Callable[[Rule], bool] = lambda _: True) -> list[Measurement]:
     rules = [rule for rule in rules_of(context.contract) if include(rule) and rule.check.scope != "contract"]
-    if dependents_rule := dependents.dependents_rule(context):
-        rules.append(dependents_rule)
+    rules += filter(None, (dependents.dependents_rule(context), audiences.inherited_rule(context)))
     with progress.task("Auditing", len(rules)) as advance:
         findings = _row_findings(context, [rule for rule in rules if rule.check.judges_rows])
         advance(len(findings))
@@ -136,15 +136,26 @@ def attempt(context: AuditContext, rule: Rule, work: Callable[[], T]) -> T | Fin
     except NoResult as stop:
         return stop.finding
     except EngineError as error:
-        protected = error.quotes_data and (not context.contract.samples or _reads_classified(context, rule.check))
-        finding = errored(f"it could not be evaluated: {error.redacted_message() if protected else error}")
+        finding = errored(f"it could not be evaluated: {_error_text(context, rule, error)}")
         return finding.model_copy(update={"transient": error.transient})
 
 
-def _reads_classified(context: AuditContext, check: checks.Check) -> bool:
-    if any(column.classified and column.name.lower() in check.names() for column in context.contract.columns):
-        return True
-    return any(classified_columns(context, statement) for statement in check.statements())
+def _error_text(context: AuditContext, rule: Rule, error: EngineError) -> str:
+    """What a report says of an error. Words that may quote a value are shown only where nothing is stored."""
+    if not error.quotes_data or not context.contract.samples or hidden_columns(context):
+        return error.redacted_message()
+    if context.served is None:
+        return str(error)
+    needs_store = context.contract.source.sql or rule.check.datasets()
+    return error.redacted_message() + ("" if needs_store else "; to read them, run gate check on the files")
+
+
+def _message(rule: Rule, finding: Finding) -> str:
+    """The message, with what is personal masked in the names of files and of undeclared columns."""
+    # These hold only numbers, values that are masked already, and the contract's own patterns and bounds.
+    if finding.value is not None or (rule.check.judges_rows and finding.failed_rows):
+        return finding.message
+    return rule.expected.join(map(mask_personal, finding.message.split(rule.expected or "\0")))
 
 
 def _redact(sample: Sample) -> Sample:
@@ -157,8 +168,7 @@ def _measurement(context: AuditContext, rule: Rule, finding: Finding, unreadable
     if unreadable and not failure_stands:
         finding = unevaluated("file.readable")
     fields: dict[str, Any] = dict(finding)
-    # Names of files and of undeclared columns come from the producer too.
-    fields["message"] = mask_personal(finding.message) if finding.value is None else finding.message
+    fields["message"] = _message(rule, finding)
     fields["samples"] = tuple(map(_redact, finding.samples))
     if any(statement.uses("now") for statement in rule.check.statements()):
         fields["valid_until"] = context.now

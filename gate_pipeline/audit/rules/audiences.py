@@ -1,12 +1,14 @@
-"""The rule that inspects the file that an audience will be served."""
+"""The rules that inspect what an audience will be served."""
 
 import pyarrow.parquet as pq
 
 from gate_pipeline.audit.audience_sql import audience_rows, hash_key, key_id
 from gate_pipeline.audit.context import AuditContext
+from gate_pipeline.audit.exposure import inherited_columns
 from gate_pipeline.common.text import plural
 from gate_pipeline.contract import checks
 from gate_pipeline.contract.audiences import audience_fingerprint
+from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.quoting import quoted
 from gate_pipeline.contract.rules import Rule
 from gate_pipeline.engines import relations
@@ -16,12 +18,18 @@ from gate_pipeline.records.manifest import audience_file
 from gate_pipeline.records.measurement import Finding, errored, skipped, verdict
 
 _PATTERNS = {"hash": "[0-9a-f]{64}", "redact": r"\*\*\*", "last4": r"(?s)\*\*\*.{0,4}"}
+#: No audience can have this name, so no `audience.<name>` rule has this id.
+INHERITED_RULE_ID = "audience.inherited.unmasked"
+_FIX_INHERITED = "Give each such column a mask, or list it under the audience's 'allow'."
 
 
 def confined(context: AuditContext, rule: Rule, check: checks.AudienceConfined) -> Finding:
     name = check.audience
     contract = context.contract
     audience = contract.audiences[name]
+    unmasked_columns = _inherited_unmasked(context, name)
+    if new := [text for column, text in unmasked_columns.items() if not _already_served(context, name, column)]:
+        return verdict(False, f"it would get classified values unmasked: {'; '.join(new)}", _FIX_INHERITED)
     built = next((entry for entry in context.manifest.audiences if entry.name == name), None)
     folder = context.candidate.folder
     fix = f"Run the partition again under this contract; if that changes nothing, delete {folder} first."
@@ -56,3 +64,48 @@ def confined(context: AuditContext, rule: Rule, check: checks.AudienceConfined) 
     message = ", ".join(f"{plural(count, 'row')} {fault}" for fault, count in faults.items() if count)
     clean = f"{plural(built.rows, 'row')} of {context.manifest.rows.accepted:,}, {plural(len(columns), 'column')}"
     return verdict(not message, f"its file has {message}" if message else clean, fix)
+
+
+def inherited_rule(context: AuditContext) -> Rule | None:
+    """The rule, if an audience is already served a column that inherits a classification. It only warns."""
+    if not _served_unmasked(context):
+        return None
+    expected = "a mask or an 'allow' for each audience's column that inherits a classification"
+    return Rule(INHERITED_RULE_ID, checks.InheritedMasked(), expected, "warn", context.contract.owner.team)
+
+
+def inherited_masked(context: AuditContext, rule: Rule, check: checks.InheritedMasked) -> Finding:
+    return verdict(False, f"served unmasked: {'; '.join(_served_unmasked(context))}", _FIX_INHERITED)
+
+
+def _served_unmasked(context: AuditContext) -> list[str]:
+    return [
+        f"{text} to {name}"
+        for name in context.contract.audiences
+        for column, text in _inherited_unmasked(context, name).items()
+        if _already_served(context, name, column)
+    ]
+
+
+def _inherited_unmasked(context: AuditContext, name: str) -> dict[str, str]:
+    """The audience's columns that inherit a classification and are neither masked nor allowed, each described."""
+    return {
+        column: f"{column} (from {', '.join(sources[:3])})"
+        for column, sources in inherited_columns(context).items()
+        if _gets_unmasked(context.contract, name, column) and column not in context.contract.audiences[name].allow
+    }
+
+
+def _gets_unmasked(contract: Contract, name: str, column: str) -> bool:
+    audience = contract.audiences.get(name)
+    return audience is not None and column in audience.columns and column not in audience.masks
+
+
+def _already_served(context: AuditContext, name: str, column: str) -> bool:
+    """Whether the last release gave the audience this column of this query unmasked. A refusal would not undo that."""
+    contract = context.contract
+    released = context.store().contract(contract.dataset)
+    if released is None or released.source.sql != contract.source.sql:
+        return False
+    before, now = released.column(column), contract.column(column)
+    return bool(before and now and before.aliases == now.aliases) and _gets_unmasked(released, name, column)

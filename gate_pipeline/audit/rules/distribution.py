@@ -5,6 +5,7 @@ from fractions import Fraction
 from statistics import median
 
 from gate_pipeline.audit.context import AuditContext
+from gate_pipeline.audit.exposure import hidden_columns
 from gate_pipeline.audit.rules.volume import baseline
 from gate_pipeline.common.redaction import MASK, display_value
 from gate_pipeline.common.text import percent
@@ -40,7 +41,7 @@ def distribution_shift(context: AuditContext, rule: Rule, check: checks.Distribu
     slices = [context.candidate.slice, *earlier]
     tables = [relations.table([slice_], (stored,), None) for slice_ in slices]
     tables = [f"(SELECT {quoted(column.name)} AS v FROM ({table}))" for table in tables]
-    hidden = column.classified or not context.contract.samples
+    hidden = column.name in hidden_columns(context) or not context.contract.samples
     compare = _numeric_shift if column.kind in NUMERIC and not column.enum else _mix_shift
     shift, moved = compare(context, tables, slices, hidden)
     message = f"shifted by {percent(float(shift))}" + (f": {moved}" if shift else "")

@@ -3,6 +3,7 @@
 import pyarrow as pa
 
 from gate_pipeline.audit.context import AuditContext
+from gate_pipeline.audit.exposure import inherited_columns
 from gate_pipeline.audit.fast_paths import PERSONAL, is_harmless
 from gate_pipeline.audit.predicates import batch_column
 from gate_pipeline.audit.samples import row_samples
@@ -33,10 +34,12 @@ _MOD_97 = """list_reduce(
 
 def nothing_personal(context: AuditContext, rule: Rule, check: checks.NothingPersonal) -> Finding:
     exempt = {name.lower() for name in check.except_}
+    inherited = inherited_columns(context)
+    searched = [column for column in _searched_columns(context.contract, check) if column.name not in inherited]
     suspects = [
         f"SELECT {PART}, {ROW}, {sql_value(column.name)} AS name, CAST({batch_column(column.name)} AS VARCHAR) AS text"
         f" FROM {ROWS} AS batch WHERE {_suspect_sql(column)}"
-        for column in _with_suspects(context, _searched_columns(context.contract, check))
+        for column in _with_suspects(context, searched)
     ]
     if undeclared := relations.cells_sql(context.candidate, lambda part: part.undeclared):
         others = "".join(f" AND lower(name) <> {sql_value(name)}" for name in sorted(exempt))

@@ -4,7 +4,7 @@ from decimal import Decimal
 from fractions import Fraction
 
 from gate_pipeline.audit.context import AuditContext
-from gate_pipeline.audit.exposure import hidden_outputs
+from gate_pipeline.audit.exposure import hidden_outputs, hides_numbers
 from gate_pipeline.audit.rules.volume import EMPTY_ALLOWED
 from gate_pipeline.common.redaction import MASK, display_value, mask_personal
 from gate_pipeline.common.text import plural
@@ -20,14 +20,18 @@ _NOT_A_NUMBER = "Look for a division by zero, or for text such as 12,50 where 12
 
 def metric(context: AuditContext, rule: Rule, check: checks.Metric) -> Finding:
     value = _query_number(context, check.query, "the metric")
-    hidden = any(hidden_outputs(context, statement, [""]) for statement in check.statements())
-    hidden = hidden or mask_personal(f"{value:f}".partition(".")[0]) == MASK
+    bounds = {
+        name: Decimal(text) if is_number(text) else _query_number(context, text, f"'{name}'")
+        for name, text in check.bounds
+    }
+    measured = [value, *(bounds[name] for name, text in check.bounds if not is_number(text))]
+    hidden = hides_numbers(context, check.statements()) or any(map(_looks_personal, measured))
     faults, met = [], []
     for name, text in check.bounds:
-        bound = Decimal(text) if is_number(text) else _query_number(context, text, f"'{name}'")
+        bound = bounds[name]
         gap = Fraction(value) - Fraction(bound)
         tolerance = allowed_amount(rule.tolerance, abs(Fraction(bound)))
-        limit = MASK if hidden else f"{bound:f}"
+        limit = MASK if hidden and not is_number(text) else f"{bound:f}"
         by = "" if hidden else f" by {abs(value - bound):f}"
         if (name != "maximum" and gap < -tolerance) or (name != "minimum" and gap > tolerance):
             faults.append(f"{'below' if gap < 0 else 'above'} the {name.replace('equals', 'expected')} {limit}{by}")
@@ -36,6 +40,10 @@ def metric(context: AuditContext, rule: Rule, check: checks.Metric) -> Finding:
     value_text = MASK if hidden else f"{value:f}"
     message = f"{value_text}, {' and '.join(faults)}" if faults else f"{value_text} ({', '.join(met)})"
     return verdict(not faults, message, "Find the rows that were lost, repeated or changed.", value_text)
+
+
+def _looks_personal(number: Decimal) -> bool:
+    return mask_personal(f"{abs(number):f}".partition(".")[0]) == MASK
 
 
 def _query_number(context: AuditContext, text: str, what: str) -> Decimal:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from gate_pipeline.audit.context import NEEDS_PARTITION, NEEDS_STORE, AuditContext
+from gate_pipeline.audit.exposure import hidden_columns
 from gate_pipeline.audit.predicates import Predicate, batch_column, row_predicate
 from gate_pipeline.audit.rules import keys
 from gate_pipeline.audit.samples import row_samples
@@ -184,7 +185,7 @@ def _samples(context: AuditContext, test: RowTest) -> tuple[Sample, ...]:
         # A null says little by itself, so show whose it is.
         read = [column for column in contract.columns if column.unique and column not in read][:1] + read
     names = [column.name for column in read]
-    classified = {column.name for column in read if column.classified}
+    classified = hidden_columns(context)
     if isinstance(check, checks.Typed):
         cells = relations.cells_sql(context.candidate, lambda part: part.mistyped)
         select = (
