@@ -11,6 +11,8 @@ from gate_pipeline.contract import checks, sql
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.references import reference_problems
 from gate_pipeline.contract.rules import Rule, datasets_read, inputs_of, rules_of
+from gate_pipeline.contract.shell_syntax import shell_syntax_hint
+from gate_pipeline.contract.time_limit import OutOfTime, time_limit
 from gate_pipeline.contract.yaml_document import UNTYPED
 from gate_pipeline.errors import Problem, UsageError, did_you_mean
 
@@ -50,6 +52,7 @@ def lint_files(
     return [*results, *(LintResult(name, 0, list(error.problems), []) for name, error in broken.items())]
 
 
+@time_limit()
 def lint(
     contract: Contract, others: Mapping[str, Contract], today: date, engines: Collection[str] = _ENGINES
 ) -> LintResult:
@@ -82,6 +85,9 @@ def _contract_warnings(contract: Contract) -> Problems:
     if contract.schedule and not (contract.source.path or contract.source.sql):
         message = "'schedule' has nothing to fetch. Add source.path or source.sql, unless @gated_asset delivers."
         yield ("schedule",), message
+    for key in ("path", "control", "ready"):
+        if hint := shell_syntax_hint(getattr(contract.source, key) or ""):
+            yield ("source", key), hint.strip()
     for where in contract.origin.lines:
         if where[-1:] == (UNTYPED,) and isinstance(where[1], int):
             name = contract.columns[where[1]].name
@@ -103,7 +109,7 @@ def _source_errors(contract: Contract, known: Mapping[str, Contract]) -> Problem
         try:
             relations = {name: empty_served_table(known[name]) for name in inputs}
             sql.result_types(sql.query(contract.source.sql).render({}), relations)
-        except sql.SqlError as error:
+        except (sql.SqlError, OutOfTime) as error:
             yield where, str(error)
     reached, pending = set[str](), set(inputs)
     while pending:
@@ -122,7 +128,7 @@ def _cross_dataset_errors(contract: Contract, rule: Rule, known: Mapping[str, Co
         return
     try:
         check_sql(contract, check, {name: known[name] for name in check.datasets()})
-    except sql.SqlError as error:
+    except (sql.SqlError, OutOfTime) as error:
         yield str(error)
     if isinstance(check, checks.References):
         yield from reference_problems(contract, check, known[check.dataset])

@@ -15,6 +15,7 @@ from gate_pipeline import settings
 from gate_pipeline.catalog.dialects import translations
 from gate_pipeline.catalog.validation import contract_problems
 from gate_pipeline.contract.model import Contract, Origin
+from gate_pipeline.contract.time_limit import time_limit
 from gate_pipeline.contract.yaml_document import Document, KeyPath, parse_document
 from gate_pipeline.errors import ContractError, Problem, did_you_mean
 from gate_pipeline.files.listing import display_path
@@ -113,7 +114,8 @@ def contract_from_document(document: Document) -> Contract:
     except ValidationError as error:
         messages = _explain_errors(error.errors())
     else:
-        messages = list(contract_problems(contract))
+        with time_limit():
+            messages = list(contract_problems(contract))
     if messages:
         problems = [document.problem(where, message) for where, message in messages]
         raise ContractError(sorted(dict.fromkeys(problems), key=lambda problem: problem.line or 0))

@@ -7,10 +7,11 @@ from decimal import Decimal
 from gate_pipeline.contract import checks, sql
 from gate_pipeline.contract.aggregates import aggregate_flags, walk_outside_subqueries
 from gate_pipeline.contract.model import PARTITION_KEY, Contract, Declared, RuleSettings, Shape
-from gate_pipeline.contract.quoting import empty_select
+from gate_pipeline.contract.quoting import empty_select, quoted
 from gate_pipeline.contract.references import unknown_column_message
 from gate_pipeline.contract.rules import BOUNDS, CONSTRAINT_SYNONYMS, RULE_KINDS, Rule, kinds_of, rules_of
 from gate_pipeline.contract.scalars import is_number
+from gate_pipeline.contract.time_limit import OutOfTime
 from gate_pipeline.contract.types import NESTED, TEMPORAL, parse_literal
 from gate_pipeline.contract.yaml_document import KeyPath
 from gate_pipeline.errors import did_you_mean
@@ -95,11 +96,14 @@ def rule_problems(contract: Contract) -> Problems:
             check_sql(contract, rule.check, {})
         except sql.SqlError as error:
             yield rule.where, f"{rule.id}: {error}"
+        except OutOfTime as error:
+            yield rule.where, f"{rule.id}: {error}"
+            return
     if contract.source.sql:
         try:
             _check_source(contract, sql.query(contract.source.sql))
         except sql.SqlError as error:
-            yield ("source", "sql"), str(error)
+            yield ("source", "sql"), f"{error}{keyword_hint(contract, error)}"
     yield from _unused_settings(contract, rules)
 
 
@@ -128,7 +132,10 @@ def _reads_one_row(check: checks.Check) -> bool:
 
 def check_sql(contract: Contract, check: checks.Check, others: Mapping[str, Contract]) -> None:
     """Raise `SqlError` for SQL that cannot run. Names and types are checked if all its tables are known."""
-    statements = check.statements()
+    try:
+        statements = check.statements()
+    except sql.SqlSyntaxError as error:
+        raise sql.SqlError(f"{error}{keyword_hint(contract, error)}") from None
     if not statements:
         return
     known = {name: empty_served_table(other) for name, other in {**others, contract.dataset: contract}.items()}
@@ -144,6 +151,16 @@ def check_sql(contract: Contract, check: checks.Check, others: Mapping[str, Cont
         if relations:
             _check_types(check, statement, relations)
         _check_engines(contract, check, statement, relations)
+
+
+def keyword_hint(contract: Contract, error: Exception) -> str:
+    """A sentence to append to a syntax error, if the SQL names a column by a keyword without quotes."""
+    if not isinstance(error, sql.SqlSyntaxError):
+        return ""
+    unquoted = re.sub(r"""'[^']*'|"[^"]*"|--.*""", " ", error.text.removeprefix("SELECT "))
+    words = set(re.findall(r"\w+", unquoted.lower())) & sql.keywords()
+    names = [quoted(column.name) for column in contract.columns if column.name.lower() in words]
+    return f" A column named like an SQL keyword needs double quotes: {', '.join(names)}." if names else ""
 
 
 def _check_engines(contract: Contract, check: checks.Check, statement: sql.Sql, relations: _Relations | None) -> None:

@@ -6,12 +6,15 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
-from gate_pipeline.catalog.rule_validation import Problems, check_sql, declared_problems, rule_problems
+from gate_pipeline.catalog.cron import cron_problem
+from gate_pipeline.catalog.rule_validation import Problems, check_sql, declared_problems, keyword_hint, rule_problems
 from gate_pipeline.contract import checks, date_formats, sql
 from gate_pipeline.contract.audiences import table_name
 from gate_pipeline.contract.model import PARTITION_KEY, Column, Contract, Shape
 from gate_pipeline.contract.partitions import Calendar
 from gate_pipeline.contract.references import unknown_column_message
+from gate_pipeline.contract.shell_syntax import shell_syntax_hint
+from gate_pipeline.contract.time_limit import OutOfTime
 from gate_pipeline.contract.types import NESTED, NUMERIC, TEMPORAL, parse_literal
 from gate_pipeline.contract.yaml_document import KeyPath
 from gate_pipeline.errors import UsageError, did_you_mean
@@ -36,8 +39,6 @@ _APPLIES_TO = {
     "keys": {"map"},
     "values": {"map"},
 }
-_CRON_RANGES = ((0, 59), (0, 23), (1, 31), (1, 12), (0, 7))
-_CRON_NAMES = r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec|mon|tue|wed|thu|fri|sat|sun"
 
 
 def contract_problems(contract: Contract) -> Problems:
@@ -190,19 +191,21 @@ def _template_problems(contract: Contract, key: str, template: str) -> Iterator[
         yield f"'{key}' must be a local path or an s3:// location, not a {template.split('://')[0]}:// URL."
     used = set(re.findall(r"\{([^{}/]*)\}", template))
     for name in sorted(used - set(PLACEHOLDERS)):
-        yield f"There is no placeholder {{{name}}}.{did_you_mean(name, PLACEHOLDERS)}"
+        hint = shell_syntax_hint(f"${{{name}}}") if f"${{{name}}}" in template else did_you_mean(name, PLACEHOLDERS)
+        yield f"There is no placeholder {{{name}}}.{hint}"
     if contract.partition is None:
         if used:
             yield f"'{key}' has a placeholder, but the contract has no 'partition' block."
     elif key == "path" and used <= set(PLACEHOLDERS) and "partition" not in used:
         parts = {"hourly": 5, "monthly": 3}.get(contract.partition.grain, 4)
         if missing := [f"{{{name}}}" for name in PLACEHOLDERS[1:parts] if name not in used]:
-            yield f"Several partitions would read the same files. Add {{partition}}, or {' '.join(missing)}."
+            hint = shell_syntax_hint(template)
+            yield f"Several partitions would read the same files. Add {{partition}}, or {' '.join(missing)}.{hint}"
 
 
 def _schedule_and_limit_problems(contract: Contract) -> Problems:
-    if contract.schedule and not _is_cron(contract.schedule):
-        yield ("schedule",), f"'{contract.schedule}' is not a cron schedule like \"0 6 * * *\"."
+    if contract.schedule and (problem := cron_problem(contract.schedule)):
+        yield ("schedule",), f"'{contract.schedule}' is not a cron schedule like \"0 6 * * *\": {problem}."
     volume, freshness = contract.volume, contract.freshness
     if volume.max_rows is not None and volume.max_rows < volume.min_rows:
         yield ("volume", "max_rows"), "'max_rows' is below 'min_rows', so no batch could pass."
@@ -212,20 +215,6 @@ def _schedule_and_limit_problems(contract: Contract) -> Problems:
         yield ("freshness", "available_by"), "'available_by' needs partitions. Use 'sla_hours' instead."
     if not freshness.sla_hours and (freshness.measured_by or not freshness.available_by):
         yield ("freshness",), "'freshness' needs 'sla_hours': how old the data may be."
-
-
-def _is_cron(text: str) -> bool:
-    if text in ("@hourly", "@daily", "@weekly", "@monthly", "@yearly"):
-        return True
-    parts = text.lower().split()
-    if len(parts) != len(_CRON_RANGES):
-        return False
-    for index, (part, (low, high)) in enumerate(zip(parts, _CRON_RANGES, strict=True)):
-        for item in (re.sub(_CRON_NAMES, "1", part) if index > 2 else part).split(","):
-            match = re.fullmatch(r"(?:\*|(\d+)(?:-(\d+))?)(?:/[1-9]\d*)?", item, re.ASCII)
-            if not match or any(not low <= int(number) <= high for number in match.groups() if number):
-                return False
-    return True
 
 
 def _audience_problems(contract: Contract) -> Problems:
@@ -256,5 +245,5 @@ def _audience_problems(contract: Contract) -> Problems:
             if rows and (rows.tables or rows.parameters):
                 raise sql.SqlError("'rows' may read only the row's own columns.")
             check_sql(contract, checks.Filtered(audience.rows), {})
-        except sql.SqlError as error:
-            yield (*where, "rows"), str(error)
+        except (sql.SqlError, OutOfTime) as error:
+            yield (*where, "rows"), f"{error}{keyword_hint(contract, error)}"

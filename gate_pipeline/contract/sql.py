@@ -16,6 +16,7 @@ from typing import Any
 import duckdb
 
 from gate_pipeline.contract.quoting import sql_value
+from gate_pipeline.contract.time_limit import run_within_limit
 from gate_pipeline.contract.types import Value
 from gate_pipeline.errors import did_you_mean
 
@@ -46,6 +47,14 @@ Node = dict[str, Any]
 
 class SqlError(ValueError):
     """Why a piece of SQL is refused."""
+
+
+class SqlSyntaxError(SqlError):
+    """SQL that does not parse."""
+
+    def __init__(self, message: str, text: str = "") -> None:
+        super().__init__(message)
+        self.text = text
 
 
 @dataclass(frozen=True)
@@ -117,7 +126,7 @@ def result_columns(select: str, relations: Mapping[str, str]) -> dict[str, str]:
     """Bind a query against empty relations, so that a wrong name or type shows before any data does."""
     views = ", ".join(f'"{name}" AS ({definition})' for name, definition in relations.items())
     try:
-        rows = _execute(f"DESCRIBE {f'WITH {views} ' if views else ''}SELECT * FROM {select}")
+        rows = _bind(f"DESCRIBE {f'WITH {views} ' if views else ''}SELECT * FROM {select}")
     except duckdb.Error as error:
         raise SqlError(short_error(error)) from None
     return {row[0]: row[1] for row in rows}
@@ -154,6 +163,15 @@ def function_names(kind: str) -> frozenset[str]:
 
 
 @cache
+def keywords() -> frozenset[str]:
+    """The words that name a column only in quotes."""
+    rows = _execute(
+        "SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category IN ('reserved', 'type_function')"
+    )
+    return frozenset(word for (word,) in rows)
+
+
+@cache
 def _functions() -> dict[str, frozenset[str]]:
     rows = _execute("SELECT function_type, list(DISTINCT function_name) FROM duckdb_functions() GROUP BY 1")
     return {kind: frozenset(names) for kind, names in rows}
@@ -171,6 +189,17 @@ def _execute(statement: str) -> list[Any]:
         return _connection().execute(statement).fetchall()
 
 
+def _bind(statement: str) -> list[Any]:
+    with _lock:
+        connection = _connection()
+
+        def abandon() -> None:
+            connection.interrupt()
+            _connection.cache_clear()
+
+        return run_within_limit(statement, lambda text: connection.execute(text).fetchall(), abandon)
+
+
 def parse(text: str) -> Node:
     if "\0" in text:
         raise SqlError("SQL cannot hold a NUL character.")
@@ -179,7 +208,7 @@ def parse(text: str) -> Node:
     except (duckdb.Error, RecursionError) as error:
         raise SqlError(f"This SQL cannot be parsed: {short_error(error)}") from None
     if parsed["error"] and parsed["error_type"] == "parser":
-        raise SqlError(f"This is not valid SQL: {parsed['error_message']}.")
+        raise SqlSyntaxError(f"This is not valid SQL: {parsed['error_message']}.", text)
     if parsed["error"] or len(parsed["statements"]) != 1:
         raise SqlError("Only one read-only SELECT statement is allowed.")
     node: Node = parsed["statements"][0]["node"]

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from gate_pipeline.catalog.rule_validation import check_sql, declared_problems
 from gate_pipeline.contract import sql
 from gate_pipeline.contract.model import Contract, dataset_name
 from gate_pipeline.contract.rules import rules_of
+from gate_pipeline.contract.time_limit import OutOfTime, time_limit
 from gate_pipeline.contract.yaml_document import Document
 from gate_pipeline.errors import did_you_mean
 
@@ -60,10 +62,15 @@ class Draft:
         self.data = Block(node, {"name": name, "schema": self.columns, "rules": []})
         self._foreign: list[Block] = []
 
-    def column(self, name: str, node: Node) -> Block:
+    def find_column(self, name: str) -> Block | None:
         for column in self.columns:
             if name.lower() in (str(alias).lower() for alias in (column["name"], *(column.get("aliases") or ()))):
                 return column
+        return None
+
+    def column(self, name: str, node: Node) -> Block:
+        if found := self.find_column(name):
+            return found
         hint = did_you_mean(name, (column["name"] for column in self.columns))
         return node.refuse(f"There is no column '{name}'.{hint}")
 
@@ -87,7 +94,8 @@ class Draft:
         owner = self.data.ensure_block("owner", self.node)
         if isinstance(owner, dict):
             owner.setdefault("team", team or NO_OWNER)
-        self._mark_what_cannot_run()
+        with suppress(OutOfTime), time_limit():  # Loading explains it.
+            self._mark_what_cannot_run()
         return Document(self.node.document.file, self.data, lines_of(self.data))
 
     def _mark_what_cannot_run(self) -> None:

@@ -1,0 +1,76 @@
+"""The time limit on binding a contract's SQL. DuckDB evaluates constants while it binds, so that can take for ever."""
+
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from contextvars import ContextVar
+from time import monotonic, process_time
+from typing import TypeVar
+
+from gate_pipeline import settings
+
+T = TypeVar("T")
+
+_LIMIT = settings.NumberVariable("GATE_MAX_CONTRACT_SECONDS", 5)
+#: What each statement may take without being charged, so that a contract may have any number of ordinary rules.
+_FREE_SECONDS = 0.1
+_seconds_left: ContextVar[float | None] = ContextVar("seconds_left", default=None)
+#: By statement, the time that was not enough for it. A process loads a contract often, and need wait only once.
+_too_slow: dict[str, float] = {}
+
+
+class OutOfTime(Exception):
+    """Binding took too long. It is no `SqlError`, since it must never be stored as a rule that cannot run."""
+
+    def __init__(self) -> None:
+        limit = _LIMIT
+        super().__init__(
+            f"Checking this contract's SQL took over {limit.read()} s before any data was read. "
+            f"Simplify what it computes from constants, or raise {limit.name}."
+        )
+
+
+@contextmanager
+def time_limit() -> Iterator[None]:
+    """Give the statements that are bound inside the block one limit to share."""
+    token = _seconds_left.set(_LIMIT.read())
+    try:
+        yield
+    finally:
+        _seconds_left.reset(token)
+
+
+def run_within_limit(statement: str, execute: Callable[[str], T], abandon: Callable[[], None]) -> T:
+    """Execute a statement in the time that is left, if there is a limit. `abandon` is called if it is still running."""
+    left = _seconds_left.get()
+    if left is None:
+        return execute(statement)
+    if left <= _too_slow.get(statement, -1):
+        raise OutOfTime
+    result: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            result.set_result(execute(statement))
+        except BaseException as error:
+            result.set_exception(error)
+
+    # Not every DuckDB function heeds an interrupt, so the thread must be one that can be left behind.
+    worker = threading.Thread(target=work, name="gate-bind", daemon=True)
+    started, cpu_started = monotonic(), process_time()
+    charged = 0.0
+    worker.start()
+    try:
+        while not result.done():
+            if charged > left:
+                _too_slow[statement] = left
+                raise OutOfTime
+            worker.join(_FREE_SECONDS)
+            # Time in which the machine ran something else is not the statement's.
+            charged = min(monotonic() - started, process_time() - cpu_started) - _FREE_SECONDS
+    finally:
+        if not result.done():
+            abandon()
+    _seconds_left.set(max(left - max(charged, 0), 0))
+    return result.result()
