@@ -15,16 +15,20 @@ from gate_pipeline.catalog.dialects.odcs.settings import DESCRIPTIVE, apply_sett
 from gate_pipeline.catalog.dialects.value_ref import ValueRef
 from gate_pipeline.contract import sql
 from gate_pipeline.contract.quoting import quoted
+from gate_pipeline.contract.scalars import is_number
 from gate_pipeline.contract.types import TEMPORAL
 from gate_pipeline.contract.yaml_document import Document
 
-_STATUSES = {"active": "active", "deprecated": "active", "draft": "draft", "proposed": "draft", "retired": "draft"}
-_SECONDS = {
+_PUBLISHED = ("active", "production", "deprecated")
+_UNPUBLISHED = ("draft", "proposed", "retired")
+_SECONDS: dict[str, Decimal | int] = {
+    **dict.fromkeys(("ms", "millisecond", "milliseconds"), Decimal("0.001")),
     **dict.fromkeys(("s", "sec", "second", "seconds"), 1),
-    **dict.fromkeys(("min", "minute", "minutes"), 60),
-    **dict.fromkeys(("h", "hr", "hour", "hours"), 3600),
+    **dict.fromkeys(("min", "mins", "minute", "minutes"), 60),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
     **dict.fromkeys(("d", "day", "days"), 86400),
     **dict.fromkeys(("w", "week", "weeks"), 7 * 86400),
+    **dict.fromkeys(("mo", "month", "months"), 31 * 86400),
     **dict.fromkeys(("y", "yr", "year", "years"), 365 * 86400),
 }
 
@@ -52,8 +56,7 @@ def _translate(root: Node, node: Node) -> Document:
     draft = Draft(dataset_of(node), node)
     data = draft.data
     data.copy_text("version", root["version"])
-    if root["status"].choice(_STATUSES, "active") == "draft":
-        data.put("status", "draft", root["status"])
+    _add_status(draft, root, node)
     purpose = root["description"]["purpose"] if _is_map(root["description"]) else root["description"]
     data.copy_text("description", node["description"] or purpose)
     if not node["properties"].entries():
@@ -68,6 +71,22 @@ def _translate(root: Node, node: Node) -> Document:
     apply_settings(data, root)
     apply_settings(data, node)
     return draft.finish(_team(root))
+
+
+def _add_status(draft: Draft, root: Node, table: Node) -> None:
+    """Set the status. ODCS allows any word, and one that the gate does not know may mean that it is not in use."""
+    node = root["status"]
+    if not node or node.text().lower() in _PUBLISHED:
+        return
+    if node.text().lower() not in _UNPUBLISHED:
+        if setting(root, "status") or setting(table, "status"):
+            return
+        why = (
+            f"the gate does not know the status '{node.value}', so it publishes nothing. "
+            "To publish, write active, or set the custom property gate.status to active"
+        )
+        draft.add_rule("status", node, {"prose": why})
+    draft.data.put("status", "draft", node)
 
 
 def _is_map(node: Node) -> bool:
@@ -98,8 +117,12 @@ def _add_service_level(draft: Draft, root: Node, table: Node, node: Node) -> Non
         owner, _, last = targets[0] if targets else ("", "", table["name"].text())
         column = _time_column(draft, last) if not owner or has_name(table, owner) else None
         if column or (not owner and has_name(table, last)):
-            hours = Decimal(node["value"].number()) * node["unit"].choice(_SECONDS) / 3600
-            draft.data["freshness"] = Block(node, {"sla_hours": float(hours)})
+            seconds = _latency_seconds(node)
+            if seconds is None:
+                why = f"{node.one_line()} (give a number as 'value', and a 'unit' such as s, min, h or d)"
+                draft.add_rule(f"sla_{name}", node, {"unsupported": why})
+                return
+            draft.data["freshness"] = Block(node, {"sla_hours": float(seconds / 3600)})
             if column:
                 draft.data["freshness"]["measured_by"] = _max_sql(column)
             return
@@ -108,6 +131,18 @@ def _add_service_level(draft: Draft, root: Node, table: Node, node: Node) -> Non
     about = f" for {element.value}" if element else ""
     rule = draft.add_rule(f"sla_{name}", node, {"prose": f"{name} {' '.join(details)}{about}"})
     rule.copy_text("description", node["description"])
+
+
+def _latency_seconds(node: Node) -> Decimal | None:
+    """A latency written as a value and a unit, as `36h`, or as ISO 8601's `P1DT12H`. None if it is none of these."""
+    text = " ".join(node[key].one_line().lower() for key in ("value", "unit") if node[key])
+    if iso := re.fullmatch(r"p(?=.*\d)(?:(\d+)w)?(?:(\d+)d)?(?:t(?:(\d+)h)?(?:(\d+)m)?(?:(\d+)s)?)?", text):
+        parts = zip(iso.groups("0"), ("w", "d", "h", "min", "s"), strict=True)
+        return sum((Decimal(count) * _SECONDS[unit] for count, unit in parts), Decimal(0))
+    plain = re.fullmatch(r"(.*?) ?([a-z]+)", text)
+    if plain and is_number(plain[1]) and plain[2] in _SECONDS:
+        return Decimal(plain[1]) * _SECONDS[plain[2]]
+    return None
 
 
 def _max_sql(column: str) -> str:

@@ -1,13 +1,15 @@
 """ODCS properties as columns: their types, options and keys."""
 
+import re
 from decimal import Decimal
 
 from gate_pipeline.catalog.dialects.draft import Draft
 from gate_pipeline.catalog.dialects.nodes import Block, Node
 from gate_pipeline.catalog.dialects.odcs.quality import add_quality
 from gate_pipeline.catalog.dialects.odcs.relationships import add_relationships
-from gate_pipeline.catalog.dialects.odcs.settings import DESCRIPTIVE, apply_settings, setting
+from gate_pipeline.catalog.dialects.odcs.settings import DESCRIPTIVE, apply_settings, custom_properties, setting
 from gate_pipeline.catalog.dialects.patterns import date_format
+from gate_pipeline.catalog.dialects.personal import is_marked_personal
 from gate_pipeline.catalog.dialects.sql_types import required_shape, shape_of, untyped
 from gate_pipeline.catalog.dialects.value_ref import ValueRef
 from gate_pipeline.contract.quoting import sql_value
@@ -109,6 +111,9 @@ class PropertyReader:
         shape = ref.shape
         shape.copy_text("description", node["description"])
         shape.copy_text("classification", node["classification"])
+        is_open = shape.get("classification", "public").lower() in ("public", "internal")
+        if is_open and _is_personal(node) and not setting(node, "classification"):
+            shape["classification"] = "personal"
         if node["required"].flag():
             shape.put("required", True, node["required"])
         if node["enum"]:
@@ -144,8 +149,25 @@ def _zone(node: Node) -> str:
     return "UTC" if node.value in (None, "Etc/UTC") else node.text()
 
 
+def _is_personal(node: Node) -> bool:
+    return is_marked_personal(custom_properties(node), (tag.one_line() for tag in node["tags"].as_list()))
+
+
+def _physical_type(node: Node) -> Node:
+    """The `physicalType`, with the sizes that some tools keep in the custom properties `precision` and `scale`."""
+    physical = node["physicalType"]
+    sizes = {
+        name.lower(): value.count()
+        for name, value in custom_properties(node)
+        if name.lower() in ("precision", "scale") and re.fullmatch(r"[0-9]+", value.one_line())
+    }
+    if not sizes or str(physical.value).lower() not in ("decimal", "numeric", "dec", "number"):
+        return physical
+    return Node(node.document, physical.where, f"decimal({sizes.get('precision', 38)},{sizes.get('scale', 0)})")
+
+
 def _base_shape(node: Node) -> Block:
-    physical, options = node["physicalType"], node["logicalTypeOptions"]
+    physical, options = _physical_type(node), node["logicalTypeOptions"]
     if node["logicalType"] or node["properties"] or node["items"]:
         implied = "object" if node["properties"] else "array"
         kind, narrower, known = _LOGICAL[node["logicalType"].choice({name: name for name in _LOGICAL}, implied)]

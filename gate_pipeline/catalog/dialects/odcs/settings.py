@@ -15,8 +15,7 @@ DESCRIPTIVE = "id description businessName synonyms authoritativeDefinitions tag
 
 def _settings(element: Node) -> list[Node]:
     maps = []
-    for entry in element["customProperties"].entries():
-        name, value = str(entry["property"].value), entry["value"]
+    for name, value in custom_properties(element):
         if name.lower() == PROPERTY:
             if not value:
                 value.refuse("The custom property 'gate' has no value. Give a map of native keys, or remove it.")
@@ -28,6 +27,10 @@ def _settings(element: Node) -> list[Node]:
                 data = {step: data}
             maps.append(Node(Document(value.document.file, data, {(): value.line}), (), data))
     return maps
+
+
+def custom_properties(element: Node) -> list[tuple[str, Node]]:
+    return [(str(entry["property"].value), entry["value"]) for entry in element["customProperties"].entries()]
 
 
 def setting(element: Node, key: str) -> Node | None:
