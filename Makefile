@@ -1,10 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+DBT_VENV ?= .venv-dbt
 # Without cached bytecode, every process that a test starts would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo ui test test-proofs test-services test-ui test-install test-spark test-trino bench lint format sample constraints
+.PHONY: demo ui test test-proofs test-services test-ui test-install test-spark test-trino test-dbt bench lint format sample constraints
 
 demo: $(VENV)/.installed
 	$(BIN)/gate demo
@@ -13,7 +14,7 @@ ui: $(VENV)/.installed
 	$(BIN)/gate ui
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m "not ui and not install and not proof and not services and not spark and not trino"
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m "not ui and not install and not proof and not services and not spark and not trino and not dbt"
 
 test-proofs: $(VENV)/.installed-dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m proof
@@ -37,6 +38,10 @@ test-spark: $(VENV)/.installed-engines
 # Needs conda-forge's trino-server: its environment in TRINO_HOME.
 test-trino: $(VENV)/.installed-engines
 	$(BIN)/pytest -q -m trino
+
+# dbt does not install beside our pins, so it gets an environment of its own.
+test-dbt: $(VENV)/.installed-dev $(DBT_VENV)/.installed
+	DBT=$(abspath $(DBT_VENV))/bin/dbt $(BIN)/pytest -q -m dbt
 
 bench: $(VENV)/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -72,4 +77,9 @@ $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/.installed-engines: $(VENV)/.installed-dev
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[spark,trino]'
+	@touch $@
+
+$(DBT_VENV)/.installed:
+	$(PYTHON) -m venv $(DBT_VENV)
+	$(DBT_VENV)/bin/pip install --quiet 'dbt-core==1.11.*' 'dbt-duckdb>=1.10,<2'
 	@touch $@

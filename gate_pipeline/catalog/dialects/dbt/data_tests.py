@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from gate_pipeline.catalog.dialects.dbt.untyped import ADVICE, NeedsType, type_by_values
 from gate_pipeline.catalog.dialects.draft import Draft, slug
 from gate_pipeline.catalog.dialects.nodes import Block, Node
 from gate_pipeline.catalog.dialects.thresholds import NO_FAILURES, RuleKeys, Threshold, duplicate_keys, rows_where
@@ -93,7 +94,7 @@ class DataTestReader:
                 continue
             try:
                 self._add_test(test, title, column)
-            except _CannotRun as why:
+            except (_CannotRun, NeedsType) as why:
                 about = f" on {column['name']}" if column else ""
                 self.draft.add_rule(title, node, {"unsupported": f"the dbt test {node.one_line()}{about} ({why})"})
 
@@ -112,7 +113,7 @@ class DataTestReader:
         levels = _levels(test)
         if test["limit"] and (test["limit"].count() == 0 or any(limit != NO_FAILURES for _, limit in levels)):
             raise _CannotRun("its limit changes the count")
-        keys_for, native = self._translate(test, column)
+        keys_for, native = self._translate(test, title, column, levels[0][0])
         plain = levels == [("block", NO_FAILURES)] and not (test["where"] or test["name"])
         if plain and column and native and column.get(native[0], native[1]) == native[1]:
             column.put(*native, test.node)
@@ -121,9 +122,11 @@ class DataTestReader:
             rule = self.draft.add_rule(f"{title}_warning" if index else title, test.node, keys_for(threshold), severity)
             rule.copy_text("description", test["description"])
 
-    def _translate(self, test: _Test, column: Block | None) -> tuple[_RuleFor, tuple[str, object] | None]:
+    def _translate(
+        self, test: _Test, title: str, column: Block | None, severity: str
+    ) -> tuple[_RuleFor, tuple[str, object] | None]:
         """The test's rule for a threshold, and the column key that says the same when no failure is allowed."""
-        where = test["where"].text() if test["where"] else None
+        where = self.typed(test["where"].text(), title, test.node, severity) if test["where"] else None
         kind = test.kind.removeprefix("dbt_utils.")
 
         def by_rows(condition: str) -> _RuleFor:
@@ -142,7 +145,8 @@ class DataTestReader:
             return lambda threshold: threshold.on_count(count), None
         if kind == "expression_is_true":
             subject = f"{quoted(column['name'])} " if column else ""
-            return by_rows(_unless_null(subject + test["expression"].text())), None
+            condition = self.typed(subject + test["expression"].text(), title, test.node, severity, where)
+            return by_rows(_unless_null(condition)), None
         if column is None:
             test.node.refuse(f"{test.kind} needs a column. Move it under one, or give 'column_name'.")
         ref = ValueRef.of(self.draft, column)
@@ -167,6 +171,20 @@ class DataTestReader:
         strict = {"references": {"columns": [name], "dataset": parent, "to": [field]}}
         return by_count(strict, count), ("references", f"{parent}.{field}")
 
+    def typed(self, condition: str, title: str, node: Node, severity: str = "block", where: str | None = None) -> str:
+        """The condition with its untyped columns compared by value. Adds a rule for rows that cannot be so compared."""
+        untyped = {column["name"].lower() for column in self.draft.columns if UNTYPED in column.lines}
+        strings = {column["name"].lower() for column in self.draft.columns if column["type"] == "string"}
+        typed = type_by_values(condition, untyped, strings - untyped)
+        if typed.guards:
+            keys = {
+                "assert": " AND ".join(f"({guard})" for guard in dict.fromkeys(typed.guards)),
+                "where": where,
+                "description": f"{title} cannot run on values that are neither numbers nor ISO times. {ADVICE}.",
+            }
+            self.draft.add_rule(f"{title}_comparable", node, keys, severity)
+        return typed.text
+
     def _dataset(self, text: str) -> str:
         if (table := relation_name(text)) is None:
             raise _CannotRun(f"{text} names no single table")
@@ -175,7 +193,7 @@ class DataTestReader:
     def _column_names(self, node: Node) -> list[str]:
         if not node.as_list():
             node.refuse(f"{node.label} is missing or empty. List the columns.")
-        return [self.draft.column(entry.text(), entry)["name"] for entry in node.as_list()]
+        return [self.draft.column(entry.text().strip('"'), entry)["name"] for entry in node.as_list()]
 
     def _add_constraint(self, node: Node, column: Block | None) -> None:
         node.check_keys("type expression columns to to_columns", "name warn_unenforced warn_unsupported")
@@ -187,10 +205,11 @@ class DataTestReader:
             if kind == "check":
                 if "{{" in node["expression"].text():
                     raise _CannotRun("it uses Jinja")
-                self.draft.add_rule(title, node, {"assert": _unless_null(node["expression"].text())})
+                condition = self.typed(node["expression"].text(), title, node)
+                self.draft.add_rule(title, node, {"assert": _unless_null(condition)})
             else:
                 self._add_key(kind, title, node, [column["name"]] if column else self._column_names(node["columns"]))
-        except _CannotRun as why:
+        except (_CannotRun, NeedsType) as why:
             self.draft.add_rule(title, node, {"unsupported": f"the dbt constraint {node.one_line()} ({why})"})
 
     def _add_key(self, kind: str, title: str, node: Node, names: list[str]) -> None:
@@ -251,7 +270,8 @@ def _accepted_values(test: _Test) -> list[Node]:
     is_literal = (is_number(entry.text()) or entry.text().lower() in ("true", "false") for entry in values)
     if not test["quote"].flag(True) and not all(is_literal):
         raise _CannotRun("its unquoted values are SQL")
-    return values
+    # dbt puts each value between quotes as it is, so a quote inside one is written twice.
+    return [replace(entry, value=entry.text().replace("''", "'")) for entry in values]
 
 
 def _in_range(test: _Test, ref: ValueRef) -> str:
@@ -262,6 +282,6 @@ def _in_range(test: _Test, ref: ValueRef) -> str:
     equal = "=" if test["inclusive"].flag(True) else ""
     if UNTYPED in ref.shape.lines:
         if not all(is_number(bound) for _, bound in bounds):
-            raise _CannotRun("the column has no data_type to compare by")
+            raise _CannotRun(f"the column has no type to compare by. {ADVICE}")
         value = f"nullif(TRY_CAST({value} AS DOUBLE), 'nan')"
     return " AND ".join(f"{value} {sign}{equal} ({bound})" for sign, bound in bounds)

@@ -2,7 +2,8 @@
 
 import re
 
-from gate_pipeline.catalog.dialects.output import Data, as_number, leftovers, move_key
+from gate_pipeline.catalog.dialects.output import Data, as_number, leftovers
+from gate_pipeline.contract import sql
 from gate_pipeline.contract.model import Column, Contract, dataset_name
 from gate_pipeline.contract.quoting import quoted, sql_type, sql_value
 from gate_pipeline.contract.rules import Rule, rules_of
@@ -10,6 +11,10 @@ from gate_pipeline.contract.types import NUMERIC, parse_literal
 
 _TYPES = {"timestamp_local": "timestamp without time zone", "object": "json", "uuid": "uuid", "time": "time"}
 _SEVERITY_KEYS = ("severity", "tolerance", "warn_until")
+#: Other warehouses read these as functions, though DuckDB lets them name a column.
+_NILADIC = re.compile(r"(session_)?user|current_\w+|localtime(stamp)?")
+#: dbt renders a test's arguments as Jinja, and takes one that looks like a call of these for Jinja too.
+_JINJA = re.compile(r"\{[{%#]|^\s*(env_var|ref|var|source|doc)\s*\(.+\)\s*$")
 
 
 def to_dbt(contract: Contract) -> tuple[Data, list[str]]:
@@ -18,7 +23,7 @@ def to_dbt(contract: Contract) -> tuple[Data, list[str]]:
     rules = {rule.id: rule for rule in rules_of(contract)}
     del rest["name"]
     model: Data = {"name": contract.dataset}
-    move_key(rest, "description", model)
+    _move_description(rest, model)
     model["config"] = {"meta": {"owner": rest["owner"].pop("team")}}
     lost += leftovers(rest.pop("owner"), "owner.")
     columns = zip(contract.columns, rest.pop("schema"), strict=True)
@@ -31,13 +36,32 @@ def to_dbt(contract: Contract) -> tuple[Data, list[str]]:
     return {"version": 2, "models": [model]}, lost + leftovers(rest)
 
 
+def _needs_quotes(name: str) -> bool:
+    # Quotes make a name case-sensitive in some warehouses, so a plain one gets none.
+    return not re.fullmatch(r"[a-z_][a-z0-9_]*", name) or name in sql.keywords() or bool(_NILADIC.fullmatch(name))
+
+
+def _sql_name(name: str) -> str:
+    return quoted(name) if _needs_quotes(name) else name
+
+
+def _without_jinja(text: str) -> str:
+    """Text that dbt renders as `text`."""
+    return re.sub(r"\{(?=[{%#])", "{{ '{' }}", text)
+
+
+def _move_description(source: Data, target: Data) -> None:
+    if "description" in source:
+        target["description"] = _without_jinja(source.pop("description"))
+
+
 def _column(column: Column, rest: Data, contract: Contract, rules: dict[str, Rule], lost: list[str]) -> Data:
     name, kind = column.name, column.kind
     data_type = _TYPES.get(kind) or sql_type(column)
     entry: Data = {"name": name, "data_type": data_type if '"' in data_type else data_type.lower()}
-    if not re.fullmatch(r"[a-z_][a-z0-9_]*", name):
+    if _needs_quotes(name):
         entry["quote"] = True
-    move_key(rest, "description", entry)
+    _move_description(rest, entry)
     if column.classification == "personal":
         entry["config"] = {"meta": {"pii": True}}
         del rest["classification"]
@@ -46,20 +70,27 @@ def _column(column: Column, rest: Data, contract: Contract, rules: dict[str, Rul
         tests["required"] = ("not_null", {})
     if column.unique is True or (column.unique and not contract.accumulates):
         tests["unique"] = ("unique", {})
-    if column.enum:
+    if column.enum and not any(map(_JINJA.search, column.enum)):
         numbers = [as_number(text) for text in column.enum]
         bare = kind in NUMERIC and all(numbers)
-        tests["enum"] = ("accepted_values", {"values": numbers, "quote": False} if bare else {"values": rest["enum"]})
+        # dbt puts each value between quotes as it is.
+        escaped = [text.replace("'", "''") for text in column.enum]
+        tests["enum"] = ("accepted_values", {"values": numbers, "quote": False} if bare else {"values": escaped})
     if column.references:
         parent, _, key = column.references.partition(".")
-        tests["references"] = ("relationships", {"to": f"ref('{dataset_name(parent)}')", "field": key or name})
+        tests["references"] = (
+            "relationships",
+            {"to": f"ref('{dataset_name(parent)}')", "field": _sql_name(key or name)},
+        )
     for key in ("minimum", "maximum"):
         if key in rest:
             bound = (kind in NUMERIC and as_number(rest[key])) or sql_value(
                 parse_literal(rest[key], kind, contract.zone)
             )
             tests[key] = ("dbt_utils.accepted_range", {f"{key[:3]}_value": bound})
-    if tests:
+    if '"' in name or _JINJA.search(name):  # dbt cannot quote such a name.
+        lost += [f"{name}.{key}" for key in tests]
+    elif tests:
         entry["data_tests"] = [_test(*test, rules[f"{name}.{key}"], lost) for key, test in tests.items()]
     if kind == "fixed":
         lost.append(f"{name}: the length of {column.type}")
@@ -79,15 +110,18 @@ def _rule_as_test(keys: Data, contract: Contract) -> tuple[str, Data] | None:
     if "unique" in keys and not (keys.get("scope") == "partition" and contract.accumulates):
         optional = [name for name in keys["unique"] if (column := contract.column(name)) and not column.required]
         # dbt takes nulls as equal.
-        not_null = [f"{name if name.isidentifier() else quoted(name)} IS NOT NULL" for name in optional]
+        not_null = [f"{_sql_name(name)} IS NOT NULL" for name in optional]
         if not_null:
             existing = [f"({keys['where']})"] if "where" in keys else []
             keys["where"] = " AND ".join(existing + not_null)
-        return "dbt_utils.unique_combination_of_columns", {"combination_of_columns": keys["unique"]}
+        return "dbt_utils.unique_combination_of_columns", {
+            "combination_of_columns": list(map(_sql_name, keys["unique"]))
+        }
     if (reference := keys.get("references")) and len(reference["columns"]) == 1 and "except" not in reference:
         parent = dataset_name(reference["dataset"])
         [field] = reference.get("to", reference["columns"])
-        return "relationships", {"column_name": reference["columns"][0], "to": f"ref('{parent}')", "field": field}
+        column_name = _sql_name(reference["columns"][0])
+        return "relationships", {"column_name": column_name, "to": f"ref('{parent}')", "field": _sql_name(field)}
     return None
 
 
@@ -104,7 +138,7 @@ def _test(kind: str, arguments: Data, rule: Rule, lost: list[str], declared: Dat
         config |= {"error_if": f">{rule.tolerance}", "warn_if": f">{rule.tolerance}"}
     named: Data = {}
     if declared:
-        named = {"name": rule.id, **({"description": rule.description} if rule.description else {})}
+        named = {"name": rule.id, **({"description": _without_jinja(rule.description)} if rule.description else {})}
         config |= {"where": declared["where"]} if "where" in declared else {}
         exported = ("id", "description", "where", "assert", "unique", "scope", "references", *_SEVERITY_KEYS)
         lost += leftovers(declared, f"{rule.id}: ", exported)

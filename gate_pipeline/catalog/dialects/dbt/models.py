@@ -1,14 +1,20 @@
 """Each table of a dbt properties file as one dataset."""
 
 import re
+from contextlib import suppress
+from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 
 from gate_pipeline.catalog.dialects import Translations
+from gate_pipeline.catalog.dialects.dbt.catalog_file import catalog_types
 from gate_pipeline.catalog.dialects.dbt.data_tests import DataTestReader, relation_name
+from gate_pipeline.catalog.dialects.dbt.untyped import NeedsType
 from gate_pipeline.catalog.dialects.draft import Draft, by_dataset, slug
 from gate_pipeline.catalog.dialects.nodes import Block, Node
+from gate_pipeline.catalog.dialects.personal import is_marked_personal
 from gate_pipeline.catalog.dialects.sql_types import required_shape, untyped
+from gate_pipeline.contract import sql
 from gate_pipeline.contract.yaml_document import Document
 
 _SHARED = "name description meta config tags tests data_tests"
@@ -75,13 +81,15 @@ def _translate(root: Node, scopes: list[Node], dataset_names: dict[str, str]) ->
     draft.data.copy_text("description", node["description"])
     if _config(node, "contract")["enforced"].flag():
         draft.data.put("extra_columns", "block", _config(node, "contract"))
-    draft.columns.extend(_column(entry, node) for entry in node["columns"].entries())
+    catalog = next(filter(None, (_meta(scope, "gate")["catalog"] for scope in scopes)), None)
+    types = catalog_types(catalog, scopes) if catalog else {}
+    draft.columns.extend(_column(entry, node, types) for entry in node["columns"].entries())
     tests = DataTestReader(draft, dataset_names)
     for column, entry in zip(draft.columns, node["columns"].entries(), strict=True):
         tests.read(entry, column)
         column.overlay(_meta(entry, "gate"), replacing=["type"])
     tests.read(node, None)
-    _add_freshness(draft, scopes)
+    _add_freshness(draft, scopes, tests)
     _add_exposures(draft, root, node)
     if date := node["deprecation_date"]:
         draft.add_rule("deprecation_date", date, {"prose": f"this dataset is retired on {date.text()}"})
@@ -90,7 +98,9 @@ def _translate(root: Node, scopes: list[Node], dataset_names: dict[str, str]) ->
             name = unit["name"].text()
             draft.add_rule(name, unit, {"prose": f"the unit test {name}, which tests the model's SQL and not its rows"})
     for scope in reversed(scopes):
-        draft.data.overlay(_meta(scope, "gate"))
+        settings = _meta(scope, "gate")
+        native = {key: entry.value for key, entry in settings.items() if key != "catalog"}
+        draft.data.overlay(replace(settings, value=native))
     owners = (owner for scope in scopes for owner in (_meta(scope, "owner"), _config(scope, "group")))
     return draft.finish(next(filter(None, map(_owner_name, owners)), None))
 
@@ -101,12 +111,16 @@ def _owner_name(node: Node) -> str | None:
     return ", ".join(node.texts()) or None
 
 
-def _column(node: Node, table: Node) -> Block:
+def _column(node: Node, table: Node, catalog: dict[str, Node]) -> Block:
     _check_keys(node, "data_type", f"{_SHARED} constraints quote policy_tags granularity dimension entity")
     name = node["name"].text()
     stated = _meta(node, "gate")["type"] or node["data_type"] or table["config"]["column_types"][name]
+    listed = None if stated else catalog.get(name.lower())
+    stated = listed or stated
     column = required_shape(stated) if stated else untyped(node)
-    if str(node["data_type"].value).lower() == "number":
+    if listed and str(listed.value).lower() == "number":
+        column["type"] = "decimal(38,9)"  # Snowflake's catalog leaves the scale out.
+    elif str(node["data_type"].value).lower() == "number":
         column["type"] = "decimal(38,0)"  # Snowflake's, whose ids a double would round.
     column.line = node.line
     column.put("name", name, node["name"])
@@ -117,11 +131,10 @@ def _column(node: Node, table: Node) -> Block:
 
 
 def _is_personal(column: Node) -> bool:
-    """Whether a column is marked as personal. Any mark but a denial counts: a missed one puts values in alerts."""
-    marks = (_meta(column, key) for key in ("pii", "contains_pii"))
-    tags = (tag.lower() for scope in (column, column["config"]) for tag in scope["tags"].texts())
-    marked = any(mark and mark.one_line().lower() not in ("false", "no", "off", "none", "0", "") for mark in marks)
-    return marked or "pii" in tags or bool(_config(column, "policy_tags").as_list())
+    scopes = (column, column["config"])
+    properties = [entry for scope in scopes for entry in scope["meta"].items()]
+    tags = [tag for scope in scopes for tag in scope["tags"].texts()]
+    return is_marked_personal(properties, tags) or bool(_config(column, "policy_tags").as_list())
 
 
 def _inherited(scopes: list[Node], key: str) -> Node:
@@ -132,7 +145,7 @@ def _inherited(scopes: list[Node], key: str) -> Node:
     return scopes[0][key]
 
 
-def _add_freshness(draft: Draft, scopes: list[Node]) -> None:
+def _add_freshness(draft: Draft, scopes: list[Node], tests: DataTestReader) -> None:
     node = _inherited(scopes, "freshness")
     if not node:
         return
@@ -150,6 +163,13 @@ def _add_freshness(draft: Draft, scopes: list[Node]) -> None:
         draft.add_rule("freshness", node, {"unsupported": why})
         return
     limit.check_keys("count period")
+    if field:
+        _add_loaded_at_columns(draft, field)
+    try:
+        condition = tests.typed(row_filter.text(), "freshness", row_filter) if row_filter else None
+    except NeedsType as error:
+        draft.add_rule("freshness", node, {"unsupported": f"freshness {node.one_line()} ({error})"})
+        return
     hours = Decimal(limit["count"].number()) * limit["period"].choice(_MINUTES) / 60
     freshness = draft.data["freshness"] = Block(limit, {"sla_hours": float(hours)})
     if limit is warn:
@@ -157,8 +177,18 @@ def _add_freshness(draft: Draft, scopes: list[Node]) -> None:
     elif warn["count"]:
         draft.add_rule("freshness_warn_after", warn, {"prose": f"an earlier warning after {warn.one_line()}"}, "warn")
     if field:
-        clause = f" FILTER (WHERE {row_filter.text()})" if row_filter else ""
+        clause = f" FILTER (WHERE {condition})" if condition else ""
         freshness.put("measured_by", f"max(CAST({field.text()} AS TIMESTAMPTZ)){clause}", field)
+
+
+def _add_loaded_at_columns(draft: Draft, field: Node) -> None:
+    """Add the columns that `loaded_at_field` reads, since dbt does not need them to be listed."""
+    with suppress(sql.SqlError):  # Loading explains it.
+        for part in sql.walk(sql.expression(field.text()).node):
+            if part.get("class") == "COLUMN_REF" and not draft.find_column(name := part["column_names"][0]):
+                column = untyped(field)
+                column.put("name", name, field)
+                draft.columns.append(column)
 
 
 def _add_exposures(draft: Draft, root: Node, table: Node) -> None:
