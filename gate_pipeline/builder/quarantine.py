@@ -12,6 +12,7 @@ from gate_pipeline.contract.quoting import sql_value
 from gate_pipeline.contract.rules import Rule
 from gate_pipeline.engines.duckdb import DuckDB, EngineError
 from gate_pipeline.engines.relations import MISTYPED
+from gate_pipeline.errors import GateError
 from gate_pipeline.intake.batches import TypedBatch
 
 
@@ -36,7 +37,8 @@ def failed_rule_ids(
     def can_run(rule: Rule) -> bool:
         try:
             evaluate([rule])
-        except EngineError:
+        except EngineError as error:
+            _raise_if_transient(error, f"The rule {rule.id}")
             return False
         return True
 
@@ -44,7 +46,19 @@ def failed_rule_ids(
         return evaluate(rules)
     except EngineError:
         # The audit runs the same rule on the same rows, and there its error blocks.
-        return evaluate(list(filter(can_run, rules)))
+        runnable = list(filter(can_run, rules))
+    try:
+        return evaluate(runnable)
+    except EngineError as error:
+        _raise_if_transient(error, "The quarantine rules")
+        raise
+
+
+def _raise_if_transient(error: EngineError, subject: str) -> None:
+    """A generation is built once, so a rule must not be left out of it for a reason that may pass."""
+    if error.transient:
+        message = f"{subject} could not set rows aside: {error.redacted_message()}. Nothing was built; run again."
+        raise GateError(message) from None
 
 
 def is_applicable(rule: Rule, span: Partition | None) -> bool:

@@ -10,6 +10,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from gate_pipeline.common.transient import transient_cause
+
 _MAX_BYTES = 16 << 20
 # No leading zeros: `007` is an id. Money often comes as text, so text counts too.
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,27})(\.\d{1,10})?", re.ASCII)
@@ -83,5 +85,7 @@ def _to_array(name: str, values: list[Any]) -> pa.Array:
     try:
         array = pa.array(values)
         return array.cast(pa.decimal128(38, array.type.scale)) if pa.types.is_decimal(array.type) else array
-    except (pa.ArrowException, TypeError):
+    except (pa.ArrowException, TypeError) as error:
+        if transient_cause(error):
+            raise
         raise ControlError(f"'{name}' mixes values of different types, or has more than 38 digits") from None

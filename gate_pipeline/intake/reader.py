@@ -1,11 +1,15 @@
 """Reading a landed file, whatever is in it."""
 
+import re
 from collections.abc import Callable, Iterator
 from importlib import import_module
 from pathlib import Path
 
 from gate_pipeline.common.progress import Advance
-from gate_pipeline.contract.model import Contract
+from gate_pipeline.common.redaction import mask_personal
+from gate_pipeline.common.transient import transient_cause
+from gate_pipeline.contract.model import Contract, Limits
+from gate_pipeline.errors import GateError
 from gate_pipeline.intake.archives import Unpacked, Unpacker
 from gate_pipeline.intake.batches import Findings, Flaw, Reading, TypedBatch
 from gate_pipeline.intake.flaws import Unreadable
@@ -66,6 +70,26 @@ def _batches(unpacked: Unpacked, table: TableReader) -> Iterator[TypedBatch]:
                 totals.add(batch)
             yield batch
         totals.report(table.findings)
+    except MemoryError as error:
+        raise _interrupted(unpacked.source.name, error) from error
     except Unreadable as error:
+        cause = transient_cause(error.__cause__)
+        if cause and not _asks_too_much(cause, table.limits):
+            raise _interrupted(unpacked.source.name, cause) from cause
         table.findings.broken.append(Flaw(error.message, error.line))
     table.finish()
+
+
+def _asks_too_much(error: BaseException, limits: Limits) -> bool:
+    """Whether Arrow was asked for more memory than any file may unpack to, as a corrupt length does."""
+    size = re.search(r"alloc of size (\d+) failed", str(error))
+    return int(size[1]) > limits.unpacked_bytes if size else "size overflows" in str(error)
+
+
+def _interrupted(name: str, cause: BaseException) -> GateError:
+    """A generation is built once, so what may pass is an error and never a finding."""
+    trouble = "Memory ran out" if isinstance(cause, MemoryError) else f"The machine failed ({type(cause).__name__})"
+    return GateError(
+        f"{trouble} while reading {mask_personal(name)}, so the file was not judged. "
+        "Free some memory or lower GATE_THREADS, then run again."
+    )

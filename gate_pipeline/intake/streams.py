@@ -1,6 +1,7 @@
 """Bytes that can be opened again and again: a stored file, or what is packed in one."""
 
 import io
+import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ from gate_pipeline.intake.flaws import parsing
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 HEAD_BYTES = 4096
+_LARGE_READ = 16 << 20
 
 
 @dataclass
@@ -39,7 +41,8 @@ class ByteSource:
             with tempfile.TemporaryFile() as spool:
                 shutil.copyfileobj(stream, spool, 1 << 20)
                 spool.seek(0)
-                yield spool
+                copy = ByteSource(self.name, self.opener, lambda _: None)
+                yield _CountingStream(spool, copy)  # type: ignore[misc]
 
     def head(self) -> bytes:
         with self.open() as stream:
@@ -59,6 +62,9 @@ class _CountingStream(io.BufferedIOBase):
         self._count = 0
 
     def read(self, size: int | None = -1) -> bytes:
+        if size and size > _LARGE_READ and self.seekable():
+            # Python allocates what is asked for, so a corrupt length would look like a lack of memory.
+            size = min(size, max(0, os.fstat(self._stream.fileno()).st_size - self.tell()))
         with parsing(f"{self._source.packing or 'stored'} file"):
             data = self._stream.read(-1 if size is None else size)
         self._count += len(data)
