@@ -8,7 +8,10 @@ from gate_pipeline.intake.charsets import preview
 from gate_pipeline.intake.flaws import Unreadable
 from gate_pipeline.intake.streams import ByteSource
 
-_MAGIC = {"parquet": rb"PAR1[\x00-\x1f]", "arrow": rb"ARROW1\0|\xff\xff\xff\xff", "xlsx": ZIP}
+# An encrypted page starts with its length in four bytes. Text that starts PARENT_ID has no zero there.
+_ENCRYPTED_LENGTH = rb"(?s:...)\0"
+_PARQUET = rb"PAR1(?:[\x00-\x1f]|%b)" % _ENCRYPTED_LENGTH
+_MAGIC = {"parquet": _PARQUET, "arrow": rb"ARROW1\0|\xff\xff\xff\xff", "xlsx": ZIP}
 _UNSUPPORTED = {
     rb"\xd0\xcf\x11\xe0": "an xls workbook, or one with a password",
     rb"%PDF-": "a PDF document",
@@ -16,9 +19,10 @@ _UNSUPPORTED = {
     rb"SQLite format 3\0": "an SQLite database",
     rb"7z\xbc\xaf|Rar!\x1a|(?s:.{257})ustar[\0 ]": "a tar, 7z or rar archive",
     rb"(?i)(?:\xef\xbb\xbf)?\s*<(?:!doctype|html|\?xml)": "HTML or XML, perhaps an error page",
-    rb"-----BEGIN PGP|PARE[\x00-\x1f]": "encrypted",
+    rb"-----BEGIN PGP": "encrypted",
     rb"version https://git-lfs": "a Git LFS pointer",
 }
+ENCRYPTED_PARQUET = "This is an encrypted Parquet file. Send it without encryption."
 _JSON = re.compile(r'\s*(?:\{\s*(?:["}]|$)|\[\s*(?:[\[\]{]|$))')
 
 
@@ -27,6 +31,8 @@ def detect_format(source: ByteSource, contract: Contract) -> str:
     head = source.head()
     if not head:
         raise Unreadable("The file is empty: it has no bytes. Ask for it to be sent again.")
+    if re.match(rb"PARE" + _ENCRYPTED_LENGTH, head):
+        raise Unreadable(ENCRYPTED_PARQUET)
     by_magic = next((name for name, magic in _MAGIC.items() if re.match(magic, head)), None)
     if declared := contract.source.format:
         if by_magic != declared and (by_magic or declared in _MAGIC):

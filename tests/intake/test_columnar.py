@@ -1,5 +1,6 @@
 """Parquet and Arrow files, which is also how frames arrive."""
 
+import base64
 import io
 from datetime import UTC, date, datetime, time
 from decimal import Decimal as D
@@ -9,6 +10,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from pyarrow.parquet import encryption
 
 from tests.support.intake import arrow, parquet, read
 
@@ -135,3 +137,23 @@ def test_a_stream_cut_between_batches_is_noticed():
 def test_a_file_with_no_rows_still_has_columns():
     result = read(parquet({"n": pa.array([], pa.int64())}), {"n": "integer", "m": "integer"})
     assert (result.clean_rows, result.findings.absent) == ([], ["m"])
+
+
+class PlainKeys(encryption.KmsClient):
+    def wrap_key(self, key, master_key):
+        return base64.b64encode(key)
+
+
+@pytest.mark.parametrize("format_", [None, "parquet"])
+@pytest.mark.parametrize("plain_footer", [False, True])
+def test_an_encrypted_file_is_named_as_such(plain_footer, format_):
+    keys = encryption.EncryptionConfiguration(footer_key="f", column_keys={"k": ["s"]}, plaintext_footer=plain_footer)
+    factory = encryption.CryptoFactory(lambda _: PlainKeys())
+    properties = factory.file_encryption_properties(encryption.KmsConnectionConfig(), keys)
+    content = parquet({"s": ["a"]}, encryption_properties=properties)
+    assert "encrypted Parquet" in read(content, {"s": "string"}, format=format_).broken
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
+def test_text_that_starts_like_encrypted_parquet_is_text(encoding):
+    assert read("PARE\na\n".encode(encoding), {"PARE": "string"}).clean_rows == [("a",)]

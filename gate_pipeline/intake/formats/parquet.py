@@ -1,5 +1,6 @@
 """Parquet."""
 
+import re
 from collections.abc import Iterator
 from typing import IO
 
@@ -7,18 +8,30 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gate_pipeline.common import resources
+from gate_pipeline.common.transient import transient_cause
 from gate_pipeline.intake.arrays import to_ints
 from gate_pipeline.intake.batches import TypedBatch
 from gate_pipeline.intake.flaws import Unreadable, parsing, too_large_unpacked
-from gate_pipeline.intake.formats import record_batches
+from gate_pipeline.intake.format_detection import ENCRYPTED_PARQUET
+from gate_pipeline.intake.formats import decoded_size, record_batches
 from gate_pipeline.intake.streams import ByteSource
 from gate_pipeline.intake.table import BATCH_ROWS, TableReader
 
 _LABEL = "Parquet file"
-_BATCH_BYTES = 32 << 20
+_SAMPLE_ROWS = 16
 
 
 def read(source: ByteSource, table: TableReader) -> Iterator[TypedBatch]:
+    try:
+        yield from _read(source, table)
+    except Unreadable as error:
+        # With a plain footer, encryption shows only once a column is read.
+        if re.search(r"(?i)decrypt|encrypted", str(error.__cause__)):
+            raise Unreadable(ENCRYPTED_PARQUET) from None
+        raise
+
+
+def _read(source: ByteSource, table: TableReader) -> Iterator[TypedBatch]:
     with source.open_seekable() as stream:
         with parsing(_LABEL):
             # In nanoseconds, Spark's timestamps wrap around outside 1677 to 2262, as 9999-12-31 is.
@@ -31,25 +44,89 @@ def read(source: ByteSource, table: TableReader) -> Iterator[TypedBatch]:
             raise too_large_unpacked(table.limits)
         _check_legacy_timestamps(legacy, file, stream, table)
         max_row_bytes = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=0)
-        batch_rows = max(1, min(BATCH_ROWS, _BATCH_BYTES // max(max_row_bytes, 8 * len(schema), 1)))
-        rows = yield from record_batches.batches(schema, _batches(file, batch_rows), _LABEL, table)
+        batch_rows = max(1, min(BATCH_ROWS, record_batches.BATCH_BYTES // max(max_row_bytes, 8 * len(schema), 1)))
+        rows = yield from record_batches.batches(schema, _bounded_batches(file, stream, batch_rows), _LABEL, table)
     if rows != declared:
         raise Unreadable(f"The {_LABEL} promises {declared:,} rows and holds {rows:,}. Ask for it to be sent again.")
 
 
-def _open_file(stream: IO[bytes], legacy_unit: str) -> pq.ParquetFile:
+def _open_file(stream: IO[bytes], legacy_unit: str, **options: object) -> pq.ParquetFile:
     return pq.ParquetFile(
         stream,
         buffer_size=1 << 20,
         pre_buffer=False,
         page_checksum_verification=True,
         coerce_int96_timestamp_unit=legacy_unit,
+        **options,
     )
 
 
 def _batches(file: pq.ParquetFile, size: int, columns: list[str] | None = None) -> Iterator[pa.RecordBatch]:
     """Read lazily, so that a failure to start is caught where the batches are read."""
     yield from file.iter_batches(size, columns=columns, use_threads=resources.arrow_may_use_threads())
+
+
+def _bounded_batches(file: pq.ParquetFile, stream: IO[bytes], size: int) -> Iterator[pa.RecordBatch]:
+    """Batches of `size` rows, or fewer where they would be too large.
+
+    The sizes in the footer count a repeated value once, and Arrow writes it out for every row. Where rows may
+    be long, a few are read at a time and joined again.
+    """
+    step = max(1, int(record_batches.MAX_BATCH_BYTES // _estimate_longest_row(file, stream)))
+    if step >= min(size, file.metadata.num_rows):
+        yield from _batches(file, size)
+        return
+    pieces: list[pa.RecordBatch] = []
+    rows = held = 0
+    for batch in _batches(file, max(1, step // 4)):
+        while len(batch):
+            piece, batch = batch[: size - rows], batch[size - rows :]
+            pieces.append(piece)
+            rows += len(piece)
+            held += piece.nbytes
+            if rows == size or held > record_batches.MAX_BATCH_BYTES:
+                yield from _join(pieces) if rows == size else pieces
+                pieces, rows, held = [], 0, 0
+    yield from _join(pieces)
+
+
+def _join(pieces: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    try:
+        return [pa.concat_batches(pieces)] if len(pieces) > 1 else pieces
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # Not all dictionaries can be merged.
+        return pieces
+
+
+def _estimate_longest_row(file: pq.ParquetFile, stream: IO[bytes]) -> float:
+    """The bytes of a long row, going by each row group's dictionaries and first rows."""
+    # RowGroupMetaData.column would say more, but it aborts the process on an encrypted column.
+    columns = list(file.schema)
+    text = [index for index, column in enumerate(columns) if column.physical_type == "BYTE_ARRAY"]
+    varying = [
+        column.path
+        for column in columns
+        if column.physical_type == "BYTE_ARRAY" or column.max_repetition_level or column.length > 32
+    ]
+    if not varying:
+        return 1
+    as_dictionaries = _open_file(stream, "us", metadata=file.metadata, read_dictionary=text)
+    longest = 1.0
+    for group in range(file.num_row_groups):
+        try:
+            sample = _first_rows(as_dictionaries, group, varying)
+        except (OSError, pa.ArrowNotImplementedError) as error:
+            if transient_cause(error):
+                raise
+            sample = _first_rows(file, group, varying)  # Delta-encoded text cannot be read as a dictionary.
+        if sample is not None:
+            sample.validate(full=True)
+            entries = sum(map(decoded_size.longest_entries, sample.columns))
+            longest = max(longest, entries + decoded_size.row_bytes(sample).max(initial=0))
+    return longest
+
+
+def _first_rows(file: pq.ParquetFile, group: int, columns: list[str]) -> pa.RecordBatch | None:
+    return next(file.iter_batches(_SAMPLE_ROWS, [group], columns, use_threads=False), None)
 
 
 def _check_legacy_timestamps(paths: list[str], file: pq.ParquetFile, stream: IO[bytes], table: TableReader) -> None:

@@ -2,13 +2,21 @@
 
 import re
 from collections.abc import Generator, Iterator
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 
+from gate_pipeline.contract.model import Limits
 from gate_pipeline.intake.batches import TypedBatch
-from gate_pipeline.intake.flaws import over_limit, parsing
+from gate_pipeline.intake.flaws import max_row_bytes, over_limit, parsing, too_large_unpacked
+from gate_pipeline.intake.formats import decoded_size
 from gate_pipeline.intake.table import BATCH_ROWS, TableReader
+
+#: The size that batches aim at.
+BATCH_BYTES = 32 << 20
+#: Only a larger batch is cut. Batches shape a generation's row groups, which `gate repair` must write again.
+MAX_BATCH_BYTES = 128 << 20
 
 
 def batches(
@@ -27,19 +35,45 @@ def batches(
     indexes = {name: index for name, index in _range_indexes(schema).items() if name not in names}
     layout = table.match_header([*(names[position] for position in kept), *indexes])
     row = 1
-    for batch in _validate_batches(sent, label):
-        for start in range(0, len(batch), BATCH_ROWS):
-            part = batch.slice(start, BATCH_ROWS)
-            lines = np.arange(row, row + len(part))
-            columns = [part.column(position) for position in kept]
-            columns += [pa.array(index.start + index.step * (lines - 1)) for index in indexes.values()]
-            yield from table.batches_by_position(layout, columns, lines)
-            row += len(part)
+    for part in _bounded(_validate_batches(sent, label), table.limits):
+        lines = np.arange(row, row + len(part))
+        columns = [part.column(position) for position in kept]
+        columns += [pa.array(index.start + index.step * (lines - 1)) for index in indexes.values()]
+        yield from table.batches_by_position(layout, columns, lines)
+        row += len(part)
     for name, index in indexes.items():
         # Tools that filter or join such files copy the description unchanged.
         if len(index) != row - 1 and table.names.declared(name):
             table.add_broken(f"'{name}' is a pandas index that no longer fits the rows. Write it as a column.")
     return row - 1
+
+
+def _bounded(sent: Iterator[pa.RecordBatch], limits: Limits) -> Iterator[pa.RecordBatch]:
+    """Cut the batches to a bounded number of rows, and of bytes once every repeated value is written out."""
+    unpacked = 0.0
+    first_row = 1
+    for batch in sent:
+        for start in range(0, len(batch), BATCH_ROWS):
+            part = batch.slice(start, BATCH_ROWS)
+            size = decoded_size.total_bytes(part)
+            unpacked += size
+            if unpacked > limits.unpacked_bytes:
+                raise too_large_unpacked(limits)
+            if size > MAX_BATCH_BYTES:
+                yield from _cut_by_bytes(part, first_row, limits)
+            else:
+                yield part
+            first_row += len(part)
+
+
+def _cut_by_bytes(batch: pa.RecordBatch, first_row: int, limits: Limits) -> Iterator[pa.RecordBatch]:
+    sizes = decoded_size.row_bytes(batch)
+    too_long = sizes > max(MAX_BATCH_BYTES, max_row_bytes(limits))
+    if too_long.any():
+        raise over_limit("A row has more bytes", limits, "field_bytes", first_row + int(too_long.argmax()))
+    _, starts = np.unique((np.cumsum(sizes) - sizes) // BATCH_BYTES, return_index=True)
+    for start, end in pairwise([*starts.tolist(), len(batch)]):
+        yield batch.slice(start, end - start)
 
 
 def _range_indexes(schema: pa.Schema) -> dict[str, range]:

@@ -1,0 +1,89 @@
+"""How many bytes Arrow values take once written out, found without writing them out.
+
+Dictionaries, runs and views hold a repeated value once, so the size of their buffers says little.
+"""
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike, NDArray
+
+from gate_pipeline.intake.arrays import Ints, not_null, to_ints
+
+#: Floats, as sizes multiply from level to level and would overflow integers.
+Sizes = NDArray[np.float64]
+
+
+def total_bytes(batch: pa.RecordBatch) -> float:
+    starts, ends = np.array([0]), np.array([len(batch)])
+    return sum(float(_span_bytes(column, starts, ends)[0]) for column in batch.columns)
+
+
+def row_bytes(batch: pa.RecordBatch) -> Sizes:
+    return sum(map(_value_bytes, batch.columns), np.zeros(len(batch)))
+
+
+def longest_entries(array: pa.Array) -> float:
+    """The size of the longest entry, used or not, summed over the dictionaries within the array."""
+    if isinstance(array, pa.DictionaryArray):
+        return float(_value_bytes(array.dictionary).max(initial=0))
+    if isinstance(array, pa.StructArray):
+        return sum(longest_entries(array.field(index)) for index in range(array.type.num_fields))
+    return longest_entries(array.values) if hasattr(array, "values") else 0
+
+
+def _value_bytes(array: pa.Array) -> Sizes:
+    positions = np.arange(len(array))
+    return _span_bytes(array, positions, positions + 1)
+
+
+def _span_bytes(array: pa.Array, starts: Ints, ends: Ints) -> Sizes:
+    """The size of the values from each start up to its end."""
+    counts = (ends - starts).astype(np.float64)
+    if not counts.any():
+        return counts
+    type_ = array.type
+    if isinstance(array, pa.ExtensionArray):
+        return _span_bytes(array.storage, starts, ends)
+    if type_ in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary()):
+        width: DTypeLike = np.int32 if type_ in (pa.string(), pa.binary()) else np.int64
+        bounds: Ints = np.frombuffer(array.buffers()[1], width, array.offset + len(array) + 1)[array.offset :]
+        return np.add(counts, bounds[ends] - bounds[starts])
+    if isinstance(array, pa.ListArray | pa.LargeListArray):
+        offsets = to_ints(array.offsets)
+        return counts + _span_bytes(array.values, offsets[starts], offsets[ends])
+    if isinstance(array, pa.FixedSizeListArray):
+        size = type_.list_size
+        return counts + _span_bytes(array.values, (starts + array.offset) * size, (ends + array.offset) * size)
+    if isinstance(array, pa.StructArray):
+        return sum((_span_bytes(array.field(index), starts, ends) for index in range(type_.num_fields)), counts)
+    if isinstance(array, pa.RunEndEncodedArray):
+        run_ends = np.concatenate([[0], to_ints(array.run_ends)])
+        runs = np.diff(run_ends) * _value_bytes(array.values)[: len(run_ends) - 1]
+        totals = np.concatenate([[0], np.cumsum(runs)])
+        before, after = (np.interp(bound + array.offset, run_ends, totals) for bound in (starts, ends))
+        return np.asarray(after - before, np.float64)
+    if pa.types.is_null(type_):
+        return counts
+    if type_.num_fields or pa.types.is_dictionary(type_) or type_ in (pa.string_view(), pa.binary_view()):
+        first = int(starts.min())
+        totals = np.concatenate([[0], np.cumsum(_referenced_bytes(array.slice(first, int(ends.max()) - first)))])
+        return np.asarray(totals[ends - first] - totals[starts - first], np.float64)
+    return np.multiply(counts, max(type_.bit_width // 8, 1))
+
+
+def _referenced_bytes(array: pa.Array) -> Sizes:
+    """The size of each value, in the layouts where many values can point at the same bytes."""
+    if isinstance(array, pa.UnionArray):
+        # No contract type takes a union, so it is enough to count each value as its members' longest.
+        members = (array.field(index) for index in range(array.type.num_fields))
+        return np.full(len(array), max(_value_bytes(member).max(initial=1) for member in members))
+    valid = not_null(array)
+    if isinstance(array, pa.DictionaryArray):
+        indices = to_ints(array.indices)
+        return _span_bytes(array.dictionary, indices, indices + valid) + ~valid
+    if array.type.num_fields:
+        offsets = to_ints(array.offsets) * valid
+        return 1 + _span_bytes(array.values, offsets, offsets + to_ints(array.sizes) * valid)
+    # A view is four 32-bit words, of which the first is its length.
+    views = np.frombuffer(array.buffers()[1], np.int32, 4 * len(array), 16 * array.offset)
+    return np.add(1.0, views[::4] * valid)
