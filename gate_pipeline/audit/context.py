@@ -148,13 +148,31 @@ class AuditContext:
             raise NoResult(errored(f"{name} serves nothing yet", f"Publish it first: gate run {name}"))
         return served_table(contract, slices)
 
+    @cached_property
+    def outdated_types(self) -> dict[str, str | None]:
+        """For each column that was built as another type than the contract's, that type."""
+        stored = dict(self.manifest.layout)
+        return {name: stored.get(name) for name, kind in layout_of(self.contract) if stored.get(name) != kind}
+
     def mistyped(self, quarantined_too: bool) -> set[str]:
         """The columns in which some value failed its type."""
-        parts = (part for part in self.manifest.parts if quarantined_too or not part.quarantined)
-        return {name for part in parts for name in part.mistyped_counts}
+        return self._mistyped[quarantined_too]
 
     def missing(self) -> dict[str, list[int]]:
         """For each required column that some file lacks, the parts of those files."""
+        return self._missing
+
+    # Every rule asks for these, so working them out each time would cost the square of the columns.
+    @cached_property
+    def _mistyped(self) -> dict[bool, set[str]]:
+        parts = self.manifest.parts
+        return {
+            True: {name for part in parts for name in part.mistyped_counts},
+            False: {name for part in parts if not part.quarantined for name in part.mistyped_counts},
+        }
+
+    @cached_property
+    def _missing(self) -> dict[str, list[int]]:
         required = {column.name for column in self.contract.columns if column.required}
         lacking: dict[str, list[int]] = {}
         for index, file in enumerate(self.manifest.files):

@@ -72,7 +72,7 @@ def row_predicate(
     """The predicate of a check that needs only its own row, in a relation named `batch`."""
     match check:
         case checks.Typed():
-            return Predicate(mistyped_in({check.column} & set(mistyped)))
+            return Predicate(mistyped_in([check.column] if check.column in mistyped else []))
         case checks.Assert():
             condition = render(sql.expression(check.condition))
             predicate = apply_where(Predicate(f"{condition} IS NOT TRUE", null=f"{condition} IS NULL"), check, render)
@@ -88,7 +88,8 @@ def row_predicate(
 
 def skip_mistyped(predicate: Predicate, check: checks.Check, mistyped: Collection[str]) -> Predicate:
     """Skip the rows in which a value that this check reads failed its type."""
-    read = [name for name in mistyped if name.lower() in check.names()]
+    names = check.names()
+    read = [name for name in mistyped if name.lower() in names]
     return predicate.only(f"NOT {mistyped_in(read)}") if read else predicate
 
 

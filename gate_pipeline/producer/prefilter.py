@@ -56,7 +56,8 @@ def prefilter(
                 builder.end_file(reading.name, reading.findings)
         manifest = whole.finish(delivery.control)
     key = span.key if span else None
-    narrow = manifest.model_copy(update={"layout": tuple(entry for entry in manifest.layout if entry[0] in kept)})
+    kinds = dict(manifest.layout)
+    narrow = manifest.model_copy(update={"layout": tuple((name, kinds[name]) for name in kept)})
     short = manifest.model_copy(update={"parts": tuple(suspects.parts)})
     return Candidate(folder / "whole", narrow, key), Candidate(folder / "suspects", short, key, row_filter.cleared)
 
@@ -72,7 +73,8 @@ def _columns_read(contract: Contract, rules: list[Rule]) -> list[str]:
         other_dataset = isinstance(check, checks.References) and check.dataset != contract.dataset
         if not ((other_dataset or check.reads_only_named_columns) and _sql_names_its_columns(check)):
             return names
-    return [name for name in names if any(name.lower() in rule.check.names() for rule in rules)] or names[:1]
+    read = {name for rule in rules for name in rule.check.names()}
+    return [name for name in names if name.lower() in read] or names[:1]
 
 
 def _needs_only_its_row(check: checks.Check, span: Partition | None) -> bool:
@@ -98,7 +100,8 @@ class _RowFilter:
             if not isinstance(rule.check, checks.NothingPersonal)
         ]
         # A row that is set aside counts for no other rule, so none is cleared unless that is known here.
-        self._disabled = any(quarantine.is_applicable(rule, span) and rule not in rules for rule in resources.rules)
+        others = (rule for rule in resources.rules if rule.id not in self.cleared)
+        self._disabled = any(quarantine.is_applicable(rule, span) for rule in others)
 
     def flag_suspects(self, batches: Iterator[Rows]) -> Iterator[tuple[Rows, Mask]]:
         """Each batch, with which of its rows could not be cleared."""
