@@ -28,6 +28,10 @@ class Table:
         schema = self.contract.arrow_schema
         return schema.append(pa.field(PARTITION_KEY, pa.string())) if self.contract.partition else schema
 
+    @property
+    def partition_columns(self) -> list[str]:
+        return [PARTITION_KEY] if self.contract.partition else []
+
     def files(self, pointer: Pointer) -> dict[str, str]:
         """By its path in the table, each file that a pointer serves, as its generation names it."""
         if self.audience is None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
+from gate_pipeline.contract.model import PARTITION_KEY
 from gate_pipeline.errors import GateError, Unavailable
 from gate_pipeline.files import durable
 from gate_pipeline.files.digests import digest_if_exists
@@ -54,6 +55,8 @@ class ExpectedTable:
             delta = ServedTable(self.table.folder)
             if delta.release > self.release:
                 return [f"{name} serves release {delta.release}, but the ledger ends at release {self.release}"]
+            if delta.partitioned_unlike(self.table):
+                return [f"{name}: its Delta log is partitioned wrongly, so readers get a wrong {PARTITION_KEY}"]
             if delta.release == self.release and not delta.holds(self.partitions, self.table.schema):
                 return [f"{name}: its Delta log names other files or columns than release {self.release}"]
         except Unavailable:

@@ -23,9 +23,13 @@ from gate_pipeline.files.fencing import require_locks
 from gate_pipeline.files.listing import list_entries, sort_key
 from gate_pipeline.files.locations import Location, is_local
 from gate_pipeline.files.s3 import libraries
+from gate_pipeline.serving.tables import Table
 
 APP_ID = "gate-pipeline"
 LOG = "_delta_log"
+LAST_CHECKPOINT = "_last_checkpoint"
+#: In the first commit of a log that replaced another.
+RESTART = "gate.restart"
 
 T = TypeVar("T")
 
@@ -47,7 +51,7 @@ def _commits(folder: Location) -> Iterator[Location]:
     return (path for path in list_entries(folder / LOG, "0") if re.fullmatch(r"\d{20}\.json", path.name))
 
 
-def _has_commits(folder: Location) -> bool:
+def has_commits(folder: Location) -> bool:
     return next(_commits(folder), None) is not None
 
 
@@ -62,7 +66,7 @@ def _call_deltalake(folder: Location, work: Callable[[bool], T]) -> T:
                 if isinstance(error, OSError):
                     raise
                 break
-        _has_commits(folder)  # Our own request waits out an outage, and can name a refusal.
+        has_commits(folder)  # Our own request waits out an outage, and can name a refusal.
     else:
         if re.search(r"S3 error|Error performing|HTTP error|privileges", cause):
             raise Unavailable(f"S3 failed deltalake on {folder}: {cause}. Fix that, then run again.")
@@ -76,13 +80,24 @@ def removed_since(folder: Location, moment: datetime) -> set[str]:
     return {unquote(action["remove"]["path"]) for action in actions if "remove" in action}
 
 
+def _first_version(commits: Sequence[Location]) -> int:
+    """The version at which the log should begin: 0, unless the gate restarted it at a checkpoint."""
+    if not commits:
+        return 0
+    first = commits[0]
+    version = first.name.removesuffix(".json")
+    if int(version) and (first.parent / f"{version}.checkpoint.parquet").is_file():
+        return int(version) if f'"{RESTART}"'.encode() in first.read_bytes() else 0
+    return 0
+
+
 def log_problems(folder: Location) -> list[str]:
     """Commits that are missing, torn, or not the gate's. deltalake itself would pass over a torn last one."""
     problems: list[str] = []
     commits = sorted(_commits(folder), key=sort_key)
     if not commits and any("checkpoint" in path.name for path in list_entries(folder / LOG)):
         return ["every commit is missing from its Delta log"]
-    for version, path in enumerate(commits):
+    for version, path in enumerate(commits, _first_version(commits)):
         if int(path.name.removesuffix(".json")) != version:
             return [*problems, f"commit {version} is missing from its Delta log"]
         try:
@@ -116,7 +131,7 @@ class ServedTable:
         self._table = _call_deltalake(folder, lambda _: self._open())
 
     def _open(self) -> DeltaTable | None:
-        return libraries.open_delta(self.folder) if _has_commits(self.folder) else None
+        return libraries.open_delta(self.folder) if has_commits(self.folder) else None
 
     @property
     def release(self) -> int:
@@ -141,25 +156,32 @@ class ServedTable:
         same_columns = self._table is not None and self._table.schema() == Schema.from_arrow(schema)
         return same_columns and self.files() == files
 
+    def partitioned_unlike(self, table: Table) -> bool:
+        """Whether its partition columns are wrong. Readers take such a column from the log, not from the files."""
+        return self._table is not None and self._table.metadata().partition_columns != table.partition_columns
+
+    def checkpoint(self) -> None:
+        if (table := self._table) is not None:
+            _call_deltalake(self.folder, lambda _: table.create_checkpoint())
+
     def commit(
         self,
-        schema: pa.Schema,
+        served: Table,
         files: Sequence[ServedFile],
         replacing: Sequence[str] | None,
         release: int,
         metadata: Mapping[str, str],
     ) -> None:
         """In one commit, swap the files of the partitions in `replacing`, or of the whole table if None."""
-        partitioned = PARTITION_KEY in schema.names and all(file.partition for file in files)
-        partition_by = [PARTITION_KEY] if partitioned else None
-        adds = [file.add_action(partitioned) for file in files]
+        partition_by = served.partition_columns or None
+        adds = [file.add_action(bool(partition_by)) for file in files]
         # With no retries a commit is a true compare-and-swap.
         properties = CommitProperties(
             custom_metadata=dict(metadata),
             max_commit_retries=0,
             app_transactions=[Transaction(APP_ID, release)],
         )
-        delta_schema = Schema.from_arrow(schema)
+        delta_schema = Schema.from_arrow(served.schema)
         before = self.release
 
         def send(again: bool) -> None:
@@ -204,7 +226,7 @@ class ServedTable:
         log = self.folder / LOG
         first = self._table.version() if self._table else 0
         names = [f"{first + step:020}.{suffix}" for step in range(3) for suffix in ("json", "checkpoint.parquet")]
-        for name in (*names, "_last_checkpoint"):
+        for name in (*names, LAST_CHECKPOINT):
             with suppress(FileNotFoundError):
                 durable.flush(log / name)
         durable.flush(log)

@@ -1,16 +1,17 @@
 """A dataset's Delta tables and their views, as a `Target`."""
 
 import json
-import secrets
 from collections.abc import Iterator
 from datetime import datetime
 
 from gate_pipeline.errors import GateError
 from gate_pipeline.files import durable, folders
 from gate_pipeline.files.locations import Location, is_within, relative
+from gate_pipeline.records.events import Pointer
 from gate_pipeline.serving.delta import inventory, view
 from gate_pipeline.serving.delta.copies import copy_files
-from gate_pipeline.serving.delta.log import LOG, ServedTable
+from gate_pipeline.serving.delta.log import ServedTable, has_commits
+from gate_pipeline.serving.delta.restarts import LogRestarts
 from gate_pipeline.serving.tables import Table
 from gate_pipeline.serving.target import Comparison, Target
 
@@ -29,6 +30,7 @@ class DeltaTarget(Target):
             self.require_not_ahead()
             return
         for path in inventory.retired_paths(store, dataset, tables):
+            self._restarts.record_version(path)  # An audience of that name may come back.
             _delete(path)
         for table in tables:
             self._catch_up_table(table)
@@ -47,8 +49,8 @@ class DeltaTarget(Target):
         # A table that cannot be made whole keeps its log: readers may still be getting good rows from it.
         whole = [expected for expected in tables if expected.restore_files()]
         for expected in whole:
-            if expected.log_differences():
-                self._set_log_aside(expected.table.folder)
+            if expected.log_differences() or not has_commits(expected.table.folder):
+                self._restart_log(expected.table)
             self._catch_up_table(expected.table)
             if expected.view_differences():
                 view.replace(expected.table.folder, expected.select, expected.release)
@@ -86,6 +88,9 @@ class DeltaTarget(Target):
         delta = self._open(table.folder)
         synced = delta.release
         release = ledger.release(dataset)
+        if delta.partitioned_unlike(table) or (not synced and self._had_log(table.folder)):
+            self._restart_log(table)
+            return
         if synced == release:
             if view.can_exist(table.folder) and not view.shows(table.folder, release):
                 delta.flush()  # The run that made the last commit may have died before it could.
@@ -96,11 +101,9 @@ class DeltaTarget(Target):
         if synced:
             self._start_grace(table, [pointer.partition for pointer in moved], synced)
         replacing = [pointer.partition for pointer in moved] if table.contract.partition else None
-        attempts = {pointer.partition: pointer.attempt for pointer in moved}
-        metadata = {"gate.release": str(release), "gate.evidence": json.dumps(attempts, sort_keys=True)}
         # A full disk must not leave the table on one release and the view on another.
         with view.replacing(table.folder, view.query_of(table, ledger.served(dataset, release)), release):
-            delta.commit(table.schema, files, replacing, release, metadata)
+            delta.commit(table, files, replacing, release, _commit_metadata(release, moved))
 
     def _start_grace(self, table: Table, partitions: list[str], release: int) -> None:
         """Set the time of the copies that are being replaced: on disk, clean-up counts their readers' hour from it."""
@@ -109,12 +112,26 @@ class DeltaTarget(Target):
                 for path in table.files(replaced):
                     folders.touch(table.folder / path)
 
-    def _set_log_aside(self, folder: Location) -> None:
-        aside = durable.make_folder(self.store.restricted / self.dataset / "replaced-logs")
-        # Checkpoints first, then from the oldest commit: what remains may fail a reader, but is never an older release.
-        folders.move_folder(
-            folder / LOG, aside / f"{folder.name}-{secrets.token_hex(4)}", lambda file: "checkpoint" in file.name
-        )
+    @property
+    def _restarts(self) -> LogRestarts:
+        return LogRestarts(self.store.restricted / self.dataset)
+
+    def _had_log(self, folder: Location) -> bool:
+        # A view is swapped in only after a commit.
+        return (view.can_exist(folder) and view.view_file(folder).exists()) or self._restarts.has_record(folder)
+
+    def _restart_log(self, table: Table) -> None:
+        ledger, dataset = self.store.ledger, self.dataset
+        release = ledger.release(dataset)
+        moved = ledger.moved_since(dataset, 0)
+        files = copy_files(self.store, dataset, moved, table)
+        with view.replacing(table.folder, view.query_of(table, ledger.served(dataset, release)), release):
+            self._restarts.restart(table, files, release, _commit_metadata(release, moved))
+
+
+def _commit_metadata(release: int, moved: list[Pointer]) -> dict[str, str]:
+    attempts = {pointer.partition: pointer.attempt for pointer in moved}
+    return {"gate.release": str(release), "gate.evidence": json.dumps(attempts, sort_keys=True)}
 
 
 def _delete(path: Location) -> None:

@@ -19,6 +19,9 @@ from gate_pipeline.serving.delta.log import ServedTable
 from gate_pipeline.serving.paths import KEY_FROM_PATH
 from gate_pipeline.serving.tables import Table
 
+# By default DuckDB writes a file that only its own major version opens. Small blocks keep the file small.
+_FILE_FORMAT: dict[str, str | int] = {"storage_compatibility_version": "v1.0.0", "default_block_size": 16384}
+
 
 @overload
 def view_file(table: Path) -> Path: ...
@@ -88,9 +91,7 @@ def replacing(table: Location, select: str | None, release: int) -> Iterator[Non
     with durable.scratch(table.parent) as folder:
         temporary = durable.make_folder(folder) / "view.duckdb"
         try:
-            with duckdb.connect(
-                temporary, config={**SANDBOX_CONFIG, "threads": 1, "default_block_size": 16384}
-            ) as connection:
+            with duckdb.connect(temporary, config={**SANDBOX_CONFIG, **_FILE_FORMAT, "threads": 1}) as connection:
                 connection.execute(
                     f"BEGIN; CREATE VIEW {quoted(table.name)} AS {select};"
                     f"COMMENT ON VIEW {quoted(table.name)} IS {sql_value(_label(table, release))}; COMMIT; CHECKPOINT"
