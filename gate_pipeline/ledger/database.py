@@ -8,6 +8,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from gate_pipeline.errors import GateError
+
 
 class _PostgresKey(sa.TypeDecorator[str]):
     """Text as SQLite has it: sorted by its bytes, whatever the database's language, and able to hold a NUL."""
@@ -56,6 +58,13 @@ pointers = sa.Table(
 )
 
 
+class LockBusy(GateError):
+    """Another run holds a lock that the caller would not wait for."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"Another run holds the lock on {name}.")
+
+
 class Database(ABC):
     """Nothing is created until the first write, so looking at a store that is not there leaves none."""
 
@@ -75,8 +84,11 @@ class Database(ABC):
         """Excludes every other writer, so that what is read in it still holds when it commits."""
 
     @abstractmethod
-    def lock(self, dataset: str) -> AbstractContextManager[None]:
-        """The dataset's lock: re-entrant, and freed if the process dies. Take it before a transaction, not in one."""
+    def lock(self, dataset: str, wait: bool = True) -> AbstractContextManager[None]:
+        """The dataset's lock: re-entrant, and freed if the process dies. Take it before a transaction, not in one.
+
+        Without `wait`, it raises `LockBusy` if another holds it.
+        """
 
     def require_admitted(self) -> None:
         if not (self._admitted or getattr(self._checking, "suspended", False)):

@@ -21,7 +21,8 @@ from sqlalchemy.dialects.postgresql import insert
 from gate_pipeline.errors import Interrupted
 from gate_pipeline.files.fencing import fenced
 from gate_pipeline.ledger import migrations
-from gate_pipeline.ledger.database import Database, about, metadata
+from gate_pipeline.ledger import postgres_poolers as poolers
+from gate_pipeline.ledger.database import Database, LockBusy, about, metadata
 from gate_pipeline.ledger.postgres_server import Server, is_broken
 from gate_pipeline.settings import LedgerUrl
 
@@ -47,8 +48,11 @@ _BEGIN = (
     " SET LOCAL idle_in_transaction_session_timeout = '100s'"
 )
 _HAS_TABLES = sa.text("SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'gate_about'")
+# A pooler may have given the process to another client since. There it is ended only if it has advisory locks.
 _END_BACKEND = sa.text(
-    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid = :pid AND backend_start = :started"
+    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
+    " WHERE pid = :pid AND backend_start = :started AND pid <> pg_backend_pid()"
+    " AND (NOT :pooled OR pid IN (SELECT pid FROM pg_locks WHERE locktype = 'advisory'))"
 )
 
 
@@ -100,7 +104,7 @@ class Postgres(Database):
                 yield connection
 
     @contextmanager
-    def lock(self, dataset: str) -> Iterator[None]:
+    def lock(self, dataset: str, wait: bool = True) -> Iterator[None]:
         self.require_admitted()
         with self._session() as session:
             if dataset in session.held:
@@ -109,16 +113,22 @@ class Postgres(Database):
             self._create_tables(session)
             signature = secrets.token_hex(8)
 
-            def take(connection: sa.Connection) -> None:
-                key = _call_lock(connection, "pg_advisory_lock", dataset)
-                signed = insert(_locks).values(key=key, holder=signature)
+            def take(connection: sa.Connection) -> bool:
+                if wait:
+                    self._call_lock(connection, "pg_advisory_lock", dataset)
+                elif not self._call_lock(connection, "pg_try_advisory_lock", dataset):
+                    return False
+                signed = insert(_locks).values(key=_lock_key(connection, dataset), holder=signature)
                 connection.execute(signed.on_conflict_do_update(index_elements=["key"], set_={"holder": signature}))
+                return True
 
             try:
-                self._execute(session, take)
+                taken = self._execute(session, take)
             except BaseException:
                 session.disconnect()  # It may have been granted.
                 raise
+            if not taken:
+                raise LockBusy(dataset)
             session.held[dataset] = signature
             try:
                 with fenced(lambda: self._fence(session)):
@@ -126,7 +136,19 @@ class Postgres(Database):
             finally:
                 del session.held[dataset]
                 session.lost.discard(dataset)
-                self._try_release(session, lambda connection: _call_lock(connection, "pg_advisory_unlock", dataset))
+                self._try_release(
+                    session, lambda connection: self._call_lock(connection, "pg_advisory_unlock", dataset)
+                )
+
+    def _call_lock(self, connection: sa.Connection, function: str, name: str) -> Any:
+        """Call a lock function, but only in the server's process that this connection has claimed."""
+        call = sa.text(f"SELECT {function}(CAST(:key AS bigint)) WHERE {poolers.IS_OWN_BACKEND}")
+        row = connection.execute(call, {"key": _lock_key(connection, name), "claim": connection.info["claim"]}).first()
+        if row is None:
+            # Locks that were taken in that process are out of reach, and would hold up every later run.
+            connection.execute(_END_BACKEND, self._server.backend(connection))
+            raise poolers.shared_backend_error(self._server.url)
+        return row[0]
 
     @contextmanager
     def _session(self) -> Iterator[_Session]:
@@ -177,7 +199,7 @@ class Postgres(Database):
                 connection.execute(_END_BACKEND, session.abandoned)
                 session.abandoned = None
             for name in session.held:
-                _call_lock(connection, "pg_advisory_lock", name)
+                self._call_lock(connection, "pg_advisory_lock", name)
             _compare_signatures(session, connection)
         except BaseException:
             session.disconnect()  # Or it would pass for a connection that holds the locks.
@@ -199,7 +221,7 @@ class Postgres(Database):
     def _transaction(self, session: _Session) -> Iterator[sa.Connection]:
         def begin(connection: sa.Connection) -> sa.Connection:
             connection.exec_driver_sql(_BEGIN)
-            _call_lock(connection, "pg_advisory_xact_lock", _WRITING)
+            self._call_lock(connection, "pg_advisory_xact_lock", _WRITING)
             _compare_signatures(session, connection)
             return connection
 
@@ -229,7 +251,9 @@ class Postgres(Database):
 
     def _has_receipt(self, session: _Session, receipt: str) -> bool:
         def look(connection: sa.Connection) -> bool:
-            _call_lock(connection, "pg_advisory_xact_lock", _WRITING)  # By then our transaction has ended, either way.
+            self._call_lock(
+                connection, "pg_advisory_xact_lock", _WRITING
+            )  # By then our transaction has ended, either way.
             return connection.scalar(sa.select(_receipts.c.id).where(_receipts.c.id == receipt)) is not None
 
         return self._execute(session, look)
@@ -256,12 +280,6 @@ def _lock_key(connection: sa.Connection, name: str) -> int:
     """Advisory locks belong to the database, which may hold other ledgers in other schemas."""
     named = f"gate-pipeline/{connection.info['schema']}/{name}"
     return int.from_bytes(hashlib.sha256(named.encode()).digest()[:8], signed=True)
-
-
-def _call_lock(connection: sa.Connection, function: str, name: str) -> int:
-    key = _lock_key(connection, name)
-    connection.execute(sa.text(f"SELECT {function}(CAST(:key AS bigint))"), {"key": key})
-    return key
 
 
 def _compare_signatures(session: _Session, connection: sa.Connection) -> None:

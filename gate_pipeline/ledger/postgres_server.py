@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from gate_pipeline.common.retry import RetryBudget
 from gate_pipeline.errors import Unavailable, UsageError
+from gate_pipeline.ledger import postgres_poolers as poolers
 from gate_pipeline.settings import LedgerUrl
 
 # Both ends notice within about a minute that the other's host is gone, and the server then frees its locks.
@@ -53,18 +54,26 @@ def is_broken(error: sa.exc.DBAPIError) -> bool:
 
 class Server:
     def __init__(self, url: LedgerUrl) -> None:
-        self.url, self.budget = url, RetryBudget()
+        self.url = url
+        self.budget = RetryBudget()
+        self._probed = False
 
     def connect(self) -> sa.Connection:
-        return _engine(self.url, os.getpid()).connect()
+        engine = _engine(self.url, os.getpid())
+        if not self._probed:
+            poolers.require_session_mode(engine, self.url)
+            self._probed = True
+        return engine.connect()
 
     def backend(self, connection: sa.Connection) -> dict[str, Any]:
-        """The pid and start time of the server's process for this connection."""
+        """The pid and start time of the server's process for this connection, and whether a pooler is in between."""
         if "backend" not in connection.info:
+            poolers.claim_backend(connection, self.url)
             connection.exec_driver_sql(_SETTINGS)
             query = "SELECT pid, backend_start, current_schema() FROM pg_stat_activity WHERE pid = pg_backend_pid()"
             pid, started, schema = connection.exec_driver_sql(query).one()
-            connection.info.update(backend={"pid": pid, "started": started}, schema=schema)
+            backend = {"pid": pid, "started": started, "pooled": poolers.is_pooled(connection)}
+            connection.info.update(backend=backend, schema=schema)
         return dict(connection.info["backend"])
 
     def require_unicode(self, connection: sa.Connection) -> None:

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from gate_pipeline.errors import GateError
 from gate_pipeline.files.durable import make_folder
 from gate_pipeline.ledger import migrations
-from gate_pipeline.ledger.database import Database, about, events, metadata
+from gate_pipeline.ledger.database import Database, LockBusy, about, events, metadata
 
 _CREATION_LOCK = ".ledger"
 _FROZEN = "gate_frozen"
@@ -66,10 +66,15 @@ class Sqlite(Database):
                 self._local.connection = None
 
     @contextmanager
-    def lock(self, dataset: str) -> Iterator[None]:
+    def lock(self, dataset: str, wait: bool = True) -> Iterator[None]:
         self.require_admitted()
         folder = make_folder(self.path.with_name(f"{self.path.name}.locks"), 0o700)
-        with self._locks.setdefault(dataset, FileLock(folder / dataset)).acquire(poll_interval=0.005):
+        lock = self._locks.setdefault(dataset, FileLock(folder / dataset))
+        try:
+            held = lock.acquire(poll_interval=0.005, blocking=wait)
+        except Timeout:
+            raise LockBusy(dataset) from None
+        with held:
             # Whoever changes files holds a lock, and must not do so by a ledger that has stopped growing.
             if dataset != _CREATION_LOCK and not self.migrating and self.read(_FROZEN_QUERY):
                 raise GateError(f"The ledger cannot be used: {_MOVING} ({self.path}). {_FINISH_MOVE}")

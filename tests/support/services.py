@@ -1,6 +1,6 @@
-"""Real SeaweedFS and PostgreSQL on 127.0.0.1, started on first use and stopped when the tests end.
+"""Real SeaweedFS, PostgreSQL and PgBouncer on 127.0.0.1, started on first use and stopped when the tests end.
 
-The programs are looked for in SERVICES_BIN, in .services/bin, on PATH and where Debian puts PostgreSQL. A test that
+The programs are looked for in SERVICES_BIN, in .services/bin, on PATH and where Debian puts them. A test that
 needs one that is missing fails.
 """
 
@@ -16,6 +16,7 @@ import tempfile
 import time
 from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import ClassVar
 
 import pytest
 
@@ -29,6 +30,7 @@ PASSWORD = "hush-hush-password"
 def program(name):
     folders = [os.environ.get("SERVICES_BIN"), Path(__file__).parents[2] / ".services/bin", os.environ["PATH"]]
     folders += sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+    folders.append("/usr/sbin")
     found = shutil.which(name, path=os.pathsep.join(map(str, filter(None, folders))))
     if not found:
         pytest.fail(f"{name} is not installed. Install it as .ci/run does, or set SERVICES_BIN.", pytrace=False)
@@ -47,6 +49,14 @@ class Server:
     def __init__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="gate-test-"))
         self.log, self.options = self.folder / "log", {"cwd": self.folder}
+
+    def drop_root(self, *files):
+        """PostgreSQL and PgBouncer refuse to run as root."""
+        if os.geteuid() == 0:
+            nobody = pwd.getpwnam("nobody")
+            for path in (self.folder, *files):
+                os.chown(path, nobody.pw_uid, nobody.pw_gid)
+            self.options |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
 
     def start(self):
         with self.log.open("ab") as log:
@@ -140,11 +150,7 @@ class Postgres(Server):
         super().__init__()
         (self.port,) = free_ports(1)
         (self.folder / "password").write_text(PASSWORD)
-        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
-            nobody = pwd.getpwnam("nobody")
-            for path in (self.folder, self.folder / "password"):
-                os.chown(path, nobody.pw_uid, nobody.pw_gid)
-            self.options |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        self.drop_root(self.folder / "password")
         # Like most real databases, it sorts text for people, and not by its bytes.
         sorting = ["--locale=C", "--locale-provider=icu", "--icu-locale=en-US-u-ka-shifted", "--encoding=UTF8"]
         login = ["--username=gate", "--auth=scram-sha-256", "--pwfile=password"]
@@ -171,6 +177,39 @@ class Postgres(Server):
     def new_database(self):
         self.execute(f"CREATE DATABASE {(name := f'ledger_{secrets.token_hex(4)}')}")
         return name
+
+
+class PgBouncer(Server):
+    """In front of one database, with a pool for each of `POOLS`."""
+
+    POOLS: ClassVar = {
+        "session": "pool_mode=session",
+        "session_of_one": "pool_mode=session pool_size=1",
+        "transaction": "pool_mode=transaction",
+        "statement": "pool_mode=statement",
+    }
+
+    def __init__(self, postgres):
+        self.program = program("pgbouncer")
+        super().__init__()
+        (self.port,) = free_ports(1)
+        self.database = postgres.new_database()
+        server = f"host={HOST} port={postgres.port} dbname={self.database}"
+        lines = ["[databases]", *(f"{name} = {server} {options}" for name, options in self.POOLS.items())]
+        lines += ["[pgbouncer]", f"listen_addr = {HOST}", f"listen_port = {self.port}", "unix_socket_dir ="]
+        lines += ["auth_type = scram-sha-256", "auth_file = users"]
+        (self.folder / "pgbouncer.ini").write_text("\n".join(lines) + "\n")
+        (self.folder / "users").write_text(f'"gate" "{PASSWORD}"\n')
+        self.drop_root(self.folder / "pgbouncer.ini", self.folder / "users")
+
+    def command(self):
+        return [self.program, "pgbouncer.ini"]
+
+    def url(self, pool):
+        return f"postgresql://gate:{PASSWORD}@{HOST}:{self.port}/{pool}"
+
+    def probe(self):
+        socket.create_connection((HOST, self.port)).close()
 
 
 @pytest.fixture(scope="session")
