@@ -123,3 +123,12 @@ def test_refusals_name_the_cause(s3, monkeypatch):
     with pytest.raises(Unavailable, match="holds a line break") as refusal:
         files_below(parse_location(s3))
     assert "hush" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("content", [b"", b"id\n1\n"])
+def test_a_copy_leaves_the_producers_tags_behind(s3, seaweed, content):
+    source, target = parse_location(s3) / "source", parse_location(s3) / "target"
+    seaweed.client.put_object(Bucket="lake", Key=source.key, Body=content, Tagging="expire=soon")
+    assert durable.copy_exact(source, target, sha(content))
+    tags = [seaweed.client.get_object_tagging(Bucket="lake", Key=each.key)["TagSet"] for each in (source, target)]
+    assert tags == [[{"Key": "expire", "Value": "soon"}], []]

@@ -107,9 +107,14 @@ def _copy(source: S3Path, target: S3Path, sha256: str, condition: dict[str, Any]
         return s3.upload_part_copy(**part, **origin, CopySourceRange=span)["CopyPartResult"]["ETag"]
 
     if size <= step:
-        request_change(
-            target, lambda s3: s3.copy_object(**_bucket_and_key(target), **origin, MetadataDirective="REPLACE")
-        )
+        # By default a copy takes the source's tags, by which a producer's lifecycle rule could delete it.
+        bare: dict[str, Any] = {"MetadataDirective": "REPLACE", "TaggingDirective": "REPLACE"}
+        request_change(target, lambda s3: s3.copy_object(**_bucket_and_key(target), **origin, **bare))
+        # SeaweedFS keeps them regardless. A copy in parts has none, and needs no permission to remove them.
+        if not request(target, lambda s3: s3.head_object(**_bucket_and_key(target))).get("TagCount"):
+            return
+    if size == 0:
+        put(target, b"")
     else:
         _send_in_parts(target, (partial(send, start) for start in range(0, size, step)), sha256)
 
