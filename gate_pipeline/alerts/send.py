@@ -53,10 +53,14 @@ def send_alerts(gate: Gate, dataset: str | None = None) -> list[str]:
     lines: list[str] = []
     down: set[Route] = set()
     for name in sorted({*contracts, *broken}):
-        # Not the dataset's own lock: a slow mail server must never hold up publishing.
-        with gate.store.ledger.lock(f".alerts.{name}"):
+        with gate.store.ledger.lock(alerts_lock(name)):
             lines += _DatasetSender(gate, name, contracts.get(name), broken.get(name), down).send()
     return lines
+
+
+def alerts_lock(dataset: str) -> str:
+    """The lock of whoever sends a dataset's alerts. It is not the dataset's: slow mail must not hold up publishing."""
+    return f".alerts.{dataset}"
 
 
 class _DatasetSender:
@@ -135,16 +139,17 @@ class _DatasetSender:
         ended = [name for name in announced if name not in self.open] if self.status.synced else []
         if not (new or ended):
             return
-        pager = apprise_client.is_pager(route)
-        open_partitions = set() if pager else {each.partition for each in incidents}
+        traits = apprise_client.traits_of(route)
+        threaded = traits.pages or traits.resolves
+        open_partitions = set() if threaded else {each.partition for each in incidents}
         relapsed = tuple(name for name in ended if announced[name].partition in open_partitions)
-        if new and (topic.pages or not pager):
+        if new and (topic.pages or not traits.pages):
             opened = {each.id: each.partition for each in new}
             yield _PendingMessage(self.writer.alert(new), _thread(self.dataset, team, opened), opened, relapsed)
         groups = {"": [name for name in ended if name not in relapsed]}
-        if pager:  # A page is resolved when all that it announced has ended.
+        if threaded:  # A page is resolved when all that it announced has ended.
             groups = defaultdict(list)
-            if apprise_client.can_resolve(route):
+            if traits.resolves:
                 for name, announcement in announced.items():
                     groups[announcement.thread].append(name)
         for thread, names in groups.items():
@@ -162,7 +167,7 @@ class _DatasetSender:
             near = (each for each in sent if each.subject() == subject and each.at > incident.since - NOTICE_WINDOW)
             return bool(incident.news - {rule for each in near for rule in each.rules})
 
-        if (new := list(filter(is_news, incidents))) and not apprise_client.is_pager(route):
+        if (new := list(filter(is_news, incidents))) and not apprise_client.traits_of(route).pages:
             rules = sorted({name for each in new for name in each.news})
             yield _PendingMessage(self.writer.alert(new), "", rules=tuple(rules))
 

@@ -14,6 +14,8 @@ from gate_pipeline.records.alert_events import Alerted
 from gate_pipeline.store.store import Store
 
 _SCHEME = r"[A-Za-z][A-Za-z0-9]{1,19}(?=://)"
+_PAGES = re.compile(r"(?<=[?&])pages=([^&]*)&?", re.IGNORECASE)
+_ANSWERS = {"yes": True, "true": True, "no": False, "false": False}
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,22 @@ class Route:
         scheme = re.match(_SCHEME, self.url)
         digest = hashlib.sha256(os.fsencode(self.url)).hexdigest()[:6]
         return f"{scheme[0].lower() if scheme else 'unknown'}#{digest}"
+
+    @property
+    def pages(self) -> bool | None:
+        """Whether a message on it wakes somebody, if its option `pages` says."""
+        option = _PAGES.search(self.url)
+        return _ANSWERS.get(option[1].lower()) if option else None
+
+    @property
+    def problem(self) -> str | None:
+        return "its option pages must be yes or no" if self.pages is None and _PAGES.search(self.url) else None
+
+    @property
+    def apprise_url(self) -> str:
+        """The URL without the gate's own option."""
+        url, removed = _PAGES.subn("", self.url)
+        return url.rstrip("?&") if removed else url
 
 
 class RouteProblem(Model):
@@ -58,6 +76,8 @@ def route_problems(store: Store, contract: Contract) -> tuple[RouteProblem, ...]
             variable = settings.alert_routes(team).name
             problems.append(RouteProblem(team=team, route=None, problem=f"{variable} is not set"))
         for route in routes:
-            if (sent := last.get((team, route.name))) and sent.error:
+            if route.problem:
+                problems.append(RouteProblem(team=team, route=route.name, problem=route.problem))
+            elif (sent := last.get((team, route.name))) and sent.error:
                 problems.append(RouteProblem(team=team, route=route.name, problem=sent.error))
     return tuple(problems)
