@@ -16,6 +16,7 @@ from gate_pipeline.operations import ranges
 from gate_pipeline.operations.acknowledgements import acknowledge as record_acknowledgement
 from gate_pipeline.operations.inspection import require_active_contract
 from gate_pipeline.orchestration.delivery_sensor import wait_until_settled
+from gate_pipeline.orchestration.failures import final_failure
 from gate_pipeline.orchestration.jobs import job_name
 from gate_pipeline.orchestration.ledger_mirror import report_events, rollback_events
 from gate_pipeline.orchestration.scope import DATASET_TAG, Scope, gate_step, log_report, mark_judged
@@ -182,7 +183,7 @@ def _conclude(context: dg.OpExecutionContext, reports: list[Report], what: str) 
         log_report(context, report)
     if refused := [verdict_line(report) for report in reports if not report.ok]:
         mark_judged(context)
-        raise dg.Failure("\n".join([f"{len(refused)} of {len(reports)} {what}:", *refused[:50]]), allow_retries=False)
+        raise final_failure(context, "\n".join([f"{len(refused)} of {len(reports)} {what}:", *refused[:50]]))
 
 
 class ReplayConfig(DatasetConfig):
@@ -193,7 +194,7 @@ def replay(scope: Scope, config: ReplayConfig, context: dg.OpExecutionContext) -
     """Rebuild an attempt from raw and audit it as recorded. It publishes nothing, and fails if the result differs."""
     result = operations.replay(scope.gate, config.dataset, config.attempt)
     if not result.same:
-        raise dg.Failure("\n".join(["The result differs:", *result.differences]), allow_retries=False)
+        raise final_failure(context, "\n".join(["The result differs:", *result.differences]))
     context.log.info(f"Attempt {result.attempt} gives the same result.")
 
 
@@ -207,7 +208,7 @@ def rollback(scope: Scope, config: RollbackConfig, context: dg.OpExecutionContex
     """Serve an earlier generation, if it passes today's contract, or none. Only a new delivery undoes it."""
     result = operations.rollback(scope.gate, **config.model_dump())
     if not result.ok:
-        raise dg.Failure(upkeep.rollback_text(result), allow_retries=False)
+        raise final_failure(context, upkeep.rollback_text(result))
     (context.log.warning if result.dependents else context.log.info)(upkeep.rollback_text(result))
     contract = require_active_contract(scope.gate, config.dataset)
     if event := scope.gate.store.ledger.last(contract.dataset, RolledBack, partition=result.partition or ""):
@@ -247,7 +248,7 @@ def verify(scope: Scope, config: StoreConfig, context: dg.OpExecutionContext) ->
     results = [result for name in _stored_datasets(scope, config) for result in operations.verify(scope.gate, name)]
     text = "\n".join(map(upkeep.verification_text, results))
     if not all(result.ok for result in results):
-        raise dg.Failure(text, allow_retries=False)
+        raise final_failure(context, text)
     context.log.info(text)
 
 

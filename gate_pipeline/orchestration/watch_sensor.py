@@ -2,15 +2,17 @@
 
 import json
 import time
+from contextlib import suppress
 from typing import Any
 
 import dagster as dg
 
-from gate_pipeline.alerts.send import send_alerts
+from gate_pipeline.alerts.send import alerts_lock, send_alerts
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.errors import GateError, translate_os_errors
 from gate_pipeline.files.digests import digest
 from gate_pipeline.gate import Gate
+from gate_pipeline.ledger.database import LockBusy
 from gate_pipeline.operations.inspection import report_of
 from gate_pipeline.operations.monitoring.status import DatasetStatus, dataset_status
 from gate_pipeline.orchestration import materializations, status_checks
@@ -20,6 +22,7 @@ from gate_pipeline.orchestration.specs import asset_name
 from gate_pipeline.records.events import Decided
 from gate_pipeline.records.upkeep_events import RolledBack
 from gate_pipeline.serving.sync import sync
+from gate_pipeline.settings import has_alert_routes
 from gate_pipeline.store import attempts
 from gate_pipeline.store.store import Store
 
@@ -53,7 +56,7 @@ def watch(scope: Scope, context: dg.SensorEvaluationContext) -> dg.SensorResult:
                     _mirror(scope.gate, context.instance, contract, state, deadline)
                 _show_checks(context.instance, name, status_checks.results(status, scope.gate.store.now()), state)
                 if not _hold_alerts(state, name in busy):
-                    for line in send_alerts(scope.gate, name):
+                    for line in _send_alerts(scope.gate, name):
                         context.log.info(line)
         except GateError as error:
             context.log.error(f"{name}: {error}")
@@ -71,8 +74,18 @@ def _read_and_sync(store: Store, name: str, contract: Contract | None, error: st
     """Read the dataset's status, and finish a publication that it shows was cut short."""
     status = dataset_status(store, contract, error) if contract else DatasetStatus(dataset=name, contract_error=error)
     if not status.synced:
-        sync(store, name)
+        # Its holder may be publishing, or verifying for an hour. A later tick does what is then left.
+        with suppress(LockBusy), store.ledger.lock(name, wait=False):
+            sync(store, name)
     return status
+
+
+def _send_alerts(gate: Gate, name: str) -> list[str]:
+    """Send the dataset's alerts, unless another process is sending them."""
+    if has_alert_routes():
+        with suppress(LockBusy), gate.store.ledger.lock(alerts_lock(name), wait=False):
+            return send_alerts(gate, name)
+    return []
 
 
 def _show_checks(
