@@ -24,8 +24,9 @@ def fit_to_service(service: Any, title: str, body: str) -> tuple[str, str]:
     if service.overflow_amalgamate_title:
         room -= len(title) + service.overflow_max_display_count_width + service.overflow_buffer
     markup = service.resolve_format("text")
+    convert: Callable[[str, str, str], str] = convert_between
     # Escaping for HTML or Markdown takes room too.
-    return title, join(_shorten(lines, lambda kept: len(convert_between("text", markup, join(kept))) <= room))
+    return title, join(_shorten(lines, lambda kept: len(convert("text", markup, join(kept))) <= room))
 
 
 def _join_for_teams(lines: list[str]) -> str:
