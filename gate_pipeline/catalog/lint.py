@@ -8,7 +8,7 @@ from pathlib import Path
 from gate_pipeline.catalog.folder import Catalog, problem_at
 from gate_pipeline.catalog.rule_validation import Problems, check_sql, empty_served_table
 from gate_pipeline.contract import checks, sql
-from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.model import Contract, Shape
 from gate_pipeline.contract.references import reference_problems
 from gate_pipeline.contract.rules import Rule, datasets_read, inputs_of, rules_of
 from gate_pipeline.contract.shell_syntax import shell_syntax_hint
@@ -81,7 +81,25 @@ def _cannot_run(rule: Rule, engines: Collection[str]) -> Iterator[str]:
         yield f"there is no engine {' or '.join(absent)} here. Choose from: {', '.join(engines)}."
 
 
+def _names_in(shape: Shape) -> Iterator[str]:
+    """The names of the struct fields in a value, at any depth."""
+    yield from (member.name for member in shape.fields or ())
+    for inner in (*(shape.fields or ()), shape.items, shape.keys, shape.values):
+        if inner:
+            yield from _names_in(inner)
+
+
+def _name_warnings(contract: Contract) -> Problems:
+    for index, column in enumerate(contract.columns):
+        for name in (column.name, *_names_in(column)):
+            # Trino puts names in lower case, where İ becomes two characters that match no name in the files.
+            if len(name.lower()) != len(name):
+                remedy = "Rename it, and list this name under aliases."
+                yield ("schema", index), f"Trino would read '{name}' as null, because of its İ. {remedy}"
+
+
 def _contract_warnings(contract: Contract) -> Problems:
+    yield from _name_warnings(contract)
     if contract.schedule and not (contract.source.path or contract.source.sql):
         message = "'schedule' has nothing to fetch. Add source.path or source.sql, unless @gated_asset delivers."
         yield ("schedule",), message

@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import shutil
 import stat
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -108,19 +107,6 @@ def _move(transfer: Transfer) -> bool:
     elif not (isinstance(target, S3Path) and uploads.copy(source.pinned(), target, sha256)):
         raise GateError(f"{source} was removed while the generation was being built. Run again.")
     return True
-
-
-def move_folder(folder: Location, target: Location, delete_first: Callable[[Location], bool]) -> None:
-    """Rename a folder. S3 must copy it and delete its files one by one, beginning with those that are named."""
-    if isinstance(folder, Path):
-        require_locks()
-        shutil.move(folder, str(target))
-        return
-    files = files_below(folder)
-    for file in files:
-        durable.upload(file, target / relative(file, folder))
-    for file in sorted(files, key=lambda file: not delete_first(file)):
-        durable.remove(file)
 
 
 def statuses(path: Location) -> list[FileStatus]:

@@ -16,6 +16,7 @@ from gate_pipeline.errors import ContractError, UsageError
 from gate_pipeline.gate import Gate
 from gate_pipeline.orchestration import assets, jobs, status_checks
 from gate_pipeline.orchestration.delivery_sensor import deliveries
+from gate_pipeline.orchestration.failures import final_failure
 from gate_pipeline.orchestration.operator_jobs import operator_jobs
 from gate_pipeline.orchestration.scope import Scope
 from gate_pipeline.orchestration.specs import Specs, asset_name, ignore_preview_warnings, specs_of
@@ -113,7 +114,7 @@ def _for_broken_contract(dataset: str, error: ContractError) -> dg.Definitions:
     out = dg.AssetOut(key=name, description=description, group_name="broken_contracts", kinds={"broken"})
 
     @dg.multi_asset(name=f"{name}__broken", outs={"served": out}, check_specs=status_checks.status_specs(name, None))
-    def broken():  # type: ignore[no-untyped-def]  # Dagster would hold an annotation to the outputs.
-        raise dg.Failure(str(error), allow_retries=False)
+    def broken(context: dg.AssetExecutionContext):  # type: ignore[no-untyped-def]  # Dagster would hold an annotation to the outputs.
+        raise final_failure(context, str(error))
 
     return dg.Definitions(assets=[broken], jobs=[jobs.gate_job(name, [broken])])

@@ -17,6 +17,7 @@ from gate_pipeline.errors import MissingDelivery
 from gate_pipeline.gate import Gate
 from gate_pipeline.orchestration import events, materializations
 from gate_pipeline.orchestration.delivery_sensor import is_unattended, wait_until_settled
+from gate_pipeline.orchestration.failures import final_failure
 from gate_pipeline.orchestration.materializations import Target
 from gate_pipeline.orchestration.operator_jobs import JOB_SUFFIXES
 from gate_pipeline.orchestration.scope import gate_step, log_report, mark_judged
@@ -108,7 +109,7 @@ def audit_checks(steps: Steps, specs: Specs) -> dg.AssetChecksDefinition:
             yield evaluation
         if report.outcome == "blocked":
             mark_judged(context)
-            raise dg.Failure(report_text(report), allow_retries=False)
+            raise final_failure(context, report_text(report))
 
     return audit
 
@@ -127,7 +128,7 @@ def served_asset(steps: Steps, specs: Specs) -> dg.AssetsDefinition:
         if report.outcome == "blocked":
             # The checks were skipped, or passed before something moved: show what refused it now.
             yield from events.evaluations(contract, report, target, blocking=False)
-            raise dg.Failure(report_text(report), allow_retries=False)
+            raise final_failure(context, report_text(report))
         if report.outcome in ("published", "unchanged"):
             metadata = events.served_metadata(steps.gate, contract, report)
             yield dg.MaterializeResult(metadata=metadata, data_version=dg.DataVersion(generation.id))

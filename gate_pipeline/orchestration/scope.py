@@ -10,6 +10,7 @@ from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract, dataset_name
 from gate_pipeline.errors import ContractError, GateError, UsageError, did_you_mean
 from gate_pipeline.gate import Gate
+from gate_pipeline.orchestration.failures import final_failure
 from gate_pipeline.records.report import Report
 from gate_pipeline.reports.text import report_text
 from gate_pipeline.store.store import current_run
@@ -74,9 +75,10 @@ def gate_step(context: Context, last: bool = False) -> Iterator[None]:
         yield
     except GateError as error:
         # Only a fault of the gate itself is worth a retry.
-        if error.exit_code != 3:
-            mark_judged(context)
-        raise dg.Failure(str(error), allow_retries=error.exit_code == 3) from None
+        if error.exit_code == 3:
+            raise dg.Failure(str(error)) from None
+        mark_judged(context)
+        raise final_failure(context, str(error)) from None
     finally:
         current_run.reset(token)
     if last:
