@@ -6,7 +6,7 @@ from pathlib import Path
 from gate_pipeline.catalog.git import load_contract_at_revision
 from gate_pipeline.catalog.loader import load_contract
 from gate_pipeline.contract.diff.changes import Difference
-from gate_pipeline.contract.diff.compare import compare
+from gate_pipeline.contract.diff.compare import compare, stated_changes
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.errors import UsageError
 from gate_pipeline.settings import PathLike
@@ -58,6 +58,6 @@ def _drift(old: Path, new: Path, now: datetime) -> Difference:
     before, after = describe([old]), describe([new])
     # A file cannot require a column: that a new one has no nulls asks nothing of anybody.
     columns = tuple(c if before.column(c.name) else c.model_copy(update={"required": False}) for c in after.columns)
-    difference = compare(before, after.model_copy(update={"columns": columns}), now)
-    changes = tuple(change for change in difference.changes if change.kind != "tightening")
+    stated = stated_changes(before, after.model_copy(update={"columns": columns}), now)
+    changes = tuple(change for change in stated if change.kind != "tightening")
     return Difference(dataset=new.name, changes=changes, needs_approval=any(c.needs_approval for c in changes))

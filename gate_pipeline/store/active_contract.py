@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from gate_pipeline.catalog.loader import read_text
 from gate_pipeline.contract.diff.changes import Difference
 from gate_pipeline.contract.diff.compare import compare
+from gate_pipeline.contract.diff.side_effects import Surroundings
 from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import Calendar
-from gate_pipeline.contract.rules import datasets_read
+from gate_pipeline.contract.rules import datasets_read, inputs_of
 from gate_pipeline.errors import ContractError, UsageError
-from gate_pipeline.records.events import Activated, Approved
+from gate_pipeline.records.events import Activated, Approved, Released
 from gate_pipeline.records.evidence import ContractRecord
 from gate_pipeline.store.store import Store
 
@@ -49,7 +50,32 @@ def review(store: Store, contract: Contract) -> Review:
     # An approval lapses when any contract becomes active, so an edit that was undone cannot be made again on it.
     approvals = ledger.after_last(dataset, Approved, Activated)
     approval = next((each for each in approvals if (each.old, each.new) == (active.contract.fingerprint, edited)), None)
-    return Review(compare(ledger.contract(dataset, active.contract.fingerprint), contract, store.now()), approval)
+    old = ledger.contract(dataset, active.contract.fingerprint)
+    return Review(compare(old, contract, store.now(), _surroundings(store, old)), approval)
+
+
+def _surroundings(store: Store, contract: Contract) -> Surroundings:
+    ledger, dataset = store.ledger, contract.dataset
+    others = {name: event for name in ledger.datasets() if name != dataset and (event := ledger.last(name, Activated))}
+    inputs = (ledger.released_contract(name, ledger.release(name)) for name in sorted(inputs_of(contract)))
+    return Surroundings(
+        history=contracts_since_first_release(store, dataset),
+        readers=[
+            ledger.contract(name, event.contract.fingerprint)
+            for name, event in others.items()
+            if dataset in event.reads
+        ],
+        inputs=list(filter(None, inputs)),
+    )
+
+
+def contracts_since_first_release(store: Store, dataset: str) -> list[Contract]:
+    """The contracts that may have shaped a served file, oldest first."""
+    ledger = store.ledger
+    first = ledger.last(dataset, Released, subject="1")
+    activated = [event.contract.fingerprint for event in reversed(ledger.find(dataset, Activated))]
+    since = activated[activated.index(first.contract) :] if first else activated
+    return [ledger.contract(dataset, each) for each in dict.fromkeys(since)]
 
 
 def _was_edited_since(contract: Contract) -> bool:

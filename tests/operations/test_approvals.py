@@ -161,3 +161,28 @@ def test_unmarking_a_column_starts_its_notice_again_and_giving_it_up_is_recorded
         approve(project, give_up_notice=True)
     project.contract(PAYMENTS.replace("type: string", "type: uuid"), "version: 3", NOTICE)
     assert "giving up the notice" in approve(project, give_up_notice=True).describe()
+
+
+def test_a_column_that_changes_another_datasets_rule_needs_approval(released):
+    known = "rules: [{id: known, assert: 'EXISTS (SELECT 1 FROM payments WHERE id = note)'}]"
+    released.contract("name: refunds\nowner: {team: t}\nschema: [{name: note, type: string}]", known, name="refunds")
+    assert failed(released.gate.run("refunds", data=released.write("r.csv", "note\nzzz\n"))) == ["known"]
+    released.contract(with_columns("{name: other, type: string}"))
+    assert lifecycle(released) == "active"
+    released.contract(NOTED)
+    assert lifecycle(released) == "awaiting approval"
+    assert [change.subject for change in approve(released).changes] == ["refunds: known"]
+
+
+def test_a_removed_column_returns_only_with_an_approval_unless_it_was_only_drafted(project):
+    project.contract(with_columns("{name: drafted, type: string}"), "status: draft")
+    project.run(payments("a"))
+    project.contract(with_columns("{name: note, type: string, classification: personal}"))
+    project.run("id,amount,note\na,1,secret\n")
+    approved(project, PAYMENTS, VERSION_2)
+    assert project.run(payments("b"), DAY2).outcome == "published"
+    project.contract(with_columns("{name: drafted, type: string}"), VERSION_2)
+    assert lifecycle(project) == "active"
+    project.contract(NOTED, VERSION_2)
+    assert lifecycle(project) == "awaiting approval"
+    assert "the removed column note (personal)" in approve(project).changes[0].message

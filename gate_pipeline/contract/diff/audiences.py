@@ -34,6 +34,10 @@ def _edits(subject: str, was: Audience, now: Audience) -> Iterator[Change]:
             yield change("tightening" if hides_more else "loosening", subject, message, at_once=False)
         if column in was.columns and column in now.allow and column not in (*was.allow, *was.masks):
             yield change("loosening", subject, f"{column} allowed unmasked")
+        elif column in now.columns and column in was.allow and column not in now.allow:
+            yield change("neutral", subject, f"{column} taken out of allow")
+    if was.columns != now.columns and set(was.columns) == set(now.columns):
+        yield change("neutral", subject, "columns reordered")
     if strictness.conjuncts(was.rows) != strictness.conjuncts(now.rows):
         message = f"rows: {was.rows or 'all'} → {now.rows or 'all'}"
         narrows = strictness.conjuncts(was.rows) <= strictness.conjuncts(now.rows)

@@ -36,8 +36,6 @@ class RuleChanges:
                 yield from self._removal(rule)
         for rule in added:
             yield from self._addition(rule)
-        if (privacy := before.get("privacy.undeclared")) and privacy.severity != "warn":
-            yield from self._privacy_exemptions(after)
 
     def _same_check(self, old: Rule, new: Rule) -> bool:
         reworded = isinstance(old.check, checks.Prose) and old.expected != new.expected
@@ -96,26 +94,12 @@ class RuleChanges:
             yield from self._strictness_change(new, moves, _describe_edit(old, new))
         elif isinstance(new.check, checks.Prose) and old.expected != new.expected:
             yield change("neutral", new.id, "reworded")
-        named = {name for statement in new.check.statements() if statement.tables for name in statement.names}
-        for column in self.new.columns:
-            # In a subquery, a new column takes over a name that meant an alias or another table's column.
-            if column.name.lower() in named and not self.old.column(column.name) and not moves:
-                yield change("loosening", new.id, f"its SQL may now read the new column {column.name}, {_UNKNOWN}")
 
     def _strictness_change(self, rule: Rule, moves: strictness.Moves, message: str) -> Iterator[Change]:
         if moves - {"tighter"}:
             yield change("loosening", rule.id, f"{message}, {_UNKNOWN}" if "unknown" in moves else message)
         elif moves:
             yield change("tightening", rule.id, message, at_once=self._blocks_today(rule))
-
-    def _privacy_exemptions(self, rules: dict[str, Rule]) -> Iterator[Change]:
-        """The columns that `privacy.undeclared` stops searching, because they are classified or have an enum."""
-        for column in self.new.columns:
-            was = self.old.column(column.name)
-            enum = rules.get(f"{column.name}.enum")
-            leaks = enum and (enum.tolerance or not self._blocks_today(enum))
-            if (column.classified or leaks) and not (was and (was.classified or was.enum)):
-                yield change("loosening", "privacy.undeclared", f"no longer looks in {column.name}")
 
 
 def _describe_edit(old: Rule, new: Rule) -> str:

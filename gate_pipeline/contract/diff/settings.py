@@ -1,10 +1,12 @@
 """Compare every key of two contracts that does not compile to a rule.
 
 A key that `_KEYS` does not list needs approval whenever it changes. So a new key is safe from the day that it joins the
-model, and is listed here once its harmless edits are known.
+model, and is listed here once its harmless edits are known. Until then, a contract that sets it cannot gain or reorder
+columns freely either: list a key only if its meaning does not depend on them, or once `side_effects` allows for that.
 """
 
 from collections.abc import Callable, Iterator
+from pathlib import PurePath
 from typing import Any, NamedTuple, get_args
 
 from gate_pipeline.common.model import Model
@@ -13,6 +15,7 @@ from gate_pipeline.contract.diff import strictness
 from gate_pipeline.contract.diff.changes import Change, Kind, change
 from gate_pipeline.contract.model import Contract, dataset_name
 from gate_pipeline.contract.scalars import Weekday, fraction
+from gate_pipeline.files.listing import is_unfinished
 
 #: Classifies a key's change from its two values, each None for the default. It returns None to report nothing.
 Classifier = Callable[[Any, Any], Kind | None]
@@ -41,6 +44,16 @@ def _unordered(old: tuple[str, ...] | None, new: tuple[str, ...] | None) -> Kind
     return None if set(old or ()) == set(new or ()) else "loosening"
 
 
+def _ready(old: str | None, new: str | None) -> Kind:
+    # A marker is left out of the delivery. Only a name that is never data takes no file away from it.
+    first_marker = old is None and new is not None and is_unfinished(PurePath(new).name)
+    return "neutral" if first_marker else "loosening"
+
+
+def _limit(default: int) -> Classifier:
+    return lambda old, new: "loosening" if (new or default) > (old or default) else "neutral"
+
+
 def _keys(block: type[Model], classify: Classifier, names: str) -> dict[tuple[type[Model], str], Classifier]:
     return {(block, name): classify for name in names.split()}
 
@@ -53,17 +66,25 @@ _SILENT = _always(None)
 _NESTED = _always(None)
 
 _KEYS: dict[tuple[type[Model], str], Classifier] = {
-    **_keys(Contract, _NEUTRAL, "version status owner consumers schedule samples timeout_seconds engine"),
-    **_keys(Contract, _SILENT, "description extra_columns max_quarantined audiences"),
+    **_keys(Contract, _NEUTRAL, "version status owner consumers schedule timeout_seconds engine"),
+    (Contract, "samples"): lambda old, _: "loosening" if old == 0 else "neutral",  # 0 hides the failing rows.
+    **_keys(Contract, _SILENT, "description extra_columns max_quarantined"),
+    (Contract, "audiences"): _NESTED,
+    **_keys(model.Audience, _SILENT, "columns masks allow rows key"),
     **_keys(
         Contract, _NESTED, "source partition schema freshness volume privacy rules breaking_change_policy retention"
     ),
     (Contract, "name"): lambda old, new: "neutral" if dataset_name(old) == dataset_name(new) else "breaking",
     (Contract, "timezone"): _LOOSENING,
-    **_keys(model.Source, _NEUTRAL, "path control limits"),
-    **_keys(model.Source, _LOOSENING, "format encoding delimiter decimal sheet records"),
+    # Another path or control file may leave out the very file for which a delivery was refused.
+    **_keys(model.Source, _LOOSENING, "path control format encoding delimiter decimal sheet records"),
+    (model.Source, "limits"): _NESTED,
+    **{
+        (model.Limits, name): _limit(getattr(model.Limits(), name))
+        for name in ("field_bytes", "columns", "nesting", "unpacked_bytes")
+    },
     (model.Source, "null_values"): _unordered,
-    (model.Source, "ready"): lambda _, new: "neutral" if new else "loosening",
+    (model.Source, "ready"): _ready,
     (model.Source, "sql"): lambda old, new: "loosening" if strictness.query_moves(old, new) else None,
     **_keys(model.RuleSettings, _SILENT, "severity tolerance warn_until"),
     (model.RuleSettings, "owner"): _NEUTRAL,
@@ -76,12 +97,12 @@ _KEYS: dict[tuple[type[Model], str], Classifier] = {
     (model.Member, "aliases"): _unordered,
     **_keys(model.Column, _SILENT, "unique references"),
     (model.Column, "deprecated"): _NEUTRAL,  # Unmarking it only starts its notice again.
-    **_keys(model.Partitioning, _NEUTRAL, "start end except"),
+    **_keys(model.Partitioning, _NEUTRAL, "start end except"),  # `side_effects` judges what follows from them.
     **_keys(model.Partitioning, _BREAKING, "grain serve"),
     **_keys(model.Partitioning, _SILENT, "column late_days"),
     (model.Partitioning, "days"): _promise(lambda old, new: strictness.required_list(old or _WEEK, new or _WEEK)),
     **_keys(model.Freshness, _SILENT, "sla_hours measured_by"),
-    (model.Freshness, "available_by"): _promise(strictness.upper_bound),
+    (model.Freshness, "available_by"): _SILENT,  # See `_deadline_changes`.
     (model.Freshness, "target"): _promise(
         lambda old, new: strictness.lower_bound(old and fraction(old), new and fraction(new))
     ),
@@ -114,8 +135,32 @@ def setting_changes(old: Contract, new: Contract) -> Iterator[Change]:
             continue  # A column comes or goes with its settings.
         kind = classify(was, now) if classify else "loosening"
         if kind:
-            subject = ".".join(path[1:] if path[0] in ("schema", "rules") else path)
-            yield change(kind, subject, _describe_edit(was, now) + ("" if classify else ", which cannot be judged"))
+            message = _describe_edit(was, now) + ("" if classify else ", which cannot be judged")
+            yield change(kind, _subject(path), message)
+    yield from _deadline_changes(old, new)
+
+
+def unknown_keys(contract: Contract) -> list[str]:
+    """The keys that the contract sets and the comparison does not know."""
+    return [_subject(path) for path, setting in _settings(contract, ()) if setting.classify is None]
+
+
+def _subject(path: tuple[str, ...]) -> str:
+    return ".".join(path[1:] if path[0] in ("schema", "rules") else path)
+
+
+def _deadline_changes(old: Contract, new: Contract) -> Iterator[Change]:
+    before, after = (contract.freshness or model.Freshness() for contract in (old, new))
+    was, now = before.available_by, after.available_by
+    if was == now:
+        return
+    if was is None:
+        no_later = before.sla_hours is None  # Otherwise it replaces the deadline that `sla_hours` set.
+    else:
+        # An hourly partition that ends after the earlier time would be due a day later.
+        hourly = old.partition is not None and old.partition.grain == "hourly"
+        no_later = now is not None and now < was and not hourly
+    yield change("neutral" if no_later else "loosening", "freshness.available_by", _describe_edit(was, now))
 
 
 def _settings(block: Model, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], _Setting]]:
@@ -129,6 +174,9 @@ def _settings(block: Model, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, 
         elif isinstance(value, tuple):
             for entry in value:
                 yield from _settings(entry, (*path, key, getattr(entry, "id", None) or entry.name.lower()))
+        elif isinstance(value, dict):
+            for label, entry in value.items():
+                yield from _settings(entry, (*path, key, label))
         elif value is not None:
             yield from _settings(value, (*path, key))
 
@@ -142,6 +190,6 @@ def _describe_edit(old: Any, new: Any) -> str:
             return f"[{', '.join(map(as_text, value))}]"
         if value is None:
             return "not set"
-        return "true" if value is True else " ".join(str(value).split())
+        return str(value).lower() if isinstance(value, bool) else " ".join(str(value).split())
 
     return f"{as_text(old)} → {as_text(new)}"

@@ -15,7 +15,6 @@ owner: {team: eng}
 consumers: [{name: board, team: finance}]
 source: {path: "in/{partition}/*", ready: "in/{partition}/_DONE"}
 partition: {grain: daily, start: 2024-03-01, column: day, late_days: 1}
-extra_columns: block
 max_quarantined: 1%
 freshness: {sla_hours: 3, available_by: "09:00", target: 99%}
 volume: {min_rows: 5, max_deviation: 20%}
@@ -97,8 +96,12 @@ NEEDS_APPROVAL = {
         ("late_days: 1", "late_days: 2"),
         ("late_days: 1", "late_days: 1, days: [mon]"),
         (", column: day, late_days: 1", ""),
-        ("extra_columns: block", "extra_columns: warn"),
-        ("extra_columns: block", "extra_columns: ignore"),
+        top("extra_columns: ignore"),
+        ("in/{partition}/*", "in/{partition}/good*"),
+        ("_DONE", "_STARTED"),
+        ("source: {", "source: {control: 'in/{partition}/bad.csv', "),
+        ("source: {", "source: {limits: {columns: 10001}, "),
+        ("start: 2024-03-01", "start: 2024-02-01"),
         ("max_quarantined: 1%", "max_quarantined: 2%"),
         ("sla_hours: 3", "sla_hours: 30"),
         ("sla_hours: 3", "sla_hours: 3, measured_by: day"),
@@ -136,14 +139,17 @@ NEEDS_APPROVAL = {
         ("n > 0", "n > 0 AND n < 5"),
         ("type: date", "type: date, required: true, severity: warn"),
         column("{name: more, type: string, required: true}"),
-        column("{name: more, type: integer, severity: quarantine}"),
+        column("{name: more, type: date, severity: quarantine}"),
         rule("{id: new, assert: n > 1}"),
         rule("{id: new, assert: n > 1, warn_until: 2024-05-31}"),
         rule("{id: new, unsupported: a custom check, severity: warn}"),
     ],
 }
 FREE = {
-    "additive": [column("{name: more, type: date, format: '%d/%m/%Y', minimum: 2020-01-01}")],
+    "additive": [
+        column("{name: more, type: date, minimum: 2020-01-01}"),
+        column("{name: more, type: string, enum: [a, b]}"),
+    ],
     "tightening": [
         rule("{id: new, assert: n > 1, severity: warn}"),
         rule("{id: new, assert: n > 1, warn_until: 2024-06-01}"),
@@ -156,7 +162,9 @@ FREE = {
     "neutral": [
         ("team: eng", "team: other"),
         ("[{name: board, team: finance}]", "[]"),
-        ("in/{partition}/*", "elsewhere/{partition}/*"),
+        ("source: {", "source: {limits: {columns: 50}, "),
+        ("start: 2024-03-01", "start: 2024-04-01, end: 2025-01-01, except: [2024-12-25]"),
+        top("samples: 50"),
         ("id: firm,", "id: renamed,"),
         ("name: n,", "name: n, deprecated: true,"),
         ("notice_days: 30", "notice_days: 60"),
@@ -210,6 +218,6 @@ def test_a_new_column_that_a_query_already_names_needs_approval():
     text = BASE + "  - {id: few, violations: SELECT * FROM (SELECT count(*) AS c FROM batch) WHERE c > 9}\n"
     old, new = (
         contract_from_document(parse_document(each, "c.yaml"))
-        for each in (text, text.replace(*column("{name: c, type: int}")))
+        for each in (text, text.replace(*column("{name: c, type: string}")))
     )
     assert [each.subject for each in compare(old, new, NOW).to_approve] == ["few"]
