@@ -8,8 +8,19 @@ from gate_pipeline.contract.model import Contract, Shape
 from gate_pipeline.contract.rules import rules_of
 from gate_pipeline.files.digests import digest
 
-_READER_KEYS = {"null_values", "format", "encoding", "delimiter", "decimal", "sheet", "records", "limits"}
-_TYPE_KEYS = {"name", "aliases", "type", "format", "round", "coerce"}
+_READER_KEYS = {
+    "null_values",
+    "format",
+    "encoding",
+    "delimiter",
+    "decimal",
+    "sheet",
+    "records",
+    "header",
+    "footer",
+    "limits",
+}
+_TYPE_KEYS = {"name", "aliases", "type", "format", "round", "coerce", "position"}
 
 
 @per_contract

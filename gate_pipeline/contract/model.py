@@ -12,7 +12,7 @@ import pyarrow as pa
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
 from gate_pipeline import settings
-from gate_pipeline.common.model import Model
+from gate_pipeline.common.model import Model, added_in
 from gate_pipeline.contract.scalars import (
     Allowance,
     Amount,
@@ -42,6 +42,15 @@ def _parse_unique(value: Any) -> Any:
     if value.lower() not in words:
         raise ValueError(f"'{value}' is not a scope. Write true for the whole served table, or partition.")
     return words[value.lower()]
+
+
+def _parse_header(value: Any) -> Any:
+    text = str(value).lower()
+    if value is None or text in ("false", "no"):
+        return None if value is None else False
+    if not re.fullmatch(r"[1-9][0-9]{0,5}", text):
+        raise ValueError(f"'{value}' is not a line. Write the header's line, from 1, or false if there is no header.")
+    return int(text)
 
 
 class RuleSettings(Model):
@@ -118,6 +127,8 @@ class Column(Member):
     references: Text | None = None
     #: Starts the notice that its removal or retyping needs.
     deprecated: bool = False
+    #: Its place in a CSV file or a sheet, from 1, for a header cell that is blank or repeated.
+    position: Positive | None = added_in(2, None)
 
 
 class Owner(Model):
@@ -150,6 +161,10 @@ class Source(Model):
     decimal: Literal[".", ","] | None = None
     sheet: Text | None = None
     records: Text | None = None
+    #: The header's line, or False when there is none. None has it looked for.
+    header: Annotated[Literal[False] | int | None, BeforeValidator(_parse_header)] = added_in(2, None)
+    #: How many rows at the end are not data.
+    footer: Annotated[int, Field(ge=0, le=1000)] | None = added_in(2, None)
     limits: Limits = Field(default_factory=Limits)
 
 

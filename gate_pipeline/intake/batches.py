@@ -33,6 +33,13 @@ class Flaw:
     line: int | None = None
 
 
+@dataclass(frozen=True)
+class DoubtfulFooter(Flaw):
+    """A row that `source.footer` left out, though it fits the columns. It is no flaw if its numbers are totals."""
+
+    numbers: Mapping[str, float] = field(default_factory=dict)
+
+
 @dataclass
 class Findings:
     """What reading learned about a file. Complete once its batches are exhausted."""
@@ -46,6 +53,7 @@ class Findings:
     #: Declared columns that the file does not have. They read as null.
     absent: list[str] = field(default_factory=list)
     #: Names in the file that the contract does not declare. An undeclared struct field is `column.field`.
+    #: Those that may be classified values are masked.
     extra: list[str] = field(default_factory=list)
 
 

@@ -7,13 +7,17 @@ from typing import TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gate_pipeline.common.redaction import MASK
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.intake.arrays import Ints, byte_lengths, from_numpy, null_where
+from gate_pipeline.intake.arrays import Ints, byte_lengths, from_numpy, from_strings, null_where
 from gate_pipeline.intake.batches import MISTYPED, Findings, TypedBatch
-from gate_pipeline.intake.flaws import Unreadable, add_flaw, over_limit
+from gate_pipeline.intake.flaws import Unreadable, add_flaw, over_limit, too_large_unpacked
+from gate_pipeline.intake.folder_columns import folder_values
 from gate_pipeline.intake.names import NameMatcher
+from gate_pipeline.intake.shown_names import shown_names
+from gate_pipeline.intake.sizes import decoded_bytes, slices_within
 from gate_pipeline.intake.values.arrow_text import as_text, canonical
-from gate_pipeline.intake.values.cells import Cells, from_cells
+from gate_pipeline.intake.values.cells import Cells, Kind, from_cells
 from gate_pipeline.intake.values.conversion import Converted, Style
 from gate_pipeline.intake.values.native import from_arrow
 
@@ -21,6 +25,7 @@ from gate_pipeline.intake.values.native import from_arrow
 RawColumn: TypeAlias = Cells | pa.Array
 RawColumns: TypeAlias = Mapping[str, RawColumn]
 BATCH_ROWS = 131_072
+BATCH_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -35,11 +40,17 @@ class Layout:
 class TableReader:
     """The state of reading one table."""
 
+    #: Whether the contract's columns say what to look for.
+    expects_names = True
+
     def __init__(self, contract: Contract, findings: Findings) -> None:
         self.contract = contract
         self.limits = contract.source.limits
         self.findings = findings
         self.names = NameMatcher(contract.columns)
+        self.columns = {column.name: column for column in contract.columns}
+        #: The place, from 0, of each column that has a `position`.
+        self.positions = {column.name: column.position - 1 for column in contract.columns if column.position}
         self.point_may_group = False
         #: The columns whose timestamps are in UTC without saying so.
         self.utc_columns: set[str] = set()
@@ -47,6 +58,25 @@ class TableReader:
         self._styles: dict[str, Style] = {}
         self._extra: dict[str, None] = {}
         self._seen: set[str] | None = None
+        self._folder_values: dict[str, str | None] = {}
+        self._from_folders: dict[str, None] = {}
+        self._unpacked_bytes = 0
+        self._rows = 0
+
+    def read_folders(self, file_name: str) -> None:
+        """Take, from the folders in the file's delivered name, values for the columns that the file may lack."""
+        self._folder_values = folder_values(file_name, self.names)
+
+    def add_unpacked(self, count: int) -> None:
+        """Count bytes that decoding produced, which may be far more than the file stores."""
+        self._unpacked_bytes += count
+        if self._unpacked_bytes > self.limits.unpacked_bytes:
+            raise too_large_unpacked(self.limits)
+
+    def quote(self, names: Iterable[str]) -> str:
+        """Names of sheets or keys, for a message. They are the file's text, so they may be classified values."""
+        hidden = any(column.classified for column in self.contract.columns)
+        return ", ".join(f"'{MASK if hidden else name}'" for name in names)
 
     def add_broken(self, message: str, line: int | None = None) -> None:
         add_flaw(self.findings.broken, message, line)
@@ -70,31 +100,58 @@ class TableReader:
                     break
         return best
 
+    def positions_without_header(self, width: int) -> dict[str, int]:
+        """The place of each column in a file with no header, whose first row has this many cells."""
+        if self.positions:
+            return self.positions
+        names = list(self.columns)
+        if width < len(names):
+            names = [name for name in names if name not in self._folder_values]
+        return {name: position for position, name in enumerate(names)}
+
     def no_header_error(self, searched: int, advice: str) -> Unreadable:
+        line = self.contract.source.header
+        if line is False:
+            return Unreadable("The file is empty: it has no rows. Ask for it to be sent again.")
+        if line:
+            return Unreadable(
+                f"source.header says that this is the header, but it names no declared column ({self._first_names()}). "
+                f"Correct it, give the columns aliases, or {advice}.",
+                line,
+            )
         return Unreadable(
             f"No header was found: none of the first {searched} rows names a declared column ({self._first_names()}). "
-            f"Add a header row, give the columns aliases, or {advice}."
+            f"Give the columns aliases, set source.header to false if there is none, or {advice}."
         )
 
     def _first_names(self) -> str:
         names = self._schema.names
         return ", ".join([*names[:5], "..."] if len(names) > 5 else names)
 
-    def match_header(self, header: Sequence[str], line: int | None = None) -> Layout:
-        """Match a header to the contract."""
+    def match_header(
+        self, header: Sequence[str], line: int | None = None, placed: Mapping[str, int] | None = None
+    ) -> Layout:
+        """Match a header to the contract. `placed` has the columns that are found by position, whatever heads them."""
         if len(header) > self.limits.columns:
             raise over_limit("The file has more columns", self.limits, "columns", line)
-        layout = Layout({}, {}, [])
-        for position, sent in enumerate(header):
-            name = self.names.declared(sent)
-            if name is None and not sent.strip():
+        placed = placed or {}
+        layout = Layout({name: position for name, position in placed.items() if position < len(header)}, {}, [])
+        taken = set(layout.declared.values())
+        names = [self.names.declared(sent) for sent in header]
+        for position, (name, sent) in enumerate(zip(names, header, strict=True)):
+            if position in taken:
+                continue
+            if name in placed or (name is None and not sent.strip()):
                 layout.unnamed.append(position)
                 continue
             positions = layout.declared if name else layout.undeclared
             first = positions.setdefault(name or sent, position)
             if first != position:
-                message = f"Columns {first + 1} and {position + 1} are both '{name or sent}'. Rename or remove one."
-                raise Unreadable(message, line)
+                # An undeclared name is not quoted: it may be a value.
+                both = f"are both '{name}'" if name else "have the same name"
+                advice = "Rename or remove one" + (", or declare it with its position." if line else ".")
+                raise Unreadable(f"Columns {first + 1} and {position + 1} {both}. {advice}", line)
+        _check_not_moved(header, names, placed, layout, line)
         self._record_columns(layout.declared, layout.undeclared)
         return layout
 
@@ -109,17 +166,43 @@ class TableReader:
 
     def batches_by_name(self, declared: RawColumns, undeclared: RawColumns, lines: Ints) -> Iterator[TypedBatch]:
         self._record_columns(declared, undeclared)
+        self._rows += len(lines)
         for start in range(0, len(lines), BATCH_ROWS):
             rows = slice(start, start + BATCH_ROWS)
+            given = _slice_columns(declared, rows)
+            given |= self._folder_columns(declared, len(lines[rows]))
+            yield from self._bounded_batches(given, _slice_columns(undeclared, rows), lines[rows])
+
+    def _folder_columns(self, declared: RawColumns, size: int) -> dict[str, RawColumn]:
+        columns: dict[str, RawColumn] = {}
+        for name, value in self._folder_values.items():
+            if name not in declared:
+                self._from_folders[name] = None
+                text = pa.nulls(size, pa.string()) if value is None else pa.repeat(from_strings([value])[0], size)
+                columns[name] = Cells(text, Kind.TEXT)
+        return columns
+
+    def _bounded_batches(self, declared: RawColumns, undeclared: RawColumns, lines: Ints) -> Iterator[TypedBatch]:
+        columns = [*declared.values(), *undeclared.values()]
+        arrays = [sent.text if isinstance(sent, Cells) else sent for sent in columns]
+        sizes = [decoded_bytes(array) for array in arrays]
+        # Text was counted where it was unpacked.
+        self.add_unpacked(sum(size for size, sent in zip(sizes, columns, strict=True) if not isinstance(sent, Cells)))
+        if sum(sizes) <= BATCH_BYTES:
+            yield self._batch(declared, undeclared, lines)
+            return
+        for rows in slices_within(BATCH_BYTES // 2, arrays):
             yield self._batch(_slice_columns(declared, rows), _slice_columns(undeclared, rows), lines[rows])
 
-    def convert(self, name: str, sent: RawColumn) -> Converted:
-        column = self.contract.columns[self._schema.get_field_index(name)]
-        if name not in self._styles:
+    def convert(self, name: str, sent: RawColumn, on_trial: bool = False) -> Converted:
+        """Convert a column. Values that are `on_trial` are not the table's, and leave no trace in the findings."""
+        column = self.columns[name]
+        styles = {} if on_trial else self._styles
+        if name not in styles:
             decimal = self.contract.source.decimal
             utc = name in self.utc_columns
-            self._styles[name] = Style(self.contract, decimal, self.point_may_group, utc=utc, path=name)
-        style = self._styles[name]
+            styles[name] = Style(self.contract, decimal, self.point_may_group, utc=utc, path=name)
+        style = styles[name]
         return from_cells(sent, column, style) if isinstance(sent, Cells) else from_arrow(sent, column, style)
 
     def finish(self) -> None:
@@ -131,9 +214,14 @@ class TableReader:
                 "and has one record a row, or give the columns aliases."
             )
         if self._seen is not None:
-            self.findings.absent = [name for name in self._schema.names if name not in self._seen]
+            given = self._seen | set(self._folder_values)
+            self.findings.absent = [name for name in self.columns if name not in given]
+            for name in sorted(self._seen.intersection(self._from_folders)):
+                self.add_broken(f"Only some records have '{name}', which a folder gives too. Send it in all or none.")
+        if self._from_folders:
+            self.findings.detected["from_folders"] = ", ".join(self._from_folders)
         nested = [name for style in self._styles.values() for name in style.extra]
-        self.findings.extra = [*self._extra, *nested]
+        self.findings.extra = shown_names(self.contract, [*self._extra, *nested], self.findings.absent, self._rows)
         for name, style in self._styles.items():
             if "," in style.marks:
                 self.findings.detected["decimal"] = ","
@@ -183,6 +271,25 @@ class TableReader:
             too_long = byte_lengths(array) > self.limits.field_bytes
             if too_long.any():
                 raise over_limit("A field has more bytes", self.limits, "field_bytes", int(lines[too_long.argmax()]))
+
+
+def _check_not_moved(
+    header: Sequence[str], names: Sequence[str | None], placed: Mapping[str, int], layout: Layout, line: int | None
+) -> None:
+    """Refuse a header which shows that a `position` points at another column than the one meant."""
+    named = set(names)
+    for name, position in placed.items():
+        there = names[position] if position < len(names) else None
+        if there == name:
+            continue
+        displaced = there is not None and (there not in layout.declared or names[layout.declared[there]] != there)
+        blank = position < len(header) and not header[position].strip()
+        if displaced or (name in named and not blank):
+            raise Unreadable(
+                f"'{name}' has position {position + 1}, but the header shows that the columns have moved. "
+                "Correct the position, or ask for the usual order.",
+                line,
+            )
 
 
 def _raw_text(sent: RawColumn) -> pa.Array:

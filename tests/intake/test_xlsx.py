@@ -5,7 +5,7 @@ from decimal import Decimal as D
 import pytest
 import xlsxwriter
 
-from tests.support.intake import read, xlsx
+from tests.support.intake import read, unzipped, xlsx, zipped
 
 PEOPLE = {"id": "integer", "name": "string"}
 
@@ -29,6 +29,8 @@ def written(fill):
         ("12,50", "General", "decimal(9,2)", D("12.50")),
         (1.1 * 3, "0.00", "decimal(9,2)", D("3.30")),
         (1.234, "General", "number", 1.234),
+        (10000000000000.01, "0.00", "decimal(20,2)", D("10000000000000.01")),
+        (0.1 + 0.7, "General", "decimal(38,18)", D("0.8")),
         (0.25, "0%", "number", 0.25),
         (20261001, "General", "date", date(2026, 10, 1)),
         (date(2026, 2, 1), "mm/dd/yyyy", {"type": "date", "format": "%Y-%d-%m"}, date(2026, 2, 1)),
@@ -49,6 +51,8 @@ def test_a_cell_reads_as_what_it_means(cell, number_format, shape, value):
         (4111111111111110, "0", "integer", "15 digits"),
         (date(2026, 3, 1), "d-mmm", "string", "coerce: true"),
         (1.5, "0.00", "string", "coerce: true"),
+        (123456789012345.6, "0", "integer", "round: true"),
+        (98765432109876.55, "0.00", "decimal(20,2)", "15 digits"),
         (1.005, "0.00", "decimal(9,2)", "round: true"),
     ],
 )
@@ -92,3 +96,44 @@ def test_escaped_characters_are_restored():
 def test_merged_cells_are_warned_about():
     result = read(written(lambda sheet: sheet.merge_range("B2:B3", "Ann")), PEOPLE)
     assert [flaw.line for flaw in result.findings.suspicious] == [2]
+
+
+def test_parts_are_found_by_their_relationships():
+    parts = unzipped(xlsx([["day"], [date(2026, 2, 1)]]))
+    moved = {
+        name.replace("styles.", "looks."): data.replace(b"styles.xml", b"looks.xml") for name, data in parts.items()
+    }
+    assert read(zipped(moved), {"day": "date"}).clean_rows == [(date(2026, 2, 1),)]
+
+
+def test_a_tables_totals_row_is_left_out_and_counted():
+    columns = [{"header": "id", "total_function": "count"}, {"header": "name"}]
+    table = {"data": [[4, "Ann"], [9, "Bo"]], "columns": columns, "total_row": True}
+    content = written(lambda sheet: sheet.add_table("A1:B4", table))
+    for settings, counted in (({}, "totals_rows"), ({"footer": 1}, "footer_rows")):
+        result = read(content, PEOPLE, **settings)
+        assert (result.clean_rows, result.findings.detected[counted]) == ([(4, "Ann"), (9, "Bo")], "1")
+
+
+def test_a_header_of_two_rows_is_refused_until_its_line_is_given():
+    def fill(sheet):
+        sheet.merge_range("A1:A2", "id")
+        sheet.write_column("B2", ["first", "Ann"])
+        sheet.write("A3", 1)
+
+    assert "takes rows 1 and 2" in read(written(fill), PEOPLE).broken
+    assert read(written(fill), {"id": "integer", "first": "string"}, header=2).clean_rows == [(1, "Ann")]
+
+
+def test_day_numbers_follow_the_workbooks_date_system():
+    parts = unzipped(xlsx([["day"], [44000]]))
+    parts["xl/workbook.xml"] = parts["xl/workbook.xml"].replace(b"<workbookPr", b'<workbookPr date1904="1"')
+    assert read(zipped(parts), {"day": {"type": "date", "format": "excel"}}).clean_rows == [
+        (date(1904, 1, 1) + timedelta(44000),)
+    ]
+
+
+def test_a_hidden_sheet_does_not_win_over_a_visible_one():
+    parts = unzipped(xlsx([["id", "name", "age"], [1, "Old", 3]], New=[list(PEOPLE), [1, "Ann"]]))
+    parts["xl/workbook.xml"] = parts["xl/workbook.xml"].replace(b'state="visible"', b'state="hidden"', 1)
+    assert "source.sheet" in read(zipped(parts), PEOPLE | {"age": "integer"}).broken

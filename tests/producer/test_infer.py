@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from gate_pipeline import check, load_contract
+from gate_pipeline import GateError, check, load_contract
 from gate_pipeline.producer.infer import describe
 from tests.support.project import failed, payments
 
@@ -235,6 +235,7 @@ def test_describe_states_what_is_there_and_nothing_else(project):
         ("a,b\n1,2\n3\n4,5\n", "orders.csv:3: This row has 1 field"),
         ('{"a": [{"x": 1}], "b": [{"y": 1}]}', "Set --records"),
         ("[]", "no columns"),
+        ("item,amount\na,1.25\nb,7.10\nc,4.00\nRazem,12.35\n", "--footer"),
         ("item,amount\na,1\nb,2\nTotal,3\n", "would fail file.readable"),
     ],
 )
@@ -281,3 +282,30 @@ def test_from_a_served_dataset(project):
     contract = load_contract(project.write("a.yaml", project.cli("infer", "payments").out))
     assert (types(contract), contract.owner.team) == ({"id": "string", "amount": "decimal(12,2)"}, "payments-eng")
     assert "no dataset of that name" in project.cli("infer", "refunds").err
+
+
+@pytest.mark.parametrize(
+    ("content", "columns"),
+    [
+        ("Day,Shop,\n1 Mar 2026,Quay,\n2 Mar 2026,Hill,CR\n", ["Day", "Shop", "column_3"]),
+        ("Sales\n,2024,2025\nEast,5,7\nWest,6,9\n", ["column_1", "2024", "2025"]),
+        ("From,2026-01-01\nshop,n,n\nQuay,5,7\n", ["shop", "n", "column_3"]),
+        ("Ann,12\nBo,13\n", None),
+        ("P1,red\nP2,blue\n", None),
+        ("Ann,1984\nBo,1990\n", None),
+        ("Ann,red\nBo,red\n", None),
+    ],
+)
+def test_the_header_is_found_only_on_evidence(project, content, columns):
+    path = project.write("a.csv", content)
+    if columns:
+        assert list(types(describe([path]))) == columns
+    else:
+        with pytest.raises(GateError, match="--header"):
+            describe([path])
+
+
+def test_header_and_footer_are_written_down(project):
+    contract = inferred(project, "Quay,+1.50\nHill,-2.25\nEnd\n", "--header", "false", "--footer", "1")
+    assert (contract.source.header, contract.source.footer) == (False, 1)
+    assert [(column.position, column.type) for column in contract.columns] == [(1, "string"), (2, "decimal(18,2)")]

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
+from functools import partial
 
 from gate_pipeline.audit.context import AuditContext
 from gate_pipeline.common.text import plural
 from gate_pipeline.contract import checks
 from gate_pipeline.contract.rules import Rule
 from gate_pipeline.intake.batches import Flaw
+from gate_pipeline.intake.shown_names import shown_names
 from gate_pipeline.records.manifest import FileRead
 from gate_pipeline.records.measurement import Finding, Sample, passed, verdict
 
@@ -35,16 +37,21 @@ def _flaws(context: AuditContext, flaws_of: Callable[[FileRead], Iterable[Flaw]]
 
 def columns_present(context: AuditContext, rule: Rule, check: checks.ColumnsPresent) -> Finding:
     wanted = {column.name for column in context.contract.columns if column.required == check.required}
-    missing = _list_columns(context, lambda file: wanted.intersection(file.absent), lambda file: file.extra, "found")
+    missing = _list_columns(context, lambda file: wanted.intersection(file.absent), partial(_extra, context), "found")
     fix = "Send the column. If it was renamed, list the new name under its aliases."
     message = f"missing: {missing}" + ("" if check.required else "; read as null")
     return verdict(not missing, message if missing else "none is missing", fix)
 
 
 def no_extra_columns(context: AuditContext, rule: Rule, check: checks.NoExtraColumns) -> Finding:
-    extra = _list_columns(context, lambda file: file.extra, lambda file: file.absent, "meant as")
+    extra = _list_columns(context, partial(_extra, context), lambda file: file.absent, "meant as")
     fix = "Declare it in the contract to have it served, or set extra_columns: ignore."
     return verdict(not extra, f"not declared, so not served: {extra}" if extra else "none is undeclared", fix)
+
+
+def _extra(context: AuditContext, file: FileRead) -> list[str]:
+    """Reading masked these already, but a column may have been classified since the generation was built."""
+    return shown_names(context.contract, file.extra, file.absent, file.rows)
 
 
 def _list_columns(

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from gate_pipeline.intake.flaws import Unreadable
@@ -38,22 +38,27 @@ def find_dialect(head: str, whole: bool, table: TableReader) -> Dialect:
         candidates = sep_line[1]
     headers = []
     for mark in _declared_delimiter(table) or candidates:
-        if candidate := find_header(_rows(head, mark, skipped), table):
+        if candidate := find_header(parse_rows(head, mark, skipped), table):
             headers.append((mark, candidate))
-            if candidate.score == len(table.contract.columns) > 1:
+            if candidate.row.line and candidate.score == len(table.contract.columns) > 1:
                 break  # No other delimiter could name every column too.
     if not headers:
         raise table.no_header_error(SEARCHED_ROWS, "set source.delimiter")
-    delimiter, header = max(headers, key=lambda pair: (pair[1].score, len(pair[1].row.cells), -pair[1].row.line))
+    delimiter, header = max(headers, key=lambda pair: _rank(pair[1]))
+    if not header.row.line:
+        _check_one_delimiter([mark for mark, other in headers if _rank(other) == _rank(header)], header)
+        header = replace(header, row=replace(header.row, last_line=skipped))
     cells = header.row.cells
-    named_width = max(position for position, cell in enumerate(cells) if cell.strip()) + 1
+    placed = [position for position in header.placed.values() if position < len(cells)]
+    named_width = max([*header.row.filled, *placed], default=len(cells) - 1) + 1
 
-    first_rows = list(islice(_rows(head, delimiter, skipped), 2 * SEARCHED_ROWS))
-    if not whole:
-        first_rows = first_rows[:-1]  # The last row may be cut short.
-    filled = [row.cells for row in first_rows if row.line > header.row.line and any(row.cells)]
+    below = (row for row in parse_rows(head, delimiter, skipped) if row.line > header.row.line and any(row.cells))
+    footer = table.contract.source.footer or 0
+    first_rows = list(islice(below, 2 * SEARCHED_ROWS + footer))
+    left_out = footer if whole else footer + 1  # The last row may be cut short.
+    filled = [row.cells for row in first_rows[: max(0, len(first_rows) - left_out)]]
     widths = {len(row) for row in filled}
-    before = header.row.line - skipped - 1
+    before = max(0, header.row.line - skipped - 1)
     lines = islice(io.StringIO(head, newline=""), before, before + SEARCHED_ROWS)
     spaced = not _declared_delimiter(table) and _is_spaced(next(lines), "".join(lines), delimiter)
     # Only when all rows agree: one row with a spare empty field has more likely had its cells shifted.
@@ -66,6 +71,16 @@ def find_dialect(head: str, whole: bool, table: TableReader) -> Dialect:
         )
         return Dialect(delimiter, header, width, width, spaced)
     return Dialect(delimiter, header, named_width, len(cells), spaced)
+
+
+def _rank(header: Header) -> tuple[int, int, int]:
+    return header.score, len(header.row.cells), -header.row.line
+
+
+def _check_one_delimiter(fitting: list[str], header: Header) -> None:
+    """With no names to go by, two delimiters that split the first row equally well cannot be told apart."""
+    if header.score and len(fitting) > 1 and len(header.row.cells) > 1:
+        raise Unreadable("The first row can be split at more than one delimiter. Set source.delimiter.")
 
 
 def _is_spaced(header: str, below: str, delimiter: str) -> bool:
@@ -81,7 +96,7 @@ def _declared_delimiter(table: TableReader) -> str | None:
     return "\t" if source.format == "tsv" else None
 
 
-def _rows(head: str, delimiter: str, skipped: int) -> Iterator[Row]:
+def parse_rows(head: str, delimiter: str, skipped: int) -> Iterator[Row]:
     try:
         reader = csv.reader(io.StringIO(head, newline=""), delimiter=delimiter, skipinitialspace=delimiter != " ")
         line = 1

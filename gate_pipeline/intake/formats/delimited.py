@@ -16,9 +16,9 @@ from gate_pipeline.intake.arrays import Bytes, Ints, Mask
 from gate_pipeline.intake.batches import TypedBatch
 from gate_pipeline.intake.charsets import Undecodable, text_blocks
 from gate_pipeline.intake.flaws import MAX_FLAWS, Unreadable, max_row_bytes, over_limit
-from gate_pipeline.intake.formats.csv_dialect import Dialect, find_dialect
+from gate_pipeline.intake.formats.csv_dialect import Dialect, find_dialect, parse_rows
 from gate_pipeline.intake.formats.csv_rows import QUOTE, Rows, find_rows
-from gate_pipeline.intake.header import use_header
+from gate_pipeline.intake.header import Row, skip_footer, use_header
 from gate_pipeline.intake.lines import LF, line_ends
 from gate_pipeline.intake.streams import ByteSource
 from gate_pipeline.intake.table import TableReader
@@ -76,7 +76,8 @@ class _Reader:
         self._layout = use_header(dialect.header, table)
         self._layout.unnamed.extend(range(len(dialect.header.row.cells), dialect.max_fields))
         self._header = b""
-        #: The start of a row whose end has not been read yet, and the line that it is on.
+        self._footer_rows = table.contract.source.footer or 0
+        #: The rows that may be the footer and the start of a row whose end is not read yet, and their first line.
         self._pending = b""
         self._line = dialect.header.row.last_line + 1
         self._last_column = arrays.from_strings([])
@@ -101,6 +102,8 @@ class _Reader:
     def _consume_header(self, head: bytes) -> bytes:
         row = self._dialect.header.row
         bounds = [0, *line_ends(head[: HEAD_BYTES + 1])[: row.last_line].tolist(), len(head)]
+        if not row.line:
+            return head[bounds[row.last_line] :]
         if len(bounds) == row.last_line + 1 and len(head) > HEAD_BYTES:
             raise Unreadable("The header does not end within the first megabyte. Check its quotes.", row.line)
         self._header = self._swap_delimiter(head[bounds[row.line - 1] : bounds[row.last_line]]).rstrip(b"\r\n")
@@ -115,21 +118,27 @@ class _Reader:
         block = self._swap_delimiter(block, self._pending)
         # A CR at the end may be half of a CRLF.
         rows = find_rows(block.removesuffix(b"\r"), self._delimiter, self._dialect.spaced)
+        unclosed = rows.quotes.unclosed
+        if self._footer_rows:
+            rows = self._without_footer(rows)
         self._pending = block[rows.bounds[-1] :]
         if len(rows):
             yield self._number_rows(rows)
         if len(self._pending) > max_row_bytes(self._table.limits):
-            what = "A row" if rows.quotes.unclosed is None else "A quote is never closed, or its cell"
+            what = "A row" if unclosed is None else "A quote is never closed, or its cell"
             raise over_limit(f"{what} has more bytes", self._table.limits, "field_bytes", self._line)
 
     def finish(self) -> Iterator[TypedBatch]:
         rest = self._pending.removesuffix(b"\x1a")  # The end-of-file mark of DOS.
-        if not rest:
+        if not rest and not self._footer_rows:
             return
         rows = find_rows(rest + b"\n", self._delimiter, self._dialect.spaced)
         if rows.quotes.unclosed is not None:
             line = self._line + int(np.searchsorted(rows.line_ends, rows.quotes.unclosed, "right"))
             raise Unreadable("A quote opens here and is never closed: it is stray, or the file is cut short.", line)
+        if self._footer_rows:
+            yield from self._finish_with_footer(rows)
+            return
         earlier = self._last_column
         line = self._line
         yield from self.batches(self.split(self._number_rows(rows)))
@@ -137,6 +146,25 @@ class _Reader:
         if no_line_end and _appears_cut(self._last_column[-1].as_py(), earlier):
             message = "The last line has no line end and looks cut short. Check that the file is whole."
             self._table.add_suspicious(message, line)
+
+    def _without_footer(self, rows: Rows) -> Rows:
+        """The rows before the last ones that hold something, as many as `source.footer` says."""
+        filled = np.flatnonzero(~self._blank_rows(rows, arrays.split_at(rows.data, rows.bounds)))
+        end = rows.bounds[filled[-self._footer_rows]] if len(filled) >= self._footer_rows else 0
+        return find_rows(rows.data[:end].tobytes(), self._delimiter, self._dialect.spaced)
+
+    def _finish_with_footer(self, rows: Rows) -> Iterator[TypedBatch]:
+        body = self._without_footer(rows)
+        if len(body):
+            yield from self.batches(self.split(self._number_rows(body)))
+        texts = arrays.split_at(rows.data, rows.bounds)
+        footer = []
+        for index in np.flatnonzero(~self._blank_rows(rows, texts)).tolist():
+            if index >= len(body):
+                line = self._line + int(rows.lines_before[index] - rows.lines_before[len(body)])
+                parsed = parse_rows(texts[index].as_py(), chr(self._delimiter), line - 1)
+                footer.append(next(parsed, Row(line, line, ())))
+        skip_footer(footer, self._layout, self._table)
 
     def _swap_delimiter(self, block: bytes, pending: bytes = b"") -> bytes:
         if len(self._delimiter_bytes) == 1:
@@ -155,7 +183,9 @@ class _Reader:
     def batches(self, block: _Block) -> Iterator[TypedBatch]:
         rows, lines = block.rows, block.lines
         texts = arrays.split_at(rows.data, rows.bounds)
-        keep = ~self._blank_rows(rows, texts) & ~self._repeated_headers(rows, texts, lines)
+        blank = self._blank_rows(rows, texts)
+        self._table.add_count("blank_rows", int(np.count_nonzero(blank)))
+        keep = ~blank & ~self._repeated_headers(rows, texts, lines)
         if self._dialect.max_fields == 1:
             self._check_blank_lines(keep, lines)
         misquoted = rows.rows_at(rows.quotes.stray)
@@ -187,7 +217,6 @@ class _Reader:
             # In a file of one column, "" is how a row with no value is written.
             quoted = rf'|(?:"")?(?:{mark}(?:"")?)+[\r\n]*'
             blank[blank] = arrays.matches(arrays.filter_by(texts, blank), rf"[\s{mark}]*{quoted}")
-            self._table.add_count("blank_rows", int(np.count_nonzero(blank)))
         return blank
 
     def _check_blank_lines(self, keep: Mask, lines: Ints) -> None:
@@ -202,7 +231,7 @@ class _Reader:
     def _repeated_headers(self, rows: Rows, texts: pa.Array, lines: Ints) -> Mask:
         """A mask of the rows that repeat the header, as where files were joined end to end."""
         repeated = np.zeros(len(rows), np.bool_)
-        if self._dialect.min_fields < 2:
+        if self._dialect.min_fields < 2 or not self._header:
             return repeated
         excess = np.diff(rows.bounds) - len(self._header)
         first = rows.data[rows.bounds[:-1]]
@@ -223,7 +252,7 @@ class _Reader:
                 advice = "Quote the cells that hold the delimiter, or set source.delimiter."
             else:
                 expected = self._dialect.min_fields
-                advice = "Complete it, or remove it if it is a note or a total."
+                advice = "Complete it. If it is a note or a total, remove it or set source.footer."
             noun = "field" if width == 1 else "fields"
             self._table.add_broken(f"This row has {width} {noun}, not {expected}. {advice}", lines[row])
         return regular

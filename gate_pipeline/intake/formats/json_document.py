@@ -18,6 +18,7 @@ from gate_pipeline.intake.streams import ByteSource
 from gate_pipeline.intake.table import TableReader
 
 _SEARCHED_DEPTH = 3
+_NAMED_LINES = re.compile(r"(?i)\.(?:jsonl|ndjson)(?:\.\w+)?$")
 _USUAL_KEYS = ("data", "records", "results", "items", "rows", "value")
 _MORE_PAGES = re.compile(
     r"(?i)(?:.*\.)?(?:has_?more|has_?next_?page|next|next_?(?:page|cursor|link|url|token|page_?token))"
@@ -130,6 +131,13 @@ def _find_records(source: ByteSource, table: TableReader) -> str | None:
                     scores[member.path] = score
         if cursor.peek() == b"{":
             return None
+    if _NAMED_LINES.search(source.name):
+        # The name says that the object is a record, so only one with none of the columns is taken for a reply.
+        best = max(scores.values(), default=0)
+        if not table.expects_names or 2 * own_score > best:
+            return None
+        if own_score:
+            raise _unclear_records(list(scores), True, table)
     return _choose_records(scores, empty, own_score, table)
 
 
@@ -142,16 +150,19 @@ def _choose_records(scores: dict[str, int], empty: list[str], own_score: int, ta
         usual = [path for path in empty if path.rpartition(".")[2].lower() in (*_USUAL_KEYS, table.contract.name)]
         return next(iter(usual if own_score else usual + empty), None)
     rivals = [path for path, score in scores.items() if 2 * score > best]
-    if len(rivals) > 1 or own_score >= best:
-        places = ", ".join(f"'{path}'" for path in rivals)
-        if own_score >= best:
-            places += ", or the object itself"
-        raise Unreadable(f"The records could be {places}. Set source.records, or send an array.")
+    itself = 2 * own_score > best
+    if len(rivals) > 1 or itself:
+        raise _unclear_records(rivals, itself, table)
     return rivals[0]
 
 
+def _unclear_records(paths: list[str], itself: bool, table: TableReader) -> Unreadable:
+    places = table.quote(paths) + (", or the object itself" if itself else "")
+    return Unreadable(f"The records could be {places}. Set source.records, or send an array.")
+
+
 def _may_be_column(path: str, table: TableReader) -> bool:
-    column = table.contract.column(table.names.declared(path) or "")
+    column = table.columns.get(table.names.declared(path) or "")
     return column is not None and column.kind == "list"
 
 

@@ -13,4 +13,7 @@ def describe(paths: Sequence[Path]) -> Contract:
     """Every column with its type, `required` where no value is null, and `enum` for categories; nothing else."""
     sample = read_sample(paths, Source())
     columns = [entry.document() for entry in observed_columns(sample, options_for(sample, literal=True))]
+    for column in columns:
+        if column["name"] in sample.positions:
+            column["position"] = sample.positions[column["name"]]
     return Contract.model_validate({"name": "data", "owner": {"team": "unassigned"}, "schema": columns})

@@ -8,6 +8,8 @@ from gate_pipeline.producer.infer.hints import Hints
 # Narrower than what intake accepts. A declared integer may be written 007, +7 or 12E4, but a column
 # that holds those is more likely a code, which reading as a number would change.
 _NUMBER = r"[-−]?(?:(?:0|[1-9]\d*)(?:[.,'’\x{a0}\x{202f}]\d+)*|[.,]\d+)"
+# With a decimal mark, a plus is a sign and not the start of a telephone number.
+_SIGNED = r"\+(?:0|[1-9]\d*)(?:[.,]\d{3})*[.,]\d{1,6}"
 _EXPONENT = r"-?\d(?:\.\d+[eE][+-]?|[eE][+-])\d+"
 _SPACED = r"[-+]?[1-9]\d{0,2}(?: \d{3})*(?:[.,]\d+)?"
 _DATE_LIKE = r".*\d.*[-/., ].*\d.*"
@@ -28,7 +30,7 @@ class Reading:
 
 def readings(hints: Hints) -> list[Reading]:
     """The readings that need no example value, the narrowest first."""
-    number = f"{_NUMBER}|{_EXPONENT}|{_SPACED}" if hints.money else f"{_NUMBER}|{_EXPONENT}"
+    number = f"{_NUMBER}|{_SIGNED}|{_EXPONENT}" + (rf"|{_SPACED}|\+[1-9]\d{{0,6}}" if hints.money else "")
     day = _DATE_LIKE + r"|(?:19|20)\d{6}" if hints.dated else _DATE_LIKE
     return [
         Reading("boolean", r"\pL+"),

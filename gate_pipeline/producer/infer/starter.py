@@ -21,7 +21,7 @@ from gate_pipeline.producer.infer.column_types import options_for
 from gate_pipeline.producer.infer.constraints import guess_columns
 from gate_pipeline.producer.infer.draft import Entry, contract_text
 from gate_pipeline.producer.infer.printed_schema import parse_printed_schema
-from gate_pipeline.producer.infer.sample import read_sample
+from gate_pipeline.producer.infer.sample import Sample, read_sample, with_flags
 from gate_pipeline.records.report import Report
 
 _NEXT_STEPS = """
@@ -52,9 +52,15 @@ def from_files(
     sample = read_sample(paths, bare.source)
     options = options_for(sample)
     columns = guess_columns(sample, options, name, classified)
+    for column in columns:
+        if position := sample.positions.get(column.keys["name"]):
+            column.keys["position"] = position
+            column.notes.append("The file gives it no name of its own, so it is found by its place. Rename it.")
     if "records" in sample.detected:
         reading["records"] = sample.detected["records"]
     source = reading | options.document()
+    if bare.source.header is not None:
+        source["header"] = bare.source.header
     about = (
         f"Inferred from {plural(sample.rows, 'row')}. Every rule is a guess, so read it before you rely on it. "
         "The less certain ones only warn: remove their severity to have them block."
@@ -78,11 +84,33 @@ def from_files(
     if blocking := causes(report.rules):
         result = blocking[0]
         places = [f" ({row.file}:{row.line} {row.note})" for row in result.samples[:1] if row.line and row.note]
+        reason = with_flags(result.message + "".join(places)).rstrip(".")
         raise UsageError(
-            f"No contract was written, as the sample would fail {result.id}: {result.message}{''.join(places)}. "
+            f"No contract was written, as the sample would fail {result.id}: {reason}. "
             "Correct the sample, and infer again."
         )
+    _check_same_reading(sample, report)
+    _check_no_doubts(report, reading)
     return StarterContract(text, report)
+
+
+def _check_no_doubts(report: Report, reading: Collection[str]) -> None:
+    """Refuse a draft while the reader doubts where the table starts or ends, and no flag has settled it."""
+    doubts = [row for result in report.rules if result.id == "file.suspicious" for row in result.samples]
+    for key, advice in (("header", ""), ("footer", " If every row is data, give --footer 0.")):
+        for row in doubts:
+            if key not in reading and row.note and f"source.{key}" in row.note:
+                raise UsageError(f"No contract was written. {row.file}:{row.line}: {with_flags(row.note)}{advice}")
+
+
+def _check_same_reading(sample: Sample, report: Report) -> None:
+    """Refuse a draft under which the gate finds another table than the one that the draft describes."""
+    lines = [file.detected["header_line"] for file in report.files if "header_line" in file.detected]
+    if sorted(lines) != sorted(sample.header_lines) or sum(file.rows for file in report.files) != sample.rows:
+        raise UsageError(
+            "No contract was written, as it is not certain where the sample's table lies. "
+            "Say so with --header, --sheet or --records."
+        )
 
 
 def from_batches(
