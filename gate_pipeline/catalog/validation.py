@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import Any
 
 from gate_pipeline.catalog.cron import cron_problem
+from gate_pipeline.catalog.layout_validation import layout_problems
 from gate_pipeline.catalog.rule_validation import Problems, check_sql, declared_problems, keyword_hint, rule_problems
 from gate_pipeline.contract import checks, date_formats, sql
 from gate_pipeline.contract.audiences import table_name
@@ -47,6 +48,7 @@ def contract_problems(contract: Contract) -> Problems:
         *_column_problems(contract),
         *_partition_problems(contract),
         *_source_problems(contract),
+        *layout_problems(contract),
         *_schedule_and_limit_problems(contract),
         *declared_problems(contract),
     ]

@@ -157,6 +157,12 @@ def infer(
         Path | None, options.path_option("--output", "-o", help="A new file to write. Default: stdout.")
     ] = None,
     sheet: Annotated[str | None, typer.Option("--sheet", help="The sheet of a workbook.")] = None,
+    header: Annotated[
+        str | None, typer.Option("--header", metavar="LINE", help="The header's line, or false if there is none.")
+    ] = None,
+    footer: Annotated[
+        str | None, typer.Option("--footer", metavar="ROWS", help="How many rows at the end are not data.")
+    ] = None,
     records: Annotated[str | None, typer.Option("--records", help="The key that holds a JSON reply's rows.")] = None,
     delimiter: Annotated[str | None, typer.Option("--delimiter", help="Unless , ; | or tab.")] = None,
     encoding: Annotated[str | None, typer.Option("--encoding", help="Unless Unicode or Windows-1252.")] = None,
@@ -181,6 +187,7 @@ def infer(
         starter = _infer_from_served(project.gate, only, name, owner)
     if starter is None:
         given = {"sheet": sheet, "records": records, "delimiter": delimiter, "encoding": encoding}
+        given |= {"header": header, "footer": footer}
         read_options = {key: text for key, text in given.items() if text}
         starter = from_files(list(map(options.local_path, files)), name, owner, read_options)
     if output:

@@ -62,6 +62,7 @@ def _batches(unpacked: Unpacked, table: TableReader) -> Iterator[TypedBatch]:
     try:
         if unpacked.problem:
             raise unpacked.problem
+        table.read_folders(unpacked.source.name)
         format_ = table.findings.detected["format"] = detect_format(unpacked.source, table.contract)
         module = import_module(f"gate_pipeline.intake.formats.{_MODULES[format_]}")
         totals = Totals(table.contract)

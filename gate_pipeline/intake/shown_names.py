@@ -1,4 +1,4 @@
-"""Which of a file's undeclared column names may be stored and shown. They are the file's text, so they may be values."""
+"""Masking undeclared column names. They are the text of a file, so they may be classified values."""
 
 import re
 from collections.abc import Sequence

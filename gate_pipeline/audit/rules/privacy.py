@@ -16,6 +16,7 @@ from gate_pipeline.contract.rules import Rule
 from gate_pipeline.contract.types import NESTED
 from gate_pipeline.engines import relations
 from gate_pipeline.engines.relations import PART, ROW, ROWS
+from gate_pipeline.intake.shown_names import shown_names
 from gate_pipeline.records.measurement import Finding, passed
 
 #: The values found, kept for the export of failing rows.
@@ -44,7 +45,8 @@ def nothing_personal(context: AuditContext, rule: Rule, check: checks.NothingPer
     if undeclared := relations.cells_sql(context.candidate, lambda part: part.undeclared):
         others = "".join(f" AND lower(name) <> {sql_value(name)}" for name in sorted(exempt))
         suspects.append(
-            f"SELECT {PART}, {ROW}, name, text FROM ({undeclared}) WHERE regexp_matches(text, {_PERSONAL_SQL}){others}"
+            f"SELECT {PART}, {ROW}, {_shown_name_sql(context)}, text FROM ({undeclared}) "
+            f"WHERE regexp_matches(text, {_PERSONAL_SQL}){others}"
         )
     if not suspects:
         return passed("none found")
@@ -123,3 +125,14 @@ def _confirm_sql(suspects: str) -> str:
         FROM (SELECT *, {valid(CARD, _LUHN)} AS cards, {valid(IBAN, _MOD_97)} AS ibans
               FROM (SELECT *, regexp_replace(text, {sql_value(_HARMLESS)}, '_', 'g') AS rest FROM ({suspects})))
         WINDOW named AS (PARTITION BY name) QUALIFY kind IS NOT NULL"""
+
+
+def _shown_name_sql(context: AuditContext) -> str:
+    """An undeclared column's name, masked where it may be a value."""
+    contract = context.contract
+    if contract.samples and not any(column.classified for column in contract.columns):
+        return "name"
+    files = context.manifest.files
+    shown = {name for file in files for name in shown_names(contract, file.extra, file.absent, file.rows)}
+    listed = ", ".join(map(sql_value, sorted({MASK, *shown})))
+    return f"CASE WHEN name IN ({listed}) THEN name ELSE {sql_value(MASK)} END AS name"

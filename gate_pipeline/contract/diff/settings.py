@@ -77,7 +77,7 @@ _KEYS: dict[tuple[type[Model], str], Classifier] = {
     (Contract, "name"): lambda old, new: "neutral" if dataset_name(old) == dataset_name(new) else "breaking",
     (Contract, "timezone"): _LOOSENING,
     # Another path or control file may leave out the very file for which a delivery was refused.
-    **_keys(model.Source, _LOOSENING, "path control format encoding delimiter decimal sheet records"),
+    **_keys(model.Source, _LOOSENING, "path control format encoding delimiter decimal sheet records header footer"),
     (model.Source, "limits"): _NESTED,
     **{
         (model.Limits, name): _limit(getattr(model.Limits(), name))
@@ -94,6 +94,7 @@ _KEYS: dict[tuple[type[Model], str], Classifier] = {
     **_keys(model.Shape, _NESTED, "fields items keys values"),
     (model.Shape, "classification"): _classification,
     (model.Member, "name"): _SILENT,
+    (model.Column, "position"): _LOOSENING,
     (model.Member, "aliases"): _unordered,
     **_keys(model.Column, _SILENT, "unique references"),
     (model.Column, "deprecated"): _NEUTRAL,  # Unmarking it only starts its notice again.
