@@ -30,7 +30,16 @@ class Served(Protocol):
     def contract(self, dataset: str) -> Contract | None:
         """The contract of the dataset's release, or None if it has had none."""
 
+    def described_by(self, dataset: str) -> Contract | None:
+        """The same contract, for its classifications alone: a later release does not outdate the audit."""
+
+    def active_contract(self, dataset: str) -> Contract | None:
+        """The dataset's active contract, which may classify more than the released one."""
+
     def slices(self, dataset: str) -> list[Slice]: ...
+
+    def gaps(self, dataset: str) -> Mapping[str, str]:
+        """The dataset's partitions that are "refused" or "withdrawn", by key."""
 
     def replaced(self, partition: str) -> Slice | None:
         """The slice that publishing this partition would take out of service."""

@@ -391,3 +391,19 @@ class KeepsReferencedKeys(Check):
     """The candidate drops no key that another dataset's rows refer to."""
 
     kind = "KeepsReferencedKeys"
+
+
+@dataclass(frozen=True)
+class InheritedMasked(Check):
+    """No audience is served, unmasked, a column that inherits a classification."""
+
+    kind = "InheritedMasked"
+
+
+@dataclass(frozen=True)
+class InputsComplete(Check):
+    """A derived dataset's query reads no partition that is refused or withdrawn."""
+
+    kind = "InputsComplete"
+    reads_only_named_columns = True
+    implied = True

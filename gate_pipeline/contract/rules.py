@@ -114,6 +114,9 @@ class _RuleCompiler:
         expected = "an approval of each edit that loosens the gate, breaks consumers or blocks at once"
         yield Rule(APPROVAL_RULE_ID, checks.ContractApproved(), expected, "block", self.team)
         yield from self._file_rules()
+        if contract.source.sql:
+            expected = "no refused or withdrawn partition among those that the query reads"
+            yield Rule("inputs.complete", checks.InputsComplete(), expected, "warn", self.team)
         stated = [rule for index, column in enumerate(contract.columns) for rule in self._column_rules(column, index)]
         stated += self._time_rules()
         stated += [self._declared_rule(declared, ("rules", index)) for index, declared in enumerate(contract.rules)]

@@ -12,7 +12,6 @@ from gate_pipeline import settings
 
 T = TypeVar("T")
 
-_LIMIT = settings.NumberVariable("GATE_MAX_CONTRACT_SECONDS", 5)
 #: What each statement may take without being charged, so that a contract may have any number of ordinary rules.
 _FREE_SECONDS = 0.1
 _seconds_left: ContextVar[float | None] = ContextVar("seconds_left", default=None)
@@ -24,7 +23,7 @@ class OutOfTime(Exception):
     """Binding took too long. It is no `SqlError`, since it must never be stored as a rule that cannot run."""
 
     def __init__(self) -> None:
-        limit = _LIMIT
+        limit = settings.MAX_CONTRACT_SECONDS
         super().__init__(
             f"Checking this contract's SQL took over {limit.read()} s before any data was read. "
             f"Simplify what it computes from constants, or raise {limit.name}."
@@ -34,7 +33,7 @@ class OutOfTime(Exception):
 @contextmanager
 def time_limit() -> Iterator[None]:
     """Give the statements that are bound inside the block one limit to share."""
-    token = _seconds_left.set(_LIMIT.read())
+    token = _seconds_left.set(settings.MAX_CONTRACT_SECONDS.read())
     try:
         yield
     finally:

@@ -125,7 +125,8 @@ def reopen_context(store: Store, evidence: Evidence, candidate: Candidate) -> Ab
     generation = generation_of(store, evidence)
     contract = generation.contract
     others = (generations.find_by_id(store, contract, name) for name in evidence.together.values())
-    snapshot = ServedState(store, contract, [other.candidate.slice for other in others if other], evidence.basis)
+    together = [other.candidate.slice for other in others if other]
+    snapshot = ServedState(store, contract, together, evidence.basis, evidence.input_gaps)
     return open_context(
         contract, candidate, evidence.clock, generation.landing.event.at, snapshot, evidence.narrowed, evidence.rollback
     )

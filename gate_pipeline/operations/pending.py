@@ -12,7 +12,7 @@ from gate_pipeline.files.digests import digest
 from gate_pipeline.operations import selection
 from gate_pipeline.records.events import Audited, Built, Decided, Landed, Waived
 from gate_pipeline.sources.registry import source_of
-from gate_pipeline.store import attempts
+from gate_pipeline.store import attempts, gaps
 from gate_pipeline.store.active_contract import review
 from gate_pipeline.store.store import Store
 
@@ -67,7 +67,7 @@ def _abandoned(store: Store, dataset: str) -> bool:
 
 
 def _unblocked(store: Store, contract: Contract) -> Iterator[PendingRun]:
-    for key, refusal in selection.refusals(store, contract).items():
+    for key, refusal in gaps.refusals(store, contract).items():
         if changes := _changes(store, contract, refusal):
             yield PendingRun(key, "unblocked", next(iter(changes)), digest([refusal.generation, changes]))
         elif any(fault.blocking and fault.transient for fault in refusal.faults):

@@ -23,7 +23,7 @@ from gate_pipeline.sources import paths
 from gate_pipeline.sources.registry import source_of
 from gate_pipeline.sources.source import Cursor
 from gate_pipeline.steps.land import Request, land, record_landing
-from gate_pipeline.store import generations, raw, rebuilds
+from gate_pipeline.store import gaps, generations, raw, rebuilds
 from gate_pipeline.store.active_contract import activate
 from gate_pipeline.store.generations import Generation
 
@@ -70,7 +70,7 @@ def iter_backfill(
 def _select_keys(gate: Gate, contract: Contract, first: str | None, last: str | None, quarantined: bool) -> list[str]:
     store = gate.store
     if quarantined:
-        return selection.keys_in_range(store, contract, selection.refusals(store, contract), first, last)
+        return selection.keys_in_range(store, contract, gaps.refusals(store, contract), first, last)
     if not (first or last):
         return selection.with_new_files(store, contract) if contract.partition else [UNPARTITIONED]
     calendar = Calendar(contract)

@@ -78,5 +78,15 @@ def _differences(evidence: Evidence, manifest: Manifest, measurements: list[Meas
         now = replayed.get(was.id)
         if now is None:
             yield f"{was.id}: was {was.status}; now it has no result"
-        elif any(getattr(was, key) != getattr(now, key) for key in ("status", "failed_rows", "tested_rows", "value")):
+        elif not _same_result(was, now):
             yield f"{was.id}: was {was.status}, {was.message}; now {now.status}, {now.message}"
+
+
+def _same_result(was: Measurement, now: Measurement) -> bool:
+    # A masked number is None, and a column may have been classified since.
+    same_value = was.value is None or now.value is None or was.value == now.value
+    return same_value and (was.status, was.failed_rows, was.tested_rows) == (
+        now.status,
+        now.failed_rows,
+        now.tested_rows,
+    )

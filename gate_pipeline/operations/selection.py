@@ -10,6 +10,7 @@ from gate_pipeline.records.events import Decided, Landed, Pointer
 from gate_pipeline.sources.registry import source_of
 from gate_pipeline.store import rebuilds
 from gate_pipeline.store.active_contract import review
+from gate_pipeline.store.gaps import refusals
 from gate_pipeline.store.store import Store
 
 
@@ -20,14 +21,6 @@ def keys_in_range(
     if not (first or last):
         return sorted(keys)
     return sorted({span.key for span in Calendar(contract).between(first, last, store.now())}.intersection(keys))
-
-
-def refusals(store: Store, contract: Contract) -> dict[str, Decided]:
-    """By partition, the refusal of its latest batch, where that still stands in the way."""
-    latest = store.ledger.last_by_partition(contract.dataset, Decided)
-    newest = [] if contract.accumulates else store.ledger.served(contract.dataset, limit=1)
-    snapshot = newest[0].partition if newest else ""
-    return {key: last for key, last in latest.items() if last.outcome == "blocked" and key >= snapshot}
 
 
 def available_at_source(store: Store, contract: Contract) -> list[str]:

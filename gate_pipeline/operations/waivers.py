@@ -14,6 +14,7 @@ from gate_pipeline.operations import selection
 from gate_pipeline.operations.arguments import parse_time, require_text
 from gate_pipeline.records.events import Built, Decided, Rechecked, Revoked, Waived
 from gate_pipeline.release.outcomes import command_target
+from gate_pipeline.store import gaps
 
 
 @translate_os_errors()
@@ -42,7 +43,7 @@ def waive(
         raise UsageError("Give either a range, or one partition and its generation.")
     with store.ledger.transaction():
         if first or last:
-            refused = selection.refusals(store, contract)
+            refused = gaps.refusals(store, contract)
             keys = selection.keys_in_range(store, contract, refused, first, last)
             targets = {key: refused[key] for key in keys if _fails(refused[key], rule)}
             if not targets:

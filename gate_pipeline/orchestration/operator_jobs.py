@@ -15,7 +15,7 @@ from gate_pipeline.gate import Gate
 from gate_pipeline.operations import ranges
 from gate_pipeline.operations.acknowledgements import acknowledge as record_acknowledgement
 from gate_pipeline.operations.inspection import require_active_contract
-from gate_pipeline.orchestration.delivery_sensor import wait_until_settled
+from gate_pipeline.orchestration.delivery_sensor import is_unattended, wait_until_settled
 from gate_pipeline.orchestration.failures import final_failure
 from gate_pipeline.orchestration.jobs import job_name
 from gate_pipeline.orchestration.ledger_mirror import report_events, rollback_events
@@ -82,13 +82,13 @@ def backfill(scope: Scope, config: BackfillConfig, context: dg.OpExecutionContex
     reports = []
     context.instance.add_run_tags(context.run.run_id, {DATASET_TAG: contract.dataset})
     wait_until_settled(context, scope.gate, contract, config.partitions or [""])
-    for report in _run_selection(scope.gate, contract, config):
+    for report in _run_selection(scope.gate, contract, config, named=not is_unattended(context)):
         reports.append(report)
         yield from report_events(scope.gate, context.instance, contract, report)
     _conclude(context, reports, "partitions were not published")
 
 
-def _run_selection(gate: Gate, contract: Contract, config: BackfillConfig) -> Iterable[Report]:
+def _run_selection(gate: Gate, contract: Contract, config: BackfillConfig, named: bool) -> Iterable[Report]:
     first, last, atomic, correction = config.first, config.last, config.atomic, config.correction
     selections = [config.partitions, config.split, config.quarantined]
     if sum(map(bool, selections)) > 1 or (config.partitions and (first or last)):
@@ -97,7 +97,7 @@ def _run_selection(gate: Gate, contract: Contract, config: BackfillConfig) -> It
         return ranges.split(gate, contract, config.split, first, last, atomic=atomic, correction=correction)
     if config.partitions:
         keys = sorted({partition_key(contract, key, gate.store.now()) for key in config.partitions})
-        return ranges.run_partitions(gate, contract, keys, atomic, correction)
+        return ranges.run_partitions(gate, contract, keys, atomic, correction, named)
     return ranges.iter_backfill(gate, contract, first, last, config.quarantined, atomic, correction)
 
 

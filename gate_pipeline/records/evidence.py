@@ -5,7 +5,7 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any
 
-from gate_pipeline.common.model import Model
+from gate_pipeline.common.model import Model, added_in
 from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.records.manifest import FileRead, RowCounts
@@ -49,6 +49,8 @@ class Evidence(Model):
     raw: dict[str, str]
     #: For a derived dataset, the release of each dataset that it was built from.
     inputs: dict[str, int]
+    #: For a derived dataset, the partitions of each input that were refused or withdrawn when it was audited.
+    input_gaps: dict[str, dict[str, str]] = added_in(2, {})
     contract: ContractRecord
     #: The release of each dataset that the audit read; 0 for none yet.
     basis: dict[str, int]

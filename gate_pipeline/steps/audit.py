@@ -89,6 +89,7 @@ def run_attempt(store: Store, generation: Generation, others: Sequence[Generatio
         landing=landed.landing,
         raw={file.name: file.sha256 for file in landed.raw},
         inputs=landed.inputs,
+        input_gaps=served.seen_gaps,
         contract=ContractRecord.of(contract),
         basis=served.basis,
         replaces=replaced.generation if replaced else None,

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.engines.relations import Slice
 from gate_pipeline.records.events import Activated, Pointer
+from gate_pipeline.store.gaps import refusals, withdrawals
 from gate_pipeline.store.store import Store
 
 
@@ -23,6 +24,7 @@ class ServedState:
         own: Contract,
         together: Sequence[Slice] = (),
         basis: Mapping[str, int] | None = None,
+        gaps: Mapping[str, dict[str, str]] | None = None,
     ) -> None:
         self._store, self._own = store, own
         self._together = {part.partition: part for part in together}
@@ -30,6 +32,8 @@ class ServedState:
         self.root = store.restricted
         #: The release of each dataset that was read.
         self.basis = dict(basis or {})
+        #: The gaps of each dataset that was asked about. Refusals belong to no release, so a replay is given them.
+        self.seen_gaps = dict(gaps or {})
         self.release(own.dataset)
 
     def release(self, dataset: str) -> int:
@@ -39,6 +43,22 @@ class ServedState:
 
     def contract(self, dataset: str) -> Contract | None:
         return self._store.ledger.released_contract(dataset, self.release(dataset))
+
+    def described_by(self, dataset: str) -> Contract | None:
+        ledger = self._store.ledger
+        return ledger.released_contract(dataset, self.basis.get(dataset) or ledger.release(dataset))
+
+    def active_contract(self, dataset: str) -> Contract | None:
+        ledger = self._store.ledger
+        active = ledger.active(dataset)
+        return ledger.contract(dataset, active) if active else None
+
+    def gaps(self, dataset: str) -> Mapping[str, str]:
+        if not self._replaying and dataset not in self.seen_gaps and (contract := self.contract(dataset)):
+            refused = dict.fromkeys(refusals(self._store, contract), "refused")
+            if found := refused | dict.fromkeys(withdrawals(self._store, contract), "withdrawn"):
+                self.seen_gaps[dataset] = found
+        return self.seen_gaps.get(dataset, {})
 
     def slices(self, dataset: str) -> list[Slice]:
         served = [self._store.slice(dataset, p) for p in self._store.ledger.served(dataset, self.release(dataset))]

@@ -3,6 +3,7 @@
 import io
 from decimal import Decimal
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -86,3 +87,31 @@ def test_an_ordinary_result_is_written_as_duckdb_exports_it(project):
         rows = engine.table(f"SELECT {columns} AS v FROM (VALUES ('a'), ('b')) AS payments(id)")
     pq.write_table(rows, plain)
     assert derive(project, columns).read_bytes() == plain.getvalue()
+
+
+def test_a_derived_dataset_warns_of_inputs_that_are_refused_or_withdrawn(project):
+    days = "partition: {grain: daily, start: 2026-01-01}"
+    project.contract("name: a", "owner: {team: t}", days, "schema: [{name: n, type: integer, minimum: 0}]", name="a")
+    total = "schema: [{name: total, type: integer}]"
+    query = "SELECT sum(n)::BIGINT AS total FROM a"
+    project.contract("name: whole", "owner: {team: t}", f"source: {{sql: {query}}}", total, name="whole")
+    daily = f"source: {{sql: {query} WHERE partition_key = $partition}}"
+    project.contract("name: daily", "owner: {team: t}", days, daily, total, name="daily")
+
+    def deliver(day, n):
+        project.gate.run("a", pa.table({"n": [n]}), partition=day)
+
+    def result(report):
+        return next(rule for rule in report.rules if rule.id == "inputs.complete")
+
+    for day, n in {"2026-01-01": 1, "2026-01-02": -1, "2026-01-03": 3}.items():
+        deliver(day, n)
+    operations.rollback(project.gate, "a", "2026-01-03", withdraw=True, owner="o", reason="r")
+    report = project.gate.run("whole")
+    assert report.outcome == "published"
+    assert result(report).message == "a 2026-01-02 is refused, a 2026-01-03 is withdrawn"
+    assert result(project.gate.run("daily", partition="2026-01-01")).status == "passed"
+    deliver("2026-01-02", 2)
+    deliver("2026-01-03", 4)
+    assert result(project.gate.run("whole")).status == "passed"
+    assert operations.replay(project.gate, "whole", report.attempt).same

@@ -9,7 +9,6 @@ from gate_pipeline.contract.diff.changes import Difference
 from gate_pipeline.contract.model import Contract, dataset_name
 from gate_pipeline.errors import ContractError, UsageError, translate_os_errors
 from gate_pipeline.gate import Gate
-from gate_pipeline.operations import selection
 from gate_pipeline.operations.monitoring.alert_routes import RouteProblem, route_problems
 from gate_pipeline.operations.monitoring.lateness import Timeliness, timeliness
 from gate_pipeline.records.alert_events import Acknowledged, refusal_id
@@ -18,7 +17,7 @@ from gate_pipeline.records.report import Serving
 from gate_pipeline.records.upkeep_events import Pinned, RolledBack
 from gate_pipeline.release.outcomes import serving_of
 from gate_pipeline.serving.sync import is_synced
-from gate_pipeline.store import rebuilds
+from gate_pipeline.store import gaps, rebuilds
 from gate_pipeline.store.active_contract import review
 from gate_pipeline.store.store import Store
 
@@ -123,7 +122,7 @@ def dataset_status(store: Store, contract: Contract, error: str | None = None) -
     served = {pointer.partition: pointer for pointer in ledger.served(dataset)}
     newest = next(iter(served.values()), None)
     snapshot = newest.partition if newest and not contract.accumulates else ""
-    blocked = selection.refusals(store, contract)
+    blocked = gaps.refusals(store, contract)
     failing = [
         last
         for key, last in ledger.last_by_partition(dataset, Rechecked).items()
