@@ -2,6 +2,7 @@
 
 import codecs
 import math
+import re
 from collections.abc import Generator, Iterator, Sequence
 from typing import IO
 
@@ -29,6 +30,8 @@ _UTF16 = ("utf-16-le", "utf-16-be")
 # These take any bytes, and would turn UTF-8 into nonsense without complaint.
 _SINGLE_BYTE = ("cp125", "iso8859", "mac-")
 _NOT_ASCII = bytes(range(0x80, 0x100))
+# In a file joined from two, these would be read as nonsense such as `Ã©`.
+_WESTERN_AS_UTF8 = re.compile(b"|".join(letter.encode() for letter in _NOT_ASCII.decode(_WESTERN, "ignore")))
 _GUESSED = Flaw(
     f"The text is not UTF-8, and {_WESTERN} is a guess. If that is wrong, so are the letters outside ASCII. "
     "Set source.encoding, or save the file as UTF-8."
@@ -108,7 +111,11 @@ def _decode_stream(stream: IO[bytes], table: TableReader) -> Iterator[bytes]:
             table.findings.suspicious.append(_GUESSED)
         encoding = table.findings.detected["encoding"] = encoding or detected or "utf-8"
     decoder = _StrictDecoder(encoding)
+    guessed = encoding == _WESTERN and not table.contract.source.encoding
     while data:
+        if guessed and (mixed := _WESTERN_AS_UTF8.search(data, 0, BLOCK_BYTES)):
+            yield from decoder.decode(data[: mixed.start()])
+            raise Undecodable("The text here is UTF-8, but elsewhere it is not. Save the whole file as UTF-8.")
         yield from decoder.decode(data[:BLOCK_BYTES])
         data = data[BLOCK_BYTES:] or stream.read(BLOCK_BYTES)
     yield from decoder.decode(b"")

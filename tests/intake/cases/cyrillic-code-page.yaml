@@ -1,3 +1,3 @@
 columns: {id: integer, name: string}
-rows: [["1", Ann]]
-broken: {3: source.encoding}
+rows: [["1", Ann], ["2", Èâàí]]
+suspicious: {null: source.encoding}

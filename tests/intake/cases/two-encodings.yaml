@@ -1,3 +1,3 @@
 columns: {id: integer, name: string}
-rows: [["1", Zoë]]
-broken: {3: stops being utf-8}
+broken: {2: elsewhere it is not}
+suspicious: {null: source.encoding}
