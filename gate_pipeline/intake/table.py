@@ -11,11 +11,11 @@ from gate_pipeline.common.redaction import MASK
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.intake.arrays import Ints, byte_lengths, from_numpy, from_strings, null_where
 from gate_pipeline.intake.batches import MISTYPED, Findings, TypedBatch
+from gate_pipeline.intake.decoded_size import row_bytes, slices_within, total_bytes
 from gate_pipeline.intake.flaws import Unreadable, add_flaw, over_limit, too_large_unpacked
 from gate_pipeline.intake.folder_columns import folder_values
 from gate_pipeline.intake.names import NameMatcher
 from gate_pipeline.intake.shown_names import shown_names
-from gate_pipeline.intake.sizes import decoded_bytes, slices_within
 from gate_pipeline.intake.values.arrow_text import as_text, canonical
 from gate_pipeline.intake.values.cells import Cells, Kind, from_cells
 from gate_pipeline.intake.values.conversion import Converted, Style
@@ -185,13 +185,13 @@ class TableReader:
     def _bounded_batches(self, declared: RawColumns, undeclared: RawColumns, lines: Ints) -> Iterator[TypedBatch]:
         columns = [*declared.values(), *undeclared.values()]
         arrays = [sent.text if isinstance(sent, Cells) else sent for sent in columns]
-        sizes = [decoded_bytes(array) for array in arrays]
+        sizes = [int(total_bytes([array])) for array in arrays]
         # Text was counted where it was unpacked.
         self.add_unpacked(sum(size for size, sent in zip(sizes, columns, strict=True) if not isinstance(sent, Cells)))
         if sum(sizes) <= BATCH_BYTES:
             yield self._batch(declared, undeclared, lines)
             return
-        for rows in slices_within(BATCH_BYTES // 2, arrays):
+        for rows in slices_within(BATCH_BYTES // 2, row_bytes(arrays)):
             yield self._batch(_slice_columns(declared, rows), _slice_columns(undeclared, rows), lines[rows])
 
     def convert(self, name: str, sent: RawColumn, on_trial: bool = False) -> Converted:

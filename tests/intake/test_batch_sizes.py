@@ -4,7 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from gate_pipeline.intake.formats import decoded_size, record_batches
+from gate_pipeline.intake import decoded_size
+from gate_pipeline.intake.formats import record_batches
 from tests.support.intake import arrow, parquet, read
 
 ROWS = 200
@@ -54,7 +55,9 @@ def test_batches_are_bounded_and_every_repeat_counts_as_unpacked(write, layout):
 @pytest.mark.parametrize("options", [{}, {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}])
 def test_parquet_is_never_decoded_into_a_large_batch(options, monkeypatch):
     measure, sizes = decoded_size.total_bytes, []
-    monkeypatch.setattr(decoded_size, "total_bytes", lambda batch: sizes.append(batch.nbytes) or measure(batch))
+    monkeypatch.setattr(
+        decoded_size, "total_bytes", lambda columns: sizes.append(sum(c.nbytes for c in columns)) or measure(columns)
+    )
     content = parquet({"s": ["short"] * 100 + [LONG] * ROWS}, row_group_size=100, **options)
     assert len(read(content, {"s": "string"}).clean_rows) == 100 + ROWS
     assert max(sizes) <= 50_000
@@ -77,5 +80,14 @@ def test_a_row_that_cannot_be_cut_names_its_limit():
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_slice_is_measured_by_its_own_rows(layout):
     batch = pa.record_batch({"s": LAYOUTS[layout][0]}).slice(7, 3)
-    assert decoded_size.row_bytes(batch) == pytest.approx([1000] * 3, abs=8)
-    assert decoded_size.total_bytes(batch) == pytest.approx(3000, abs=24)
+    assert decoded_size.row_bytes(batch.columns) == pytest.approx([1000] * 3, abs=8)
+    assert decoded_size.total_bytes(batch.columns) == pytest.approx(3000, abs=24)
+
+
+def test_shared_values_are_measured_as_written_out():
+    # Each value and each list also counts one byte for itself.
+    shared = pa.DictionaryArray.from_arrays(pa.array([0, None, 0, 1]), ["x" * 100, "y"])
+    assert decoded_size.total_bytes([shared]) == 201 + 4
+    assert decoded_size.total_bytes([pa.ListArray.from_arrays([0, 1, 4], shared)[1:]]) == 101 + 4
+    assert decoded_size.total_bytes([pa.RunEndEncodedArray.from_arrays([3, 5], ["abc", "d"])[2:]]) == 5 + 3
+    assert decoded_size.total_bytes([pa.array(["a" * 20, None, "bc"], pa.string_view())[1:]]) == 2 + 2

@@ -3,7 +3,6 @@
 import pyarrow as pa
 import pytest
 
-from gate_pipeline.intake.sizes import decoded_bytes
 from tests.support.intake import arrow, read, xlsx
 
 PEOPLE = {"id": "integer", "name": "string"}
@@ -117,14 +116,6 @@ def test_folders_give_a_column_that_the_file_lacks(folders, value):
 def test_folders_that_are_unclear_are_refused():
     assert "Two folders" in read("id\n1\n", PEOPLE, "name=a/name=b/part.csv").broken
     assert "UTF-8" in read("id\n1\n", PEOPLE, "name=%ff/part.csv").broken
-
-
-def test_shared_values_are_measured_as_written_out():
-    shared = pa.DictionaryArray.from_arrays(pa.array([0, None, 0, 1]), ["x" * 100, "y"])
-    assert decoded_bytes(shared) == 201
-    assert decoded_bytes(pa.ListArray.from_arrays([0, 1, 4], shared)[1:]) == 101
-    assert decoded_bytes(pa.RunEndEncodedArray.from_arrays([3, 5], ["abc", "d"])[2:]) == 5
-    assert decoded_bytes(pa.array(["a" * 20, None, "bc"], pa.string_view())[1:]) == 2
 
 
 @pytest.mark.parametrize("format_", ["arrow", "xlsx"])

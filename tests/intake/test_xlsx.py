@@ -127,7 +127,7 @@ def test_a_header_of_two_rows_is_refused_until_its_line_is_given():
 
 def test_day_numbers_follow_the_workbooks_date_system():
     parts = unzipped(xlsx([["day"], [44000]]))
-    parts["xl/workbook.xml"] = parts["xl/workbook.xml"].replace(b"<workbookPr", b'<workbookPr date1904="1"')
+    parts["xl/workbook.xml"] = parts["xl/workbook.xml"].replace(b"<workbookPr", b'<workbookPr date1904="1"', 1)
     assert read(zipped(parts), {"day": {"type": "date", "format": "excel"}}).clean_rows == [
         (date(1904, 1, 1) + timedelta(44000),)
     ]

@@ -9,11 +9,12 @@ import pyarrow.parquet as pq
 
 from gate_pipeline.common import resources
 from gate_pipeline.common.transient import transient_cause
+from gate_pipeline.intake import decoded_size
 from gate_pipeline.intake.arrays import to_ints
 from gate_pipeline.intake.batches import TypedBatch
 from gate_pipeline.intake.flaws import Unreadable, parsing, too_large_unpacked
 from gate_pipeline.intake.format_detection import ENCRYPTED_PARQUET
-from gate_pipeline.intake.formats import decoded_size, record_batches
+from gate_pipeline.intake.formats import record_batches
 from gate_pipeline.intake.streams import ByteSource
 from gate_pipeline.intake.table import BATCH_ROWS, TableReader
 
@@ -121,7 +122,7 @@ def _estimate_longest_row(file: pq.ParquetFile, stream: IO[bytes]) -> float:
         if sample is not None:
             sample.validate(full=True)
             entries = sum(map(decoded_size.longest_entries, sample.columns))
-            longest = max(longest, entries + decoded_size.row_bytes(sample).max(initial=0))
+            longest = max(longest, entries + decoded_size.row_bytes(sample.columns).max(initial=0))
     return longest
 
 

@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Generator, Iterator
-from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 
 from gate_pipeline.contract.model import Limits
+from gate_pipeline.intake import decoded_size
 from gate_pipeline.intake.batches import TypedBatch
 from gate_pipeline.intake.flaws import max_row_bytes, over_limit, parsing, too_large_unpacked
-from gate_pipeline.intake.formats import decoded_size
 from gate_pipeline.intake.table import BATCH_ROWS, TableReader
 
 #: The size that batches aim at.
@@ -55,7 +54,7 @@ def _bounded(sent: Iterator[pa.RecordBatch], limits: Limits) -> Iterator[pa.Reco
     for batch in sent:
         for start in range(0, len(batch), BATCH_ROWS):
             part = batch.slice(start, BATCH_ROWS)
-            size = decoded_size.total_bytes(part)
+            size = decoded_size.total_bytes(part.columns)
             unpacked += size
             if unpacked > limits.unpacked_bytes:
                 raise too_large_unpacked(limits)
@@ -67,13 +66,12 @@ def _bounded(sent: Iterator[pa.RecordBatch], limits: Limits) -> Iterator[pa.Reco
 
 
 def _cut_by_bytes(batch: pa.RecordBatch, first_row: int, limits: Limits) -> Iterator[pa.RecordBatch]:
-    sizes = decoded_size.row_bytes(batch)
+    sizes = decoded_size.row_bytes(batch.columns)
     too_long = sizes > max(MAX_BATCH_BYTES, max_row_bytes(limits))
     if too_long.any():
         raise over_limit("A row has more bytes", limits, "field_bytes", first_row + int(too_long.argmax()))
-    _, starts = np.unique((np.cumsum(sizes) - sizes) // BATCH_BYTES, return_index=True)
-    for start, end in pairwise([*starts.tolist(), len(batch)]):
-        yield batch.slice(start, end - start)
+    for rows in decoded_size.slices_within(BATCH_BYTES, sizes):
+        yield batch[rows]
 
 
 def _range_indexes(schema: pa.Schema) -> dict[str, range]:

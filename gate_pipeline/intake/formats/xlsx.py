@@ -43,8 +43,8 @@ def read(source: ByteSource, table: TableReader) -> Iterator[TypedBatch]:
         layout = use_header(replace(header, row=replace(header.row, cells=[*header.row.cells, *blanks])), table)
         width = len(header.row.cells) + len(blanks)
         merged = book.merged_ranges(title)
-        rows = (row for row in book.rows(title) if row[0] > header.row.line and not _is_blank(row[1]))
-        rows = _without_footer(_below_whole_header(rows, header, merged, table), layout, table)
+        below = (row for row in book.rows(title) if row[0] > header.row.line and not _is_blank(row[1]))
+        rows = _without_footer(_below_whole_header(below, header, merged, table), layout, table)
         rows = _data_rows(rows, header, book.totals_rows(title, header.row.line), table)
         last_line = 0
         for chunk in _chunks(rows, width, table):

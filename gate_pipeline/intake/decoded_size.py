@@ -3,6 +3,9 @@
 Dictionaries, runs and views hold a repeated value once, so the size of their buffers says little.
 """
 
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
@@ -13,13 +16,18 @@ from gate_pipeline.intake.arrays import Ints, not_null, to_ints
 Sizes = NDArray[np.float64]
 
 
-def total_bytes(batch: pa.RecordBatch) -> float:
-    starts, ends = np.array([0]), np.array([len(batch)])
-    return sum(float(_span_bytes(column, starts, ends)[0]) for column in batch.columns)
+def total_bytes(columns: Sequence[pa.Array]) -> float:
+    return sum(float(_span_bytes(column, np.array([0]), np.array([len(column)]))[0]) for column in columns)
 
 
-def row_bytes(batch: pa.RecordBatch) -> Sizes:
-    return sum(map(_value_bytes, batch.columns), np.zeros(len(batch)))
+def row_bytes(columns: Sequence[pa.Array]) -> Sizes:
+    return sum(map(_value_bytes, columns), np.zeros(len(columns[0]) if columns else 0))
+
+
+def slices_within(limit: int, sizes: Sizes) -> Iterator[slice]:
+    """Consecutive slices of rows with these sizes. Each holds at most `limit` bytes, besides its last row."""
+    _, starts = np.unique((np.cumsum(sizes) - sizes) // limit, return_index=True)
+    return (slice(start, end) for start, end in pairwise([*starts.tolist(), len(sizes)]))
 
 
 def longest_entries(array: pa.Array) -> float:
@@ -47,7 +55,7 @@ def _span_bytes(array: pa.Array, starts: Ints, ends: Ints) -> Sizes:
     if type_ in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary()):
         width: DTypeLike = np.int32 if type_ in (pa.string(), pa.binary()) else np.int64
         bounds: Ints = np.frombuffer(array.buffers()[1], width, array.offset + len(array) + 1)[array.offset :]
-        return np.add(counts, bounds[ends] - bounds[starts])
+        return np.asarray(counts + (bounds[ends] - bounds[starts]), np.float64)
     if isinstance(array, pa.ListArray | pa.LargeListArray):
         offsets = to_ints(array.offsets)
         return counts + _span_bytes(array.values, offsets[starts], offsets[ends])
