@@ -104,7 +104,7 @@ def test_a_column_that_comes_back_changed_is_rebuilt_where_old_files_hold_it(pro
     two_days(project)
     approved(project, PAYMENTS, VERSION_2)
     project.run(payments("c"), DAY3)
-    project.contract(with_columns(f"{{name: {column}}}"), VERSION_2)
+    approved(project, with_columns(f"{{name: {column}}}"), VERSION_2)
     assert project.run(rows(d=4), "2024-03-04").outcome == "published"
     assert [row[column[0]] or " " for row in read_everywhere(project.store)] == [each or " " for each in values]
     assert len(project.events("released")[-1].pointers) == 3

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TypeGuard, overload
 
 import duckdb
@@ -63,17 +64,36 @@ def shows(table: Location, release: int, select: str | None = None) -> bool:
         except GateError:
             return False
     try:
-        with duckdb.connect(config={**SANDBOX_CONFIG, "threads": 1}) as connection:
-            connection.execute(f"ATTACH {sql_value(str(view_file(table)))} AS served (READ_ONLY)")
-            listed = "SELECT comment, sql FROM duckdb_views() WHERE NOT internal AND database_name = ?"
-            views = connection.execute(listed, ["served"]).fetchall()
-            if select is not None:
-                connection.execute(f"CREATE VIEW {quoted(table.name)} AS {select}")
-                if [row[1] for row in views] != [row[1] for row in connection.execute(listed, ["memory"]).fetchall()]:
-                    return False
-            return [row[0] for row in views] == [_label(table, release)]
+        views = _read(view_file(table))
+        if [label for label, _ in views] != [_label(table, release)]:
+            return False
+        return select is None or views[0] in _spellings(table, select, release)
     except duckdb.Error:
         return False
+
+
+def _spellings(table: Path, select: str, release: int) -> Iterator[tuple[str, str]]:
+    """The view as it reads back from each file format that the gate has written. They spell some types differently."""
+    for file_format in (_FILE_FORMAT, {}):
+        with TemporaryDirectory() as folder:
+            _write(Path(folder, "view.duckdb"), table, select, release, file_format)
+            yield from _read(Path(folder, "view.duckdb"))
+
+
+def _read(file: Path) -> list[tuple[str, str]]:
+    """The label and the SQL of each view in the file."""
+    with duckdb.connect(config={**SANDBOX_CONFIG, "threads": 1}) as connection:
+        connection.execute(f"ATTACH {sql_value(str(file))} AS served (READ_ONLY)")
+        listed = "SELECT comment, sql FROM duckdb_views() WHERE NOT internal AND database_name = 'served'"
+        return connection.execute(listed).fetchall()
+
+
+def _write(file: Path, table: Path, select: str, release: int, file_format: dict[str, str | int]) -> None:
+    with duckdb.connect(file, config={**SANDBOX_CONFIG, **file_format, "threads": 1}) as connection:
+        connection.execute(
+            f"BEGIN; CREATE VIEW {quoted(table.name)} AS {select};"
+            f"COMMENT ON VIEW {quoted(table.name)} IS {sql_value(_label(table, release))}; COMMIT; CHECKPOINT"
+        )
 
 
 def replace(table: Location, select: str | None, release: int) -> None:
@@ -91,11 +111,7 @@ def replacing(table: Location, select: str | None, release: int) -> Iterator[Non
     with durable.scratch(table.parent) as folder:
         temporary = durable.make_folder(folder) / "view.duckdb"
         try:
-            with duckdb.connect(temporary, config={**SANDBOX_CONFIG, **_FILE_FORMAT, "threads": 1}) as connection:
-                connection.execute(
-                    f"BEGIN; CREATE VIEW {quoted(table.name)} AS {select};"
-                    f"COMMENT ON VIEW {quoted(table.name)} IS {sql_value(_label(table, release))}; COMMIT; CHECKPOINT"
-                )
+            _write(temporary, table, select, release, _FILE_FORMAT)
         except duckdb.Error as error:
             raise GateError(f"The view {view_file(table)} cannot be written: {short_error(error)}") from error
         durable.flush(temporary)
