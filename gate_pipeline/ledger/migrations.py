@@ -23,7 +23,7 @@ class Migration:
 
 
 MIGRATIONS = [
-    Migration(2, "records may hold reason codes and writer settings"),
+    Migration(2, "contracts and records may hold fields that format 1 lacks"),
 ]
 
 FORMAT_QUERY = sa.select(about.c.value).where(about.c.key == "format")

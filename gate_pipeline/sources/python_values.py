@@ -60,7 +60,9 @@ def _classifier(class_: type) -> Callable[[Any], _Kind | None]:
     for classes, classify in _CLASSIFIERS:
         if issubclass(class_, classes):
             return classify
-    raise Unlandable(f"holds a {class_.__name__}, which cannot be stored. Convert it to text, a number or a dict")
+    raise Unlandable(
+        f"holds a value of the class {class_.__name__}, which cannot be stored. Convert it to text, a number or a dict"
+    )
 
 
 def _integer_kind(value: int) -> _Kind | None:

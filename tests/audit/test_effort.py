@@ -6,7 +6,7 @@ import sys
 import pyarrow as pa
 import pytest
 
-from gate_pipeline import Gate, GateError, UsageError, check
+from gate_pipeline import GateError, UsageError, check
 from gate_pipeline.audit.rules import keys
 from gate_pipeline.engines import relations
 from gate_pipeline.engines.duckdb import DuckDB
@@ -42,7 +42,7 @@ def test_sorting_hashes_finds_what_grouping_keys_finds(project, monkeypatch, bud
 
 def test_row_rules_share_one_scan(project, monkeypatch):
     statements, run = [], DuckDB._run
-    monkeypatch.setattr(DuckDB, "_run", lambda engine, sql: statements.append(sql) or run(engine, sql))
+    monkeypatch.setattr(DuckDB, "_run", lambda engine, sql, *rest: statements.append(sql) or run(engine, sql, *rest))
     scans = []
     for count in (1, 40):
         rules = ", ".join(f"{{id: r{at}, assert: n > -{at + 1}}}" for at in range(count))
@@ -131,12 +131,13 @@ def quick_days(project, monkeypatch):
 
 
 def test_an_interrupted_range_serves_what_it_released(project, quick_days, monkeypatch):
-    def land(contract, key, **options):
-        if key == DAY3:
+    def land(store, request):
+        if request.partition == DAY3:
             raise KeyboardInterrupt
-        return Gate.land(project.gate, contract, key, **options)
+        return real_land(store, request)
 
-    monkeypatch.setattr(project.gate, "land", land)
+    real_land = ranges.land
+    monkeypatch.setattr(ranges, "land", land)
     with pytest.raises(KeyboardInterrupt):
         list(quick_days)
     assert project.served() == [DAY, DAY2]

@@ -25,7 +25,7 @@ def test_a_frame_is_checked_like_a_file(project, frame):
 
 @pytest.mark.parametrize(
     ("data", "message"),
-    [("absent.csv", "no file absent.csv"), (DATA, "not a dict"), (pd.DataFrame({"n": [1, "x"]}), "Column n")],
+    [("absent.csv", "no file absent.csv"), (DATA, "not a dict"), (pd.DataFrame({"n": [1, object()]}), "Column 'n'")],
 )
 def test_what_is_not_data_is_bad_usage(project, data, message):
     with pytest.raises(UsageError, match=message):

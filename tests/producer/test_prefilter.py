@@ -58,7 +58,11 @@ def test_check_says_what_run_says(project, monkeypatch, rules, faults):
     needs_store = {rule.id for rule in checked.rules if rule.status == "skipped"}
     assert not needs_store & {"id.unique", "id.pattern", "privacy.undeclared"}
     assert checked.rows == ran.rows
-    assert [r for r in checked.rules if r.id not in needs_store] == [r for r in ran.rules if r.id not in needs_store]
+    for result, stored in zip(checked.rules, ran.rules, strict=True):
+        if result.status == "errored":  # The engine's words may quote a value, and so are not stored.
+            assert "'abc'" in result.message and "abc" not in stored.message
+            stored = stored.model_copy(update={"message": result.message})
+        assert result == stored or result.id in needs_store
 
 
 def test_only_doubtful_rows_and_the_columns_still_to_be_read_are_written(project):

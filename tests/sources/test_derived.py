@@ -90,7 +90,7 @@ def test_an_ordinary_result_is_written_as_duckdb_exports_it(project):
 
 
 def test_a_derived_dataset_warns_of_inputs_that_are_refused_or_withdrawn(project):
-    days = "partition: {grain: daily, start: 2026-01-01}"
+    days = "partition: {grain: daily, start: 2024-03-01}"
     project.contract("name: a", "owner: {team: t}", days, "schema: [{name: n, type: integer, minimum: 0}]", name="a")
     total = "schema: [{name: total, type: integer}]"
     query = "SELECT sum(n)::BIGINT AS total FROM a"
@@ -99,19 +99,19 @@ def test_a_derived_dataset_warns_of_inputs_that_are_refused_or_withdrawn(project
     project.contract("name: daily", "owner: {team: t}", days, daily, total, name="daily")
 
     def deliver(day, n):
-        project.gate.run("a", pa.table({"n": [n]}), partition=day)
+        project.gate.run("a", day, pa.table({"n": [n]}))
 
     def result(report):
         return next(rule for rule in report.rules if rule.id == "inputs.complete")
 
-    for day, n in {"2026-01-01": 1, "2026-01-02": -1, "2026-01-03": 3}.items():
+    for day, n in {"2024-03-01": 1, "2024-03-02": -1, "2024-03-03": 3}.items():
         deliver(day, n)
-    operations.rollback(project.gate, "a", "2026-01-03", withdraw=True, owner="o", reason="r")
+    operations.rollback(project.gate, "a", "2024-03-03", withdraw=True, owner="o", reason="r")
     report = project.gate.run("whole")
     assert report.outcome == "published"
-    assert result(report).message == "a 2026-01-02 is refused, a 2026-01-03 is withdrawn"
-    assert result(project.gate.run("daily", partition="2026-01-01")).status == "passed"
-    deliver("2026-01-02", 2)
-    deliver("2026-01-03", 4)
+    assert result(report).message == "a 2024-03-02 is refused, a 2024-03-03 is withdrawn"
+    assert result(project.gate.run("daily", partition="2024-03-01")).status == "passed"
+    deliver("2024-03-02", 2)
+    deliver("2024-03-03", 4)
     assert result(project.gate.run("whole")).status == "passed"
     assert operations.replay(project.gate, "whole", report.attempt).same
