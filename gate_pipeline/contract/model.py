@@ -261,6 +261,14 @@ class Audience(Model):
     key: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")] = settings.HASH_KEY.name
 
 
+class DagsterSettings(Model):
+    """Where a dataset's assets stand in a Dagster project."""
+
+    key_prefix: tuple[Text, ...] = ()
+    group: Text | None = None
+    tags: dict[str, str] = Field(default_factory=dict)
+
+
 class Retention(Model):
     """None keeps it for ever."""
 
@@ -307,6 +315,7 @@ class Contract(Model):
     audiences: dict[str, Audience] = Field(default_factory=dict)
     retention: Retention = Field(default_factory=Retention)
     breaking_change_policy: ChangePolicy = Field(default_factory=ChangePolicy)
+    dagster: DagsterSettings = added_in(2, DagsterSettings())
 
     _origin: Origin = PrivateAttr(default_factory=Origin)
 

@@ -14,12 +14,13 @@ from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import datasets_read
 from gate_pipeline.errors import ContractError, UsageError
 from gate_pipeline.gate import Gate
-from gate_pipeline.orchestration import assets, jobs, status_checks
+from gate_pipeline.orchestration import assets, jobs, schedules, status_checks
 from gate_pipeline.orchestration.delivery_sensor import deliveries
 from gate_pipeline.orchestration.failures import final_failure
+from gate_pipeline.orchestration.keys import asset_name
 from gate_pipeline.orchestration.operator_jobs import operator_jobs
 from gate_pipeline.orchestration.scope import Scope
-from gate_pipeline.orchestration.specs import Specs, asset_name, ignore_preview_warnings, specs_of
+from gate_pipeline.orchestration.specs import Specs, ignore_preview_warnings, specs_of
 from gate_pipeline.orchestration.watch_sensor import watch
 from gate_pipeline.reports.markdown import code_block
 from gate_pipeline.settings import PathLike
@@ -67,7 +68,7 @@ def assemble(scope: Scope, raw: dg.AssetsDefinition | None = None) -> dg.Definit
     broken = dict(scope.broken)
     for name, contract in scope.contracts.items():
         try:
-            parts.append(_for_dataset(scope, contract, specs_of(contract, usable), raw))
+            parts.append(_for_dataset(scope, contract, specs_of(contract, usable, scope.asset_keys), raw))
             usable[name] = contract
         except dg.DagsterInvalidDefinitionError as error:
             broken[name] = ContractError([problem_at(contract, (), f"Dagster cannot use this contract: {error}")])
@@ -77,20 +78,21 @@ def assemble(scope: Scope, raw: dg.AssetsDefinition | None = None) -> dg.Definit
     targets = [*(job for part in parts for job in part.jobs or ()), operators["backfill"]]
     sensors = [_sensor(scope, deliveries, targets), _sensor(scope, watch)]
     parts += [_for_broken_contract(name, error) for name, error in scope.broken.items()]
-    schedules = [jobs.gc_schedule(operators["gc"], scope.automate)]
-    shared = dg.Definitions(jobs=list(operators.values()), sensors=sensors, schedules=schedules)
+    gc_schedule = schedules.gc_schedule(operators["gc"], scope.automate)
+    shared = dg.Definitions(jobs=list(operators.values()), sensors=sensors, schedules=[gc_schedule])
     return dg.Definitions.merge(dg.Definitions(), shared, *parts)
 
 
 def _for_dataset(scope: Scope, contract: Contract, specs: Specs, raw: dg.AssetsDefinition | None) -> dg.Definitions:
-    steps = assets.Steps(scope.gate, contract)
+    keys = scope.asset_keys(contract.dataset)
+    steps = assets.Steps(scope.gate, contract, keys)
     raw = raw or assets.raw_asset(steps, specs)
     chain = [raw, assets.candidate_asset(steps, specs), assets.served_asset(steps, specs)]
     return dg.Definitions(
         assets=chain,
-        asset_checks=[assets.audit_checks(steps, specs), status_checks.definition(scope.gate, contract)],
+        asset_checks=[assets.audit_checks(steps, specs), status_checks.definition(scope.gate, contract, keys.served)],
         jobs=[jobs.gate_job(contract.dataset, chain)],
-        schedules=[jobs.schedule(contract, scope.automate)] if contract.schedule else [],
+        schedules=[schedules.dataset_schedule(contract, scope.automate)] if contract.schedule else [],
     )
 
 
@@ -113,7 +115,9 @@ def _for_broken_contract(dataset: str, error: ContractError) -> dg.Definitions:
     # The output is not named for the asset, as Dagster refuses words such as `input` there.
     out = dg.AssetOut(key=name, description=description, group_name="broken_contracts", kinds={"broken"})
 
-    @dg.multi_asset(name=f"{name}__broken", outs={"served": out}, check_specs=status_checks.status_specs(name, None))
+    @dg.multi_asset(
+        name=f"{name}__broken", outs={"served": out}, check_specs=status_checks.status_specs(dg.AssetKey(name), None)
+    )
     def broken(context: dg.AssetExecutionContext):  # type: ignore[no-untyped-def]  # Dagster would hold an annotation to the outputs.
         raise final_failure(context, str(error))
 

@@ -14,8 +14,9 @@ from gate_pipeline.catalog.loader import load_contract
 from gate_pipeline.errors import UsageError
 from gate_pipeline.gate import Gate
 from gate_pipeline.orchestration import assembly, assets
+from gate_pipeline.orchestration.keys import asset_name
 from gate_pipeline.orchestration.scope import Scope
-from gate_pipeline.orchestration.specs import asset_name, ignore_preview_warnings, specs_of
+from gate_pipeline.orchestration.specs import ignore_preview_warnings, specs_of
 from gate_pipeline.settings import PathLike
 from gate_pipeline.sources.registry import source_type
 
@@ -41,6 +42,9 @@ def gated_asset(
     if source_type(loaded).fetches:
         raise UsageError(f"{loaded.name} has a source of its own. Remove source.path and source.sql, or the decorator.")
 
+    scope = Scope(gate, {loaded.dataset: loaded}, {}, loaded.dataset, automate)
+    steps = assets.Steps(gate, loaded, scope.asset_keys(loaded.dataset))
+
     def decorate(function: Callable[..., Any]) -> dg.Definitions:
         @functools.wraps(function)
         def deliver(*args: Any, **kwargs: Any) -> Any:
@@ -49,7 +53,7 @@ def gated_asset(
                 data = asyncio.run(data)
             if data is None:
                 raise dg.Failure(f"{function.__name__} returned nothing. Return a frame, or file paths.")
-            return assets.Steps(gate, loaded).land(dg.AssetExecutionContext.get().op_execution_context, data)
+            return steps.land(dg.AssetExecutionContext.get().op_execution_context, data)
 
         # Dagster reads the signature: the parameters are the user's, but nothing goes to an IO manager.
         deliver.__annotations__ = {**function.__annotations__, "return": dg.MaterializeResult}
@@ -62,10 +66,10 @@ def gated_asset(
         ]
         deliver.__signature__ = inspect.Signature(parameters, return_annotation=dg.MaterializeResult)  # type: ignore[attr-defined]
         with ignore_preview_warnings():
-            spec = specs_of(loaded, {}).raw
+            spec = specs_of(loaded, {}, scope.asset_keys).raw
             defaults = {"description": function.__doc__ or spec.description, "kinds": {"python"}, "owners": spec.owners}
-            fixed = {"name": spec.key.path[-1], "group_name": spec.group_name, "partitions_def": spec.partitions_def}
+            fixed = {"key": spec.key, "group_name": spec.group_name, "partitions_def": spec.partitions_def}
             raw = dg.asset(**(defaults | options), **fixed)(deliver)  # type: ignore[call-overload]
-        return assembly.assemble(Scope(gate, {loaded.dataset: loaded}, {}, loaded.dataset, automate), raw)
+        return assembly.assemble(scope, raw)
 
     return decorate

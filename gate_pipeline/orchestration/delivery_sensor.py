@@ -18,7 +18,9 @@ from gate_pipeline.files.digests import digest
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations import selection
 from gate_pipeline.operations.pending import PendingRun, pending_runs
-from gate_pipeline.orchestration import events, jobs
+from gate_pipeline.orchestration import jobs
+from gate_pipeline.orchestration.keys import AssetKeys
+from gate_pipeline.orchestration.partitions import dagster_key
 from gate_pipeline.orchestration.scope import DATASET_TAG, JUDGED_TAG, Scope, active_runs
 from gate_pipeline.sources.registry import source_type
 
@@ -159,8 +161,8 @@ class Tick:
                     request,
                     tags=tags,
                     job_name=jobs.job_name(name),
-                    partition_key=group[0].partition or None,
-                    asset_selection=_without_landing(contract),
+                    partition_key=dagster_key(contract, group[0].partition),
+                    asset_selection=_without_landing(contract, self.scope.asset_keys(name)),
                 )
 
     def _remember(self, key: str, work: PendingRun, request: str) -> None:
@@ -169,8 +171,8 @@ class Tick:
         self.next_cursor[key] = [work.cause[:16], tries + 1 if again else 1, self.now, request]
 
 
-def _without_landing(contract: Contract) -> list[dg.AssetKey] | None:
+def _without_landing(contract: Contract, keys: AssetKeys) -> list[dg.AssetKey] | None:
     """With no source, the raw asset is a user's own, and judging its landing again must not fetch another."""
     if source_type(contract).fetches:
         return None
-    return [dg.AssetKey(events.candidate_key(contract)), dg.AssetKey(contract.dataset)]
+    return [keys.candidate, keys.served]

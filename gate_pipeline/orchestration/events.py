@@ -15,6 +15,7 @@ from gate_pipeline.contract.rules import rules_of
 from gate_pipeline.files.digests import digest
 from gate_pipeline.gate import Gate
 from gate_pipeline.orchestration.materializations import Target
+from gate_pipeline.orchestration.partitions import dagster_key
 from gate_pipeline.records.events import Built, Landed
 from gate_pipeline.records.measurement import Sample
 from gate_pipeline.records.report import Report, RuleResult
@@ -27,14 +28,6 @@ SUMMARY = "_summary"
 BLOCKING = ("block", "waivable")
 
 Metadata = dict[str, Any]
-
-
-def raw_key(contract: Contract) -> str:
-    return f"{contract.dataset}_raw"
-
-
-def candidate_key(contract: Contract) -> str:
-    return f"{contract.dataset}_candidate"
 
 
 def check_names(contract: Contract) -> dict[str, str]:
@@ -93,11 +86,11 @@ def table_metadata(gate: Gate, contract: Contract, partition_rows: int) -> Metad
 
 
 def evaluations(
-    contract: Contract, report: Report, target: Target | None, blocking: bool
+    contract: Contract, asset: dg.AssetKey, report: Report, target: Target | None, blocking: bool
 ) -> Iterator[dg.AssetCheckEvaluation]:
     """The result of the summary check, and then of each rule's."""
-    asset = dg.AssetKey(candidate_key(contract))
-    evaluation = partial(dg.AssetCheckEvaluation, asset, partition=report.partition, target_materialization_data=target)
+    partition = dagster_key(contract, report.partition)
+    evaluation = partial(dg.AssetCheckEvaluation, asset, partition=partition, target_materialization_data=target)
     yield evaluation(
         check_name=SUMMARY,
         passed=report.ok,

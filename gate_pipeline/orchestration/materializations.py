@@ -18,12 +18,12 @@ class Materialization:
     target: Target
 
 
-def latest(instance: dg.DagsterInstance, asset: str, partition: str | None) -> Materialization | None:
+def latest(instance: dg.DagsterInstance, asset: dg.AssetKey, partition: str | None) -> Materialization | None:
     return next(_newest_first(instance, asset, partition, page_size=1), None)
 
 
 def of_run(
-    instance: dg.DagsterInstance, run: dg.DagsterRun, asset: str, partition: str | None
+    instance: dg.DagsterInstance, run: dg.DagsterRun, asset: dg.AssetKey, partition: str | None
 ) -> Materialization | None:
     """What this run materialized, or the run that it re-executes. In a race, the latest is another run's."""
     lineage = {run.run_id}
@@ -35,9 +35,9 @@ def of_run(
 
 
 def _newest_first(
-    instance: dg.DagsterInstance, asset: str, partition: str | None, page_size: int
+    instance: dg.DagsterInstance, asset: dg.AssetKey, partition: str | None, page_size: int
 ) -> Iterator[Materialization]:
-    wanted = dg.AssetRecordsFilter(dg.AssetKey(asset), asset_partitions=[partition] if partition else None)
+    wanted = dg.AssetRecordsFilter(asset, asset_partitions=[partition] if partition else None)
     cursor = None
     while True:
         # Only this listing gives the storage id that checks are matched on.

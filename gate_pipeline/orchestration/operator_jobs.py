@@ -84,7 +84,7 @@ def backfill(scope: Scope, config: BackfillConfig, context: dg.OpExecutionContex
     wait_until_settled(context, scope.gate, contract, config.partitions or [""])
     for report in _run_selection(scope.gate, contract, config, named=not is_unattended(context)):
         reports.append(report)
-        yield from report_events(scope.gate, context.instance, contract, report)
+        yield from report_events(scope, context.instance, contract, report)
     _conclude(context, reports, "partitions were not published")
 
 
@@ -212,7 +212,7 @@ def rollback(scope: Scope, config: RollbackConfig, context: dg.OpExecutionContex
     (context.log.warning if result.dependents else context.log.info)(upkeep.rollback_text(result))
     contract = require_active_contract(scope.gate, config.dataset)
     if event := scope.gate.store.ledger.last(contract.dataset, RolledBack, partition=result.partition or ""):
-        yield from rollback_events(scope.gate, context.instance, contract, event)
+        yield from rollback_events(scope, context.instance, contract, event)
 
 
 class StoreConfig(dg.Config):

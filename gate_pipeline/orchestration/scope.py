@@ -11,6 +11,7 @@ from gate_pipeline.contract.model import Contract, dataset_name
 from gate_pipeline.errors import ContractError, GateError, UsageError, did_you_mean
 from gate_pipeline.gate import Gate
 from gate_pipeline.orchestration.failures import final_failure
+from gate_pipeline.orchestration.keys import AssetKeys, asset_keys
 from gate_pipeline.records.report import Report
 from gate_pipeline.reports.text import report_text
 from gate_pipeline.store.store import current_run
@@ -42,6 +43,10 @@ class Scope:
     @property
     def datasets(self) -> list[str]:
         return [*self.contracts, *self.broken]
+
+    def asset_keys(self, dataset: str) -> AssetKeys:
+        contract = self.contracts.get(dataset) or self.rejected.get(dataset)
+        return asset_keys(dataset, contract.dagster.key_prefix if contract else ())
 
     def contract(self, name: str) -> Contract:
         """The dataset's contract as it is on disk now."""

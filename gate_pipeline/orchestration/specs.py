@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -11,10 +11,10 @@ import dagster as dg
 
 from gate_pipeline.contract.audiences import table_name
 from gate_pipeline.contract.model import PARTITION_KEY, Column, Contract
-from gate_pipeline.contract.partitions import KEY_FORMATS, Calendar
 from gate_pipeline.contract.rules import Rule, datasets_read, inputs_of, rules_of
-from gate_pipeline.files.digests import digest
-from gate_pipeline.orchestration.events import BLOCKING, SUMMARY, candidate_key, check_names, raw_key
+from gate_pipeline.orchestration.events import BLOCKING, SUMMARY, check_names
+from gate_pipeline.orchestration.keys import AssetKeys
+from gate_pipeline.orchestration.partitions import partition_mapping, partitions_def
 from gate_pipeline.reports.markdown import escape, inline_code
 from gate_pipeline.sources.registry import source_type
 
@@ -48,36 +48,41 @@ class Specs:
     checks: list[dg.AssetCheckSpec]
 
 
-def specs_of(contract: Contract, parents: Mapping[str, Contract]) -> Specs:
+def specs_of(contract: Contract, parents: Mapping[str, Contract], keys_of: Callable[[str], AssetKeys]) -> Specs:
     """The specs of a contract. `parents` are those to which it may be linked without closing a cycle."""
+    keys = keys_of(contract.dataset)
     partitions = partitions_def(contract)
     inputs = inputs_of(contract)
     email = contract.owner.email if _EMAIL.fullmatch(contract.owner.email or "") else None
     owners = [f"team:{re.sub(r'[^A-Za-z0-9_]', '_', contract.owner.team)}", *filter(None, [email])]
     spec = partial(dg.AssetSpec, group_name=contract.dataset, owners=owners, partitions_def=partitions)
 
-    def links(names: frozenset[str] | set[str]) -> list[str | dg.AssetDep]:
-        return [_dependency(contract, parents[name]) for name in sorted(names) if name in parents]
+    def links(names: frozenset[str] | set[str]) -> list[dg.AssetDep]:
+        return [
+            dg.AssetDep(keys_of(name).served, partition_mapping=partition_mapping(contract, parents[name]))
+            for name in sorted(names)
+            if name in parents
+        ]
 
     source = source_type(contract)
     landed = f"Landed unchanged: {source.description.format(inline_code(source.address(contract)))}."
-    raw = spec(raw_key(contract), deps=links(inputs), kinds={source.dagster_kind}, description=landed)
+    raw = spec(keys.raw, deps=links(inputs), kinds={source.dagster_kind}, description=landed)
     candidate = spec(
-        candidate_key(contract),
-        deps=[raw_key(contract), *links(datasets_read(contract) - inputs)],
+        keys.candidate,
+        deps=[keys.raw, *links(datasets_read(contract) - inputs)],
         kinds={"parquet", "duckdb"},
         description=_CANDIDATE,
         metadata={"dagster/column_schema": _column_schema(contract, served=False)},
     )
     served = spec(
-        contract.dataset,
-        deps=[candidate_key(contract)],
+        keys.served,
+        deps=[keys.candidate],
         kinds={"deltalake"},
         description=contract.description or "The served table: the last generation of each partition that passed.",
         metadata=_served_metadata(contract),
         skippable=True,
     )
-    return Specs(raw, candidate, served, _check_specs(contract, partitions))
+    return Specs(raw, candidate, served, _check_specs(contract, keys.candidate, partitions))
 
 
 def _served_metadata(contract: Contract) -> dict[str, object]:
@@ -105,11 +110,12 @@ def _column_schema(contract: Contract, served: bool) -> dg.TableSchema:
 
 
 @ignore_preview_warnings()
-def _check_specs(contract: Contract, partitions: dg.PartitionsDefinition[str] | None) -> list[dg.AssetCheckSpec]:
+def _check_specs(
+    contract: Contract, asset: dg.AssetKey, partitions: dg.PartitionsDefinition[str] | None
+) -> list[dg.AssetCheckSpec]:
     names = check_names(contract)
     checks = [(SUMMARY, "The gate's verdict on this candidate, with every failure and the next step.", True)]
     checks += [(names[rule.id], _rule_description(rule), rule.severity in BLOCKING) for rule in rules_of(contract)]
-    asset = candidate_key(contract)
     return [
         dg.AssetCheckSpec(name, asset=asset, description=text, blocking=blocking, partitions_def=partitions)
         for name, text, blocking in checks
@@ -120,37 +126,3 @@ def _rule_description(rule: Rule) -> str:
     grace = f" It only warns through {rule.warn_until}." if rule.warn_until else ""
     own = f"{rule.description.strip()} " if rule.description else ""
     return f"{own}Expects {escape(rule.expected)}. {_CONSEQUENCE[rule.severity]}{grace} Owner: {escape(rule.owner)}."
-
-
-def partitions_def(contract: Contract) -> dg.TimeWindowPartitionsDefinition | None:
-    """A contract's partitions as Dagster's, with the same keys."""
-    if contract.partition is None:
-        return None
-    calendar = Calendar(contract)
-    weekday = calendar.day(calendar.first).isoweekday() % 7
-    cron = {"hourly": "0 * * * *", "daily": "0 0 * * *", "weekly": f"0 0 * * {weekday}", "monthly": "0 0 1 * *"}
-    return dg.TimeWindowPartitionsDefinition(
-        start=calendar.first.key,
-        end=calendar.containing(calendar.last.end).key if calendar.last else None,
-        fmt=KEY_FORMATS[calendar.grain],
-        cron_schedule=cron[calendar.grain],
-        timezone=contract.timezone,
-        end_offset=1,  # The open partition can be run by name.
-    )
-
-
-def _dependency(contract: Contract, parent: Contract) -> dg.AssetDep:
-    """Lineage to a dataset that this one reads."""
-    if not (contract.partition and parent.partition):
-        return dg.AssetDep(parent.dataset)
-    if contract.timezone != parent.timezone:  # Dagster cannot map time windows between zones.
-        return dg.AssetDep(parent.dataset, partition_mapping=dg.AllPartitionMapping())
-    mapping = dg.TimeWindowPartitionMapping(allow_nonexistent_upstream_partitions=True)
-    return dg.AssetDep(parent.dataset, partition_mapping=mapping)
-
-
-def asset_name(dataset: str) -> str:
-    """A safe asset name. A broken contract may be named for its file, which Dagster could refuse or find taken."""
-    if re.fullmatch(r"[a-z][a-z0-9_]*", dataset) and not re.search(r"__|_raw$|_candidate$", dataset):
-        return dataset
-    return f"{re.sub(r'[^A-Za-z0-9]+', '_', dataset)}__{digest(dataset)[:6]}"

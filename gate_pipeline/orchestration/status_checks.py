@@ -23,16 +23,16 @@ _DESCRIPTIONS = {
 }
 
 
-def status_specs(dataset: str, contract: Contract | None) -> list[dg.AssetCheckSpec]:
+def status_specs(asset: dg.AssetKey, contract: Contract | None) -> list[dg.AssetCheckSpec]:
     names = [CONTRACT_LOADS, NOTHING_BLOCKED] if contract else [CONTRACT_LOADS]
     if contract and contract.freshness:
         names.append(ON_TIME)
-    return [dg.AssetCheckSpec(name, asset=dataset, description=_DESCRIPTIONS[name]) for name in names]
+    return [dg.AssetCheckSpec(name, asset=asset, description=_DESCRIPTIONS[name]) for name in names]
 
 
-def definition(gate: Gate, contract: Contract) -> dg.AssetChecksDefinition:
+def definition(gate: Gate, contract: Contract, asset: dg.AssetKey) -> dg.AssetChecksDefinition:
     """The status checks, which run after each publication. In between, the watch sensor keeps them true."""
-    specs = status_specs(contract.dataset, contract)
+    specs = status_specs(asset, contract)
 
     @dg.multi_asset_check(name=f"{contract.dataset}__standing", specs=specs, can_subset=True)
     def standing(context: dg.AssetCheckExecutionContext) -> Iterator[Any]:

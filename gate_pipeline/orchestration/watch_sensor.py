@@ -18,7 +18,6 @@ from gate_pipeline.operations.monitoring.status import DatasetStatus, dataset_st
 from gate_pipeline.orchestration import materializations, status_checks
 from gate_pipeline.orchestration.ledger_mirror import report_events, rollback_events
 from gate_pipeline.orchestration.scope import Scope, active_runs
-from gate_pipeline.orchestration.specs import asset_name
 from gate_pipeline.records.events import Decided
 from gate_pipeline.records.upkeep_events import RolledBack
 from gate_pipeline.serving.sync import sync
@@ -53,8 +52,13 @@ def watch(scope: Scope, context: dg.SensorEvaluationContext) -> dg.SensorResult:
             with translate_os_errors():
                 status = _read_and_sync(scope.gate.store, name, contract, str(broken.get(name, "")) or None)
                 if contract:
-                    _mirror(scope.gate, context.instance, contract, state, deadline)
-                _show_checks(context.instance, name, status_checks.results(status, scope.gate.store.now()), state)
+                    _mirror(scope, context.instance, contract, state, deadline)
+                _show_checks(
+                    context.instance,
+                    scope.asset_keys(name).served,
+                    status_checks.results(status, scope.gate.store.now()),
+                    state,
+                )
                 if not _hold_alerts(state, name in busy):
                     for line in _send_alerts(scope.gate, name):
                         context.log.info(line)
@@ -89,16 +93,16 @@ def _send_alerts(gate: Gate, name: str) -> list[str]:
 
 
 def _show_checks(
-    instance: dg.DagsterInstance, name: str, results: dict[str, dg.AssetCheckResult], state: State
+    instance: dg.DagsterInstance, asset: dg.AssetKey, results: dict[str, dg.AssetCheckResult], state: State
 ) -> None:
     # A check counts only for the materialization that it points at, so a new one needs them again.
-    shown = materializations.latest(instance, name, None)
+    shown = materializations.latest(instance, asset, None)
     for check, result in results.items():
         signature = digest([str(result.metadata), result.passed, shown.target.storage_id if shown else 0])[:12]
         if state.get(check) != signature:
             state[check] = signature
             evaluation = dg.AssetCheckEvaluation(
-                asset_key=dg.AssetKey(asset_name(name)),
+                asset_key=asset,
                 check_name=check,
                 passed=result.passed,
                 metadata=result.metadata,
@@ -108,8 +112,9 @@ def _show_checks(
             instance.report_runless_asset_event(evaluation)
 
 
-def _mirror(gate: Gate, instance: dg.DagsterInstance, contract: Contract, state: State, deadline: float) -> None:
+def _mirror(scope: Scope, instance: dg.DagsterInstance, contract: Contract, state: State, deadline: float) -> None:
     """Show each partition's last decision, unless a run of this instance made it and so showed it already."""
+    gate = scope.gate
     name = contract.dataset
     for entry in gate.store.ledger.history(name, after=state.get("event", 0)):
         if time.monotonic() > deadline:
@@ -122,9 +127,9 @@ def _mirror(gate: Gate, instance: dg.DagsterInstance, contract: Contract, state:
         ):
             state["event"] = entry.number  # Damaged evidence is reported once, and holds up nothing after it.
             report = report_of(gate, attempts.read_evidence(gate.store, name, event.attempt))
-            for asset_event in report_events(gate, instance, contract, report):
+            for asset_event in report_events(scope, instance, contract, report):
                 instance.report_runless_asset_event(asset_event)
         elif isinstance(event, RolledBack):
-            for asset_event in rollback_events(gate, instance, contract, event):
+            for asset_event in rollback_events(scope, instance, contract, event):
                 instance.report_runless_asset_event(asset_event)
         state["event"] = entry.number

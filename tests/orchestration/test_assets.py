@@ -4,7 +4,7 @@ import dagster as dg
 import pytest
 
 from gate_pipeline.contract.partitions import Calendar
-from gate_pipeline.orchestration.specs import partitions_def
+from gate_pipeline.orchestration.partitions import partitions_def
 from tests.support.deployment import CUSTOMERS, values
 from tests.support.project import DAY, DAY2, PAYMENTS, payments
 

@@ -26,7 +26,7 @@ def load(project, monkeypatch):
 def test_a_job_needs_only_its_dataset_and_those_it_reads(project, load, monkeypatch):
     whole = load().defs.resolve_job_def("payments_gate")
     built, specs_of = [], assembly.specs_of
-    monkeypatch.setattr(assembly, "specs_of", lambda each, parents: built.append(each.name) or specs_of(each, parents))
+    monkeypatch.setattr(assembly, "specs_of", lambda each, *rest: built.append(each.name) or specs_of(each, *rest))
     job = load().repository.get_job("payments_gate")
     assert built == ["customers", "payments"]
     assert job.get_job_snapshot_id() == whole.get_job_snapshot_id()

@@ -7,6 +7,7 @@ import dagster as dg
 import pytest
 
 from gate_pipeline.orchestration import assets, build_definitions
+from gate_pipeline.orchestration.keys import asset_keys
 from gate_pipeline.orchestration.specs import specs_of
 from tests.support.project import DAY, payments
 
@@ -48,7 +49,8 @@ def test_each_asset_in_a_run_of_its_own(refused, deployment):
 def impostor(project, can_subset, results):
     """The real assets, with checks that leave the failing result out or lie about it."""
     contract = project.gate.contract("payments")
-    steps, specs = assets.Steps(project.gate, contract), specs_of(contract, {})
+    steps = assets.Steps(project.gate, contract, asset_keys("payments"))
+    specs = specs_of(contract, {}, asset_keys)
 
     @dg.multi_asset_check(specs=specs.checks, can_subset=can_subset)
     def lenient():

@@ -66,7 +66,7 @@ _SILENT = _always(None)
 _NESTED = _always(None)
 
 _KEYS: dict[tuple[type[Model], str], Classifier] = {
-    **_keys(Contract, _NEUTRAL, "version status owner consumers schedule timeout_seconds engine"),
+    **_keys(Contract, _NEUTRAL, "version status owner consumers schedule timeout_seconds engine dagster"),
     (Contract, "samples"): lambda old, _: "loosening" if old == 0 else "neutral",  # 0 hides the failing rows.
     **_keys(Contract, _SILENT, "description extra_columns max_quarantined"),
     (Contract, "audiences"): _NESTED,
