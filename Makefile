@@ -39,7 +39,7 @@ test-spark: $(VENV)/.installed-engines
 test-trino: $(VENV)/.installed-engines
 	$(BIN)/pytest -q -m trino
 
-# dbt does not install beside our pins, so it gets an environment of its own.
+# Runs dbt, and the project in examples/, from an environment of their own.
 test-dbt: $(VENV)/.installed-dev $(DBT_VENV)/.installed
 	DBT=$(abspath $(DBT_VENV))/bin/dbt $(BIN)/pytest -q -m dbt
 
@@ -79,7 +79,10 @@ $(VENV)/.installed-engines: $(VENV)/.installed-dev
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[spark,trino]'
 	@touch $@
 
-$(DBT_VENV)/.installed:
+# Two pins are left out: dbt-core 1.11 needs an older pathspec than mypy, and dagster-dbt needs a sqlglot with a compiled build.
+# dbt-core 1.12 downloads its parser from outside the package index.
+$(DBT_VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(DBT_VENV)
-	$(DBT_VENV)/bin/pip install --quiet 'dbt-core==1.11.*' 'dbt-duckdb>=1.10,<2'
+	grep -v -E '^(pathspec|sqlglot)==' constraints.txt > $(DBT_VENV)/constraints.txt
+	$(DBT_VENV)/bin/pip install --quiet -c $(DBT_VENV)/constraints.txt -e '.[dbt]' 'dbt-core==1.11.*' 'dbt-duckdb>=1.10,<2' dagster-dg-cli polars
 	@touch $@

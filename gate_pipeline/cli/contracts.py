@@ -65,6 +65,7 @@ class Dialect(StrEnum):
     native = "native"
     odcs = "odcs"
     dbt = "dbt"
+    dbt_source = "dbt-source"
     jsonschema = "jsonschema"
 
 
@@ -77,6 +78,7 @@ def convert(
 
     \b
     gate convert contracts/payments.yaml --to odcs > payments.odcs.yaml
+    gate convert contracts/payments.yaml --to dbt-source > models/gate_payments.yml
     gate convert 'models/schema.yml#orders' --to native
     """
     from gate_pipeline.catalog.dialects.export import export

@@ -3,6 +3,7 @@
 from typing import Any
 
 from gate_pipeline.catalog.dialects.dbt.export import to_dbt
+from gate_pipeline.catalog.dialects.dbt.source import to_dbt_source
 from gate_pipeline.catalog.dialects.json_schema import to_json_schema
 from gate_pipeline.catalog.dialects.odcs.export import to_odcs
 from gate_pipeline.catalog.dialects.output import as_yaml
@@ -15,6 +16,8 @@ def export(contract: Contract, dialect: str) -> tuple[str, list[str]]:
     if dialect == "dbt":
         data, lost = to_dbt(contract)
         return as_yaml(data), lost
+    if dialect == "dbt-source":
+        return as_yaml(to_dbt_source(contract)), []
     data = to_odcs(contract) if dialect == "odcs" else _names_first(contract.document())
     return as_yaml(data), []
 

@@ -1,13 +1,12 @@
 """The dbt export, read back by the gate and run by dbt itself."""
 
 import json
-import os
-import subprocess
 
 import pytest
 
 from gate_pipeline import check, load_contract
 from gate_pipeline.contract.quoting import sql_value
+from tests.support.dbt import dbt
 from tests.support.project import failed
 
 CONTRACT = """
@@ -50,14 +49,6 @@ def test_quotes_in_names_and_values_survive_the_round_trip(project):
     contract = load_contract(export(project))
     assert contract.column("group").enum == ("Côte d'Ivoire", "007", "a''b")
     assert [rule.id for rule in contract.rules if rule.unsupported] == []
-
-
-def dbt(project, *arguments):
-    quiet = {"DO_NOT_TRACK": "1", "DBT_SEND_ANONYMOUS_USAGE_STATS": "false"}
-    command = [os.environ.get("DBT", "dbt"), *arguments, "--profiles-dir", "."]
-    return subprocess.run(
-        command, cwd=project.root, env=os.environ | quiet, capture_output=True, text=True, check=False
-    )
 
 
 def build(project, rows):

@@ -2,17 +2,15 @@
 
 import re
 
+from gate_pipeline.catalog.dialects.dbt.spelling import needs_quotes, sql_name, without_jinja
 from gate_pipeline.catalog.dialects.output import Data, as_number, leftovers
-from gate_pipeline.contract import sql
 from gate_pipeline.contract.model import Column, Contract, dataset_name
-from gate_pipeline.contract.quoting import quoted, sql_type, sql_value
+from gate_pipeline.contract.quoting import sql_type, sql_value
 from gate_pipeline.contract.rules import Rule, rules_of
 from gate_pipeline.contract.types import NUMERIC, parse_literal
 
 _TYPES = {"timestamp_local": "timestamp without time zone", "object": "json", "uuid": "uuid", "time": "time"}
 _SEVERITY_KEYS = ("severity", "tolerance", "warn_until")
-#: Other warehouses read these as functions, though DuckDB lets them name a column.
-_NILADIC = re.compile(r"(session_)?user|current_\w+|localtime(stamp)?")
 #: dbt renders a test's arguments as Jinja, and takes one that looks like a call of these for Jinja too.
 _JINJA = re.compile(r"\{[{%#]|^\s*(env_var|ref|var|source|doc)\s*\(.+\)\s*$")
 
@@ -36,30 +34,16 @@ def to_dbt(contract: Contract) -> tuple[Data, list[str]]:
     return {"version": 2, "models": [model]}, lost + leftovers(rest)
 
 
-def _needs_quotes(name: str) -> bool:
-    # Quotes make a name case-sensitive in some warehouses, so a plain one gets none.
-    return not re.fullmatch(r"[a-z_][a-z0-9_]*", name) or name in sql.keywords() or bool(_NILADIC.fullmatch(name))
-
-
-def _sql_name(name: str) -> str:
-    return quoted(name) if _needs_quotes(name) else name
-
-
-def _without_jinja(text: str) -> str:
-    """Text that dbt renders as `text`."""
-    return re.sub(r"\{(?=[{%#])", "{{ '{' }}", text)
-
-
 def _move_description(source: Data, target: Data) -> None:
     if "description" in source:
-        target["description"] = _without_jinja(source.pop("description"))
+        target["description"] = without_jinja(source.pop("description"))
 
 
 def _column(column: Column, rest: Data, contract: Contract, rules: dict[str, Rule], lost: list[str]) -> Data:
     name, kind = column.name, column.kind
     data_type = _TYPES.get(kind) or sql_type(column)
     entry: Data = {"name": name, "data_type": data_type if '"' in data_type else data_type.lower()}
-    if _needs_quotes(name):
+    if needs_quotes(name):
         entry["quote"] = True
     _move_description(rest, entry)
     if column.classification == "personal":
@@ -80,7 +64,7 @@ def _column(column: Column, rest: Data, contract: Contract, rules: dict[str, Rul
         parent, _, key = column.references.partition(".")
         tests["references"] = (
             "relationships",
-            {"to": f"ref('{dataset_name(parent)}')", "field": _sql_name(key or name)},
+            {"to": f"ref('{dataset_name(parent)}')", "field": sql_name(key or name)},
         )
     for key in ("minimum", "maximum"):
         if key in rest:
@@ -110,18 +94,18 @@ def _rule_as_test(keys: Data, contract: Contract) -> tuple[str, Data] | None:
     if "unique" in keys and not (keys.get("scope") == "partition" and contract.accumulates):
         optional = [name for name in keys["unique"] if (column := contract.column(name)) and not column.required]
         # dbt takes nulls as equal.
-        not_null = [f"{_sql_name(name)} IS NOT NULL" for name in optional]
+        not_null = [f"{sql_name(name)} IS NOT NULL" for name in optional]
         if not_null:
             existing = [f"({keys['where']})"] if "where" in keys else []
             keys["where"] = " AND ".join(existing + not_null)
         return "dbt_utils.unique_combination_of_columns", {
-            "combination_of_columns": list(map(_sql_name, keys["unique"]))
+            "combination_of_columns": list(map(sql_name, keys["unique"]))
         }
     if (reference := keys.get("references")) and len(reference["columns"]) == 1 and "except" not in reference:
         parent = dataset_name(reference["dataset"])
         [field] = reference.get("to", reference["columns"])
-        column_name = _sql_name(reference["columns"][0])
-        return "relationships", {"column_name": column_name, "to": f"ref('{parent}')", "field": _sql_name(field)}
+        column_name = sql_name(reference["columns"][0])
+        return "relationships", {"column_name": column_name, "to": f"ref('{parent}')", "field": sql_name(field)}
     return None
 
 
@@ -138,7 +122,7 @@ def _test(kind: str, arguments: Data, rule: Rule, lost: list[str], declared: Dat
         config |= {"error_if": f">{rule.tolerance}", "warn_if": f">{rule.tolerance}"}
     named: Data = {}
     if declared:
-        named = {"name": rule.id, **({"description": _without_jinja(rule.description)} if rule.description else {})}
+        named = {"name": rule.id, **({"description": without_jinja(rule.description)} if rule.description else {})}
         config |= {"where": declared["where"]} if "where" in declared else {}
         exported = ("id", "description", "where", "assert", "unique", "scope", "references", *_SEVERITY_KEYS)
         lost += leftovers(declared, f"{rule.id}: ", exported)
