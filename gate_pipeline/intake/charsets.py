@@ -34,7 +34,7 @@ _NOT_ASCII = bytes(range(0x80, 0x100))
 _WESTERN_AS_UTF8 = re.compile(b"|".join(letter.encode() for letter in _NOT_ASCII.decode(_WESTERN, "ignore")))
 _GUESSED = Flaw(
     f"The text is not UTF-8, and {_WESTERN} is a guess. If that is wrong, so are the letters outside ASCII. "
-    "Set source.encoding, or save the file as UTF-8."
+    "Save the file as UTF-8 (or, in the contract, set source.encoding)."
 )
 
 
@@ -106,7 +106,8 @@ def _decode_stream(stream: IO[bytes], table: TableReader) -> Iterator[bytes]:
         detected = _detect(_whole_characters(data[start:sample_end]), _LIKE_ASCII)
         if encoding and detected == "utf-8":
             yield data[:start]
-            raise Undecodable(f"The text here is UTF-8, not {encoding}. Correct or remove source.encoding.")
+            advice = f"Save the file as {encoding} (or, in the contract, correct or remove source.encoding)."
+            raise Undecodable(f"The text here is UTF-8, not {encoding}. {advice}")
         if encoding is None and detected == _WESTERN and _GUESSED not in table.findings.suspicious:
             table.findings.suspicious.append(_GUESSED)
         encoding = table.findings.detected["encoding"] = encoding or detected or "utf-8"
@@ -150,7 +151,8 @@ class _StrictDecoder:
             good = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
             yield valid + good.decode(self._encoding, "ignore").encode()
             raise Undecodable(
-                f"The text stops being {self._encoding} here. Save the whole file as UTF-8, or set source.encoding."
+                f"The text stops being {self._encoding} here. "
+                "Save the whole file as UTF-8 (or, in the contract, set source.encoding)."
             ) from None
 
 

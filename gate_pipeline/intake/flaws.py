@@ -1,4 +1,8 @@
-"""Recording what is wrong with a file, and telling bad content from a failing disk."""
+"""Recording what is wrong with a file, and telling bad content from a failing disk.
+
+A flaw's advice is for whoever sent the file. What the contract's owner could do instead follows it as
+"(or, in the contract, ...)", which the supplier's report leaves out.
+"""
 
 import errno
 from collections.abc import Iterator
@@ -29,7 +33,8 @@ def add_flaw(flaws: list[Flaw], message: str, line: int | None = None) -> None:
 
 def over_limit(what: str, limits: Limits, setting: str, line: int | None = None) -> Unreadable:
     allowed = getattr(limits, setting)
-    return Unreadable(f"{what} than source.limits.{setting} ({allowed:,}) allows. If that is right, raise it.", line)
+    advice = "Check that it is the right file (or, in the contract, raise that limit)."
+    return Unreadable(f"{what} than source.limits.{setting} ({allowed:,}) allows. {advice}", line)
 
 
 def too_large_unpacked(limits: Limits) -> Unreadable:

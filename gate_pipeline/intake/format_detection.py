@@ -37,7 +37,8 @@ def detect_format(source: ByteSource, contract: Contract) -> str:
     if declared := contract.source.format:
         if by_magic != declared and (by_magic or declared in _MAGIC):
             actual = f"it is {by_magic}" if by_magic else "it is not"
-            raise Unreadable(f"source.format says that this file is {declared}, but {actual}. Correct one of them.")
+            advice = f"Send {declared} (or, in the contract, correct source.format)."
+            raise Unreadable(f"source.format says that this file is {declared}, but {actual}. {advice}")
         return declared
     if by_magic:
         return by_magic

@@ -92,7 +92,8 @@ def _absent_header(rows: Iterable[Row], table: TableReader) -> Header | None:
     elif any(first.cells[width:]):
         fits = False
     if table.expects_names and 2 * table.names.count(first.cells) > len(first.filled):
-        raise Unreadable("This row names the columns, but source.header is false. Remove one or the other.", first.line)
+        advice = "Remove the row (or, in the contract, that setting)."
+        raise Unreadable(f"This row names the columns, but source.header is false. {advice}", first.line)
     return Header(Row(0, 0, [""] * width), int(fits), (), placed)
 
 
@@ -102,8 +103,9 @@ def use_header(header: Header, table: TableReader) -> Layout:
     searched = table.contract.source.header is None
     if searched and table.expects_names and not _is_convincing(header, table):
         raise Unreadable(
-            "No header was found: this row names one declared column, but may be data. Set source.header to this line "
-            "if it is the header, or to false if there is none.",
+            "No header was found: this row names one declared column, but may be data. "
+            "Start with a row of all the columns' names "
+            "(or, in the contract, set source.header to this line if it is the header, or to false if there is none).",
             row.line,
         )
     table.findings.detected["header_line"] = str(row.line or "none")
@@ -141,7 +143,7 @@ def _report_earlier_table(header: Header, table: TableReader) -> bool:
             continue
         message = (
             f"Another table starts here, above the header on line {header.row.line}, and its rows were not read. "
-            "Deliver each table as a file of its own, or set source.header."
+            "Deliver each table as a file of its own (or, in the contract, set source.header)."
         )
         if 2 * score > header.score or score == len(row.filled) > 1:
             table.add_broken(message, row.line)
@@ -163,11 +165,15 @@ def _report_data_above(header: Header, layout: Layout, table: TableReader) -> No
         # Two cells are also what a title such as "Exported,2026-10-01" has.
         if typed and fits and 2 * len(filled) > width and (len(filled) > 2 or len(typed) == width):
             message = (
-                "This row looks like data, but it is above the header. Put the header first, or set source.header."
+                "This row looks like data, but it is above the header. "
+                "Put the header first (or, in the contract, set source.header)."
             )
             table.add_broken(message, row.line)
         elif (len(filled) >= width and (fits or fitting)) or 0 in fitting or (fits and len(filled) > 2):
-            message = "This row was skipped as a title above the header, but it may be data. If not, set source.header."
+            message = (
+                "This row was skipped as a title above the header, but it may be data. "
+                "Put the header first (or, in the contract, set source.header)."
+            )
             table.add_suspicious(message, row.line)
 
 

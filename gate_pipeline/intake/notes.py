@@ -41,7 +41,10 @@ class Notes:
         if self._last and (line := self._closing_note(self._last)):
             self._found.add(line)
         for line in sorted(self._found):
-            message = "This row holds one text alone, and may be a note. If so, remove it or set source.footer."
+            message = (
+                "This row holds one text alone, and may be a note. "
+                "If so, remove it (or, in the contract, set source.footer)."
+            )
             add_flaw(findings.suspicious, message, line)
 
     def _lone_text(self, batch: TypedBatch, index: int) -> str | None:

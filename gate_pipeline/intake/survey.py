@@ -105,10 +105,13 @@ class _SurveyTable(TableReader):
 
     def no_header_error(self, searched: int, advice: str) -> Unreadable:
         if self.contract.source.header is not None:
-            return Unreadable("There is no row where source.header says. Correct it.")
+            return Unreadable(
+                "There is no row where source.header says. "
+                "Put the header there (or, in the contract, correct that setting)."
+            )
         return Unreadable(
-            f"No header was found for certain in the first {searched} rows. Set source.header to its line, or to false "
-            f"if there is none, or {advice}."
+            f"No header was found for certain in the first {searched} rows. Start with a row of the columns' names "
+            f"(or, in the contract, set source.header to its line, or to false if there is none, or {advice})."
         )
 
     def batches_by_name(self, declared: RawColumns, undeclared: RawColumns, lines: Ints) -> Iterator[TypedBatch]:

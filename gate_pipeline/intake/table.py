@@ -116,12 +116,14 @@ class TableReader:
         if line:
             return Unreadable(
                 f"source.header says that this is the header, but it names no declared column ({self._first_names()}). "
-                f"Correct it, give the columns aliases, or {advice}.",
+                "Put the columns' names here "
+                f"(or, in the contract, correct that setting, give the columns aliases, or {advice}).",
                 line,
             )
         return Unreadable(
             f"No header was found: none of the first {searched} rows names a declared column ({self._first_names()}). "
-            f"Give the columns aliases, set source.header to false if there is none, or {advice}."
+            "Start with a row of the columns' names (or, in the contract, give the columns aliases, "
+            f"set source.header to false if there is none, or {advice})."
         )
 
     def _first_names(self) -> str:
@@ -149,7 +151,8 @@ class TableReader:
             if first != position:
                 # An undeclared name is not quoted: it may be a value.
                 both = f"are both '{name}'" if name else "have the same name"
-                advice = "Rename or remove one" + (", or declare it with its position." if line else ".")
+                setting = " (or, in the contract, declare it with its position)" if line else ""
+                advice = f"Rename or remove one{setting}."
                 raise Unreadable(f"Columns {first + 1} and {position + 1} {both}. {advice}", line)
         _check_not_moved(header, names, placed, layout, line)
         self._record_columns(layout.declared, layout.undeclared)
@@ -211,7 +214,7 @@ class TableReader:
             # Were the columns all optional, this would otherwise be served as rows of nothing but nulls.
             self.add_broken(
                 f"The file has none of the declared columns ({self._first_names()}). Check that it is the right file "
-                "and has one record a row, or give the columns aliases."
+                "and has one record a row (or, in the contract, give the columns aliases)."
             )
         if self._seen is not None:
             given = self._seen | set(self._folder_values)
@@ -227,7 +230,8 @@ class TableReader:
                 self.findings.detected["decimal"] = ","
             if len(style.marks) > 1:
                 self.add_broken(
-                    f"'{name}' has decimal commas, so its values like 1.234 may mean 1234. Set source.decimal."
+                    f"'{name}' has decimal commas, so its values like 1.234 may mean 1234. "
+                    "Write numbers without thousands separators (or, in the contract, set source.decimal)."
                 )
         for flaws in (self.findings.broken, self.findings.suspicious):
             flaws.sort(key=lambda flaw: (flaw.line is None, flaw.line))

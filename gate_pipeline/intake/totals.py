@@ -135,12 +135,14 @@ class Totals:
         certain = self._judge(suspect, at_edge) if suspect.matches else None
         if certain is None:
             return
-        advice = "remove it" + (", or set source.footer to leave out the last rows" if side == "above" else "")
+        footer = "set source.footer to leave out the last rows"
         if certain and self._contract.source.footer != 0:
-            message = f"This row is the total of the rows {side} it: {advice}. If it is data, set source.footer to 0."
+            settings = f"{footer}, or to 0 if it is data" if side == "above" else "set source.footer to 0 if it is data"
+            message = f"This row is the total of the rows {side} it: remove it (or, in the contract, {settings})."
             add_flaw(findings.broken, message, suspect.line)
         else:
             name = next(iter(suspect.matches))
+            advice = f"remove it (or, in the contract, {footer})" if side == "above" else "remove it"
             message = f"This row may be a total: its '{name}' is the sum of the rows {side} it. If so, {advice}."
             add_flaw(findings.suspicious, message, suspect.line)
 

@@ -16,8 +16,11 @@ def passed(report: Report) -> list[RuleResult]:
 
 
 def useful_samples(result: RuleResult) -> list[Sample]:
-    """The samples that say more than the rule's message does."""
-    return [each for each in result.samples if each.values or not each.note or each.note not in result.message]
+    """A result's samples, unless there is only one and its message says the same."""
+    match result.samples:
+        case [only] if only.note and not only.values and only.note in result.message:
+            return []
+    return list(result.samples)
 
 
 def rows_not_shown(result: RuleResult) -> int:

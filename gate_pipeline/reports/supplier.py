@@ -1,5 +1,6 @@
 """One HTML file for whoever sent the data: it needs no network, no script and no knowledge of the gate."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -9,6 +10,9 @@ from gate_pipeline.contract.model import Column, Contract
 from gate_pipeline.producer.check import CheckResult
 from gate_pipeline.records.report import RuleResult
 from gate_pipeline.reports import findings, wording
+
+#: How messages set off what the contract's owner could do. It is no advice to give a supplier.
+_CONTRACT_ADVICE = re.compile(r" \(or, in the contract, [^()]*\)")
 
 _TYPES = {
     "string": "Text",
@@ -45,6 +49,7 @@ def render(checks: Sequence[CheckResult]) -> str:
     environment.globals |= {"wording": wording, "findings": findings, "plural": plural}
     page = environment.get_template("supplier.html").render(
         checks=sorted(checks, key=lambda check: check.report.ok),
+        noteworthy=lambda report: [_for_sender(result) for result in wording.noteworthy(report)],
         effect=_effect,
         topic=_topic,
         type_text=_type_text,
@@ -53,6 +58,23 @@ def render(checks: Sequence[CheckResult]) -> str:
     )
     # In ASCII, it reads the same whatever encoding a shell redirects it in.
     return page.encode("ascii", "xmlcharrefreplace").decode()
+
+
+def _for_sender(result: RuleResult) -> RuleResult:
+    """A result without the advice that only the contract's owner can follow."""
+    samples = tuple(sample.model_copy(update={"note": _note(result, sample.note)}) for sample in result.samples)
+    message = _CONTRACT_ADVICE.sub("", result.message)
+    fix = result.fix and _CONTRACT_ADVICE.sub("", result.fix)
+    if result.status == "errored" and not result.cause:
+        fix = f"Ask {result.owner}: the fault may be in the rule, and not in the data."
+    return result.model_copy(update={"message": message, "fix": fix, "samples": samples})
+
+
+def _note(result: RuleResult, note: str | None) -> str | None:
+    if note and result.id.endswith(".type"):
+        # After the semicolon comes the setting that would accept the value. The page shows the form to send instead.
+        return note.partition("; ")[0]
+    return note and _CONTRACT_ADVICE.sub("", note)
 
 
 def _effect(result: RuleResult) -> str:
@@ -81,7 +103,7 @@ def _expected(result: RuleResult, contract: Contract) -> str:
 
 def _type_text(column: Column) -> str:
     if column.kind == "decimal":
-        return f"Number with up to {plural(column.sizes[1], 'decimal place')}"
+        return f"Number with up to {plural(column.sizes[1], 'decimal place')}, and no thousands separator"
     words = _TYPES.get(column.kind, column.type)
     return f"{words.partition(',')[0]}, as {column.format}" if column.format else words
 

@@ -59,7 +59,8 @@ def nothing_personal(context: AuditContext, rule: Rule, check: checks.NothingPer
     return Finding(
         status="failed",
         message=", ".join(f"{plural(count, kind)} in {name}" for name, kind, count in counts[:10]),
-        fix="Stop sending it, or give the column classification: personal. If it is harmless, see privacy.except.",
+        fix="Stop sending it "
+        "(or, in the contract, give the column classification: personal, or use privacy.except if it is harmless).",
         failed_rows=rows,
         tested_rows=context.manifest.rows.landed,
         samples=row_samples(context, select, (), ()),

@@ -20,9 +20,9 @@ from gate_pipeline.records.measurement import Coverage, Finding, NoResult, Sampl
 
 # What is wrong with the rows, and what the producer can do about it.
 _WORDING = {
-    "required": ("with no value", "Fill in {column}, or make it optional in the contract."),
+    "required": ("with no value", "Fill in {column} (or, in the contract, make it optional)."),
     "pattern": ("not matching {value}", "Send {column} in that form; the whole value must match."),
-    "enum": ("with a value that is not listed", "Send a listed value, or add the new one to the enum."),
+    "enum": ("with a value that is not listed", "Send a listed value (or, in the contract, extend the enum)."),
     "minimum": ("below {value}", "Send {column} of at least {value}."),
     "maximum": ("above {value}", "Send {column} of at most {value}."),
     "min_length": ("shorter than {value}", "Send {column} with a length of at least {value}."),
@@ -155,13 +155,15 @@ def _describe(context: AuditContext, test: RowTest, counts: Counts) -> tuple[str
     rows = plural(counts.failed, "row")
     match check := test.rule.check:
         case checks.Typed():
-            return f"{rows} not of type {check.type}", "Send values of that type, or use the setting that is named."
+            fix = "Send values of that type (or, in the contract, use the setting that is named)."
+            return f"{rows} not of type {check.type}", fix
         case checks.Constraint():
             problem, fix = _WORDING[check.name]
             names = {"column": ".".join((check.column, *check.path)), "value": ", ".join(check.value)}
             return f"{rows} {problem.format(**names)}", fix.format(**names)
         case checks.Window():
-            fix = f"Deliver each row in its own partition ({context.contract.timezone}), or allow late_days."
+            zone = context.contract.timezone
+            fix = f"Deliver each row in its own partition ({zone}) (or, in the contract, allow late_days)."
             return f"{rows} outside {context.candidate.partition}", fix
         case checks.References():
             fix = f"Publish the missing keys in {check.dataset} first, or correct these rows."

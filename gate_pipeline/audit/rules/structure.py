@@ -38,14 +38,14 @@ def _flaws(context: AuditContext, flaws_of: Callable[[FileRead], Iterable[Flaw]]
 def columns_present(context: AuditContext, rule: Rule, check: checks.ColumnsPresent) -> Finding:
     wanted = {column.name for column in context.contract.columns if column.required == check.required}
     missing = _list_columns(context, lambda file: wanted.intersection(file.absent), partial(_extra, context), "found")
-    fix = "Send the column. If it was renamed, list the new name under its aliases."
+    fix = "Send the column under its agreed name (or, in the contract, list its new name under aliases)."
     message = f"missing: {missing}" + ("" if check.required else "; read as null")
     return verdict(not missing, message if missing else "none is missing", fix)
 
 
 def no_extra_columns(context: AuditContext, rule: Rule, check: checks.NoExtraColumns) -> Finding:
     extra = _list_columns(context, partial(_extra, context), lambda file: file.absent, "meant as")
-    fix = "Declare it in the contract to have it served, or set extra_columns: ignore."
+    fix = "Leave the column out (or, in the contract, declare it to have it served, or set extra_columns: ignore)."
     return verdict(not extra, f"not declared, so not served: {extra}" if extra else "none is undeclared", fix)
 
 

@@ -47,7 +47,9 @@ def _comparable_days(day: str, earlier: list[Slice]) -> list[Slice]:
 def row_count(context: AuditContext, rule: Rule, check: checks.RowCount) -> Finding:
     rows = context.manifest.rows.accepted
     ok = (check.minimum is None or rows >= check.minimum) and (check.maximum is None or rows <= check.maximum)
-    fix = "Deliver the whole batch." if rows else "Deliver the rows. If none is normal, set volume.min_rows: 0."
+    fix = "Deliver the whole batch."
+    if not rows:
+        fix = "Deliver the rows (or, in the contract, set volume.min_rows: 0 if none is normal)."
     return verdict(ok, plural(rows, "row"), fix if check.maximum is None else "Look for repeated rows.", rows)
 
 

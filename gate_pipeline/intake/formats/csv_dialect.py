@@ -80,7 +80,10 @@ def _rank(header: Header) -> tuple[int, int, int]:
 def _check_one_delimiter(fitting: list[str], header: Header) -> None:
     """With no names to go by, two delimiters that split the first row equally well cannot be told apart."""
     if header.score and len(fitting) > 1 and len(header.row.cells) > 1:
-        raise Unreadable("The first row can be split at more than one delimiter. Set source.delimiter.")
+        raise Unreadable(
+            "The first row can be split at more than one delimiter. "
+            "Quote the columns' names (or, in the contract, set source.delimiter)."
+        )
 
 
 def _is_spaced(header: str, below: str, delimiter: str) -> bool:

@@ -170,7 +170,10 @@ class _Reader:
         if len(self._delimiter_bytes) == 1:
             return pending + block
         if _SUBSTITUTE in block:
-            raise Unreadable("The text holds a unit separator (0x1F). Set source.delimiter to an ASCII character.")
+            raise Unreadable(
+                "The text holds a unit separator (0x1F). "
+                "Remove it (or, in the contract, set source.delimiter to an ASCII character)."
+            )
         return (pending + block).replace(self._delimiter_bytes, bytes([_SUBSTITUTE]))
 
     def _number_rows(self, rows: Rows) -> _Block:
@@ -249,10 +252,10 @@ class _Reader:
             width = widths[row]
             if width > self._dialect.max_fields:
                 expected = self._dialect.max_fields
-                advice = "Quote the cells that hold the delimiter, or set source.delimiter."
+                advice = "Quote the cells that hold the delimiter (or, in the contract, set source.delimiter)."
             else:
                 expected = self._dialect.min_fields
-                advice = "Complete it. If it is a note or a total, remove it or set source.footer."
+                advice = "Complete it. If it is a note or a total, remove it (or, in the contract, set source.footer)."
             noun = "field" if width == 1 else "fields"
             self._table.add_broken(f"This row has {width} {noun}, not {expected}. {advice}", lines[row])
         return regular

@@ -158,7 +158,7 @@ def _choose_records(scores: dict[str, int], empty: list[str], own_score: int, ta
 
 def _unclear_records(paths: list[str], itself: bool, table: TableReader) -> Unreadable:
     places = table.quote(paths) + (", or the object itself" if itself else "")
-    return Unreadable(f"The records could be {places}. Set source.records, or send an array.")
+    return Unreadable(f"The records could be {places}. Send an array (or, in the contract, set source.records).")
 
 
 def _may_be_column(path: str, table: TableReader) -> bool:

@@ -147,5 +147,6 @@ def _check_legacy_timestamps(paths: list[str], file: pq.ParquetFile, stream: IO[
             # Both sides wrap around alike.
             if any((micros * 1000 != nanos).any() for micros, nanos in pairs):
                 table.add_broken(
-                    f"'{column.name}' is finer than a microsecond. Set round: true to drop the finer digits."
+                    f"'{column.name}' is finer than a microsecond. "
+                    "Send whole microseconds (or, in the contract, set round: true to drop the finer digits)."
                 )

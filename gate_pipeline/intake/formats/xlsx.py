@@ -77,14 +77,20 @@ def _choose_sheet(book: Workbook, table: TableReader) -> tuple[str, Header]:
     # A hidden sheet is often an old copy, so it does not win over a visible one just by having more columns.
     chosen = visible or list(dict.fromkeys(chosen + [title for title in rivals if not book.is_hidden(title)]))
     if len(chosen) > 1:
-        raise Unreadable(f"Several sheets have the declared columns: {table.quote(chosen)}. Set source.sheet.")
+        raise Unreadable(
+            f"Several sheets have the declared columns: {table.quote(chosen)}. "
+            "Send one of them (or, in the contract, set source.sheet)."
+        )
     if not visible and not wanted:
-        table.add_suspicious("The sheet that was read is hidden. If it is the right one, set source.sheet.")
+        table.add_suspicious(
+            "The sheet that was read is hidden. "
+            "If it is the right one, unhide it (or, in the contract, set source.sheet)."
+        )
     for title in rivals:
         if title != chosen[0]:
             table.add_suspicious(
                 f"Sheet {table.quote([title])} also has most of the declared columns, and was not read. "
-                "Set source.sheet."
+                "Send one sheet (or, in the contract, set source.sheet)."
             )
     return chosen[0], headers[chosen[0]]
 
@@ -116,7 +122,10 @@ def _below_whole_header(
         return
     line, cells = first
     blocks = [block for block in merged if header.row.line in block.rows]
-    advice = f"Set source.header to {line}, and give a position to each column whose name there is blank or repeated."
+    advice = (
+        f"Make the header one row (or, in the contract, set source.header to {line}, "
+        "and give a position to each column whose name there is blank or repeated)."
+    )
     if any(line in block.rows for block in blocks):
         raise Unreadable(f"The header takes rows {header.row.line} and {line}. {advice}", header.row.line)
     all_text = all(isinstance(cell.value, str) for cell in cells.values())

@@ -59,6 +59,7 @@ class Sample:
 
 def with_flags(message: str) -> str:
     """A message from intake, with the flags of `gate infer` in place of the contract's keys."""
+    message = message.replace("(or, in the contract, ", "(or ")
     return re.sub(r"source\.(sheet|records|delimiter|encoding|header|footer)", r"--\1", message)
 
 
