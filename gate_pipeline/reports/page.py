@@ -14,6 +14,7 @@ from gate_pipeline.operations.monitoring.figures import EXPIRY_WARNING, DatasetF
 from gate_pipeline.operations.monitoring.status import Refusal, known_contracts
 from gate_pipeline.records.events import Decided, Rechecked
 from gate_pipeline.records.report import Report
+from gate_pipeline.records.upkeep_events import RolledBack
 from gate_pipeline.reports import wording
 from gate_pipeline.reports.links import report_for, run_link
 from gate_pipeline.reports.status import lateness_text
@@ -22,14 +23,16 @@ from gate_pipeline.reports.status import lateness_text
 _STATES = {
     "blocked": ("✕", "blocked"),
     "failing": ("F", "served, but failed an audit"),
+    "withdrawn": ("–", "withdrawn"),
     "late": ("L", "late"),
+    "rolled_back": ("←", "rolled back"),
     "waived": ("W", "waived"),
     "set_aside": ("Q", "rows set aside"),
     "warned": ("!", "warning"),
     "refused_earlier": ("R", "refused earlier"),
     "passed": ("·", "no failure"),
 }
-#: For each dataset: how many refusals are listed, and how many attempts are read from disk for their samples.
+#: For each dataset: how many refusals and rollbacks are listed, and how many attempts are read for their samples.
 _MAX_LISTED = 10
 _MAX_SAMPLED = 20
 
@@ -48,6 +51,7 @@ class _Section:
     figures: DatasetFigures
     rules: list[str]
     open: list[tuple[str, Refusal]]
+    rollbacks: list[RolledBack]
     evidence: list[_Evidence]
 
 
@@ -89,7 +93,7 @@ def page_html(gate: Gate, figures: Figures) -> str:
 def _urgency(figures: DatasetFigures) -> tuple[bool, ...]:
     status = figures.status
     is_late = status.timeliness and status.timeliness.breaches
-    return (not status.failing, not status.blocked, not status.contract_error, not is_late)
+    return (not status.failing, not status.blocked, not status.contract_error, not status.rollbacks, not is_late)
 
 
 def _section(gate: Gate, figures: DatasetFigures, number: int) -> _Section:
@@ -103,7 +107,8 @@ def _section(gate: Gate, figures: DatasetFigures, number: int) -> _Section:
     evidence = list(_evidence(gate, dataset_name(status.dataset), list(dict.fromkeys(attempts))))
     # A dataset whose contract never loaded can have any name, which would not do as an anchor.
     anchor = status.dataset if figures.enforcement else f"broken.{number}"
-    return _Section(f"d-{anchor}", figures, rules, listed, evidence)
+    rollbacks = sorted(status.rollbacks, key=lambda event: event.release, reverse=True)
+    return _Section(f"d-{anchor}", figures, rules, listed, rollbacks[:_MAX_LISTED], evidence)
 
 
 def _evidence(gate: Gate, dataset: str, attempts: list[str]) -> Iterator[_Evidence]:
@@ -119,14 +124,14 @@ def _evidence(gate: Gate, dataset: str, attempts: list[str]) -> Iterator[_Eviden
         )
 
 
-def _by_producer(figures: Figures) -> list[tuple[str, list[DatasetFigures], list[tuple[str, int]]]]:
+def _by_producer(figures: Figures) -> list[tuple[str, list[DatasetFigures], list[tuple[tuple[str, str], int]]]]:
     """Each producer with its datasets and the three rules that refused most often. The most refused comes first."""
     datasets = defaultdict[str, list[DatasetFigures]](list)
-    rules = defaultdict[str, Counter[str]](Counter)
+    rules = defaultdict[str, Counter[tuple[str, str]]](Counter)
     for dataset in figures.datasets:
         if team := dataset.status.owner:
             datasets[team].append(dataset)
             for rejections in dataset.rejections:
-                rules[team][f"{dataset.status.dataset} {rejections.rule}"] += rejections.count
+                rules[team][dataset.status.dataset, rejections.rule] += rejections.count
     teams = sorted(datasets, key=lambda team: -sum(dataset.refused_deliveries for dataset in datasets[team]))
     return [(team, datasets[team], rules[team].most_common(3)) for team in teams]

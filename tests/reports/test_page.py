@@ -91,3 +91,26 @@ def test_the_command_writes_each_format(project):
 def test_every_metric_is_documented():
     page = (Path(__file__).parents[2] / "docs/reference/alerts.md").read_text()
     assert [name for name in metrics._HELP if f"`{name}`" not in page] == []
+
+
+def test_the_page_shows_rollbacks_and_withdrawals_until_a_new_delivery_passes(project):
+    gate = project.gate
+    project.contract(PAYMENTS)
+    project.run(payments("a"))
+    project.run(payments("a", "b"))
+    project.run(payments("c"), DAY2)
+    operations.rollback(gate, "payments", DAY, owner="eng", reason="b is a test order")
+    operations.rollback(gate, "payments", DAY2, owner="legal", reason="<sent in error>", withdraw=True)
+
+    def shown():
+        found = figures(gate)
+        attention, _, rest = page_html(gate, found).partition('id="gates"')
+        return [day.verdict.state for day in found.datasets[0].days], attention, rest
+
+    states, attention, _ = shown()
+    assert states == ["rolled_back", "withdrawn"]
+    assert re.search(r"WITHDRAWN.*legal.*&lt;sent in error&gt;.*ROLLED BACK.*eng.*b is a test order", attention, re.S)
+    project.run(payments("d"), DAY2)
+    states, attention, rest = shown()
+    assert states == ["rolled_back", "passed"]
+    assert "WITHDRAWN" not in attention and "withdrawn by legal" in rest

@@ -15,6 +15,7 @@ from gate_pipeline.operations.monitoring.grid import Day, grid
 from gate_pipeline.operations.monitoring.status import DatasetStatus, statuses_with_contracts
 from gate_pipeline.records.alert_events import Acknowledged
 from gate_pipeline.records.events import Decided
+from gate_pipeline.records.upkeep_events import RolledBack
 from gate_pipeline.store.store import Store
 
 #: A waiver that ends within this is `expiring`.
@@ -63,6 +64,8 @@ class DatasetFigures(Model):
     refused_deliveries: int = 0
     rejections: tuple[Rejections, ...] = ()
     false_rejections: tuple[FalseRejection, ...] = ()
+    #: Rollbacks and withdrawals, newest first. Those that still stand are in the status.
+    rollbacks: tuple[RolledBack, ...] = ()
     acknowledgements: Acknowledgements = Acknowledgements()
     quarantine: Quarantine = Quarantine()
     waivers_active: int = 0
@@ -72,7 +75,7 @@ class DatasetFigures(Model):
 
 class Figures(Model):
     at: datetime
-    #: Deliveries, rejections and acknowledgements are counted over this many days. The rest is as it stands.
+    #: Deliveries, rejections, rollbacks and acknowledgements are counted over this many days. The rest is as it stands.
     window_days: int
     datasets: tuple[DatasetFigures, ...]
 
@@ -104,6 +107,7 @@ def _dataset_figures(store: Store, contract: Contract | None, status: DatasetSta
             FalseRejection(partition=a.partition or None, attempt=a.attempt, at=a.at, owner=a.owner, reason=a.reason)
             for a in mistaken.values()
         ),
+        rollbacks=tuple(recent.since(ledger, dataset, RolledBack, start)),
         acknowledgements=_acknowledgements(store, dataset, acks, start),
         quarantine=_quarantine(store, dataset, status),
         waivers_active=len(active),

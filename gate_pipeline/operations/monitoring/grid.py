@@ -10,10 +10,22 @@ from gate_pipeline.contract.model import Contract
 from gate_pipeline.ledger import recent
 from gate_pipeline.operations.monitoring.status import DatasetStatus
 from gate_pipeline.records.events import Decided, Fault
+from gate_pipeline.records.upkeep_events import RolledBack
 from gate_pipeline.store.store import Store
 
 #: Worst first, which is what a day of several partitions shows.
-State = Literal["blocked", "failing", "late", "waived", "set_aside", "warned", "refused_earlier", "passed"]
+State = Literal[
+    "blocked",
+    "failing",
+    "withdrawn",
+    "late",
+    "rolled_back",
+    "waived",
+    "set_aside",
+    "warned",
+    "refused_earlier",
+    "passed",
+]
 _RANK = {state: rank for rank, state in enumerate(get_args(State))}
 
 
@@ -35,15 +47,19 @@ class Day(Model):
 
 
 def grid(store: Store, contract: Contract, status: DatasetStatus, days: int) -> tuple[Day, ...]:
-    """The last `days` days on which anything was decided or late, however long ago they are."""
+    """The last `days` days on which anything was decided, rolled back or late, however long ago they are."""
     breaches = status.timeliness.breaches if status.timeliness else ()
     late = {(breach.partition or breach.due.astimezone(contract.zone).isoformat())[:10] for breach in breaches}
     decided = _decisions(store, contract, days)
     blocked = {(each.partition or "", each.attempt) for each in status.blocked}
     failing = {each.generation: each for each in status.failing}
+    rollbacks = defaultdict[str, list[Cell]](list)
+    for event in status.rollbacks:
+        rollbacks[_day(contract, event)].append(Cell(state="rolled_back" if event.restored else "withdrawn"))
     result = []
-    for day in sorted({*decided, *late})[-days:]:
+    for day in sorted({*decided, *late, *rollbacks})[-days:]:
         cells = defaultdict[str, list[Cell]](list)
+        cells[""] += rollbacks[day]
         if day in late:
             cells[""].append(Cell(state="late"))
         for history in decided[day].values():
@@ -74,9 +90,12 @@ def _decisions(store: Store, contract: Contract, days: int) -> dict[str, dict[st
     by_day = defaultdict[str, dict[str, list[Decided]]](dict)
     for event in decisions:
         if event.outcome != "superseded":
-            day = event.partition[:10] or event.at.astimezone(contract.zone).date().isoformat()
-            by_day[day].setdefault(event.partition, []).append(event)
+            by_day[_day(contract, event)].setdefault(event.partition, []).append(event)
     return by_day
+
+
+def _day(contract: Contract, event: Decided | RolledBack) -> str:
+    return event.partition[:10] or event.at.astimezone(contract.zone).date().isoformat()
 
 
 def _cells(history: Sequence[Decided], still_blocked: bool) -> Iterator[tuple[str, Cell]]:
