@@ -59,7 +59,8 @@ def test_check_says_what_run_says(project, monkeypatch, rules, faults):
     assert not needs_store & {"id.unique", "id.pattern", "privacy.undeclared"}
     assert checked.rows == ran.rows
     for result, stored in zip(checked.rules, ran.rules, strict=True):
-        if result.status == "errored":  # The engine's words may quote a value, and so are not stored.
+        # The engine's words may quote a value, and so are not stored.
+        if result.status == "errored" and not result.cause:
             assert "'abc'" in result.message and "abc" not in stored.message
             stored = stored.model_copy(update={"message": result.message})
         assert result == stored or result.id in needs_store
