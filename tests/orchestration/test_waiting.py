@@ -39,7 +39,7 @@ def test_run_retries_rerun_an_outage_but_no_refusal(project, monkeypatch):
         deployment = Deployment(project, instance)
         results = [deployment.operate("backfill", dataset="payments", partitions=[DAY2])]
         results += [deployment.run(), deployment.run(DAY2)]  # Refused, and missing.
-        monkeypatch.setattr(Gate, "land", outage)
+        monkeypatch.setattr(Gate, "build", outage)
         results.append(deployment.run())
         retried = [instance.get_run_by_id(result.run_id).tags["dagster/will_retry"] for result in results]
     assert retried == ["false", "false", "false", "true"]
