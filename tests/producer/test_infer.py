@@ -233,7 +233,7 @@ def test_describe_states_what_is_there_and_nothing_else(project):
     [
         ("P1,ann@example.com,1.50\nP2,raj@example.com,2.50\n", "No header"),
         ("a,b\n1,2\n3\n4,5\n", "orders.csv:3: This row has 1 field"),
-        ('{"a": [{"x": 1}], "b": [{"y": 1}]}', "Set --records"),
+        ('{"a": [{"x": 1}], "b": [{"y": 1}]}', "(or set --records)"),
         ("[]", "no columns"),
         ("item,amount\na,1.25\nb,7.10\nc,4.00\nRazem,12.35\n", "--footer"),
         ("item,amount\na,1\nb,2\nTotal,3\n", "would fail file.readable"),
