@@ -1,29 +1,34 @@
 """Contracts to Dagster definitions."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dagster as dg
 
 from gate_pipeline import settings
 from gate_pipeline.catalog.folder import in_dependency_order, problem_at
-from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.model import Contract, dataset_name
 from gate_pipeline.contract.rules import datasets_read
 from gate_pipeline.errors import ContractError, UsageError
 from gate_pipeline.gate import Gate
 from gate_pipeline.orchestration import assets, jobs, schedules, status_checks
 from gate_pipeline.orchestration.delivery_sensor import deliveries
-from gate_pipeline.orchestration.failures import final_failure
-from gate_pipeline.orchestration.keys import asset_name
+from gate_pipeline.orchestration.inputs import ServedRows
+from gate_pipeline.orchestration.keys import AssetKeys, asset_name
 from gate_pipeline.orchestration.operator_jobs import operator_jobs
+from gate_pipeline.orchestration.placement import Options, require_fit
+from gate_pipeline.orchestration.producer import Producer
 from gate_pipeline.orchestration.scope import Scope
 from gate_pipeline.orchestration.specs import Specs, ignore_preview_warnings, specs_of
+from gate_pipeline.orchestration.stand_ins import served_stand_in, upstream_stand_ins
 from gate_pipeline.orchestration.watch_sensor import watch
-from gate_pipeline.reports.markdown import code_block
 from gate_pipeline.settings import PathLike
+from gate_pipeline.sources.registry import source_type
+
+OWN_SOURCE = "{} has a source of its own. Remove source.path and source.sql, or the decorator."
 
 
 def build_definitions(
@@ -39,14 +44,168 @@ def build_definitions(
     `prefix` starts the names of the sensors and operator jobs; two sets in one code location need different
     ones. With `automate=False` the schedules and sensors wait to be started in the UI.
     """
-    return definitions_of(Gate(contracts, store, ledger), prefix, automate)
+    return Assembly(Gate(contracts, store, ledger), prefix, automate).build()
 
 
-def definitions_of(gate: Gate, prefix: str, automate: bool, dataset: str | None = None) -> dg.Definitions:
-    """The definitions of every contract, or of one dataset and those that it reads."""
-    loaded, broken = (_with_parents(gate, dataset), {}) if dataset else gate.catalog.load()
-    contracts = {contract.dataset: contract for contract in in_dependency_order(loaded)}
-    return assemble(Scope(gate, contracts, broken, prefix, automate))
+@dataclass(frozen=True)
+class _Declared:
+    """A dataset that code has named, and whose served asset that code already holds."""
+
+    #: The dataset alone, with its contract as it was read then.
+    scope: Scope
+    producer: Producer | None
+    served: dg.AssetsDefinition
+
+
+class Assembly:
+    """One gate's definitions: first what code declares about some datasets, then all of them, built."""
+
+    def __init__(self, gate: Gate, prefix: str, automate: bool, open_partition: bool = True) -> None:
+        self._empty = Scope(gate, {}, {}, prefix, automate, ServedRows(gate, prefix), open_partition)
+        self._declared: dict[str, _Declared] = {}
+        self._given_keys: dict[str, AssetKeys] = {}
+        self._built = False
+
+    def asset_keys(self, name: str) -> AssetKeys:
+        """The dataset's keys, which no later declaration may move."""
+        dataset = dataset_name(name)
+        if dataset not in self._given_keys:
+            self._given_keys[dataset] = self.scope_of(name).asset_keys(dataset)
+        return self._given_keys[dataset]
+
+    def scope_of(self, name: str) -> Scope:
+        """The scope of one dataset alone."""
+        dataset = dataset_name(name)
+        if dataset in self._declared:
+            return self._declared[dataset].scope
+        try:
+            return replace(self._empty, contracts={dataset: self._empty.gate.contract(name)})
+        except ContractError as error:
+            return replace(self._empty, broken={dataset: error})
+
+    @ignore_preview_warnings()
+    def declare(self, name: str, options: Options, producer: Producer | None) -> dg.AssetsDefinition:
+        """Record a dataset's options and function, and return its served asset."""
+        dataset = dataset_name(name)
+        if dataset in self._declared:
+            raise UsageError(f"{name} is declared twice on one gate. Keep one declaration.")
+        if self._built:
+            raise UsageError(
+                f"{name} is declared after build_definitions() was called, which therefore lacks it. "
+                "Import this module before that call."
+            )
+        scope = replace(self.scope_of(name), options={dataset: options})
+        if (given := self._given_keys.get(dataset)) and given != scope.asset_keys(dataset):
+            raise UsageError(
+                f"key_prefix would move {name}, whose key {given.served.to_user_string()} is already in use. "
+                "Declare it before that use, or give the prefix in its contract, as dagster.key_prefix."
+            )
+        if contract := scope.contracts.get(dataset):
+            try:
+                require_fit(contract, options)
+                if producer and source_type(contract).fetches:
+                    raise dg.DagsterInvalidDefinitionError(OWN_SOURCE.format(contract.name))
+                served = _served_asset(scope, contract, specs_of(contract, {}, scope))
+            except dg.DagsterInvalidDefinitionError as error:
+                scope = _rejecting(scope, {dataset: _rejection(contract, error)})
+        if dataset in scope.broken:
+            served = served_stand_in(scope, dataset, scope.broken[dataset])
+        self._declared[dataset] = _Declared(scope, producer, served)
+        return served
+
+    @ignore_preview_warnings()
+    def build(self, dataset: str | None = None) -> dg.Definitions:
+        """The definitions of every contract, or of one dataset and those that it reads."""
+        self._built = True
+        scope = self._scope(dataset)
+        parts = []
+        usable: dict[str, Contract] = {}
+        errors = {}
+        for name, contract in scope.contracts.items():
+            try:
+                parts.append(self._for_dataset(scope, contract, usable))
+                usable[name] = contract
+            except dg.DagsterInvalidDefinitionError as error:
+                if name in self._declared:  # Its contract was found usable, so the fault is in the code.
+                    raise
+                errors[name] = _rejection(contract, error)
+        scope = _rejecting(scope, errors)
+        operators = operator_jobs(scope)
+        targets = [*(job for part in parts for job in part.jobs or ()), operators["backfill"]]
+        sensors = [_sensor(scope, deliveries, targets), _sensor(scope, watch)]
+        parts += [self._for_broken_contract(scope, name, error) for name, error in scope.broken.items()]
+        gc_schedule = schedules.gc_schedule(operators["gc"], scope.automate)
+        shared = dg.Definitions(jobs=list(operators.values()), sensors=sensors, schedules=[gc_schedule])
+        return dg.Definitions.merge(dg.Definitions(), shared, *parts)
+
+    def _scope(self, dataset: str | None) -> Scope:
+        gate = self._empty.gate
+        loaded: dict[str, Contract] = {}
+        broken: dict[str, ContractError] = {}
+        if dataset is None:
+            loaded, broken = gate.catalog.load()
+        elif dataset not in self._declared:
+            loaded = _with_parents(gate, dataset)
+        rejected: dict[str, Contract] = {}
+        options = dict.fromkeys(self._given_keys, Options())
+        for name, declared in self._declared.items():
+            loaded.pop(name, None)
+            broken.pop(name, None)
+            loaded.update(declared.scope.contracts)
+            broken.update(declared.scope.broken)
+            rejected.update(declared.scope.rejected)
+            options.update(declared.scope.options)
+        contracts = {contract.dataset: contract for contract in in_dependency_order(loaded)}
+        return replace(self._empty, contracts=contracts, broken=broken, rejected=rejected, options=options)
+
+    def _for_dataset(self, scope: Scope, contract: Contract, parents: Mapping[str, Contract]) -> dg.Definitions:
+        declared = self._declared.get(contract.dataset)
+        specs = specs_of(contract, parents, scope)
+        steps = _steps(scope, contract)
+        if declared and declared.producer:
+            raw = declared.producer.raw_asset(steps, specs.raw, scope.served_rows.key)
+        else:
+            raw = assets.raw_asset(steps, specs)
+        chain = [
+            scope.served_rows.attach(raw),
+            scope.served_rows.attach(assets.candidate_asset(steps, specs)),
+            declared.served if declared else _served_asset(scope, contract, specs),
+        ]
+        standing = status_checks.definition(scope.gate, contract, specs.served.key)
+        return dg.Definitions(
+            assets=chain,
+            asset_checks=[assets.audit_checks(steps, specs), standing],
+            jobs=[jobs.gate_job(contract.dataset, chain)],
+            schedules=[schedules.dataset_schedule(contract, scope.automate)] if contract.schedule else [],
+        )
+
+    def _for_broken_contract(self, scope: Scope, dataset: str, error: ContractError) -> dg.Definitions:
+        declared = self._declared.get(dataset)
+        served = declared.served if declared else served_stand_in(scope, dataset, error)
+        chain = [*upstream_stand_ins(scope, dataset, error), served]
+        return dg.Definitions(assets=chain, jobs=[jobs.gate_job(asset_name(dataset), [served])])
+
+
+def _steps(scope: Scope, contract: Contract) -> assets.Steps:
+    return assets.Steps(scope.gate, contract, scope.asset_keys(contract.dataset))
+
+
+def _served_asset(scope: Scope, contract: Contract, specs: Specs) -> dg.AssetsDefinition:
+    return scope.served_rows.attach(assets.served_asset(_steps(scope, contract), specs))
+
+
+def _rejection(contract: Contract, error: Exception) -> ContractError:
+    return ContractError([problem_at(contract, (), f"Dagster cannot use this contract: {error}")])
+
+
+def _rejecting(scope: Scope, errors: Mapping[str, ContractError]) -> Scope:
+    """The scope with these of its contracts counted as broken."""
+    return replace(
+        scope,
+        contracts={name: contract for name, contract in scope.contracts.items() if name not in errors},
+        broken={**scope.broken, **errors},
+        rejected={**scope.rejected, **{name: scope.contracts[name] for name in errors}},
+    )
 
 
 def _with_parents(gate: Gate, dataset: str) -> dict[str, Contract]:
@@ -60,42 +219,6 @@ def _with_parents(gate: Gate, dataset: str) -> dict[str, Contract]:
     return contracts
 
 
-@ignore_preview_warnings()
-def assemble(scope: Scope, raw: dg.AssetsDefinition | None = None) -> dg.Definitions:
-    """The definitions of a scope. `raw` is a user's own asset that delivers the scope's one dataset."""
-    parts = []
-    usable: dict[str, Contract] = {}
-    broken = dict(scope.broken)
-    for name, contract in scope.contracts.items():
-        try:
-            parts.append(_for_dataset(scope, contract, specs_of(contract, usable, scope.asset_keys), raw))
-            usable[name] = contract
-        except dg.DagsterInvalidDefinitionError as error:
-            broken[name] = ContractError([problem_at(contract, (), f"Dagster cannot use this contract: {error}")])
-    rejected = {name: contract for name, contract in scope.contracts.items() if name not in usable}
-    scope = replace(scope, contracts=usable, broken=broken, rejected=rejected)
-    operators = operator_jobs(scope)
-    targets = [*(job for part in parts for job in part.jobs or ()), operators["backfill"]]
-    sensors = [_sensor(scope, deliveries, targets), _sensor(scope, watch)]
-    parts += [_for_broken_contract(name, error) for name, error in scope.broken.items()]
-    gc_schedule = schedules.gc_schedule(operators["gc"], scope.automate)
-    shared = dg.Definitions(jobs=list(operators.values()), sensors=sensors, schedules=[gc_schedule])
-    return dg.Definitions.merge(dg.Definitions(), shared, *parts)
-
-
-def _for_dataset(scope: Scope, contract: Contract, specs: Specs, raw: dg.AssetsDefinition | None) -> dg.Definitions:
-    keys = scope.asset_keys(contract.dataset)
-    steps = assets.Steps(scope.gate, contract, keys)
-    raw = raw or assets.raw_asset(steps, specs)
-    chain = [raw, assets.candidate_asset(steps, specs), assets.served_asset(steps, specs)]
-    return dg.Definitions(
-        assets=chain,
-        asset_checks=[assets.audit_checks(steps, specs), status_checks.definition(scope.gate, contract, keys.served)],
-        jobs=[jobs.gate_job(contract.dataset, chain)],
-        schedules=[schedules.dataset_schedule(contract, scope.automate)] if contract.schedule else [],
-    )
-
-
 def _sensor(scope: Scope, evaluate: Callable[..., Any], targets: list[Any] | None = None) -> dg.SensorDefinition:
     """A sensor named for the function and described by its docstring."""
     return dg.SensorDefinition(
@@ -106,19 +229,3 @@ def _sensor(scope: Scope, evaluate: Callable[..., Any], targets: list[Any] | Non
         minimum_interval_seconds=settings.SENSOR_SECONDS.read(),
         default_status=dg.DefaultSensorStatus.RUNNING if scope.automate else dg.DefaultSensorStatus.STOPPED,
     )
-
-
-def _for_broken_contract(dataset: str, error: ContractError) -> dg.Definitions:
-    """A placeholder asset that says what is wrong, so that whatever depends on the dataset still loads."""
-    name = asset_name(dataset)
-    description = f"**BROKEN CONTRACT**: nothing is published until it is fixed.\n\n{code_block(str(error))}"
-    # The output is not named for the asset, as Dagster refuses words such as `input` there.
-    out = dg.AssetOut(key=name, description=description, group_name="broken_contracts", kinds={"broken"})
-
-    @dg.multi_asset(
-        name=f"{name}__broken", outs={"served": out}, check_specs=status_checks.status_specs(dg.AssetKey(name), None)
-    )
-    def broken(context: dg.AssetExecutionContext):  # type: ignore[no-untyped-def]  # Dagster would hold an annotation to the outputs.
-        raise final_failure(context, str(error))
-
-    return dg.Definitions(assets=[broken], jobs=[jobs.gate_job(name, [broken])])

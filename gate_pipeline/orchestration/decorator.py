@@ -1,24 +1,44 @@
-"""The gate behind a user's own asset."""
+"""The options of a gated asset, and the decorator that needs no `GateResource`."""
 
-import asyncio
-import functools
 import inspect
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from dataclasses import fields
 from pathlib import Path
-from typing import Any, get_type_hints
+from typing import Any
 
 import dagster as dg
 
 from gate_pipeline.catalog.loader import load_contract
-from gate_pipeline.errors import UsageError
+from gate_pipeline.errors import UsageError, did_you_mean
 from gate_pipeline.gate import Gate
-from gate_pipeline.orchestration import assembly, assets
+from gate_pipeline.orchestration.assembly import OWN_SOURCE, Assembly
 from gate_pipeline.orchestration.keys import asset_name
-from gate_pipeline.orchestration.scope import Scope
-from gate_pipeline.orchestration.specs import ignore_preview_warnings, specs_of
+from gate_pipeline.orchestration.placement import Options
+from gate_pipeline.orchestration.producer import Producer
 from gate_pipeline.settings import PathLike
 from gate_pipeline.sources.registry import source_type
+
+_PLACING = [field.name for field in fields(Options) if field.name != "default_group"]
+#: These go to the asset that calls the function.
+_RUNNING = ["ins", "config_schema", "required_resource_keys", "resource_defs", "hooks"]
+_RUNNING += ["op_tags", "retry_policy", "code_version", "pool"]
+_REFUSED = {
+    **dict.fromkeys(["name", "key"], "the asset is named for its dataset. Use key_prefix"),
+    **dict.fromkeys(["io_manager_key", "io_manager_def", "dagster_type"], "the gate stores the rows and types them"),
+    "backfill_policy": "each partition is judged in a run of its own. For one run, use the backfill job",
+    "check_specs": "write a rule in the contract, or an @asset_check on the served asset",
+}
+
+
+def split_options(options: Mapping[str, Any], caller: str) -> tuple[Options, dict[str, Any]]:
+    """The options that describe the dataset's assets, and those that say how its function runs."""
+    for name in options:
+        if name in _REFUSED:
+            raise TypeError(f"{caller} takes no {name}: {_REFUSED[name]}.")
+        if name not in (*_PLACING, *_RUNNING):
+            raise TypeError(f"{caller} takes no {name}.{did_you_mean(name, [*_PLACING, *_RUNNING])}")
+    placing = {name: value for name, value in options.items() if name in _PLACING}
+    return Options(**placing), {name: value for name, value in options.items() if name not in placing}
 
 
 def gated_asset(
@@ -29,47 +49,26 @@ def gated_asset(
     automate: bool = True,
     **options: Any,
 ) -> Callable[[Callable[..., Any]], dg.Definitions]:
-    """Make a function the raw asset of a contract's dataset. It returns an Arrow, pandas or Polars frame, or paths.
+    """`GateResource.asset` for one contract's file. The result is the dataset's `Definitions`, with jobs of its own.
 
-    The function takes what any asset's may: context, config, resources and upstream assets. `options` go to
-    `dagster.asset`. The result is the dataset's `Definitions`, to merge with the project's own.
+    `key_prefix`, `group_name`, `tags`, `partitions_def` and `automation_condition` apply to all of its assets.
+    Other options go to `dagster.asset`, for the raw one.
     """
     gate = Gate(contract, store, ledger)
-    if Path(contract).is_file() and (broken := gate.catalog.load()[1]):
-        # Raising would take every other asset of the code location with it.
-        return lambda _: assembly.assemble(Scope(gate, {}, broken, asset_name(next(iter(broken))), automate))
-    loaded = load_contract(contract)
-    if source_type(loaded).fetches:
-        raise UsageError(f"{loaded.name} has a source of its own. Remove source.path and source.sql, or the decorator.")
-
-    scope = Scope(gate, {loaded.dataset: loaded}, {}, loaded.dataset, automate)
-    steps = assets.Steps(gate, loaded, scope.asset_keys(loaded.dataset))
+    # Raising for a broken contract would take every other asset of the code location with it.
+    dataset = next(iter(gate.catalog.load()[1]), None) if Path(contract).is_file() else None
+    if dataset is None:
+        loaded = load_contract(contract)
+        if source_type(loaded).fetches:
+            raise UsageError(OWN_SOURCE.format(loaded.name))
+        dataset = loaded.dataset
+    shared = ["key_prefix", "group_name", "tags", "partitions_def", "automation_condition", "deps"]
+    placed = Options(**{name: options.pop(name) for name in shared if name in options})
 
     def decorate(function: Callable[..., Any]) -> dg.Definitions:
-        @functools.wraps(function)
-        def deliver(*args: Any, **kwargs: Any) -> Any:
-            data = function(*args, **kwargs)
-            if inspect.iscoroutine(data):
-                data = asyncio.run(data)
-            if data is None:
-                raise dg.Failure(f"{function.__name__} returned nothing. Return a frame, or file paths.")
-            return steps.land(dg.AssetExecutionContext.get().op_execution_context, data)
-
-        # Dagster reads the signature: the parameters are the user's, but nothing goes to an IO manager.
-        deliver.__annotations__ = {**function.__annotations__, "return": dg.MaterializeResult}
-        with suppress(NameError):  # Postponed annotations mean something only in the user's module.
-            names = getattr(inspect.unwrap(function), "__globals__", {})
-            deliver.__annotations__ = get_type_hints(deliver, names, include_extras=True)
-        parameters = [
-            parameter.replace(annotation=deliver.__annotations__.get(name, parameter.empty))
-            for name, parameter in inspect.signature(function).parameters.items()
-        ]
-        deliver.__signature__ = inspect.Signature(parameters, return_annotation=dg.MaterializeResult)  # type: ignore[attr-defined]
-        with ignore_preview_warnings():
-            spec = specs_of(loaded, {}, scope.asset_keys).raw
-            defaults = {"description": function.__doc__ or spec.description, "kinds": {"python"}, "owners": spec.owners}
-            fixed = {"key": spec.key, "group_name": spec.group_name, "partitions_def": spec.partitions_def}
-            raw = dg.asset(**(defaults | options), **fixed)(deliver)  # type: ignore[call-overload]
-        return assembly.assemble(scope, raw)
+        described = {"description": inspect.getdoc(function)} if function.__doc__ else {}
+        assembly = Assembly(gate, asset_name(dataset), automate)
+        assembly.declare(dataset, placed, Producer(function, described | options))
+        return assembly.build(dataset)
 
     return decorate

@@ -21,12 +21,12 @@ from gate_pipeline.operations.pending import PendingRun, pending_runs
 from gate_pipeline.orchestration import jobs
 from gate_pipeline.orchestration.keys import AssetKeys
 from gate_pipeline.orchestration.partitions import dagster_key
-from gate_pipeline.orchestration.scope import DATASET_TAG, JUDGED_TAG, Scope, active_runs
+from gate_pipeline.orchestration.scope import DATASET_TAG, JUDGED_TAG, Scope
 from gate_pipeline.sources.registry import source_type
 
 REQUEST_TAG = "gate/request"
 _PARTITION_TAG = "dagster/partition"
-_SCHEDULE_TAG = "dagster/schedule_name"
+_UNATTENDED_TAGS = {REQUEST_TAG, "dagster/schedule_name", "dagster/sensor_name", "dagster/auto_materialize"}
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 60, 3600
 # A parent that is always busy must not starve the datasets that read it.
 _PARENT_WAIT_SECONDS = 900
@@ -47,7 +47,7 @@ def deliveries(scope: Scope, context: dg.SensorEvaluationContext) -> dg.SensorRe
 
 
 def is_unattended(context: dg.OpExecutionContext) -> bool:
-    return bool(context.run.tags.keys() & {REQUEST_TAG, _SCHEDULE_TAG})
+    return bool(context.run.tags.keys() & _UNATTENDED_TAGS)
 
 
 def wait_until_settled(
@@ -89,7 +89,7 @@ class Tick:
             self.notes.append(
                 f"Reload the definitions: {', '.join(outdated)} changed or is new since they were loaded."
             )
-        running = active_runs(self.instance, self.now)
+        running = self.scope.active_runs(self.instance, self.now)
         busy = set(running)
         settle = settings.SETTLE_SECONDS.read()
         for name, contract in contracts.items():
@@ -102,7 +102,7 @@ class Tick:
             # A run that the contract stopped before it could land is worth another under an edited one.
             contract_fingerprint = fingerprint(contract)
             pending = [replace(work, cause=digest([work.cause, contract_fingerprint])) for work in pending]
-            due = [work for work in pending if self._is_due(name, work) and self._is_free(name, work, running)]
+            due = [work for work in pending if self._is_due(name, work) and self._is_free(contract, work, running)]
             if due or any(work.kind == "settling" for work in pending):
                 busy.add(name)
             if due and not self._waits_for_parent(contract, busy):
@@ -122,9 +122,12 @@ class Tick:
                 return False
         return bool(self.now >= last + min(_FIRST_RETRY_SECONDS * 2 ** min(tries - 1, 10), _LONGEST_RETRY_SECONDS))
 
-    def _is_free(self, dataset: str, work: PendingRun, running: dict[str, list[dg.DagsterRun]]) -> bool:
+    def _is_free(self, contract: Contract, work: PendingRun, running: dict[str, list[dg.DagsterRun]]) -> bool:
+        dataset = contract.dataset
+        key = dagster_key(contract, work.partition)
         for run in running.get(dataset, ()):
-            if run.tags.get(_PARTITION_TAG, "") in (work.partition, ""):
+            # A dataset without partitions may share a run with assets that have them.
+            if key is None or run.tags.get(_PARTITION_TAG, key) == key:
                 if (note := f"{dataset} waits for the run {run.run_id[:8]}.") not in self.notes:
                     self.notes.append(note)
                 return False
@@ -153,7 +156,7 @@ class Tick:
             for work in group:
                 self._remember(f"{name}/{work.partition}", work, request)
             tags = {REQUEST_TAG: request, DATASET_TAG: name, "gate/why": group[0].why}
-            if in_bulk:
+            if in_bulk or not self._is_listed(contract, group[0].partition):
                 config = {"dataset": name, "partitions": [work.partition for work in group if work.partition]}
                 yield dg.RunRequest(request, config, tags, f"{self.scope.prefix}_backfill")
             else:
@@ -164,6 +167,12 @@ class Tick:
                     partition_key=dagster_key(contract, group[0].partition),
                     asset_selection=_without_landing(contract, self.scope.asset_keys(name)),
                 )
+
+    def _is_listed(self, contract: Contract, partition: str) -> bool:
+        """Whether the dataset's assets have this partition. They may lack the one that has not ended."""
+        partitions = self.scope.partitions_def(contract.dataset)
+        key = dagster_key(contract, partition)
+        return partitions is None or key is None or partitions.has_partition_key(key)
 
     def _remember(self, key: str, work: PendingRun, request: str) -> None:
         cause, tries, *_ = self.cursor.get(key, (None, 0))

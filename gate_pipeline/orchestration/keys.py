@@ -28,6 +28,11 @@ def asset_keys(dataset: str, prefix: Sequence[str] = ()) -> AssetKeys:
     )
 
 
+def served_key(key: dg.AssetKey) -> dg.AssetKey:
+    """The served asset, from the key of any of a dataset's assets."""
+    return dg.AssetKey([*key.path[:-1], re.sub(r"_(raw|candidate)$", "", key.path[-1])])
+
+
 def asset_name(dataset: str) -> str:
     """A safe asset name. A broken contract may be named for its file, which Dagster could refuse or find taken."""
     if re.fullmatch(r"[a-z][a-z0-9_]*", dataset) and not re.search(r"__|_raw$|_candidate$", dataset):

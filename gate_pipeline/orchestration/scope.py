@@ -1,17 +1,20 @@
 """One set of definitions, as its jobs and sensors see it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import dagster as dg
 
 from gate_pipeline.contract.fingerprints import fingerprint
-from gate_pipeline.contract.model import Contract, dataset_name
+from gate_pipeline.contract.model import Contract, DagsterSettings, dataset_name
 from gate_pipeline.errors import ContractError, GateError, UsageError, did_you_mean
 from gate_pipeline.gate import Gate
 from gate_pipeline.orchestration.failures import final_failure
-from gate_pipeline.orchestration.keys import AssetKeys, asset_keys
+from gate_pipeline.orchestration.inputs import ServedRows
+from gate_pipeline.orchestration.keys import AssetKeys
+from gate_pipeline.orchestration.placement import Options, Placement, default_partitions, placement_of
+from gate_pipeline.orchestration.salvage import last_active, salvage_settings
 from gate_pipeline.records.report import Report
 from gate_pipeline.reports.text import report_text
 from gate_pipeline.store.store import current_run
@@ -37,16 +40,51 @@ class Scope:
     prefix: str
     #: Whether its schedules and sensors start by themselves.
     automate: bool
+    served_rows: ServedRows
+    #: Whether the partition that has not ended is among a dataset's partitions, unless code gives it others.
+    open_partition: bool = True
+    #: The datasets that code has named, and what it says about them.
+    options: Mapping[str, Options] = field(default_factory=dict)
     #: The broken contracts that the gate loads but Dagster rejected.
     rejected: Mapping[str, Contract] = field(default_factory=dict)
+    _placements: dict[str, Placement] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def datasets(self) -> list[str]:
         return [*self.contracts, *self.broken]
 
     def asset_keys(self, dataset: str) -> AssetKeys:
-        contract = self.contracts.get(dataset) or self.rejected.get(dataset)
-        return asset_keys(dataset, contract.dagster.key_prefix if contract else ())
+        return self.placement(dataset).keys
+
+    def partitions_def(self, dataset: str) -> dg.PartitionsDefinition[str] | None:
+        """The partitions of the dataset's assets. They may lack the open one, which the gate can still run."""
+        return self.placement(dataset).partitions_def
+
+    def placement(self, dataset: str) -> Placement:
+        if dataset not in self._placements:
+            contract = self.contracts.get(dataset) or self.rejected.get(dataset)
+            settings = contract.dagster if contract else DagsterSettings()
+            if contract is None and dataset in self.broken:
+                contract = last_active(self.gate, dataset)
+                settings = salvage_settings(self.broken[dataset], contract)
+            partitions = default_partitions(contract, self.open_partition) if contract else None
+            options = self.options.get(dataset, Options())
+            self._placements[dataset] = placement_of(dataset, settings, options, partitions)
+        return self._placements[dataset]
+
+    def was_known(self, dataset: str) -> bool:
+        """Whether a project may already name the assets of this dataset, whose contract is broken."""
+        return dataset in self.options or last_active(self.gate, dataset) is not None
+
+    def active_runs(self, instance: dg.DagsterInstance, now: float) -> dict[str, list[dg.DagsterRun]]:
+        """The runs that have not ended, by dataset, however they were launched."""
+        datasets = {key: name for name in self.datasets for key in self.asset_keys(name)}
+        runs: dict[str, list[dg.DagsterRun]] = {}
+        for run in _live_runs(instance, now):
+            names = {datasets[key] for key in _planned_assets(instance, run) if key in datasets}
+            for name in names | ({run.tags.get(DATASET_TAG, "")} & set(self.datasets)):
+                runs.setdefault(name, []).append(run)
+        return runs
 
     def contract(self, name: str) -> Contract:
         """The dataset's contract as it is on disk now."""
@@ -96,6 +134,22 @@ def mark_judged(context: Context) -> None:
 
 def log_report(context: Context, report: Report) -> None:
     (context.log.info if report.ok else context.log.warning)(report_text(report))
+
+
+def _live_runs(instance: dg.DagsterInstance, now: float) -> Iterator[dg.DagsterRun]:
+    for record in instance.get_run_records(dg.RunsFilter(statuses=_ACTIVE_STATUSES)):
+        since = record.start_time or record.update_timestamp.timestamp()
+        if record.dagster_run.status == dg.DagsterRunStatus.QUEUED or now - since <= _PRESUMED_DEAD_SECONDS:
+            yield record.dagster_run
+
+
+def _planned_assets(instance: dg.DagsterInstance, run: dg.DagsterRun) -> Iterable[dg.AssetKey]:
+    if run.asset_selection is not None:
+        return run.asset_selection
+    # A whole job names its assets only in its plan.
+    snapshot = run.execution_plan_snapshot_id
+    plan = instance.get_execution_plan_snapshot(snapshot) if snapshot else None
+    return plan.asset_selection if plan else ()
 
 
 def active_runs(instance: dg.DagsterInstance, now: float) -> dict[str, list[dg.DagsterRun]]:

@@ -2,10 +2,10 @@
 
 import re
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from typing import Any
 
 import dagster as dg
 
@@ -13,16 +13,18 @@ from gate_pipeline.contract.audiences import table_name
 from gate_pipeline.contract.model import PARTITION_KEY, Column, Contract
 from gate_pipeline.contract.rules import Rule, datasets_read, inputs_of, rules_of
 from gate_pipeline.orchestration.events import BLOCKING, SUMMARY, check_names
-from gate_pipeline.orchestration.keys import AssetKeys
-from gate_pipeline.orchestration.partitions import partition_mapping, partitions_def
-from gate_pipeline.reports.markdown import escape, inline_code
+from gate_pipeline.orchestration.partitions import partition_mapping
+from gate_pipeline.orchestration.placement import Options
+from gate_pipeline.orchestration.scope import Scope
+from gate_pipeline.reports.markdown import escape
 from gate_pipeline.sources.registry import source_type
 
 # The addresses that Dagster takes as an owner.
 _EMAIL = re.compile(r"\w[\w.%+-]*@[a-zA-Z0-9.-]+\.[a-zA-Z]{2,7}", re.ASCII)
-_CANDIDATE = (
-    f"Typed rows that readers cannot see yet. Start with the check {inline_code(SUMMARY)}: it has the whole report."
-)
+# The asset list shows a description as it is written, so these hold no Markdown.
+_RAW = "Each delivery, landed unchanged."
+_CANDIDATE = "Typed rows that readers cannot see yet. The summary check has the whole report."
+_SERVED = "The served table: the last generation of each partition that passed."
 _CONSEQUENCE = {
     "block": "A failure refuses the batch.",
     "waivable": "A failure refuses the batch unless it is waived.",
@@ -48,45 +50,78 @@ class Specs:
     checks: list[dg.AssetCheckSpec]
 
 
-def specs_of(contract: Contract, parents: Mapping[str, Contract], keys_of: Callable[[str], AssetKeys]) -> Specs:
+def specs_of(contract: Contract, parents: Mapping[str, Contract], scope: Scope) -> Specs:
     """The specs of a contract. `parents` are those to which it may be linked without closing a cycle."""
-    keys = keys_of(contract.dataset)
-    partitions = partitions_def(contract)
+    placement = scope.placement(contract.dataset)
+    options = scope.options.get(contract.dataset, Options())
+    keys = placement.keys
     inputs = inputs_of(contract)
-    email = contract.owner.email if _EMAIL.fullmatch(contract.owner.email or "") else None
-    owners = [f"team:{re.sub(r'[^A-Za-z0-9_]', '_', contract.owner.team)}", *filter(None, [email])]
-    spec = partial(dg.AssetSpec, group_name=contract.dataset, owners=owners, partitions_def=partitions)
+
+    def spec(key: dg.AssetKey, **attributes: Any) -> dg.AssetSpec:
+        return dg.AssetSpec(
+            key,
+            group_name=placement.group or contract.dataset,
+            tags=placement.tags,
+            owners=options.owners or _owners(contract),
+            partitions_def=placement.partitions_def,
+            **attributes,
+        ).with_io_manager_key(scope.served_rows.key)
 
     def links(names: frozenset[str] | set[str]) -> list[dg.AssetDep]:
         return [
-            dg.AssetDep(keys_of(name).served, partition_mapping=partition_mapping(contract, parents[name]))
+            dg.AssetDep(scope.asset_keys(name).served, partition_mapping=partition_mapping(contract, parents[name]))
             for name in sorted(names)
             if name in parents
         ]
 
+    def after(step: dg.AssetKey) -> dg.AutomationCondition[Any] | None:
+        return _requested_with(step) if options.automation_condition else None
+
     source = source_type(contract)
-    landed = f"Landed unchanged: {source.description.format(inline_code(source.address(contract)))}."
-    raw = spec(keys.raw, deps=links(inputs), kinds={source.dagster_kind}, description=landed)
+    address = source.address(contract)
+    raw = spec(
+        keys.raw,
+        deps=[*links(inputs), *(options.deps or ())],
+        kinds={source.dagster_kind},
+        description=_RAW,
+        metadata={"source": dg.MetadataValue.text(address)} if address else {},
+        automation_condition=options.automation_condition,
+    )
     candidate = spec(
         keys.candidate,
         deps=[keys.raw, *links(datasets_read(contract) - inputs)],
         kinds={"parquet", "duckdb"},
         description=_CANDIDATE,
         metadata={"dagster/column_schema": _column_schema(contract, served=False)},
+        automation_condition=after(keys.raw),
     )
     served = spec(
         keys.served,
         deps=[keys.candidate],
-        kinds={"deltalake"},
-        description=contract.description or "The served table: the last generation of each partition that passed.",
-        metadata=_served_metadata(contract),
+        kinds=options.kinds or {"deltalake"},
+        description=options.description or contract.description or _SERVED,
+        metadata={**_served_metadata(contract), **(options.metadata or {})},
         skippable=True,
+        automation_condition=after(keys.candidate),
+        freshness_policy=options.freshness_policy,
     )
-    return Specs(raw, candidate, served, _check_specs(contract, keys.candidate, partitions))
+    return Specs(raw, candidate, served, _check_specs(contract, keys.candidate, placement.partitions_def))
+
+
+def _owners(contract: Contract) -> list[str]:
+    email = contract.owner.email if _EMAIL.fullmatch(contract.owner.email or "") else None
+    return [f"team:{re.sub(r'[^A-Za-z0-9_]', '_', contract.owner.team)}", *filter(None, [email])]
+
+
+def _requested_with(step: dg.AssetKey) -> dg.AutomationCondition[Any]:
+    """True exactly when the step before is requested. It has no memory, so a refusal cannot make it ask again."""
+    requested = dg.AutomationCondition.any_deps_match(dg.AutomationCondition.will_be_requested())
+    return requested.allow(dg.AssetSelection.assets(step)).with_label(f"together with {step.path[-1]}")
 
 
 def _served_metadata(contract: Contract) -> dict[str, object]:
     optional = {
+        "contract status": "draft" if contract.status == "draft" else None,
         "contract version": contract.version,
         "on call": contract.owner.oncall,
         "consumers": ", ".join(consumer.name for consumer in contract.consumers),
@@ -94,7 +129,6 @@ def _served_metadata(contract: Contract) -> dict[str, object]:
     }
     return {
         "dagster/column_schema": _column_schema(contract, served=True),
-        "contract status": contract.status,
         **{name: value for name, value in optional.items() if value},
     }
 

@@ -6,9 +6,7 @@ import threading
 import dagster as dg
 import pytest
 
-from gate_pipeline.orchestration import assets, build_definitions
-from gate_pipeline.orchestration.keys import asset_keys
-from gate_pipeline.orchestration.specs import specs_of
+from gate_pipeline.orchestration import build_definitions
 from tests.support.project import DAY, payments
 
 CHAIN = ["payments_raw", "payments_candidate", "payments"]
@@ -48,15 +46,14 @@ def test_each_asset_in_a_run_of_its_own(refused, deployment):
 
 def impostor(project, can_subset, results):
     """The real assets, with checks that leave the failing result out or lie about it."""
-    contract = project.gate.contract("payments")
-    steps = assets.Steps(project.gate, contract, asset_keys("payments"))
-    specs = specs_of(contract, {}, asset_keys)
+    real = build_definitions(project.root / "contracts", project.store)
+    specs = [spec for checks in real.asset_checks for spec in checks.check_specs if spec.asset_key.path == CHAIN[1:2]]
 
-    @dg.multi_asset_check(specs=specs.checks, can_subset=can_subset)
+    @dg.multi_asset_check(specs=specs, can_subset=can_subset)
     def lenient():
-        yield from (dg.AssetCheckResult(check_name=spec.name, passed=True) for spec in specs.checks if results(spec))
+        yield from (dg.AssetCheckResult(check_name=spec.name, passed=True) for spec in specs if results(spec))
 
-    return [make(steps, specs) for make in (assets.raw_asset, assets.candidate_asset, assets.served_asset)] + [lenient]
+    return [*real.assets, lenient]
 
 
 @pytest.mark.parametrize("can_subset", [True, False], ids=["a result left out", "green checks that nobody earned"])

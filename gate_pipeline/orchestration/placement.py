@@ -1,0 +1,65 @@
+"""Where a dataset's assets stand in a Dagster project: their keys, group, tags and partitions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import dagster as dg
+
+from gate_pipeline.contract.model import Contract, DagsterSettings
+from gate_pipeline.orchestration.keys import AssetKeys, asset_keys
+from gate_pipeline.orchestration.partitions import partitions_def
+from gate_pipeline.orchestration.shared_partitions import require_agreement, without_open_partition
+
+
+@dataclass(frozen=True)
+class Options:
+    """What code says about a dataset's assets. It goes before the contract's key `dagster`."""
+
+    key_prefix: str | Sequence[str] | None = None
+    group_name: str | None = None
+    tags: Mapping[str, str] | None = None
+    owners: Sequence[str] | None = None
+    partitions_def: dg.PartitionsDefinition[str] | None = None
+    automation_condition: dg.AutomationCondition[Any] | None = None
+    #: The raw asset's further upstream assets.
+    deps: Sequence[Any] | None = None
+    # These four describe the served asset alone.
+    description: str | None = None
+    metadata: Mapping[str, Any] | None = None
+    kinds: set[str] | None = None
+    freshness_policy: dg.FreshnessPolicy | None = None
+    #: The group when neither code nor contract names one. None is the dataset's name.
+    default_group: str | None = None
+
+
+@dataclass(frozen=True)
+class Placement:
+    keys: AssetKeys
+    #: None when nothing names one.
+    group: str | None = None
+    tags: Mapping[str, str] = field(default_factory=dict)
+    partitions_def: dg.PartitionsDefinition[str] | None = None
+
+
+def placement_of(
+    dataset: str, settings: DagsterSettings, options: Options, partitions: dg.PartitionsDefinition[str] | None
+) -> Placement:
+    prefix = settings.key_prefix if options.key_prefix is None else options.key_prefix
+    return Placement(
+        keys=asset_keys(dataset, [prefix] if isinstance(prefix, str) else prefix),
+        group=options.group_name or settings.group or options.default_group,
+        tags={**settings.tags, **(options.tags or {})},
+        partitions_def=options.partitions_def or partitions,
+    )
+
+
+def default_partitions(contract: Contract, open_partition: bool) -> dg.PartitionsDefinition[str] | None:
+    partitions = partitions_def(contract)
+    return partitions if open_partition or partitions is None else without_open_partition(partitions)
+
+
+def require_fit(contract: Contract, options: Options) -> None:
+    """Raise `DagsterInvalidDefinitionError` if the options contradict the contract."""
+    if options.partitions_def is not None:
+        require_agreement(options.partitions_def, partitions_def(contract))

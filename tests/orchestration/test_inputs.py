@@ -1,0 +1,130 @@
+"""A downstream asset takes the served rows as its input."""
+
+from decimal import Decimal
+
+import dagster as dg
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+from gate_pipeline import operations
+from gate_pipeline.orchestration import GateResource
+from tests.support.own_project import Untouchable, failure
+from tests.support.project import DAY, DAY2, DAY3, PAYMENTS, payments
+
+DAILY = dg.DailyPartitionsDefinition(DAY)
+
+
+def read(project, kind=pa.Table, partition=None, key="payments", **asset_in):
+    """What an asset gets that takes the dataset, in a project with an IO manager of its own. Or why it failed."""
+    got = []
+
+    def reader(rows):
+        got.append(rows)
+
+    reader.__annotations__ = {"rows": kind, "return": None}
+    own = dg.asset(reader, ins={"rows": dg.AssetIn(key, **asset_in)}, partitions_def=DAILY if partition else None)
+    gated = GateResource(contracts=project.root / "contracts", store=project.store).build_definitions()
+    result = dg.materialize(
+        [*gated.assets, own],
+        selection=[own],
+        partition_key=partition,
+        resources={"io_manager": Untouchable()},
+        raise_on_error=False,
+    )
+    return got[0] if result.success else failure(result)
+
+
+def ids(table):
+    return table["id"].to_pylist()
+
+
+@pytest.fixture
+def served(project):
+    """Two days are served, and the third is refused."""
+    project.contract()
+    project.run(payments("a", "b"))
+    project.run(payments("c"), DAY2)
+    assert not project.run(payments("d", "d"), DAY3).ok
+    return project
+
+
+def test_an_input_follows_the_partition_mapping_and_raises_for_what_is_not_served(served):
+    assert ids(read(served, partition=DAY2)) == ["c"]
+    assert ids(read(served)) == ["a", "b", "c"]
+    assert ids(read(served, partition=DAY3, partition_mapping=dg.AllPartitionMapping())) == ["a", "b", "c"]
+    assert ids(read(served, partition_mapping=dg.SpecificPartitionsPartitionMapping([DAY]))) == ["a", "b"]
+    two_days = dg.TimeWindowPartitionMapping(start_offset=-1)
+    assert ids(read(served, partition=DAY2, partition_mapping=two_days)) == ["a", "b", "c"]
+    assert f"does not serve {DAY3} (refused)" in read(served, partition=DAY3, partition_mapping=two_days)
+    lenient = {"allow_missing_partitions": True}
+    assert ids(read(served, partition=DAY3, partition_mapping=two_days, metadata=lenient)) == ["c"]
+    assert "2024-03-04 (not published)" in read(served, partition="2024-03-04")
+    operations.rollback(served.gate, "payments", partition=DAY2, owner="o", reason="r", withdraw=True)
+    assert f"{DAY2} (withdrawn)" in read(served, partition=DAY2)
+
+
+def test_each_annotation_gets_the_exact_values(project):
+    project.contract(PAYMENTS.rstrip() + "\n      - {name: n, type: integer}")
+    project.run(f"id,amount,n\na,0.10,{2**62 + 1}\nb,7.00,\n")
+    expected = [
+        {"id": "a", "amount": Decimal("0.10"), "n": 2**62 + 1, "partition_key": DAY},
+        {"id": "b", "amount": Decimal("7.00"), "n": None, "partition_key": DAY},
+    ]
+    assert read(project, pl.DataFrame, DAY).to_dicts() == expected
+    assert read(project, pd.DataFrame, DAY).to_dict("records") == expected
+    assert read(project, pa.RecordBatchReader, DAY).read_all().to_pylist() == expected
+    assert "Annotate the input as polars.DataFrame" in read(project, list, DAY)
+
+
+def test_a_lazy_frame_keeps_the_release_that_it_was_given(served):
+    lazy = read(served, pl.LazyFrame)
+    assert served.run(payments("x"), DAY2).outcome == "published"
+    assert lazy.collect()["id"].to_list() == ["a", "b", "c"]
+    assert lazy.filter(pl.col("partition_key") == DAY2, pl.col("amount") > 1).collect()["id"].to_list() == ["c"]
+
+
+def test_a_release_that_the_table_lags_behind_is_read_all_the_same(served):
+    served.deliver(payments("x"), DAY2)
+    gate = served.gate
+    gate.publish_together([gate.build(gate.land("payments", DAY2))], sync_later=True)
+    assert "x" not in served.served()
+    assert ids(read(served, partition=DAY2)) == ["x"]
+
+
+def test_rows_that_have_not_passed_are_no_input(project):
+    project.contract()
+    assert "payments serves nothing" in read(project)
+    assert "has not passed the gate" in read(project, key="payments_candidate")
+    assert "has not passed the gate" in read(project, key="payments_raw")
+
+
+def test_a_partition_served_with_no_rows_is_an_empty_frame_with_its_columns(project):
+    project.contract(PAYMENTS, "volume: {min_rows: 0}")
+    assert project.run(payments()).outcome == "published"
+    empty = read(project, pl.DataFrame, DAY)
+    assert (empty.height, empty.columns) == (0, ["id", "amount", "partition_key"])
+
+
+def test_a_snapshot_that_was_replaced_is_not_read_as_its_successor(project):
+    project.contract(PAYMENTS.replace("grain: daily", "grain: daily, serve: latest"))
+    project.run(payments("a"))
+    project.run(payments("b"), DAY2)
+    assert f"serves only its latest, {DAY2}" in read(project, partition=DAY)
+    assert ids(read(project)) == ["b"]
+
+
+def test_an_audience_gets_its_own_table(project):
+    project.contract(PAYMENTS, "audiences: {analysts: {columns: [id], masks: {id: last4}}}")
+    project.run(payments("secret-1234"))
+    masked = read(project, partition=DAY, metadata={"audience": "analysts"})
+    assert masked.column_names == ["id", "partition_key"]
+    assert ids(masked) == project.served(dataset="payments__analysts") != ["secret-1234"]
+    assert "Did you mean 'analysts'" in read(project, metadata={"audience": "analyst"})
+
+
+def test_a_value_can_be_loaded_outside_a_run(served):
+    definitions = GateResource(contracts=served.root / "contracts", store=served.store).build_definitions()
+    assert ids(definitions.load_asset_value("payments", partition_key=DAY2)) == ["c"]
+    assert definitions.load_asset_value("payments", python_type=pl.DataFrame).height == 3
