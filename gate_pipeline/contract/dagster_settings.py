@@ -32,7 +32,7 @@ _require_group = _matching(rf"{_WORD}(/{_WORD})*", "a group", "Use letters, digi
 _require_tag_name = _matching(
     rf"({_TAG}{{1,63}}/)?{_TAG}{{1,63}}",
     "a tag's name",
-    "Use up to 63 letters, digits and _ . -, as in tier or org/tier.",
+    "Use up to 63 letters, digits and _ . -, as in org/tier.",
 )
 _require_tag_value = _matching(rf"{_TAG}{{0,63}}", "a tag's value", "Use up to 63 letters, digits and _ . -.")
 
