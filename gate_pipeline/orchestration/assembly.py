@@ -44,7 +44,12 @@ def build_definitions(
     `prefix` starts the names of the sensors and operator jobs; two sets in one code location need different
     ones. With `automate=False` the schedules and sensors wait to be started in the UI.
     """
-    return Assembly(Gate(contracts, store, ledger), prefix, automate).build()
+    return definitions_of(Gate(contracts, store, ledger), prefix, automate)
+
+
+def definitions_of(gate: Gate, prefix: str, automate: bool, dataset: str | None = None) -> dg.Definitions:
+    """The definitions of a gate about which code declares nothing."""
+    return Assembly(gate, prefix, automate).build(dataset)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import inspect
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, overload
 
 import dagster as dg
 from pydantic import Field, PrivateAttr
@@ -40,9 +40,13 @@ class GateResource(dg.ConfigurableResource):  # type: ignore[type-arg]
         """The `Gate` on these settings, for the Python API."""
         return Gate(*map(_resolve, (self.contracts, self.store, self.ledger)))
 
-    def asset(
-        self, name: str | Callable[..., Any] | None = None, **options: Any
-    ) -> Callable[[Callable[..., Any]], dg.AssetsDefinition]:
+    @overload
+    def asset(self, name: Callable[..., Any], /) -> dg.AssetsDefinition: ...
+
+    @overload
+    def asset(self, name: str | None = None, **options: Any) -> Callable[[Callable[..., Any]], dg.AssetsDefinition]: ...
+
+    def asset(self, name: Any = None, **options: Any) -> Any:
         """Make a function deliver the dataset of that name, by default its own. The result is the served asset.
 
         The function takes what any asset's may. It returns a frame or paths, or returns or yields records or

@@ -11,7 +11,7 @@ def without_open_partition(partitions: Partitions) -> Partitions:
     """The partitions that have ended, as in a plain `DailyPartitionsDefinition`."""
     if isinstance(partitions, dg.MultiPartitionsDefinition):
         dimensions = {name: without_open_partition(each) for name, each in _dimensions(partitions).items()}
-        return dg.MultiPartitionsDefinition(dimensions)  # type: ignore[return-value]
+        return dg.MultiPartitionsDefinition(dimensions)
     if isinstance(partitions, dg.TimeWindowPartitionsDefinition):
         return dg.TimeWindowPartitionsDefinition(
             start=partitions.start,
