@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from gate_pipeline.alerts.apprise_client import Level, Message
 from gate_pipeline.common.text import plural
 from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import key_order, sorted_keys
 from gate_pipeline.files.listing import display_path
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations.monitoring.incidents import CHANGED, LATE, Incident, Topic
@@ -56,7 +57,7 @@ class MessageWriter:
         """The message for one team's new incidents of one topic."""
         if incidents[0].topic == CHANGED:
             return self._changes(incidents)
-        incidents = sorted(incidents, key=lambda each: each.partition)
+        incidents = sorted(incidents, key=lambda each: key_order(each.partition))
         newest = incidents[-1]
         topic = incidents[0].topic
         label = "[correction] " if all(each.correction for each in incidents) else ""
@@ -81,7 +82,7 @@ class MessageWriter:
         return _message(title, lines, "failure" if topic.pages else "info")
 
     def recovery(self, topic: Topic, team: str, partitions: Sequence[str], still_open: int) -> Message:
-        keys = sorted(set(partitions))
+        keys = sorted_keys(set(partitions))
         lines = [self._addressee(team)]
         if self.contract and topic.name != "broken":
             lines += [f"{key or self.name}: readers see {self._served(key)}" for key in keys[-_MAX_PARTITIONS:]]

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from gate_pipeline.audit.fast_paths import SkimResult, skim
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import Partition, span_of
+from gate_pipeline.contract.partitions import Partition, Partitioning, partitioning_of
 from gate_pipeline.contract.quoting import quoted
 from gate_pipeline.contract.rules import APPROVAL_RULE_ID
 from gate_pipeline.contract.sql import Sql
@@ -51,8 +51,13 @@ class Served(Protocol):
         """The served datasets whose rules read this one."""
 
 
-def sql_parameters(span: Partition | None, now: datetime | None) -> dict[str, Value | None]:
-    return {"now": now} | ({"partition": span.key, "start": span.start, "end": span.end} if span else {})
+def sql_parameters(partition: Partition | None, now: datetime | None) -> dict[str, Value | None]:
+    values: dict[str, Value | None] = {"now": now}
+    if partition:
+        values["partition"] = partition.key
+    if partition and partition.period:
+        values |= {"start": partition.period.start, "end": partition.period.end}
+    return values
 
 
 NEEDS_STORE = "needs the served data, which only `gate run` has"
@@ -83,9 +88,13 @@ class AuditContext:
     def manifest(self) -> Manifest:
         return self.candidate.manifest
 
+    @property
+    def partitioning(self) -> Partitioning:
+        return partitioning_of(self.contract)
+
     @cached_property
-    def span(self) -> Partition | None:
-        return span_of(self.contract, self.candidate.partition)
+    def partition(self) -> Partition | None:
+        return self.partitioning.find(self.candidate.partition)
 
     @cached_property
     def skimmed(self) -> SkimResult:
@@ -106,7 +115,8 @@ class AuditContext:
         if not self.contract.accumulates:
             return []
         served = self.store().slices(self.contract.dataset)
-        others = [slice_ for slice_ in served if slice_.partition != self.candidate.partition]
+        own = self.partitioning.slot(self.candidate.partition or "")
+        others = [slice_ for slot, slice_ in self.partitioning.newest_in_slots(served).items() if slot != own]
         wanted = dict(layout_of(self.contract))
         # Served rows are rebuilt under a new type only once it is approved. Until then they cannot be compared.
         layouts = {slice_.layout for slice_ in others}
@@ -122,9 +132,9 @@ class AuditContext:
         return text
 
     def fill(self, statement: Sql) -> str:
-        if self.span is None and any(statement.uses(name) for name in ("partition", "start", "end")):
+        if self.partition is None and any(statement.uses(name) for name in ("partition", "start", "end")):
             raise NoResult(skipped(NEEDS_PARTITION))
-        return statement.render(sql_parameters(self.span, self.now))
+        return statement.render(sql_parameters(self.partition, self.now))
 
     def relation(self, name: str) -> str:
         """Define `batch`, `landed`, `control` or a dataset on first use, and return its name for SQL."""

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import end_of_day
+from gate_pipeline.contract.periods import end_of_day
 from gate_pipeline.contract.rules import Rule, rules_of
 from gate_pipeline.records.measurement import Finding, Measurement, skipped
 from gate_pipeline.records.report import RuleResult

@@ -9,7 +9,8 @@ from math import ceil, floor
 
 from gate_pipeline.contract import checks, sql
 from gate_pipeline.contract.model import Contract, Shape
-from gate_pipeline.contract.partitions import Calendar, Partition
+from gate_pipeline.contract.partitions import Partition
+from gate_pipeline.contract.periods import Calendar, Period
 from gate_pipeline.contract.quoting import quoted, sql_list, sql_value
 from gate_pipeline.contract.types import parse_literal
 from gate_pipeline.engines.relations import MISTYPED
@@ -67,7 +68,7 @@ def apply_where(predicate: Predicate, check: checks.Filtered, render: Render) ->
 
 
 def row_predicate(
-    check: checks.Check, contract: Contract, span: Partition | None, render: Render, mistyped: Collection[str]
+    check: checks.Check, contract: Contract, partition: Partition | None, render: Render, mistyped: Collection[str]
 ) -> Predicate:
     """The predicate of a check that needs only its own row, in a relation named `batch`."""
     match check:
@@ -76,9 +77,10 @@ def row_predicate(
         case checks.Assert():
             condition = render(sql.expression(check.condition))
             predicate = apply_where(Predicate(f"{condition} IS NOT TRUE", null=f"{condition} IS NULL"), check, render)
-        case checks.Window() if span and (column := contract.column(check.column)):
+        case checks.Window() if partition and partition.period and (column := contract.column(check.column)):
             value = batch_column(column.name)
-            predicate = Predicate(_outside_window(value, column.kind, Calendar(contract), span, check.late_days))
+            outside = _outside_window(value, column.kind, Calendar(contract), partition.period, check.late_days)
+            predicate = Predicate(outside)
         case checks.Constraint() if column := contract.column(check.column):
             predicate = Predicate(_violation_at(batch_column(column.name), column, check.path, check, contract))
         case _:
@@ -93,8 +95,8 @@ def skip_mistyped(predicate: Predicate, check: checks.Check, mistyped: Collectio
     return predicate.only(f"NOT {mistyped_in(read)}") if read else predicate
 
 
-def _outside_window(value: str, kind: str, calendar: Calendar, span: Partition, late_days: int) -> str:
-    start, end = (moment.astimezone(calendar.zone) for moment in (span.start, span.end))
+def _outside_window(value: str, kind: str, calendar: Calendar, period: Period, late_days: int) -> str:
+    start, end = (moment.astimezone(calendar.zone) for moment in (period.start, period.end))
     if late_days:
         start -= timedelta(days=late_days)
     low: date = start
@@ -104,7 +106,7 @@ def _outside_window(value: str, kind: str, calendar: Calendar, span: Partition, 
     elif kind != "timestamp":
         low, high = start.replace(tzinfo=None), end.replace(tzinfo=None)
     if kind == "timestamp_local" and calendar.grain == "hourly":
-        high = span.start.astimezone(calendar.zone).replace(tzinfo=None) + timedelta(hours=1)
+        high = period.start.astimezone(calendar.zone).replace(tzinfo=None) + timedelta(hours=1)
     return f"{value} < {sql_value(low)} OR {value} >= {sql_value(high)}"
 
 

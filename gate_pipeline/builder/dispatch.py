@@ -4,7 +4,7 @@ from gate_pipeline.builder.generation import build
 from gate_pipeline.builder.on_spark import build_on_executors
 from gate_pipeline.builder.split import split_delivery
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import span_of
+from gate_pipeline.contract.partitions import partitioning_of
 from gate_pipeline.files import folders
 from gate_pipeline.files.locations import Location
 from gate_pipeline.intake.delivery import Delivery
@@ -12,17 +12,17 @@ from gate_pipeline.records.manifest import Manifest, WriterSettings
 
 
 def build_partition(
-    contract: Contract, delivery: Delivery, partition: str, folder: Location, split: bool, writer: WriterSettings
+    contract: Contract, delivery: Delivery, key: str, folder: Location, split: bool, writer: WriterSettings
 ) -> Manifest:
     """Build one partition from a landing. Of a `split` delivery, only the partition's own rows are taken."""
-    span = span_of(contract, partition)
+    partition = partitioning_of(contract).find(key)
     if contract.engine == "spark" and not split:
-        return build_on_executors(contract, delivery, span, folder, writer)
+        return build_on_executors(contract, delivery, partition, folder, writer)
     with folders.local_stand_in(folder) as local:
         if split:
-            assert span
-            manifest = split_delivery(contract, delivery, [span], lambda _: local, True, writer).manifests[partition]
+            assert partition
+            manifest = split_delivery(contract, delivery, [partition], lambda _: local, True, writer).manifests[key]
         else:
-            manifest = build(contract, delivery, span, local, writer)
+            manifest = build(contract, delivery, partition, local, writer)
         folders.upload_files(local, folder)
     return manifest

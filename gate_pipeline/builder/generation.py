@@ -49,12 +49,12 @@ def numbered_rows(reading: Reading) -> Iterator[Rows]:
 def build(
     contract: Contract,
     delivery: Delivery,
-    span: Partition | None,
+    partition: Partition | None,
     folder: Path,
     writer: WriterSettings = CURRENT_WRITER,
 ) -> Manifest:
     with ExitStack() as stack:
-        builder = Builder(contract, span, folder, BuildResources(contract, stack, writer))
+        builder = Builder(contract, partition, folder, BuildResources(contract, stack, writer))
         for reading in read_delivery(contract, delivery):
             for rows in numbered_rows(reading):
                 builder.add(rows)
@@ -81,9 +81,11 @@ class BuildResources:
 class Builder:
     """Writes one generation, a file at a time."""
 
-    def __init__(self, contract: Contract, span: Partition | None, folder: Path, resources: BuildResources) -> None:
-        self._contract, self._span, self._folder, self._resources = contract, span, folder, resources
-        self._rules = [rule for rule in resources.rules if quarantine.is_applicable(rule, span)]
+    def __init__(
+        self, contract: Contract, partition: Partition | None, folder: Path, resources: BuildResources
+    ) -> None:
+        self._contract, self._partition, self._folder, self._resources = contract, partition, folder, resources
+        self._rules = [rule for rule in resources.rules if quarantine.is_applicable(rule, partition)]
         self._files: list[FileRead] = []
         self.parts: list[Part] = []
         self._open: dict[bool, PartWriter] = {}
@@ -94,7 +96,7 @@ class Builder:
         self._read += len(rows)
         if self._rules:
             fired = quarantine.failed_rule_ids(
-                self._resources.engine, self._contract, self._rules, self._span, rows.batch
+                self._resources.engine, self._contract, self._rules, self._partition, rows.batch
             )
             aside = pc.greater(pc.list_value_length(fired), 0)
             if aside.true_count:

@@ -31,7 +31,7 @@ class Piece:
 
 
 def build_on_executors(
-    contract: Contract, delivery: Delivery, span: Partition | None, folder: Location, writer: WriterSettings
+    contract: Contract, delivery: Delivery, partition: Partition | None, folder: Location, writer: WriterSettings
 ) -> Manifest:
     """Build each file apart and then move it, since its names in the generation depend on the files before it."""
     alone = [*(Delivery([file]) for file in delivery.files), Delivery([], delivery.control)]
@@ -39,7 +39,7 @@ def build_on_executors(
         durable.make_folder(staging)
         durable.make_folder(folder)
         without_audiences = contract.model_copy(update={"audiences": {}})
-        pieces = for_each_file(contract, partial(_build_piece, without_audiences, span, writer, staging), alone)
+        pieces = for_each_file(contract, partial(_build_piece, without_audiences, partition, writer, staging), alone)
         manifest, moves = _merge(pieces, folder)
         on_executors = partial(for_each_file, contract)
         folders.move_files(moves, on_executors)
@@ -57,10 +57,10 @@ def build_on_executors(
 
 
 def _build_piece(
-    contract: Contract, span: Partition | None, writer: WriterSettings, staging: Location, delivery: Delivery
+    contract: Contract, partition: Partition | None, writer: WriterSettings, staging: Location, delivery: Delivery
 ) -> Piece:
     with _task_folder(staging) as (written, staged):
-        manifest = build(contract, delivery, span, written, writer)
+        manifest = build(contract, delivery, partition, written, writer)
         return Piece(staged, manifest, folders.upload_files(written, staged))
 
 

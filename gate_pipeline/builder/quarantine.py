@@ -17,7 +17,7 @@ from gate_pipeline.intake.batches import TypedBatch
 
 
 def failed_rule_ids(
-    engine: DuckDB, contract: Contract, rules: list[Rule], span: Partition | None, batch: TypedBatch
+    engine: DuckDB, contract: Contract, rules: list[Rule], partition: Partition | None, batch: TypedBatch
 ) -> pa.Array:
     """For each row, the list of the ids of the rules that it fails."""
     flagged, flags = pa.table(batch.rows), []
@@ -28,7 +28,7 @@ def failed_rule_ids(
 
     def evaluate(chosen: list[Rule]) -> pa.Array:
         ids = ", ".join(
-            f"CASE WHEN {_failure_condition(rule, contract, span, batch)} THEN {sql_value(rule.id)} END"
+            f"CASE WHEN {_failure_condition(rule, contract, partition, batch)} THEN {sql_value(rule.id)} END"
             for rule in chosen
         )
         listed = f"list_filter(CAST([{ids}] AS VARCHAR[]), lambda id: id IS NOT NULL)"
@@ -61,12 +61,12 @@ def _raise_if_transient(error: EngineError, subject: str) -> None:
         raise GateError(message) from None
 
 
-def is_applicable(rule: Rule, span: Partition | None) -> bool:
+def is_applicable(rule: Rule, partition: Partition | None) -> bool:
     """Whether this is a quarantine rule that can run with what is known of the partition."""
-    needs_span = isinstance(rule.check, checks.Window) or any(s.parameters for s in rule.check.statements())
-    return rule.severity == "quarantine" and (span is not None or not needs_span)
+    needs_partition = isinstance(rule.check, checks.Window) or any(s.parameters for s in rule.check.statements())
+    return rule.severity == "quarantine" and (partition is not None or not needs_partition)
 
 
-def _failure_condition(rule: Rule, contract: Contract, span: Partition | None, batch: TypedBatch) -> str:
-    values = sql_parameters(span, None)
-    return row_predicate(rule.check, contract, span, lambda sql: sql.render(values), batch.mistyped.keys()).failed
+def _failure_condition(rule: Rule, contract: Contract, partition: Partition | None, batch: TypedBatch) -> str:
+    values = sql_parameters(partition, None)
+    return row_predicate(rule.check, contract, partition, lambda sql: sql.render(values), batch.mistyped.keys()).failed

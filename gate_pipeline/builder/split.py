@@ -14,7 +14,8 @@ from gate_pipeline.builder.generation import Builder, BuildResources, numbered_r
 from gate_pipeline.builder.parquet_options import CURRENT_WRITER
 from gate_pipeline.builder.parts import Rows
 from gate_pipeline.contract.model import Column, Contract
-from gate_pipeline.contract.partitions import Partition
+from gate_pipeline.contract.partitions import Partition, key_order
+from gate_pipeline.contract.periods import Period
 from gate_pipeline.errors import UsageError
 from gate_pipeline.intake.batches import Findings
 from gate_pipeline.intake.delivery import Delivery
@@ -41,15 +42,17 @@ def split_column(contract: Contract) -> Column:
 def split_delivery(
     contract: Contract,
     delivery: Delivery,
-    spans: list[Partition],
+    partitions: list[Partition],
     folder_for: Callable[[Partition], Path],
     always: bool = False,
     writer: WriterSettings = CURRENT_WRITER,
 ) -> Split:
-    """Build a generation for each of the consecutive `spans` that has rows, or `always` for each."""
+    """Build a generation for each of the consecutive `partitions` that has rows, or `always` for each."""
     split, builders, done = Split(), dict[Partition, Builder](), list[tuple[str, Findings]]()
     with ExitStack() as stack:
-        resources, edges = BuildResources(contract, stack, writer), _edges(contract, spans)
+        resources = BuildResources(contract, stack, writer)
+        periods = sorted({partition.period for partition in partitions if partition.period})
+        edges = _edges(contract, periods)
 
         def builder(partition: Partition) -> Builder:
             if partition not in builders:
@@ -59,11 +62,11 @@ def split_delivery(
             return builders[partition]
 
         if always:
-            for partition in spans:
+            for partition in partitions:
                 builder(partition)
         for reading in read_delivery(contract, delivery):
             for rows in numbered_rows(reading):
-                for place, group in _group_rows(contract, rows, spans, edges):
+                for place, group in _group_rows(contract, rows, partitions, edges):
                     if isinstance(place, str):
                         count, first = split.unplaced.get(place, (0, f"{reading.name}:{group.batch.lines[0]}"))
                         split.unplaced[place] = (count + len(group), first)
@@ -75,20 +78,21 @@ def split_delivery(
             for flaw in reading.findings.broken:
                 where = f"{reading.name}:{flaw.line}" if flaw.line else reading.name
                 split.broken.append(f"{where}: {flaw.message}")
-        split.manifests = {key.key: builders[key].finish(delivery.control) for key in sorted(builders)}
+        for partition in sorted(builders, key=lambda each: key_order(each.key)):
+            split.manifests[partition.key] = builders[partition].finish(delivery.control)
     return split
 
 
-def _edges(contract: Contract, spans: list[Partition]) -> pa.Array:
-    """Where each span starts and the last one ends, in microseconds on the column's own clock."""
-    moments = [span.start for span in spans] + [span.end for span in spans[-1:]]
+def _edges(contract: Contract, periods: list[Period]) -> pa.Array:
+    """Where each period starts and the last one ends, in microseconds on the column's own clock."""
+    moments = [period.start for period in periods] + [period.end for period in periods[-1:]]
     if split_column(contract).kind != "timestamp":
         moments = [moment.astimezone(contract.zone).replace(tzinfo=None) for moment in moments]
     return pa.array(moments, pa.timestamp("us")).cast(pa.int64())
 
 
 def _group_rows(
-    contract: Contract, rows: Rows, spans: list[Partition], edges: pa.Array
+    contract: Contract, rows: Rows, partitions: list[Partition], edges: pa.Array
 ) -> Iterator[tuple[Partition | str, Rows]]:
     """The rows of each partition, and those of none with the reason."""
     column = split_column(contract)
@@ -98,12 +102,12 @@ def _group_rows(
     places[pc.is_null(values).to_numpy(zero_copy_only=False)] = -2
     reasons = {
         -2: f"{column.name} is empty or not a {column.type}",
-        -1: f"{column.name} is before {spans[0].key if spans else 'the first partition'}",
-        len(spans): f"{column.name} is after {spans[-1].key if spans else 'now'}",
+        -1: f"{column.name} is before {partitions[0].key if partitions else 'the first partition'}",
+        len(partitions): f"{column.name} is after {partitions[-1].key if partitions else 'now'}",
     }
     order = np.argsort(places, kind="stable")
     distinct, starts = np.unique(places[order], return_index=True)
     # Many partitions may ask for the text that was sent, and it is rendered for the whole batch.
     rows = replace(rows, batch=replace(rows.batch, originals=cache(rows.batch.originals)))
     for place, indices in zip(distinct.tolist(), np.split(order, starts[1:]), strict=True):
-        yield reasons.get(place) or spans[place], rows.take(pa.array(indices))
+        yield reasons.get(place) or partitions[place], rows.take(pa.array(indices))

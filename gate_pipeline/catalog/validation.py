@@ -12,7 +12,7 @@ from gate_pipeline.catalog.rule_validation import Problems, check_sql, declared_
 from gate_pipeline.contract import checks, date_formats, sql
 from gate_pipeline.contract.audiences import table_name
 from gate_pipeline.contract.model import PARTITION_KEY, Column, Contract, Shape
-from gate_pipeline.contract.partitions import Calendar
+from gate_pipeline.contract.periods import Calendar
 from gate_pipeline.contract.references import unknown_column_message
 from gate_pipeline.contract.shell_syntax import shell_syntax_hint
 from gate_pipeline.contract.time_limit import OutOfTime

@@ -168,7 +168,7 @@ class Source(Model):
     limits: Limits = Field(default_factory=Limits)
 
 
-class Partitioning(RuleSettings):
+class PartitionSettings(RuleSettings):
     grain: Literal["hourly", "daily", "weekly", "monthly"]
     start: Text
     end: Text | None = None
@@ -299,7 +299,7 @@ class Contract(Model):
     owner: Owner
     consumers: tuple[Consumer, ...] = ()
     source: Source = Field(default_factory=Source)
-    partition: Partitioning | None = None
+    partition: PartitionSettings | None = None
     timezone: Zone = "UTC"
     schedule: Text | None = None
     columns: Annotated[tuple[Column, ...], Field(min_length=1, alias="schema")]

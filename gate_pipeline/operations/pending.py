@@ -7,6 +7,7 @@ from typing import Literal
 
 from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import sorted_keys
 from gate_pipeline.contract.rules import APPROVAL_RULE_ID, rules_of
 from gate_pipeline.files.digests import digest
 from gate_pipeline.operations import selection
@@ -38,7 +39,7 @@ def pending_runs(store: Store, contract: Contract, settle_seconds: float, now: f
     first_reason: dict[str, PendingRun] = {}
     for run in (*delivered, *_unfinished(store, contract), *_unblocked(store, contract)):
         first_reason.setdefault(run.partition, run)
-    return [first_reason[key] for key in sorted(first_reason)]
+    return [first_reason[key] for key in sorted_keys(first_reason)]
 
 
 def _delivered(store: Store, contract: Contract, settle_seconds: float, now: float) -> Iterator[PendingRun]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from gate_pipeline.contract import checks
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import partition_key
+from gate_pipeline.contract.partitions import Partitioning, is_before, partition_key, partitioning_of
 from gate_pipeline.contract.rules import rules_of
 from gate_pipeline.errors import GateError, UsageError, translate_os_errors
 from gate_pipeline.files.locations import relative
@@ -23,8 +23,6 @@ from gate_pipeline.store.store import Store
 
 #: Held by pinning and by clean-up. A pin reaches into other datasets, so no dataset's own lock would do.
 RETENTION_LOCK = ".retention"
-#: Sorts after every partition key.
-_AFTER_ALL = "9999"
 
 
 @translate_os_errors()
@@ -101,7 +99,7 @@ def _evidence(store: Store, dataset: str, event: Pinned) -> Iterator[Evidence]:
 def _baseline(store: Store, contract: Contract, release: int, partition: str) -> set[str]:
     """The generations that a distribution rule compares a delivery with, where nothing serves them any more."""
     baselines = [rule.check.baseline for rule in rules_of(contract) if isinstance(rule.check, checks.Distribution)]
-    if contract.accumulates or not baselines:
+    if partitioning_of(contract).keeps_history or not baselines:
         return set()
     # Daily data is compared with the same weekday, so its baseline reaches further back.
     count = max(baselines) * (14 if contract.partition and contract.partition.grain == "daily" else 1)
@@ -151,12 +149,18 @@ class Pins:
                 needed.add(pointer.generation)
         if history and (active := ledger.active(dataset)):
             contract = ledger.contract(dataset, active)
-            # The next delivery is of the snapshot that is served, of one that was rolled back, or of a later one.
-            current = next((each for each in reversed(history) if each.generation), history[-1]).partition
-            keys = {each.partition for each in history if each.partition >= current} | {current and _AFTER_ALL}
-            for key in keys:
+            for key in _next_keys(partitioning_of(contract), history):
                 needed |= _baseline(self._store, contract, releases[-1], key)
         return needed
+
+
+def _next_keys(partitioning: Partitioning, history: list[Pointer]) -> set[str]:
+    """What the next delivery may be of: a snapshot that is served, one that was rolled back, or a later one."""
+    current = {partitioning.slot(each.partition): each.partition for each in history}
+    current |= {partitioning.slot(each.partition): each.partition for each in history if each.generation}
+    keys = {each.partition for each in history}
+    later = {key for key in keys if not is_before(key, current[partitioning.slot(key)])}
+    return later | set(map(partitioning.key_after_all, current.values()))
 
 
 def with_successors(history: list[Pointer]) -> Iterator[tuple[Pointer, Pointer | None]]:

@@ -9,7 +9,7 @@ from gate_pipeline.builder.split import Split, split_column, split_delivery
 from gate_pipeline.common import progress
 from gate_pipeline.common.text import plural
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import UNPARTITIONED, Calendar, Partition, span_of
+from gate_pipeline.contract.partitions import UNPARTITIONED, Partition, partitioning_of
 from gate_pipeline.errors import GateError, MissingDelivery, UsageError, translate_os_errors
 from gate_pipeline.files import durable
 from gate_pipeline.files.listing import display_path
@@ -73,17 +73,18 @@ def _select_keys(gate: Gate, contract: Contract, first: str | None, last: str | 
         return selection.keys_in_range(store, contract, gaps.refusals(store, contract), first, last)
     if not (first or last):
         return selection.with_new_files(store, contract) if contract.partition else [UNPARTITIONED]
-    calendar = Calendar(contract)
-    spans = calendar.between(first, last, store.now())
-    if not spans:
+    partitioning = partitioning_of(contract)
+    partitions = partitioning.between(first, last, store.now())
+    if not partitions and (calendar := partitioning.calendar):
         raise UsageError(f"{contract.name} has no partition in that range. The first is {calendar.first.key}.")
-    return [span.key for span in spans]
+    return [partition.key for partition in partitions]
 
 
 def _is_due(gate: Gate, contract: Contract, key: str) -> bool:
     """Whether a delivery is due. None is on a day off, or while the partition is still open."""
-    span = span_of(contract, key)
-    return span is None or (Calendar(contract).expected(span) and span.end <= gate.store.now())
+    partitioning = partitioning_of(contract)
+    partition = partitioning.find(key)
+    return partition is None or (partitioning.expected(partition) and not partition.is_open(gate.store.now()))
 
 
 def run_partitions(
@@ -177,7 +178,7 @@ def _land_and_split(
 ) -> list[Generation] | Report:
     store, name = gate.store, contract.dataset
     split_column(contract)
-    spans = Calendar(contract).between(first, last, store.now())
+    partitions = partitioning_of(contract).between(first, last, store.now())
     activate(store, contract)
     with ExitStack() as stack:
         started = time.perf_counter()
@@ -190,7 +191,7 @@ def _land_and_split(
         def folder_for(partition: Partition) -> Path:
             return folders.setdefault(partition.key, stack.enter_context(durable.scratch(store.generations(name))))
 
-        result = split_delivery(contract, raw.stored_delivery(store, name, received), spans, folder_for)
+        result = split_delivery(contract, raw.stored_delivery(store, name, received), partitions, folder_for)
         if result.broken or result.unplaced or not result.manifests:
             return _split_refusal(gate, contract, result)
         built = time.perf_counter() - landed

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from gate_pipeline.common.model import Model
 from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import is_before, key_order, newest_first, partitioning_of
 from gate_pipeline.contract.rules import references_to
 from gate_pipeline.errors import UsageError, translate_os_errors
 from gate_pipeline.gate import Gate
@@ -63,7 +64,7 @@ def rollback(
     current = store.ledger.pointer(name, key)
     if current is None:
         raise UsageError(f"Nothing was ever served there. See: gate history {command_target(contract, key)}")
-    if (served := pointer_to_replace(store, contract, key)) and served.partition > key:
+    if (served := pointer_to_replace(store, contract, key)) and is_before(key, served.partition):
         raise UsageError(f"The snapshot that is served is {served.partition}. Name that as the partition.")
     intent = Rollback(key, current.release, store.now(), owner, reason)
     report = None
@@ -126,7 +127,8 @@ def _todays_contract(gate: Gate, dataset: str) -> Contract:
 def _named_target(store: Store, contract: Contract, key: str, name: str) -> Generation:
     target = generations.find_by_id(store, contract, name)
     # A snapshot gives way to an earlier snapshot, which is another partition.
-    if target is None or target.event.partition > key or (contract.accumulates and target.event.partition != key):
+    slot = partitioning_of(contract).slot
+    if target is None or is_before(key, target.event.partition) or slot(target.event.partition) != slot(key):
         raise UsageError(f"There is no generation {name} there. See: gate history {command_target(contract, key)}")
     served = pointer_to_replace(store, contract, key)
     built = target.event
@@ -147,10 +149,10 @@ def _previous_target(store: Store, contract: Contract, current: Pointer) -> Gene
         raise UsageError(f"Nothing is served there now. Name a generation with --to; see: gate history {name}")
     removed = (ledger.last(name, Built, subject=event.removed or "") for event in ledger.find(name, RolledBack))
     rejected = {(event.partition, event.landing) for event in removed if event}
-    for pointer in ledger.ever_served(name, current.release - 1, through=key):
-        delivery = (pointer.partition, pointer.landing)
-        eligible = pointer.partition == key or not contract.accumulates
-        if eligible and delivery < (key, current.landing) and delivery not in rejected:
+    slot = partitioning_of(contract).slot
+    for pointer in newest_first(ledger.ever_served(name, current.release - 1)):
+        is_earlier = (key_order(pointer.partition), pointer.landing) < (key_order(key), current.landing)
+        if slot(pointer.partition) == slot(key) and is_earlier and (pointer.partition, pointer.landing) not in rejected:
             return generations.find_released(store, contract, pointer)
     raise UsageError(f"There is no earlier delivery to go back to. To serve nothing: {_withdrawal(contract, key)}")
 

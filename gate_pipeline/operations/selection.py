@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import UNPARTITIONED, Calendar, span_of
+from gate_pipeline.contract.partitions import UNPARTITIONED, partitioning_of, sorted_keys
 from gate_pipeline.contract.rules import APPROVAL_RULE_ID
 from gate_pipeline.records.events import Decided, Landed, Pointer
 from gate_pipeline.sources.registry import source_of
@@ -19,8 +19,9 @@ def keys_in_range(
 ) -> list[str]:
     """The keys that lie in a range, in date order. With no range, all of them."""
     if not (first or last):
-        return sorted(keys)
-    return sorted({span.key for span in Calendar(contract).between(first, last, store.now())}.intersection(keys))
+        return sorted_keys(keys)
+    in_range = {partition.key for partition in partitioning_of(contract).between(first, last, store.now())}
+    return sorted_keys(in_range.intersection(keys))
 
 
 def available_at_source(store: Store, contract: Contract) -> list[str]:
@@ -38,7 +39,7 @@ def undecided(store: Store, contract: Contract) -> list[str]:
         or last.landing < landed.landing
         or (last.outcome == "passed" and last.contract != current)
         or last.code == "contract_changed"
-        if not key or ((span := span_of(contract, key)) and Calendar(contract).holds(span))
+        if partitioning_of(contract).holds(key)
     ]
 
 
@@ -65,4 +66,4 @@ def with_new_files(store: Store, contract: Contract) -> list[str]:
     unapproved = {key for key, last in refused if last.approval and last.approval.status == "failed"}
     if unapproved and not review(store, contract).unapproved_difference:
         keys |= unapproved
-    return sorted(keys)
+    return sorted_keys(keys)

@@ -6,7 +6,8 @@ from datetime import date, datetime
 from gate_pipeline.catalog.rule_validation import check_sql
 from gate_pipeline.contract import checks, sql
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import end_of_day, partition_key
+from gate_pipeline.contract.partitions import partition_key
+from gate_pipeline.contract.periods import end_of_day
 from gate_pipeline.contract.rules import Rule, rules_of
 from gate_pipeline.errors import UsageError, did_you_mean, translate_os_errors
 from gate_pipeline.gate import Gate

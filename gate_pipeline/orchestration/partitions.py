@@ -3,7 +3,7 @@
 import dagster as dg
 
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import KEY_FORMATS, Calendar
+from gate_pipeline.contract.periods import KEY_FORMATS, Calendar
 
 
 def dagster_key(contract: Contract, partition: str | None) -> str | None:

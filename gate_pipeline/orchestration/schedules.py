@@ -3,7 +3,7 @@
 import dagster as dg
 
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import Calendar
+from gate_pipeline.contract.periods import Calendar
 from gate_pipeline.orchestration.jobs import job_name
 
 

@@ -11,7 +11,7 @@ from gate_pipeline.audit.runner import measure, open_context
 from gate_pipeline.catalog.loader import load_contract
 from gate_pipeline.common.redaction import mask_personal
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import Calendar
+from gate_pipeline.contract.partitions import partitioning_of
 from gate_pipeline.errors import MissingDelivery
 from gate_pipeline.files.locations import Location
 from gate_pipeline.intake.delivery import Delivery
@@ -42,18 +42,18 @@ def check(data: paths.Data, contract: Contract | PathLike, *, partition: str | N
 
 def check_delivery(data: paths.Data, contract: Contract | PathLike, partition: str | None = None) -> CheckResult:
     contract = contract if isinstance(contract, Contract) else load_contract(contract)
-    span = Calendar(contract).partition(partition) if partition else None
+    known = partitioning_of(contract).parse(partition) if partition else None
     now = datetime.now(UTC)
     with tempfile.TemporaryDirectory(prefix="gate-") as temp:
         folder = Path(temp).resolve()
         try:
-            delivery = paths.delivery_from_data(contract, data, span, folder)
+            delivery = paths.delivery_from_data(contract, data, known, folder)
         except MissingDelivery as error:
             return missing_result(contract, partition, str(error))
-        spans = {paths.partition_of(contract, file.path) for file in delivery.files}
-        if span is None and len(spans) == 1 and (span := spans.pop()):
-            delivery = Delivery(delivery.files, delivery.control or paths.control_at_source(contract, span))
-        whole, suspects = prefilter(contract, delivery, span, now, folder)
+        at_source = {paths.partition_of(contract, file.path) for file in delivery.files}
+        if known is None and len(at_source) == 1 and (known := at_source.pop()):
+            delivery = Delivery(delivery.files, delivery.control or paths.control_at_source(contract, known))
+        whole, suspects = prefilter(contract, delivery, known, now, folder)
         with open_context(contract, suspects, now) as context:
             measured = measure(context, lambda rule: rule.id in suspects.cleared)
         with open_context(contract, whole, now) as context:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import Calendar, Partition
+from gate_pipeline.contract.partitions import Partition, key_order, partitioning_of
 from gate_pipeline.errors import MissingDelivery, UsageError
 from gate_pipeline.files.listing import display_path, files_in, glob_locations, join
 from gate_pipeline.files.locations import Location, is_local, is_within
@@ -38,13 +38,14 @@ def check_deliveries(
     results = []
     for contract in contracts:
         key = partition if contract.partition else None
-        wanted = Calendar(contract).partition(key) if key else None
-        spans = {span for file in files for span in at_source[contract.name].get(file, ())}
-        spans = {span for span in spans if wanted in (None, span)}
+        wanted = partitioning_of(contract).parse(key) if key else None
+        partitions = {each for file in files for each in at_source[contract.name].get(file, ())}
+        partitions = {each for each in partitions if wanted in (None, each)}
         for path in paths:  # A file that was asked for by name must never pass unchecked.
-            if path in at_source[contract.name] and spans.isdisjoint(at_source[contract.name][path]):
+            if path in at_source[contract.name] and partitions.isdisjoint(at_source[contract.name][path]):
                 raise UsageError(f"{display_path(path)} is not in partition {key}. Leave out the file, or --partition.")
-        found = [_check_partition(contract, span) for span in sorted(spans, key=lambda span: span.key if span else "")]
+        ordered = sorted(partitions, key=lambda each: key_order(each.key if each else ""))
+        found = [_check_partition(contract, each) for each in ordered]
         found += [check_delivery(group, contract, key) for group in named[contract.name].values()]
         if not found and (folder := _expected_folder(contract, paths)):
             found = [missing_result(contract, key, f"no file in {display_path(folder)} is named for {contract.name}")]
@@ -54,30 +55,30 @@ def check_deliveries(
 
 def _source_files(contract: Contract, given: Sequence[Location]) -> dict[Location, list[Partition | None]]:
     """The files that `source` names, each with the partitions whose delivery it is part of."""
-    spans_of: dict[Location, list[Partition | None]] = defaultdict(list)
+    partitions_of: dict[Location, list[Partition | None]] = defaultdict(list)
     if not contract.source.path:
-        return spans_of
+        return partitions_of
     source = join(contract.folder, contract.source.path)
     # A producer who checks local files may have no way into the bucket.
     if not is_local(source) and not any(path.parts[0] == source.parts[0] for path in given):
-        return spans_of
+        return partitions_of
     any_partition = re.sub(r"(\{\w+\})+", "?*", contract.source.path)
-    spans = {partition_of(contract, path) for path in glob_locations(contract.folder, any_partition)}
+    partitions = {partition_of(contract, path) for path in glob_locations(contract.folder, any_partition)}
     if contract.partition:
-        spans.discard(None)
-    for span in spans:
+        partitions.discard(None)
+    for each in partitions:
         for template in filter(None, (contract.source.path, contract.source.control, contract.source.ready)):
-            for path in glob_locations(contract.folder, fill_template(contract, template, span)):
+            for path in glob_locations(contract.folder, fill_template(contract, template, each)):
                 for file in files_in(path):
-                    spans_of[file].append(span)
-    return spans_of
+                    partitions_of[file].append(each)
+    return partitions_of
 
 
-def _check_partition(contract: Contract, span: Partition | None) -> CheckResult:
+def _check_partition(contract: Contract, partition: Partition | None) -> CheckResult:
     """Audit a whole delivery even if only one of its files was given, as totals and keys hold across them."""
-    key = span.key if span else None
+    key = partition.key if partition else None
     try:
-        return check_delivery([file.path for file in paths.find_delivery(contract, span).files], contract, key)
+        return check_delivery([file.path for file in paths.find_delivery(contract, partition).files], contract, key)
     except MissingDelivery as error:
         return missing_result(contract, key, str(error))
 

@@ -38,15 +38,15 @@ _GROUP_BYTES = 32 << 20
 
 
 def prefilter(
-    contract: Contract, delivery: Delivery, span: Partition | None, now: datetime, folder: Path
+    contract: Contract, delivery: Delivery, partition: Partition | None, now: datetime, folder: Path
 ) -> tuple[Candidate, Candidate]:
     """Build two candidates: every row, for the rules not `cleared`; and the rows that may fail a row rule."""
     with ExitStack() as stack:
         resources = BuildResources(contract, stack, lasting=False)
-        row_filter = _RowFilter(contract, span, now, resources)
+        row_filter = _RowFilter(contract, partition, now, resources)
         rest = [rule for rule in resources.rules if rule.id not in row_filter.cleared or rule.severity == "quarantine"]
         kept = _columns_read(contract, rest)
-        whole, suspects = (Builder(contract, span, folder / name, resources) for name in ("whole", "suspects"))
+        whole, suspects = (Builder(contract, partition, folder / name, resources) for name in ("whole", "suspects"))
         for reading in read_delivery(contract, delivery):
             for rows, is_suspect in row_filter.flag_suspects(numbered_rows(reading)):
                 if is_suspect.any():
@@ -55,7 +55,7 @@ def prefilter(
             for builder in (whole, suspects):
                 builder.end_file(reading.name, reading.findings)
         manifest = whole.finish(delivery.control)
-    key = span.key if span else None
+    key = partition.key if partition else None
     kinds = dict(manifest.layout)
     narrow = manifest.model_copy(update={"layout": tuple((name, kinds[name]) for name in kept)})
     short = manifest.model_copy(update={"parts": tuple(suspects.parts)})
@@ -77,31 +77,33 @@ def _columns_read(contract: Contract, rules: list[Rule]) -> list[str]:
     return [name for name in names if name.lower() in read] or names[:1]
 
 
-def _needs_only_its_row(check: checks.Check, span: Partition | None) -> bool:
+def _needs_only_its_row(check: checks.Check, partition: Partition | None) -> bool:
     used = {name for sql in check.statements() for _, name in sql.parameters}
-    needs_span = isinstance(check, checks.Window) or bool(used - {"now"})
+    needs_partition = isinstance(check, checks.Window) or bool(used - {"now"})
     row_by_row = check.scope == "row" or isinstance(check, checks.NothingPersonal)
-    return row_by_row and _sql_names_its_columns(check) and not (needs_span and span is None)
+    return row_by_row and _sql_names_its_columns(check) and not (needs_partition and partition is None)
 
 
 class _RowFilter:
     """Clears the rows that surely pass every row rule. The audit decides whether the others fail."""
 
-    def __init__(self, contract: Contract, span: Partition | None, now: datetime, resources: BuildResources) -> None:
+    def __init__(
+        self, contract: Contract, partition: Partition | None, now: datetime, resources: BuildResources
+    ) -> None:
         self._contract, self._resources = contract, resources
-        values = sql_parameters(span, now)
-        rules = [rule for rule in resources.rules if _needs_only_its_row(rule.check, span)]
+        values = sql_parameters(partition, now)
+        rules = [rule for rule in resources.rules if _needs_only_its_row(rule.check, partition)]
         #: By rule id, how many of the cleared rows it tested.
         self.cleared = Counter({rule.id: 0 for rule in rules})
         self._privacy = [rule.check for rule in rules if isinstance(rule.check, checks.NothingPersonal)]
         self._tests = [
-            (rule, row_predicate(rule.check, contract, span, lambda sql: sql.render(values), ()))
+            (rule, row_predicate(rule.check, contract, partition, lambda sql: sql.render(values), ()))
             for rule in rules
             if not isinstance(rule.check, checks.NothingPersonal)
         ]
         # A row that is set aside counts for no other rule, so none is cleared unless that is known here.
         others = (rule for rule in resources.rules if rule.id not in self.cleared)
-        self._disabled = any(quarantine.is_applicable(rule, span) for rule in others)
+        self._disabled = any(quarantine.is_applicable(rule, partition) for rule in others)
 
     def flag_suspects(self, batches: Iterator[Rows]) -> Iterator[tuple[Rows, Mask]]:
         """Each batch, with which of its rows could not be cleared."""

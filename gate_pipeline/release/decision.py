@@ -8,6 +8,7 @@ from gate_pipeline.audit.judge import judge, judge_as_recorded, measures_every_r
 from gate_pipeline.common.redaction import mask_personal
 from gate_pipeline.contract.fingerprints import fingerprint, shaping_fingerprint
 from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import is_before
 from gate_pipeline.contract.rules import APPROVAL_RULE_ID, rules_of
 from gate_pipeline.records.events import Built, Decided, Pointer, Waived
 from gate_pipeline.records.evidence import Evidence
@@ -124,7 +125,7 @@ def _out_of_order(built: Built, state: State) -> tuple[Outcome, str, ReasonCode 
         return "rolled_back", "a rollback has barred every delivery up to this one", code
     if pointer and built.landing < pointer.landing:
         return "superseded", f"the later landing {pointer.landing} was released meanwhile", None
-    if replaced and replaced.partition > built.partition:
+    if replaced and is_before(built.partition, replaced.partition):
         return "superseded", f"the newer snapshot {replaced.partition} is served", None
     if taken_out is None or is_served:
         return None

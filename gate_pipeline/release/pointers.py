@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 
+from gate_pipeline.contract.partitions import Partitioning
 from gate_pipeline.records.events import Built, Pointer
 from gate_pipeline.release.decision import Decision
 
@@ -31,8 +32,14 @@ def to_nothing(previous: Pointer, release: int, now: datetime) -> Pointer:
     return Pointer(release=release, at=now, generation=None, **kept)
 
 
-def keep_newest_snapshot(new: Sequence[Pointer], served: Sequence[Pointer]) -> list[Pointer]:
-    """The pointers that leave only the newest new partition served, for a dataset that serves one at a time."""
-    newest = max(new, key=lambda pointer: pointer.partition)
-    others = {pointer.partition: pointer for pointer in (*served, *new) if pointer.partition != newest.partition}
-    return [newest, *(to_nothing(pointer, newest.release, newest.at) for pointer in others.values())]
+def keep_newest_snapshots(
+    partitioning: Partitioning, new: Sequence[Pointer], served: Sequence[Pointer]
+) -> list[Pointer]:
+    """The pointers that leave only the newest new partition served in each slot that has one."""
+    newest = partitioning.newest_in_slots(new)
+    ended = []
+    for key, pointer in {pointer.partition: pointer for pointer in (*served, *new)}.items():
+        successor = newest.get(partitioning.slot(key))
+        if successor and successor.partition != key:
+            ended.append(to_nothing(pointer, successor.release, successor.at))
+    return [*newest.values(), *ended]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from gate_pipeline.contract.partitions import Partitioning, is_before
 from gate_pipeline.records.events import Landed, Pointer
 from gate_pipeline.records.upkeep_events import RolledBack
 from gate_pipeline.release.pointers import to_nothing
@@ -26,21 +27,17 @@ def with_bars(
     moves: Sequence[Pointer],
     before: Sequence[Pointer],
     latest: Mapping[str, Landed],
-    accumulates: bool,
+    partitioning: Partitioning,
 ) -> list[Pointer]:
     """The rollback's moves, with every landing so far barred in each partition that it takes back."""
     first = moves[0]
     # Any snapshot that the rollback passes over would take the table back if it were run again.
-    if accumulates:
-        oldest = request.partition
-    elif first.generation:
-        oldest = first.partition
-    else:
-        oldest = ""
+    slot = partitioning.slot(request.partition)
+    oldest = first.partition if first.generation else ""
     moved = {pointer.partition: pointer for pointer in moves}
     previous = {pointer.partition: pointer for pointer in before}
     for key, landed in latest.items():
-        if not oldest <= key <= request.partition:
+        if partitioning.slot(key) != slot or is_before(key, oldest) or is_before(request.partition, key):
             continue
         last = previous.get(key) or Pointer(
             partition=key, release=first.release, at=first.at, generation=None, landing=0

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 from gate_pipeline.audit.context import served_table, sql_parameters
 from gate_pipeline.contract import sql
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import Calendar, Partition, span_of
+from gate_pipeline.contract.partitions import Partition, partitioning_of, sorted_keys
 from gate_pipeline.contract.rules import inputs_of
 from gate_pipeline.engines.duckdb import DuckDB, EngineError
 from gate_pipeline.errors import MissingDelivery, UsageError
@@ -39,19 +39,19 @@ class DerivedSource(Source):
 
     def partitions(self) -> list[str]:
         """The partitions for which some partitioned input serves rows; or all, if no input accumulates."""
-        ledger, calendar, now = self.store.ledger, Calendar(self.contract), self.store.now()
+        ledger, own, now = self.store.ledger, partitioning_of(self.contract), self.store.now()
         parents = [ledger.released_contract(name, ledger.release(name)) for name in inputs_of(self.contract)]
         if None in parents:
             return []
-        accumulating = [parent for parent in parents if parent and parent.accumulates]
+        accumulating = [parent for parent in parents if parent and partitioning_of(parent).keeps_history]
         if not accumulating:
-            return [partition.key for partition in calendar.between(None, None, now)]
+            return [partition.key for partition in own.between(None, None, now)]
         found: set[Partition] = set()
         for parent in accumulating:
             for pointer in ledger.served(parent.dataset):
-                if span := span_of(parent, pointer.partition):
-                    found.update(calendar.overlapping(span))
-        return [partition.key for partition in sorted(found) if partition.start <= now]
+                if theirs := partitioning_of(parent).find(pointer.partition):
+                    found.update(own.overlapping(theirs))
+        return sorted_keys(partition.key for partition in found if partition.has_begun(now))
 
     def has_new(self, partition: str) -> bool:
         landed = landings.last_from_source(self.store, self.contract.dataset, partition)
@@ -69,15 +69,15 @@ class DerivedSource(Source):
         if not self.has_new(partition):
             return None
         contract = self.contract
-        span = span_of(contract, partition)
+        own = partitioning_of(contract).find(partition)
         served = ServedState(self.store, contract)
         path = scratch / "query.parquet"
         scratch.mkdir(parents=True, exist_ok=True)
         with DuckDB([served.root], contract.timezone, contract.timeout_seconds) as engine:
             try:
                 for name in sorted(inputs_of(contract)):
-                    engine.define(name, _input_table(served, name, span))
-                select = sql.query(self.query).render(sql_parameters(span, self.store.now()))
+                    engine.define(name, _input_table(served, name, own))
+                select = sql.query(self.query).render(sql_parameters(own, self.store.now()))
                 _write_result(engine, select, path, f"source.sql of {contract.name}")
             except EngineError as error:
                 raise UsageError(f"source.sql of {contract.name} failed: {error.redacted_message()}") from None
@@ -135,16 +135,16 @@ def _refuse_unwritable_column(batch: pa.RecordBatch, whole: str) -> None:
             pq.write_table(pa.table([column], [name]), pa.MockOutputStream())
 
 
-def _input_table(served: ServedState, name: str, span: Partition | None) -> str:
+def _input_table(served: ServedState, name: str, own: Partition | None) -> str:
     parent = served.contract(name)
     slices = served.slices(name)
     if parent is None or not slices:
         raise MissingDelivery(f"its input {name} serves nothing yet")
-    if span and parent.accumulates:
+    partitioning = partitioning_of(parent)
+    if own and partitioning.keeps_history:
         # Rows computed from an input with a hole in it would be wrong, not merely late.
-        calendar = Calendar(parent)
         served_keys = {each.partition for each in slices}
-        for needed in calendar.overlapping(span):
-            if needed.key not in served_keys and calendar.expected(needed):
+        for needed in partitioning.overlapping(own):
+            if needed.key not in served_keys and partitioning.expected(needed):
                 raise MissingDelivery(f"its input {name} does not serve {needed.key} yet")
     return served_table(parent, slices)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import span_of
+from gate_pipeline.contract.partitions import partitioning_of
 from gate_pipeline.errors import MissingDelivery, UsageError
 from gate_pipeline.files.digests import digest
 from gate_pipeline.files.listing import display_path
@@ -68,7 +68,7 @@ class DropSource(Source):
         return f"no files at {display_path(paths.source_location(self.contract, self.address(self.contract), None))}"
 
     def _find(self, partition: str) -> Delivery:
-        return paths.find_delivery(self.contract, span_of(self.contract, partition))
+        return paths.find_delivery(self.contract, partitioning_of(self.contract).find(partition))
 
     def _is_landed(self, partition: str, delivery: Delivery) -> bool:
         try:

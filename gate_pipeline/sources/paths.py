@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import Calendar, Partition
+from gate_pipeline.contract.partitions import Partition, key_order, partitioning_of
 from gate_pipeline.errors import MissingDelivery, UsageError
 from gate_pipeline.files.delta_tables import without_replaced_rows
 from gate_pipeline.files.listing import display_path, files_in, glob_locations, is_unfinished, join, sort_key
@@ -28,35 +28,35 @@ _WILDCARDS = {"year": "????", "month": "??", "day": "??", "hour": "??", "partiti
 _KEY = r"\d{4}-\d\d(?:-\d\d(?:-\d\d:00(?:[+-]\d{4})?)?)?"
 
 
-def fill_template(contract: Contract, template: str, span: Partition | None) -> str:
-    if span is None:
+def fill_template(contract: Contract, template: str, partition: Partition | None) -> str:
+    if partition is None or partition.period is None:
         return template
-    local = span.start.astimezone(contract.zone)
-    values = {"year": "%Y", "month": "%m", "day": "%d", "hour": "%H", "partition": span.key}
+    local = partition.period.start.astimezone(contract.zone)
+    values = {"year": "%Y", "month": "%m", "day": "%d", "hour": "%H", "partition": partition.key}
     return re.sub(r"\{(\w+)\}", lambda match: local.strftime(values[match[1]]), template)
 
 
-def source_location(contract: Contract, template: str, span: Partition | None) -> Location:
-    return join(contract.folder, fill_template(contract, template, span))
+def source_location(contract: Contract, template: str, partition: Partition | None) -> Location:
+    return join(contract.folder, fill_template(contract, template, partition))
 
 
-def find_delivery(contract: Contract, span: Partition | None) -> Delivery:
+def find_delivery(contract: Contract, partition: Partition | None) -> Delivery:
     """The finished files at `source.path`. Raises `MissingDelivery`, which says where it looked."""
     source = contract.source
     assert source.path
-    control = control_at_source(contract, span)
+    control = control_at_source(contract, partition)
     ready = source.ready and _marker_path(source.path, source.ready)
-    markers = glob_locations(contract.folder, fill_template(contract, ready, span), markers=True) if ready else []
-    pattern = fill_template(contract, source.path, span)
+    markers = glob_locations(contract.folder, fill_template(contract, ready, partition), markers=True) if ready else []
+    pattern = fill_template(contract, source.path, partition)
     listed = without_replaced_rows(
         lambda: [file for path in glob_locations(contract.folder, pattern) for file in files_in(path)]
     )
     files = [file for file in listed if file not in markers and not (control and file == control.path)]
     if not files:
-        raise MissingDelivery(f"no files at {display_path(source_location(contract, source.path, span))}")
+        raise MissingDelivery(f"no files at {display_path(source_location(contract, source.path, partition))}")
     if ready and not markers:
         raise MissingDelivery(
-            f"the files are not complete until {display_path(source_location(contract, ready, span))} exists"
+            f"the files are not complete until {display_path(source_location(contract, ready, partition))} exists"
         )
     return Delivery(_named_inputs(contract, dict.fromkeys(files)), control)
 
@@ -66,20 +66,20 @@ def _marker_path(path: str, marker: str) -> str:
     return marker if "/" in marker else posixpath.join(posixpath.dirname(path.rstrip("/")), marker)
 
 
-def control_at_source(contract: Contract, span: Partition | None) -> Input | None:
+def control_at_source(contract: Contract, partition: Partition | None) -> Input | None:
     template = contract.source.control
-    if not template or (contract.partition and span is None and re.search(r"\{\w+\}", template)):
+    if not template or (contract.partition and partition is None and re.search(r"\{\w+\}", template)):
         return None
-    files = glob_locations(contract.folder, fill_template(contract, template, span))
+    files = glob_locations(contract.folder, fill_template(contract, template, partition))
     if len(files) > 1:
         raise UsageError(f"source.control names {len(files)} files, such as {files[0].name}. It must name one.")
     return Input(files[0].name, files[0]) if files else None
 
 
-def delivery_from_data(contract: Contract, data: Data, span: Partition | None, spare: Path) -> Delivery:
+def delivery_from_data(contract: Contract, data: Data, partition: Partition | None, spare: Path) -> Delivery:
     """The delivery that a user hands over. A frame is written to a file in `spare`, unchanged."""
     if is_frame(data):
-        return Delivery([write_frame(contract, data, spare)], control_at_source(contract, span))
+        return Delivery([write_frame(contract, data, spare)], control_at_source(contract, partition))
     listed: list[Any] = list(data) if isinstance(data, list | tuple | set | Iterator) else [data]
     if not all(isinstance(each, str | os.PathLike | Location) for each in listed):
         raise UsageError(f"Give file paths, or an Arrow, pandas or Polars frame, not a {type(data).__name__}.")
@@ -91,7 +91,7 @@ def delivery_from_data(contract: Contract, data: Data, span: Partition | None, s
         raise UsageError(f"{len(controls)} of these files are named like the control file. Give one.")
     if not files:
         raise MissingDelivery(f"no data files in {', '.join(map(display_path, paths)) or 'the empty list'}")
-    control = Input(controls[0].name, controls[0]) if controls else control_at_source(contract, span)
+    control = Input(controls[0].name, controls[0]) if controls else control_at_source(contract, partition)
     return Delivery(_named_inputs(contract, files), control)
 
 
@@ -145,7 +145,8 @@ def partitions_at_source(contract: Contract, now: datetime) -> list[Partition]:
     template = re.sub(r"(?<=\})([^/{]*)/[^{]*$", r"\1", contract.source.path)
     pattern = re.sub(r"\{(\w+)\}", lambda match: _WILDCARDS[match[1]], template)
     partitions = {_partition_named(contract, template, path) for path in glob_locations(contract.folder, pattern)}
-    return sorted(partition for partition in partitions if partition and partition.start <= now)
+    begun = (partition for partition in partitions if partition and partition.has_begun(now))
+    return sorted(begun, key=lambda partition: key_order(partition.key))
 
 
 def _template_regex(template: str) -> str:
@@ -177,6 +178,8 @@ def _partition_named(contract: Contract, template: str, path: Location) -> Parti
         return None
     parts = match.groupdict()
     try:
-        return Calendar(contract).partition(parts.get("partition") or "-".join(parts[n] for n in _DIGITS if n in parts))
+        return partitioning_of(contract).parse(
+            parts.get("partition") or "-".join(parts[n] for n in _DIGITS if n in parts)
+        )
     except UsageError:
         return None

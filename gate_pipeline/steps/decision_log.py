@@ -8,6 +8,7 @@ from datetime import datetime
 
 from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import is_before
 from gate_pipeline.errors import MissingDelivery
 from gate_pipeline.files.listing import display_path
 from gate_pipeline.records.events import Audited, Decided, Waived
@@ -35,7 +36,7 @@ def _read_state(store: Store, generation: Generation, reviewed: Review) -> State
     rollback_holds = None
     if request := generation.rollback:
         current = ledger.pointer(dataset, request.partition)
-        overtaken = replaced is not None and replaced.partition > request.partition
+        overtaken = replaced is not None and is_before(request.partition, replaced.partition)
         rollback_holds = current is not None and current.release == request.seen and not overtaken
     pointer, landed = ledger.pointer(dataset, partition), generation.landing.event
     is_barred = pointer is not None and landed.landing <= pointer.barred

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from gate_pipeline.common.retry import retry_if_interrupted
 from gate_pipeline.common.text import plural
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import span_of
+from gate_pipeline.contract.partitions import partitioning_of
 from gate_pipeline.errors import translate_os_errors
 from gate_pipeline.files import durable
 from gate_pipeline.records.events import Decided, Landed, Received
@@ -49,7 +49,8 @@ def _land(store: Store, request: Request, data: paths.Data) -> Landing:
     with store.ledger.lock(f"{contract.dataset}@{partition}"), durable.scratch(store.raw(contract.dataset)) as scratch:
         source = source_of(store, contract)
         if data is not None:
-            given = Fetched(paths.delivery_from_data(contract, data, span_of(contract, partition), scratch))
+            named = partitioning_of(contract).find(partition)
+            given = Fetched(paths.delivery_from_data(contract, data, named, scratch))
             landing = _land_if_new(store, request, given, "file")
         elif fetched := source.fetch(partition, scratch):
             landing = _land_if_new(store, request, fetched, "source")

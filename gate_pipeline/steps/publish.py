@@ -10,6 +10,7 @@ from itertools import count
 from gate_pipeline.common.retry import retry_if_interrupted
 from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import partitioning_of
 from gate_pipeline.errors import UsageError, translate_os_errors
 from gate_pipeline.records.events import Landed, Pointer, Released
 from gate_pipeline.records.report import Report
@@ -134,8 +135,9 @@ def _release(
     for decision in decided:
         decision_log.record(store, decision)
     if moves:
-        if not contract.accumulates:
-            moves = pointers.keep_newest_snapshot(moves, store.ledger.served(contract.dataset))
+        partitioning = partitioning_of(contract)
+        if partitioning.snapshots:
+            moves = pointers.keep_newest_snapshots(partitioning, moves, store.ledger.served(contract.dataset))
         _append_release(store, contract.dataset, fingerprint(contract), moves, request)
 
 
@@ -145,6 +147,6 @@ def _append_release(store: Store, dataset: str, contract: str, moves: list[Point
         before = ledger.pointers(dataset)
         ledger.append(dataset, rollback_bars.rolled_back_event(request, first, before))
         latest = ledger.last_by_partition(dataset, Landed)
-        accumulates = ledger.contract(dataset, contract).accumulates
-        moves = rollback_bars.with_bars(request, moves, before, latest, accumulates)
+        partitioning = partitioning_of(ledger.contract(dataset, contract))
+        moves = rollback_bars.with_bars(request, moves, before, latest, partitioning)
     ledger.append(dataset, Released(at=first.at, release=first.release, contract=contract, pointers=tuple(moves)))

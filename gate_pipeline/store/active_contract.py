@@ -8,7 +8,7 @@ from gate_pipeline.contract.diff.compare import compare
 from gate_pipeline.contract.diff.side_effects import Surroundings
 from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import Calendar
+from gate_pipeline.contract.periods import Calendar
 from gate_pipeline.contract.rules import datasets_read, inputs_of
 from gate_pipeline.errors import ContractError, UsageError
 from gate_pipeline.records.events import Activated, Approved, Released

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import newest_first, partitioning_of
 from gate_pipeline.engines.relations import Slice
 from gate_pipeline.records.events import Activated, Pointer
 from gate_pipeline.store.gaps import refusals, withdrawals
@@ -11,7 +12,7 @@ from gate_pipeline.store.store import Store
 
 def pointer_to_replace(store: Store, contract: Contract, partition: str, as_of: int | None = None) -> Pointer | None:
     """What readers get now, and would lose, if that partition were published."""
-    if contract.accumulates:
+    if partitioning_of(contract).keeps_history:
         pointer = store.ledger.pointer(contract.dataset, partition, as_of)
         return pointer if pointer and pointer.generation else None
     return next(iter(store.ledger.served(contract.dataset, as_of, limit=1)), None)
@@ -72,17 +73,18 @@ class ServedState:
     def earlier(self, partition: str, count: int) -> list[Slice]:
         dataset, ledger = self._own.dataset, self._store.ledger
         release = self.release(dataset)
-        if self._own.accumulates:
+        partitioning = partitioning_of(self._own)
+        if partitioning.keeps_history:
             pointers = ledger.served(dataset, release, before=partition, limit=count)
         else:
-            # Snapshots and unpartitioned tables no longer serve their past, but the ledger knows it.
+            # Snapshots and tables without periods no longer serve their past, but the ledger knows it.
             newest: dict[str | None, Pointer] = {}
             for pointer in ledger.ever_served(dataset, release, partition, limit=count * 8):
-                newest.setdefault(pointer.partition or pointer.generation, pointer)
-            pointers = [each for each in newest.values() if not partition or each.partition < partition]
-        slices = [self._store.slice(dataset, each) for each in pointers]
-        if partition:
-            slices = [each for each in self._with_candidates(slices) if each.partition < partition]
+                newest.setdefault(pointer.partition if partitioning.calendar else pointer.generation, pointer)
+            pointers = list(newest.values())
+        slices = [self._store.slice(dataset, each) for each in partitioning.predecessors(partition, pointers)[:count]]
+        if partitioning.calendar:
+            slices = partitioning.predecessors(partition, self._with_candidates(slices))
         return slices[:count]
 
     def dependents(self) -> list[Contract]:
@@ -93,4 +95,4 @@ class ServedState:
 
     def _with_candidates(self, slices: list[Slice]) -> list[Slice]:
         merged = {part.partition: part for part in slices} | self._together
-        return [merged[key] for key in sorted(merged, reverse=True)]
+        return newest_first(merged.values())

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from gate_pipeline.builder import parquet_spool
 from gate_pipeline.builder.dispatch import build_partition
 from gate_pipeline.builder.split import split_delivery
-from gate_pipeline.contract.partitions import Calendar
+from gate_pipeline.contract.partitions import partitioning_of
 from gate_pipeline.intake.delivery import Delivery, Input
 from gate_pipeline.records.manifest import WriterSettings
 from tests.support.rule_cases import HEAD
@@ -46,7 +46,10 @@ def test_a_shuffled_history_is_split_into_whole_row_groups_with_few_open_files(p
     table = pa.table({"at": [h if h is None else START + timedelta(hours=h) for h in hours], "n": range(len(hours))})
     with pa.ipc.new_stream(os.fspath(path := project.root / "all.arrow"), table.schema) as writer:
         writer.write_table(table, max_chunksize=200)
-    delivery, spans = Delivery([Input("all.arrow", path)]), Calendar(contract).between(None, "2024-01-05", project.now)
+    delivery, spans = (
+        Delivery([Input("all.arrow", path)]),
+        partitioning_of(contract).between(None, "2024-01-05", project.now),
+    )
     monkeypatch.setattr("gate_pipeline.intake.table.BATCH_ROWS", 200)
 
     with few_descriptors(), monkeypatch.context() as tight:

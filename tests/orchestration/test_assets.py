@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 import dagster as dg
 import pytest
 
-from gate_pipeline.contract.partitions import Calendar
+from gate_pipeline.contract.periods import Calendar
 from gate_pipeline.orchestration.partitions import partitions_def
 from tests.support.deployment import CUSTOMERS, values
 from tests.support.project import DAY, DAY2, PAYMENTS, payments

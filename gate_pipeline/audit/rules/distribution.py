@@ -30,7 +30,7 @@ def distribution_shift(context: AuditContext, rule: Rule, check: checks.Distribu
     assert column
     stored = next(entry for entry in layout_of(context.contract) if entry[0] == column.name)
     earlier = [slice_ for slice_ in baseline(context, check.baseline) if slice_.rows and stored in slice_.layout]
-    if not context.contract.accumulates:
+    if not context.partitioning.keeps_history:
         # Releases that are no longer served may have been removed before the contract had this rule.
         earlier = [slice_ for slice_ in earlier if all(file.exists() for file in slice_.files)]
     if not earlier:

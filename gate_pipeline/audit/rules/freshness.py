@@ -19,10 +19,10 @@ _FIX_PLACEHOLDER = "Send real times, or leave such rows out of measured_by with 
 
 
 def fresh(context: AuditContext, rule: Rule, check: checks.Fresh) -> Finding:
-    span = context.span
+    period = context.partition.period if context.partition else None
     if context.empty_and_allowed:
         return skipped(EMPTY_ALLOWED)
-    if context.contract.partition and span is None:
+    if context.partitioning.calendar and period is None:
         return skipped(NEEDS_PARTITION)
     if not context.manifest.rows.accepted:
         return verdict(False, "there are no rows, so nothing is fresh", _FIX)
@@ -42,8 +42,8 @@ def fresh(context: AuditContext, rule: Rule, check: checks.Fresh) -> Finding:
             return verdict(False, message, _FIX_PLACEHOLDER)
     if newest is None:
         return skipped(NEEDS_STORE)
-    ended = span is not None and span.end <= context.now
-    age = (span.end if span and ended else context.now) - newest
+    ended = period is not None and period.end <= context.now
+    age = (period.end if period and ended else context.now) - newest
     hours = age / timedelta(hours=1)
     limit = timedelta(hours=check.hours)
     when = newest.astimezone(context.contract.zone).isoformat(" ", "seconds")
@@ -52,5 +52,5 @@ def fresh(context: AuditContext, rule: Rule, check: checks.Fresh) -> Finding:
     finding = verdict(age <= limit, message, _FIX, f"{hours:.2f}")
     if any(classified_columns(context, statement) for statement in check.statements()):
         finding = verdict(age <= limit, f"{check.measured_by} is {MASK}", _FIX)
-    will_age = age <= limit and (span is None or newest + limit < span.end)
+    will_age = age <= limit and (period is None or newest + limit < period.end)
     return finding.model_copy(update={"valid_until": newest + limit}) if will_age else finding

@@ -2,7 +2,7 @@
 
 from gate_pipeline.audit.context import AuditContext
 from gate_pipeline.contract import checks, sql
-from gate_pipeline.contract.partitions import span_of
+from gate_pipeline.contract.partitions import partitioning_of
 from gate_pipeline.contract.rules import Rule, inputs_of
 from gate_pipeline.records.measurement import Finding, passed, verdict
 
@@ -28,8 +28,10 @@ def _is_read(context: AuditContext, dataset: str, key: str) -> bool:
     """A query that uses its own partition is taken to read the inputs' partitions of the same time, any other all."""
     query = sql.query(context.contract.source.sql or "")
     parent = context.store().contract(dataset)
-    theirs = span_of(parent, key) if parent and parent.accumulates else None
-    own = context.span
+    if parent is None or not partitioning_of(parent).keeps_history:
+        return True
+    theirs = partitioning_of(parent).find(key)
+    own = context.partition
     if own is None or theirs is None or not any(map(query.uses, ("partition", "start", "end"))):
         return True
-    return theirs.start < own.end and own.start < theirs.end
+    return theirs.overlaps(own)

@@ -61,10 +61,12 @@ def prepare(context: AuditContext, rule: Rule, number: int) -> RowTest:
             predicate = shared.predicate
         case checks.References():
             predicate = keys.orphan_predicate(context, check)
-        case checks.Window() if context.span is None:
+        case checks.Window() if context.partition is None:
             raise NoResult(skipped(NEEDS_PARTITION))
         case _:
-            predicate = row_predicate(check, context.contract, context.span, context.render, context.mistyped(True))
+            predicate = row_predicate(
+                check, context.contract, context.partition, context.render, context.mistyped(True)
+            )
     if context.skimmed.proves(check):
         predicate = replace(predicate, broken="FALSE")
     for statement in check.statements():

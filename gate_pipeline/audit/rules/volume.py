@@ -1,13 +1,13 @@
 """Rules on how many rows there are."""
 
 from calendar import SATURDAY
-from datetime import date
 from fractions import Fraction
 from statistics import median
 
 from gate_pipeline.audit.context import AuditContext
 from gate_pipeline.common.text import percent, plural
 from gate_pipeline.contract import checks
+from gate_pipeline.contract.partitions import Partitioning
 from gate_pipeline.contract.rules import Rule
 from gate_pipeline.contract.scalars import allowed_amount
 from gate_pipeline.engines.relations import Slice
@@ -18,24 +18,26 @@ EMPTY_ALLOWED = "the batch is empty, which the contract allows"
 
 def baseline(context: AuditContext, count: int) -> list[Slice]:
     """The last served partitions before this one; for daily data, those of days like it."""
-    partition = context.contract.partition
+    calendar = context.partitioning.calendar
     if context.empty_and_allowed:
         raise NoResult(skipped(EMPTY_ALLOWED))
-    daily = partition is not None and partition.grain == "daily"
+    daily = calendar is not None and calendar.grain == "daily"
     # Twice the weeks needed, so that a refused or missing day is passed over.
     earlier = context.store().earlier(context.candidate.partition or "", count * 14 if daily else count)
-    if daily and context.span:
-        earlier = _comparable_days(context.span.key, earlier)
+    if daily and context.partition:
+        earlier = _comparable_days(context.partitioning, context.partition.key, earlier)
     if not earlier:
         raise NoResult(skipped("there is no baseline yet"))
     return earlier[:count]
 
 
-def _comparable_days(day: str, earlier: list[Slice]) -> list[Slice]:
+def _comparable_days(partitioning: Partitioning, day: str, earlier: list[Slice]) -> list[Slice]:
     """The slices of the same weekday. Until a working day has two, the other working days stand in."""
 
     def weekday(key: str) -> int:
-        return date.fromisoformat(key).weekday()
+        partition = partitioning.find(key)
+        assert partitioning.calendar and partition and partition.period
+        return partitioning.calendar.day(partition.period).weekday()
 
     alike = [slice_ for slice_ in earlier if weekday(slice_.partition) == weekday(day)]
     # Held to working days, the first Saturday would be refused, and so every later one for want of a baseline.
@@ -63,7 +65,9 @@ def deviation(context: AuditContext, rule: Rule, check: checks.Deviation) -> Fin
         change = "against"
     else:
         change = f"{percent(float(abs(rows - usual)), float(usual))} {'above' if rows > usual else 'below'}"
-    source = ", ".join(slice_.partition for slice_ in earlier[:4]) if context.span else "earlier releases"
+    source = (
+        ", ".join(slice_.partition for slice_ in earlier[:4]) if context.partitioning.calendar else "earlier releases"
+    )
     message = f"{plural(rows, 'row')}, {change} the baseline of {float(usual):,.10g} (from {source})"
     fix = "Check that the delivery is whole and sent once."
     return verdict(abs(rows - usual) <= allowed_amount(check.most, usual), message, fix, rows)

@@ -8,7 +8,7 @@ from gate_pipeline.contract import checks
 from gate_pipeline.contract.diff import strictness
 from gate_pipeline.contract.diff.changes import Change, change
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import end_of_day
+from gate_pipeline.contract.periods import end_of_day
 from gate_pipeline.contract.rules import Rule, rules_of
 
 _SEVERITIES = ("warn", "quarantine", "waivable", "block")

@@ -98,10 +98,10 @@ _KEYS: dict[tuple[type[Model], str], Classifier] = {
     (model.Member, "aliases"): _unordered,
     **_keys(model.Column, _SILENT, "unique references"),
     (model.Column, "deprecated"): _NEUTRAL,  # Unmarking it only starts its notice again.
-    **_keys(model.Partitioning, _NEUTRAL, "start end except"),  # `side_effects` judges what follows from them.
-    **_keys(model.Partitioning, _BREAKING, "grain serve"),
-    **_keys(model.Partitioning, _SILENT, "column late_days"),
-    (model.Partitioning, "days"): _promise(lambda old, new: strictness.required_list(old or _WEEK, new or _WEEK)),
+    **_keys(model.PartitionSettings, _NEUTRAL, "start end except"),  # `side_effects` judges what follows from them.
+    **_keys(model.PartitionSettings, _BREAKING, "grain serve"),
+    **_keys(model.PartitionSettings, _SILENT, "column late_days"),
+    (model.PartitionSettings, "days"): _promise(lambda old, new: strictness.required_list(old or _WEEK, new or _WEEK)),
     **_keys(model.Freshness, _SILENT, "sla_hours measured_by"),
     (model.Freshness, "available_by"): _SILENT,  # See `_deadline_changes`.
     (model.Freshness, "target"): _promise(

@@ -15,7 +15,7 @@ from gate_pipeline.contract.diff import binding
 from gate_pipeline.contract.diff.changes import Change, change
 from gate_pipeline.contract.diff.settings import unknown_keys
 from gate_pipeline.contract.model import Column, Contract
-from gate_pipeline.contract.partitions import Calendar
+from gate_pipeline.contract.periods import Calendar
 from gate_pipeline.contract.rules import Rule, inputs_of, rules_of
 
 

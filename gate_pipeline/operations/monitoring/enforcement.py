@@ -5,7 +5,7 @@ from typing import Literal
 
 from gate_pipeline.common.model import Model
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import end_of_day
+from gate_pipeline.contract.periods import end_of_day
 from gate_pipeline.contract.rules import Rule, rules_of
 from gate_pipeline.records.events import Activated
 from gate_pipeline.store.store import Store

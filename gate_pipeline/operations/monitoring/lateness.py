@@ -5,9 +5,10 @@ from itertools import pairwise
 
 from gate_pipeline.common.model import Model
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import UNPARTITIONED, Calendar
+from gate_pipeline.contract.partitions import partitioning_of
 from gate_pipeline.contract.scalars import fraction
 from gate_pipeline.records.events import Activated
+from gate_pipeline.store.gaps import outdated_snapshots
 from gate_pipeline.store.store import Store
 
 WINDOW = timedelta(days=90)
@@ -49,13 +50,14 @@ def timeliness(store: Store, contract: Contract) -> Timeliness | None:
 
 
 def _partitioned(store: Store, contract: Contract, start: datetime, now: datetime) -> tuple[list[Breach], float | None]:
-    ledger, calendar = store.ledger, Calendar(contract)
+    ledger, partitioning = store.ledger, partitioning_of(contract)
     pointers = ledger.ever_served(contract.dataset, ledger.release(contract.dataset))
     first_served = {each.partition: each.at for each in pointers}  # A partition's oldest release comes last.
     served = {each.partition for each in ledger.served(contract.dataset)}
-    snapshot = UNPARTITIONED if contract.accumulates else max(served, default=UNPARTITIONED)
-    due = {each.key: at for each in calendar.between(None, None, now) if (at := calendar.due(each)) and at <= now}
-    breaches = [Breach(partition=key, due=at) for key, at in due.items() if key not in served and key > snapshot]
+    is_outdated = outdated_snapshots(store, contract)
+    begun = partitioning.between(None, None, now)
+    due = {each.key: at for each in begun if (at := partitioning.due(each)) and at <= now}
+    breaches = [Breach(partition=key, due=at) for key, at in due.items() if key not in served and not is_outdated(key)]
     on_time = [key in first_served and first_served[key] <= at for key, at in due.items() if at >= start]
     return breaches, sum(on_time) / len(on_time) if on_time else None
 

@@ -19,6 +19,7 @@ from gate_pipeline.release.outcomes import serving_of
 from gate_pipeline.serving.sync import is_synced
 from gate_pipeline.store import gaps, rebuilds
 from gate_pipeline.store.active_contract import review
+from gate_pipeline.store.served_state import pointer_to_replace
 from gate_pipeline.store.store import Store
 
 WaiverState = Literal["active", "expired", "revoked"]
@@ -121,7 +122,6 @@ def dataset_status(store: Store, contract: Contract, error: str | None = None) -
     release = ledger.release(dataset)
     served = {pointer.partition: pointer for pointer in ledger.served(dataset)}
     newest = next(iter(served.values()), None)
-    snapshot = newest.partition if newest and not contract.accumulates else ""
     blocked = gaps.refusals(store, contract)
     failing = [
         last
@@ -143,20 +143,26 @@ def dataset_status(store: Store, contract: Contract, error: str | None = None) -
         served_rows=sum(pointer.rows for pointer in served.values()),
         newest=serving_of(newest),
         quarantined_rows=sum(pointer.quarantined for pointer in served.values()),
-        blocked=tuple(_refusal(store, contract, decided, served) for decided in blocked.values()),
-        failing=tuple(_refusal(store, contract, decided, served) for decided in failing),
+        blocked=tuple(_refusal(store, contract, decided) for decided in blocked.values()),
+        failing=tuple(_refusal(store, contract, decided) for decided in failing),
         timeliness=timeliness(store, contract),
         waivers=tuple(_waivers(store, dataset, served, blocked)),
         pins=tuple(ledger.pins(dataset)),
-        rollbacks=tuple(_standing_rollbacks(store, dataset, snapshot)),
+        rollbacks=tuple(_standing_rollbacks(store, contract)),
         outdated=0 if unapproved else len(rebuilds.outdated_pointers(store, contract)),
         alert_problems=route_problems(store, contract),
     )
 
 
-def _standing_rollbacks(store: Store, dataset: str, snapshot: str) -> Iterator[RolledBack]:
+def _standing_rollbacks(store: Store, contract: Contract) -> Iterator[RolledBack]:
+    dataset = contract.dataset
+    is_outdated = gaps.outdated_snapshots(store, contract)
     for key, event in store.ledger.last_by_partition(dataset, RolledBack).items():
-        if key >= snapshot and (pointer := store.ledger.pointer(dataset, key)) and pointer.landing <= pointer.barred:
+        if (
+            not is_outdated(key)
+            and (pointer := store.ledger.pointer(dataset, key))
+            and pointer.landing <= pointer.barred
+        ):
             yield event
 
 
@@ -172,8 +178,8 @@ def first_refusal(store: Store, dataset: str, decided: Decided) -> Decided:
     return first
 
 
-def _refusal(store: Store, contract: Contract, decided: Decided, served: dict[str, Pointer]) -> Refusal:
-    pointer = served.get(decided.partition) if contract.accumulates else next(iter(served.values()), None)
+def _refusal(store: Store, contract: Contract, decided: Decided) -> Refusal:
+    pointer = pointer_to_replace(store, contract, decided.partition)
     first = first_refusal(store, contract.dataset, decided)
     acknowledged = store.ledger.last(contract.dataset, Acknowledged, subject=refusal_id(first, decided))
     return Refusal(
