@@ -70,20 +70,20 @@ class _GatedAsset(dg.AssetsDefinition):
 def _wanted_partitions(context: dg.InputContext, snapshot: Snapshot) -> list[str] | None:
     """The gate's keys of the partitions that the input maps to. None is the whole table."""
     contract = snapshot.contract
-    if contract.partition is None:
-        return None
     step = _step_of(context)
     if step is None:
         return [gate_key(contract, context.partition_key)] if context.has_partition_key else None
     layer = step.job_def.asset_layer
-    upstream = layer.get(context.asset_key).partitions_def
-    if upstream is None:
+    if (layer.get(context.asset_key).partitions_def is None) != (contract.partition is None):
+        # Either way, the whole table would pass for one partition.
         raise UsageError(
-            f"{contract.name} is served in partitions, but its asset has none. "
-            "Fix its contract if that is broken, and reload the definitions."
+            f"Only one of {contract.name}'s asset and its served table has partitions. "
+            "If its contract is broken, fix it and reload the definitions. If it was changed, run the dataset."
         )
+    if contract.partition is None:
+        return None
     reader = layer.get_assets_def_for_node(step.node_handle)
-    if reader is None:
+    if reader is None:  # An op in a job that is not made of assets.
         return [gate_key(contract, context.partition_key)] if context.has_partition_key else None
     mapping = reader.get_partition_mapping_for_dep(context.asset_key)
     if isinstance(mapping, dg.AllPartitionMapping) or (mapping is None and step.entity_partitions_def is None):

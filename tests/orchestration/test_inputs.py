@@ -10,7 +10,7 @@ import pytest
 
 from gate_pipeline import operations
 from gate_pipeline.orchestration import GateResource
-from tests.support.own_project import Untouchable, failure
+from tests.support.own_project import OWN, Untouchable, failure
 from tests.support.project import DAY, DAY2, DAY3, PAYMENTS, payments
 
 DAILY = dg.DailyPartitionsDefinition(DAY)
@@ -128,3 +128,40 @@ def test_a_value_can_be_loaded_outside_a_run(served):
     definitions = GateResource(contracts=served.root / "contracts", store=served.store).build_definitions()
     assert ids(definitions.load_asset_value("payments", partition_key=DAY2)) == ["c"]
     assert definitions.load_asset_value("payments", python_type=pl.DataFrame).height == 3
+
+
+def test_a_table_is_not_read_as_one_partition_when_its_contract_has_gained_partitions(project):
+    project.contract(OWN.replace("partition: {grain: daily, start: 2024-03-01}", ""))
+    project.gate.run("payments", data=project.write("all.csv", payments("a")))
+    project.contract(OWN)
+    assert "Only one of" in read(project, partition=DAY)
+    project.contract(OWN, "nonsense: 1")
+    assert ids(read(project)) == ["a"]
+
+
+def test_ranges_graphs_and_checks_take_the_rows_too(served):
+    got = {}
+
+    @dg.asset(partitions_def=DAILY, backfill_policy=dg.BackfillPolicy.single_run())
+    def ranged(payments: pa.Table) -> None:
+        got["range"] = ids(payments)
+
+    @dg.op
+    def inner(rows: pa.Table):
+        got["graph"] = ids(rows)
+
+    @dg.graph_asset(partitions_def=DAILY)
+    def graph(payments):
+        return inner(payments)
+
+    @dg.asset_check(asset="payments")
+    def counted(payments: pa.Table):
+        got["check"] = ids(payments)
+        return dg.AssetCheckResult(passed=True)
+
+    gated = GateResource(contracts=served.root / "contracts", store=served.store).build_definitions().assets
+    days = {"dagster/asset_partition_range_start": DAY, "dagster/asset_partition_range_end": DAY2}
+    dg.materialize([*gated, ranged], selection=[ranged], tags=days)
+    dg.materialize_to_memory([*gated, graph], selection=[graph], partition_key=DAY2)
+    dg.materialize([*gated, counted], selection=dg.AssetSelection.checks(counted))
+    assert got == {"range": ["a", "b", "c"], "graph": ["c"], "check": ["a", "b", "c"]}

@@ -14,6 +14,7 @@ from gate_pipeline.errors import UsageError, did_you_mean, translate_os_errors
 from gate_pipeline.files.locations import is_local
 from gate_pipeline.serving.delta.log import ServedTable
 from gate_pipeline.serving.sync import is_synced, sync
+from gate_pipeline.serving.tables import tables_of
 from gate_pipeline.store.gaps import refusals, withdrawals
 from gate_pipeline.store.store import Store
 
@@ -89,8 +90,12 @@ def open_snapshot(store: Store, dataset: str, audience: str | None = None) -> Sn
         sync(store, dataset)
     table = ServedTable(store.serving / (dataset if audience is None else table_name(contract, audience)))
     release = table.release
-    served = frozenset(pointer.partition for pointer in ledger.served(dataset, release))
-    return Snapshot(store, ledger.released_contract(dataset, release) or contract, release, served, table)
+    contract = ledger.released_contract(dataset, release) or contract
+    pointers = ledger.served(dataset, release)
+    if audience is not None:  # It gets no rows that were built for another definition of it.
+        own = [each for each in tables_of(store, contract) if each.audience == audience]
+        pointers = [pointer for pointer in pointers if any(each.files(pointer) for each in own)]
+    return Snapshot(store, contract, release, frozenset(pointer.partition for pointer in pointers), table)
 
 
 def _partition_of(file: ds.Fragment) -> str:
