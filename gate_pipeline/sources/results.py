@@ -78,7 +78,7 @@ def _require_kind(kind: str | None, items: Iterable[Any]) -> Iterator[Any]:
     for item in items:
         found = _kind_of(item)
         if found is None:
-            raise UsageError(f"The function gave a {type(item).__name__}. {_ACCEPTED}")
+            raise UsageError(f"The function gave a value of the class {type(item).__name__}. {_ACCEPTED}")
         if found != kind:
             raise UsageError(f"The function gave both {kind} and {found}. Give one kind.")
         yield item
