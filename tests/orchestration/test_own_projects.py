@@ -1,6 +1,3 @@
-import re
-from pathlib import Path
-
 import dagster as dg
 import pandas as pd
 import polars as pl
@@ -9,9 +6,8 @@ import pytest
 
 from gate_pipeline import UsageError
 from gate_pipeline.orchestration import gated_asset
-from tests.support.project import DAY, PAYMENTS, payments
-
-OWN = PAYMENTS.replace('    source: {path: "../incoming/payments/{partition}/*"}\n', "")
+from tests.support.own_project import OWN
+from tests.support.project import DAY, payments
 
 
 @pytest.mark.parametrize(
@@ -81,17 +77,3 @@ def test_a_users_asset_with_a_broken_contract_leaves_the_code_location_standing(
 def test_a_contract_with_a_source_of_its_own_is_refused(project):
     with pytest.raises(UsageError, match="has a source of its own"):
         gated_asset(project.contract())
-
-
-def test_the_manuals_examples_load_side_by_side(project):
-    project.contract()
-    project.write("own/orders.yaml", project.contract(OWN.replace("payments", "orders"), name="x").read_text())
-    (project.root / "contracts/x.yaml").unlink()
-    names = {}
-    for example in re.findall(
-        r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/guides/join-a-dagster-project.md").read_text(), re.S
-    ):
-        exec(example, names)
-    dg.Definitions.validate_loadable(names["defs"])
-    assert names["defs"].resolve_job_def("orders_gate").execute_in_process(partition_key=DAY).success
-    assert project.served(dataset="orders") == ["A-17"]
