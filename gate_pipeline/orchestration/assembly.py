@@ -14,7 +14,7 @@ from gate_pipeline.contract.model import Contract, dataset_name
 from gate_pipeline.contract.rules import datasets_read
 from gate_pipeline.errors import ContractError, UsageError
 from gate_pipeline.gate import Gate
-from gate_pipeline.orchestration import assets, jobs, schedules, status_checks
+from gate_pipeline.orchestration import assets, jobs, schedules
 from gate_pipeline.orchestration.delivery_sensor import deliveries
 from gate_pipeline.orchestration.inputs import ServedRows
 from gate_pipeline.orchestration.keys import AssetKeys, asset_name
@@ -176,7 +176,7 @@ class Assembly:
             scope.served_rows.attach(assets.candidate_asset(steps, specs)),
             declared.served if declared else _served_asset(scope, contract, specs),
         ]
-        standing = status_checks.definition(scope.gate, contract, specs.served.key)
+        standing = assets.standing_checks(steps)
         return dg.Definitions(
             assets=chain,
             asset_checks=[assets.audit_checks(steps, specs), standing],
@@ -192,7 +192,7 @@ class Assembly:
 
 
 def _steps(scope: Scope, contract: Contract) -> assets.Steps:
-    return assets.Steps(scope.gate, contract, scope.asset_keys(contract.dataset))
+    return assets.Steps.of(scope, contract)
 
 
 def _served_asset(scope: Scope, contract: Contract, specs: Specs) -> dg.AssetsDefinition:

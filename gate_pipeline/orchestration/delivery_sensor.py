@@ -19,9 +19,10 @@ from gate_pipeline.gate import Gate
 from gate_pipeline.operations import selection
 from gate_pipeline.operations.pending import PendingRun, pending_runs
 from gate_pipeline.orchestration import jobs
+from gate_pipeline.orchestration.failures import JUDGED_TAG
 from gate_pipeline.orchestration.keys import AssetKeys
 from gate_pipeline.orchestration.partitions import dagster_key
-from gate_pipeline.orchestration.scope import DATASET_TAG, JUDGED_TAG, Scope
+from gate_pipeline.orchestration.scope import DATASET_TAG, Scope
 from gate_pipeline.sources.registry import source_type
 
 REQUEST_TAG = "gate/request"

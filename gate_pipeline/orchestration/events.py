@@ -1,7 +1,7 @@
 """Landings, generations and reports as the events that Dagster shows."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 from typing import Any
 
@@ -14,9 +14,10 @@ from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import rules_of
 from gate_pipeline.files.digests import digest
 from gate_pipeline.gate import Gate
-from gate_pipeline.orchestration.materializations import Target
+from gate_pipeline.orchestration.event_log import Target
+from gate_pipeline.orchestration.hints import Hints
 from gate_pipeline.orchestration.partitions import dagster_key
-from gate_pipeline.records.events import Built, Landed
+from gate_pipeline.records.events import Built, Landed, Pointer
 from gate_pipeline.records.measurement import Sample
 from gate_pipeline.records.report import Report, RuleResult
 from gate_pipeline.reports import markdown, wording
@@ -24,6 +25,10 @@ from gate_pipeline.reports.text import report_text
 
 #: The check that carries the whole report. Its name sorts first.
 SUMMARY = "_summary"
+
+ROW_COUNT = "dagster/row_count"
+#: The label of the number of the ledger's last event when a step began. What it showed is newer than that event.
+LEDGER_EVENT = "ledger event"
 
 BLOCKING = ("block", "waivable")
 
@@ -43,6 +48,10 @@ def check_names(contract: Contract) -> dict[str, str]:
     return names
 
 
+def landed_version(landed: Landed) -> str:
+    return f"landing-{landed.landing}"
+
+
 def landed_metadata(landed: Landed) -> Metadata:
     files = [{"file": mask_personal(f.name), "bytes": f.bytes, "sha256": f.sha256} for f in landed.raw[:100]]
     inputs = {"inputs": dict(landed.inputs)} if landed.inputs else {}
@@ -51,24 +60,36 @@ def landed_metadata(landed: Landed) -> Metadata:
 
 def built_metadata(built: Built) -> Metadata:
     rows = built.manifest.rows
-    counts = {"dagster/row_count": rows.accepted, "rows landed": rows.landed, "rows quarantined": rows.quarantined}
+    counts = {ROW_COUNT: rows.accepted, "rows landed": rows.landed, "rows quarantined": rows.quarantined}
     return {"generation": built.generation, "landing": built.landing, **counts}
 
 
-def served_metadata(gate: Gate, contract: Contract, report: Report) -> Metadata:
-    assert report.serving
+def served_version(pointer: Pointer) -> str:
+    """The release is part of it, because a rollback can bring back a generation that had left."""
+    return f"{pointer.generation}-{pointer.release}"
+
+
+def served_metadata(gate: Gate, contract: Contract, pointer: Pointer, outcome: str) -> Metadata:
     return {
-        "outcome": report.outcome,
-        "release": report.serving.release,
-        "generation": report.generation,
-        "attempt": report.attempt,
-        "rows quarantined": report.rows.quarantined,
-        **table_metadata(gate, contract, report.serving.rows),
+        "outcome": outcome,
+        "release": pointer.release,
+        "generation": pointer.generation,
+        "attempt": pointer.attempt,
+        "rows quarantined": pointer.quarantined,
+        rows_label(contract): pointer.rows,
+        "dagster/uri": str(gate.store.serving / contract.dataset),
     }
 
 
-def table_metadata(gate: Gate, contract: Contract, partition_rows: int) -> Metadata:
-    served = gate.store.ledger.served(contract.dataset)
+def rows_label(contract: Contract) -> str:
+    return "dagster/partition_row_count" if contract.partition else "rows"
+
+
+def table_metadata(gate: Gate, contract: Contract, served: Collection[Pointer]) -> Metadata:
+    """The counts of the whole table. They go on observations, since a withdrawal changes them and materializes nothing.
+
+    Dagster would prefer a materialization's count to any later one.
+    """
     audiences = [
         {
             "audience": name,
@@ -78,26 +99,33 @@ def table_metadata(gate: Gate, contract: Contract, partition_rows: int) -> Metad
         for name in contract.audiences
     ]
     return {
-        "dagster/row_count": sum(pointer.rows for pointer in served),
-        **({"dagster/partition_row_count": partition_rows} if contract.partition else {}),
-        "dagster/uri": str(gate.store.serving / contract.dataset),
+        ROW_COUNT: sum(pointer.rows for pointer in served),
         **({"audience tables": _table(audiences)} if audiences else {}),
     }
 
 
 def evaluations(
-    contract: Contract, asset: dg.AssetKey, report: Report, target: Target | None, blocking: bool
+    contract: Contract,
+    asset: dg.AssetKey,
+    report: Report,
+    target: Target | None,
+    hints: Hints,
+    *,
+    blocking: bool,
+    head: int,
 ) -> Iterator[dg.AssetCheckEvaluation]:
     """The result of the summary check, and then of each rule's."""
+    links = hints.links(report.next_step or "")
+    report = hints.report(report)
     partition = dagster_key(contract, report.partition)
     evaluation = partial(dg.AssetCheckEvaluation, asset, partition=partition, target_materialization_data=target)
     yield evaluation(
         check_name=SUMMARY,
         passed=report.ok,
         severity=_severity(report.outcome == "blocked"),
-        description=markdown.code_block(report_text(report)),
+        description="\n\n".join(filter(None, [markdown.code_block(report_text(report)), links])),
         blocking=blocking,
-        metadata=summary_metadata(report),
+        metadata=summary_metadata(report) | {LEDGER_EVENT: head},
     )
     names = check_names(contract)
     culprits = causes(report.rules)

@@ -1,14 +1,58 @@
-"""Failing a step for a cause that another try would only repeat."""
+"""Calling the gate from a step, and failing the step with the gate's answer."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import dagster as dg
 
+from gate_pipeline.errors import GateError
+from gate_pipeline.orchestration.hints import Hints
+from gate_pipeline.records.report import Report
+from gate_pipeline.store.store import current_run
+
+#: Set on a run once the gate has given its answer, even a refusal. A run without it broke, and is retried.
+JUDGED_TAG = "gate/judged"
 _RETRY_TAG = "dagster/retry_on_asset_or_op_failure"
 
+Context = dg.OpExecutionContext | dg.AssetExecutionContext | dg.AssetCheckExecutionContext
 
-def final_failure(
-    context: dg.OpExecutionContext | dg.AssetExecutionContext | dg.AssetCheckExecutionContext, text: str
-) -> dg.Failure:
+
+@contextmanager
+def gate_step(context: Context, hints: Hints, last: bool = False) -> Iterator[None]:
+    """Call the gate from a step: the ledger learns the run, and an error fails it with the gate's own message."""
+    outer_run = current_run.get()
+    current_run.set(context.run.run_id)
+    try:
+        yield
+    except GateError as error:
+        # Only a fault of the gate itself is worth a retry.
+        if error.exit_code == 3:
+            raise dg.Failure(hints.text(str(error))) from None
+        raise refusal(context, hints.text(str(error))) from None
+    finally:
+        # Not `reset`: a step that Dagster abandons at a `yield` is closed later, perhaps in another context.
+        if current_run.get() == context.run.run_id:
+            current_run.set(outer_run)
+    if last:
+        _mark_judged(context)
+
+
+def refusal(context: Context, text: str) -> dg.Failure:
+    """A failure to raise that is the gate's answer, so that the delivery sensor does not ask again either."""
+    _mark_judged(context)
+    return final_failure(context, text)
+
+
+def final_failure(context: Context, text: str) -> dg.Failure:
     """A failure to raise, for which Dagster retries neither the step nor the run."""
     # `allow_retries` covers only the step. The tag is not on the job, whose runs should be retried after an outage.
     context.instance.add_run_tags(context.run.run_id, {_RETRY_TAG: "false"})
     return dg.Failure(text, allow_retries=False)
+
+
+def log_report(context: Context, hints: Hints, report: Report) -> None:
+    (context.log.info if report.ok else context.log.warning)(hints.report_text(report))
+
+
+def _mark_judged(context: Context) -> None:
+    context.instance.add_run_tags(context.run.run_id, {JUDGED_TAG: "true"})

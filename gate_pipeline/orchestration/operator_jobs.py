@@ -1,6 +1,7 @@
 """What an operator does from the launchpad. Each job calls the same function as the command of its name."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any, get_type_hints
 
 import dagster as dg
@@ -14,15 +15,17 @@ from gate_pipeline.errors import GateError, UsageError
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations import ranges
 from gate_pipeline.operations.acknowledgements import acknowledge as record_acknowledgement
-from gate_pipeline.operations.inspection import require_active_contract
 from gate_pipeline.orchestration.delivery_sensor import is_unattended, wait_until_settled
-from gate_pipeline.orchestration.failures import final_failure
+from gate_pipeline.orchestration.failures import final_failure, gate_step, log_report, refusal
+from gate_pipeline.orchestration.hints import Hints
 from gate_pipeline.orchestration.jobs import job_name
-from gate_pipeline.orchestration.ledger_mirror import report_events, rollback_events
-from gate_pipeline.orchestration.scope import DATASET_TAG, Scope, gate_step, log_report, mark_judged
+from gate_pipeline.orchestration.mending import mend_from_step, missing_observations
+from gate_pipeline.orchestration.partitions import dagster_key
+from gate_pipeline.orchestration.scope import DATASET_TAG, Scope
+from gate_pipeline.orchestration.screen import Dataset
 from gate_pipeline.records.report import Report
-from gate_pipeline.records.upkeep_events import RolledBack
 from gate_pipeline.reports import upkeep
+from gate_pipeline.reports.markdown import escape
 from gate_pipeline.reports.text import verdict_line
 
 Action = Callable[[Scope, Any, dg.OpExecutionContext], Iterator[Any] | None]
@@ -40,8 +43,14 @@ def _job(scope: Scope, action: Action) -> dg.JobDefinition:
 
     @dg.op(name=f"{name}_op", config_schema=schema, out=dg.Out(dg.Nothing), description=action.__doc__)
     def act(context: dg.OpExecutionContext) -> Iterator[Any]:
-        with gate_step(context, last=True):
-            yield from action(scope, config(**context.op_config), context) or ()
+        before = _heads(scope)
+        try:
+            with gate_step(context, Hints(scope.prefix), last=True):
+                yield from action(scope, config(**context.op_config), context) or ()
+        except dg.Failure as failure:
+            _show_changes(scope, context, before, failing=not failure.allow_retries)
+            raise
+        _show_changes(scope, context, before, failing=False)
         yield dg.Output(None)
 
     # Mapped, so that the launchpad asks for the fields alone and not for `ops: name: config:` around them.
@@ -52,6 +61,24 @@ def _job(scope: Scope, action: Action) -> dg.JobDefinition:
         act()
 
     return job
+
+
+def _heads(scope: Scope) -> dict[str, int]:
+    """The number of each dataset's last event. With the ledger out of reach, the action itself will say so."""
+    with suppress(GateError, OSError):
+        return {name: scope.gate.store.ledger.head(name)[0] for name in scope.contracts}
+    return {}
+
+
+def _show_changes(scope: Scope, context: dg.OpExecutionContext, before: dict[str, int], failing: bool) -> None:
+    """Show the datasets whose ledgers have moved, without waiting for the watch sensor."""
+    for name, head in _heads(scope).items():
+        if head != before.get(name):
+            mend_from_step(Dataset.of(scope, scope.contracts[name]), context, None, failing)
+
+
+def _say(scope: Scope, text: str) -> str:
+    return Hints(scope.prefix).text(text)
 
 
 class DatasetConfig(dg.Config):
@@ -84,8 +111,9 @@ def backfill(scope: Scope, config: BackfillConfig, context: dg.OpExecutionContex
     wait_until_settled(context, scope.gate, contract, config.partitions or [""])
     for report in _run_selection(scope.gate, contract, config, named=not is_unattended(context)):
         reports.append(report)
-        yield from report_events(scope, context.instance, contract, report)
-    _conclude(context, reports, "partitions were not published")
+        if report.outcome == "missing":
+            yield from missing_observations(Dataset.of(scope, contract), report)
+    _conclude(scope, context, reports, "partitions were not published")
 
 
 def _run_selection(gate: Gate, contract: Contract, config: BackfillConfig, named: bool) -> Iterable[Report]:
@@ -129,7 +157,7 @@ def waive(scope: Scope, config: WaiveConfig, context: dg.OpExecutionContext) -> 
 
 
 class RevokeConfig(SignedConfig):
-    id: str = Field(description="The waiver's id, from its rule's check or from gate status.")
+    id: str = Field(description="The waiver's id, from the served asset's check waivers_valid.")
 
 
 def revoke(scope: Scope, config: RevokeConfig, context: dg.OpExecutionContext) -> None:
@@ -168,22 +196,22 @@ def audit(scope: Scope, config: AuditConfig, context: dg.OpExecutionContext) -> 
             for report in operations.audit_served(scope.gate, contract, *span):
                 reports.append(report)
                 metadata = {"audit": report.outcome, "attempt": report.attempt}
-                yield dg.AssetObservation(contract.dataset, verdict_line(report), metadata, report.partition)
+                served, partition = scope.asset_keys(contract.dataset).served, dagster_key(contract, report.partition)
+                yield dg.AssetObservation(served, escape(verdict_line(report)), metadata, partition)
         except GateError as error:
-            unaudited.append(f"{name} was not audited: {error}")
+            unaudited.append(f"{name} was not audited: {_say(scope, str(error))}")
             context.log.error(unaudited[-1])
-    _conclude(context, reports, "served partitions would be refused today")
+    _conclude(scope, context, reports, "served partitions would be refused today")
     if unaudited:
         raise dg.Failure("\n".join(unaudited), allow_retries=False)
 
 
-def _conclude(context: dg.OpExecutionContext, reports: list[Report], what: str) -> None:
-    """Log each partition's result, and fail the run, but none of its partitions, if any was refused."""
+def _conclude(scope: Scope, context: dg.OpExecutionContext, reports: list[Report], what: str) -> None:
+    """Log each partition's result, and fail the run if any was refused."""
     for report in reports:
-        log_report(context, report)
+        log_report(context, Hints(scope.prefix), report)
     if refused := [verdict_line(report) for report in reports if not report.ok]:
-        mark_judged(context)
-        raise final_failure(context, "\n".join([f"{len(refused)} of {len(reports)} {what}:", *refused[:50]]))
+        raise refusal(context, "\n".join([f"{len(refused)} of {len(reports)} {what}:", *refused[:50]]))
 
 
 class ReplayConfig(DatasetConfig):
@@ -204,15 +232,15 @@ class RollbackConfig(DatasetConfig, SignedConfig):
     withdraw: bool = Field(default=False, description="Serve nothing for the partition.")
 
 
-def rollback(scope: Scope, config: RollbackConfig, context: dg.OpExecutionContext) -> Iterator[Any]:
+def rollback(scope: Scope, config: RollbackConfig, context: dg.OpExecutionContext) -> None:
     """Serve an earlier generation, if it passes today's contract, or none. Only a new delivery undoes it."""
     result = operations.rollback(scope.gate, **config.model_dump())
-    if not result.ok:
-        raise final_failure(context, upkeep.rollback_text(result))
-    (context.log.warning if result.dependents else context.log.info)(upkeep.rollback_text(result))
-    contract = require_active_contract(scope.gate, config.dataset)
-    if event := scope.gate.store.ledger.last(contract.dataset, RolledBack, partition=result.partition or ""):
-        yield from rollback_events(scope, context.instance, contract, event)
+    hints = Hints(scope.prefix)
+    if result.report and not result.ok:
+        raise final_failure(
+            context, upkeep.rollback_text(result.model_copy(update={"report": hints.report(result.report)}))
+        )
+    (context.log.warning if result.dependents else context.log.info)(hints.text(upkeep.rollback_text(result)))
 
 
 class StoreConfig(dg.Config):
@@ -235,7 +263,7 @@ def gc(scope: Scope, config: GcConfig, context: dg.OpExecutionContext) -> None:
         try:
             removals = operations.gc(scope.gate, name, dry_run=config.dry_run)
         except GateError as error:
-            errors.append(f"{name}: {error}")  # One damaged dataset must not fill the disk for all.
+            errors.append(f"{name}: {_say(scope, str(error))}")  # One damaged dataset must not fill the disk for all.
         else:
             total = f"{name}: {upkeep.removal_total(removals, config.dry_run)}"
             context.log.info("\n".join([total, *map(upkeep.removal_line, removals[:1000])]))
@@ -246,7 +274,7 @@ def gc(scope: Scope, config: GcConfig, context: dg.OpExecutionContext) -> None:
 def verify(scope: Scope, config: StoreConfig, context: dg.OpExecutionContext) -> None:
     """Check the ledger's chain, every digest, and that serving equals the ledger. It fails on any damage."""
     results = [result for name in _stored_datasets(scope, config) for result in operations.verify(scope.gate, name)]
-    text = "\n".join(map(upkeep.verification_text, results))
+    text = _say(scope, "\n".join(map(upkeep.verification_text, results)))
     if not all(result.ok for result in results):
         raise final_failure(context, text)
     context.log.info(text)

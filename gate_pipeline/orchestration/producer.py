@@ -13,7 +13,6 @@ from typing import Any, get_type_hints
 import dagster as dg
 
 from gate_pipeline.orchestration.assets import Steps
-from gate_pipeline.orchestration.scope import gate_step
 from gate_pipeline.sources.results import data_of
 
 
@@ -28,7 +27,7 @@ class Producer:
             context = dg.AssetExecutionContext.get().op_execution_context
             result = _awaited(self.function(*args, **kwargs))
             with TemporaryDirectory(prefix="gate-") as folder:
-                with gate_step(context):
+                with steps.delivering(context):
                     data = data_of(steps.contract, result, Path(folder))
                 return steps.land(context, data)
 

@@ -1,33 +1,24 @@
 """One set of definitions, as its jobs and sensors see it."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import dagster as dg
 
 from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract, DagsterSettings, dataset_name
-from gate_pipeline.errors import ContractError, GateError, UsageError, did_you_mean
+from gate_pipeline.errors import ContractError, UsageError, did_you_mean
 from gate_pipeline.gate import Gate
-from gate_pipeline.orchestration.failures import final_failure
 from gate_pipeline.orchestration.inputs import ServedRows
 from gate_pipeline.orchestration.keys import AssetKeys
 from gate_pipeline.orchestration.placement import Options, Placement, default_partitions, placement_of
 from gate_pipeline.orchestration.salvage import last_active, salvage_settings
-from gate_pipeline.records.report import Report
-from gate_pipeline.reports.text import report_text
-from gate_pipeline.store.store import current_run
 
 DATASET_TAG = "gate/dataset"
-#: Set on a run once the gate has given its answer, even a refusal. A run without it broke, and is retried.
-JUDGED_TAG = "gate/judged"
 
 _ACTIVE_STATUSES = [dg.DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED")]
 # A run whose process was killed stays started for ever, unless the deployment monitors its runs.
 _PRESUMED_DEAD_SECONDS = 2 * 3600
-
-Context = dg.OpExecutionContext | dg.AssetExecutionContext | dg.AssetCheckExecutionContext
 
 
 @dataclass(frozen=True)
@@ -110,37 +101,17 @@ class Scope:
         return contracts, {name: broken[name] for name in self.datasets if name in broken}
 
 
-@contextmanager
-def gate_step(context: Context, last: bool = False) -> Iterator[None]:
-    """Call the gate from a step: the ledger learns the run, and an error fails it with the gate's own message."""
-    token = current_run.set(context.run.run_id)
-    try:
-        yield
-    except GateError as error:
-        # Only a fault of the gate itself is worth a retry.
-        if error.exit_code == 3:
-            raise dg.Failure(str(error)) from None
-        mark_judged(context)
-        raise final_failure(context, str(error)) from None
-    finally:
-        current_run.reset(token)
-    if last:
-        mark_judged(context)
-
-
-def mark_judged(context: Context) -> None:
-    context.instance.add_run_tags(context.run.run_id, {JUDGED_TAG: "true"})
-
-
-def log_report(context: Context, report: Report) -> None:
-    (context.log.info if report.ok else context.log.warning)(report_text(report))
-
-
 def _live_runs(instance: dg.DagsterInstance, now: float) -> Iterator[dg.DagsterRun]:
-    for record in instance.get_run_records(dg.RunsFilter(statuses=_ACTIVE_STATUSES)):
-        since = record.start_time or record.update_timestamp.timestamp()
-        if record.dagster_run.status == dg.DagsterRunStatus.QUEUED or now - since <= _PRESUMED_DEAD_SECONDS:
-            yield record.dagster_run
+    records = instance.get_run_records(dg.RunsFilter(statuses=_ACTIVE_STATUSES))
+    return (record.dagster_run for record in records if is_live(record, now))
+
+
+def is_live(record: dg.RunRecord, now: float) -> bool:
+    status = record.dagster_run.status
+    since = record.start_time or record.update_timestamp.timestamp()
+    return status == dg.DagsterRunStatus.QUEUED or (
+        status in _ACTIVE_STATUSES and now - since <= _PRESUMED_DEAD_SECONDS
+    )
 
 
 def _planned_assets(instance: dg.DagsterInstance, run: dg.DagsterRun) -> Iterable[dg.AssetKey]:
@@ -150,17 +121,3 @@ def _planned_assets(instance: dg.DagsterInstance, run: dg.DagsterRun) -> Iterabl
     snapshot = run.execution_plan_snapshot_id
     plan = instance.get_execution_plan_snapshot(snapshot) if snapshot else None
     return plan.asset_selection if plan else ()
-
-
-def active_runs(instance: dg.DagsterInstance, now: float) -> dict[str, list[dg.DagsterRun]]:
-    """The runs that have not ended, by dataset, however they were launched."""
-    runs: dict[str, list[dg.DagsterRun]] = {}
-    for record in instance.get_run_records(dg.RunsFilter(statuses=_ACTIVE_STATUSES)):
-        run = record.dagster_run
-        since = record.start_time or record.update_timestamp.timestamp()
-        if run.status != dg.DagsterRunStatus.QUEUED and now - since > _PRESUMED_DEAD_SECONDS:
-            continue
-        datasets = {key.path[-1].removesuffix("_raw").removesuffix("_candidate") for key in run.asset_selection or ()}
-        for dataset in datasets | set(filter(None, [run.tags.get(DATASET_TAG)])):
-            runs.setdefault(dataset, []).append(run)
-    return runs

@@ -72,7 +72,7 @@ def test_a_good_day_is_published_and_a_bad_one_shows_its_rows(project, deploymen
         ["payments.csv:3", "c"],
     ]
     assert "2 rows share 1 key" in checks["_summary"].description
-    assert "gate run payments --quarantined" in values(checks["_summary"])["next step"]
+    assert "gate_backfill with {dataset: payments, quarantined: true}" in values(checks["_summary"])["next step"]
     assert "payments 2024-03-02  BLOCKED" in deployment.failure(bad)
     assert (project.served(), deployment.materialized()) == (["a", "b"], [DAY])
 

@@ -152,14 +152,17 @@ def test_the_watch_shows_work_done_elsewhere_absence_and_a_broken_contract(proje
     assert project.cli("run", "payments").code == 1
     for _ in range(2):
         daemon.tick("gate_watch")
-        assert (deployment.materialized(), deployment.materialized("payments_candidate")) == ([DAY], [DAY, DAY2])
+        assert deployment.materialized() == [DAY]
+        assert sorted(deployment.materialized("payments_candidate")) == [DAY, DAY2]
     checks = latest_checks(deployment.instance, "payments")
     assert {name: check.passed for name, check in checks.items()} == {
         "contract_loads": True,
         "nothing_blocked": False,
         "on_time": False,
     }
-    assert f"{DAY2}  id.unique (payments-eng)" in checks["nothing_blocked"].description
+    assert (
+        "id.unique (owner payments-eng): 2 rows share 1 key, at payments.csv:2" in checks["nothing_blocked"].description
+    )
     assert values(checks["on_time"])["late"] == 2
 
     for day, ids in ((DAY2, "b"), (DAY3, "c")):
@@ -200,7 +203,9 @@ def test_the_bulk_job_gives_each_day_its_own_result(project, deployment):
     result = deployment.operate("backfill", dataset="payments", first=DAY, last=DAY3)
     assert "1 of 3 partitions were not published" in deployment.failure(result)
     assert deployment.materialized() == [DAY, DAY3]
-    unique = [each for each in result.get_asset_check_evaluations() if each.check_name == "id.unique"]
+    logged = deployment.instance.all_logs(result.run_id, dg.DagsterEventType.ASSET_CHECK_EVALUATION)
+    evaluations = sorted((entry.asset_check_evaluation for entry in logged), key=lambda each: each.partition)
+    unique = [each for each in evaluations if each.check_name == "id.unique"]
     assert [(each.partition, each.passed) for each in unique] == [(DAY, True), (DAY2, False), (DAY3, True)]
     assert len({each.target_materialization_data.storage_id for each in unique}) == 3
     assert deployment.operate("acknowledge", dataset="payments", partition=DAY2, owner="payments-eng").success

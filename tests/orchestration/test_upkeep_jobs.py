@@ -14,10 +14,12 @@ def test_the_job_shows_the_restored_snapshot_once_and_no_run_undoes_it(project, 
     daemon.tick("gate_watch")
     assert deployment.operate("rollback", partition=DAY2, **request).success
     shown = deployment.instance.get_latest_materialization_event(dg.AssetKey("payments")).asset_materialization
-    [audience] = shown.metadata["audience tables"].records
-    assert (shown.partition, shown.metadata["dagster/row_count"].value, audience.data["rows"]) == (DAY, 2, "1")
+    [table, *_] = observed = deployment.instance.fetch_observations(dg.AssetKey("payments"), limit=9).records
+    counts = table.asset_observation.metadata
+    [audience] = counts["audience tables"].records
+    assert (shown.partition, counts["dagster/row_count"].value, audience.data["rows"]) == (DAY, 2, "1")
     daemon.tick("gate_watch")
-    assert len(deployment.instance.fetch_observations(dg.AssetKey("payments"), limit=9).records) == 1
+    assert deployment.instance.fetch_observations(dg.AssetKey("payments"), limit=9).records == observed
     deployment.run(DAY2)
     assert (daemon.work(), project.served()) == ([], ["a", "b"])
     assert "no earlier delivery" in deployment.failure(deployment.operate("rollback", partition=DAY, **request))
