@@ -161,7 +161,7 @@ def test_one_broken_contract_is_visible_and_stops_no_other(project, deployment):
     project.contract(CUSTOMERS.replace("type:", "typ:"), name="customers")
     project.deliver(payments("a"))
     assert deployment.run().success
-    assert "BROKEN CONTRACT" in deployment.definitions.resolve_assets_def("customers").get_asset_spec().description
+    assert "Broken contract" in deployment.definitions.resolve_assets_def("customers").get_asset_spec().description
     assert "customers.yaml:4: Unknown key 'typ'" in deployment.failure(deployment.run(None, "customers_gate"))
 
 
