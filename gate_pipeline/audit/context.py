@@ -57,6 +57,8 @@ def sql_parameters(partition: Partition | None, now: datetime | None) -> dict[st
         values["partition"] = partition.key
     if partition and partition.period:
         values |= {"start": partition.period.start, "end": partition.period.end}
+    if partition and partition.by:
+        values[partition.by] = partition.value
     return values
 
 
@@ -132,7 +134,7 @@ class AuditContext:
         return text
 
     def fill(self, statement: Sql) -> str:
-        if self.partition is None and any(statement.uses(name) for name in ("partition", "start", "end")):
+        if self.partition is None and any(name != "now" for _, name in statement.parameters):
             raise NoResult(skipped(NEEDS_PARTITION))
         return statement.render(sql_parameters(self.partition, self.now))
 
@@ -193,6 +195,7 @@ class AuditContext:
     @cached_property
     def _missing(self) -> dict[str, list[int]]:
         required = {column.name for column in self.contract.columns if column.required}
+        required.discard(self.contract.partitioned_by or "")
         lacking: dict[str, list[int]] = {}
         for index, file in enumerate(self.manifest.files):
             for name in required.intersection(file.absent):
@@ -203,6 +206,8 @@ class AuditContext:
     def require_valid_columns(self, names: Iterable[str] | None, quarantined_too: bool = False) -> None:
         """Stop a rule on the whole batch that would see nulls left by a failed cast. None means every column."""
         read = {column.name for column in self.contract.columns if names is None or column.name.lower() in names}
+        if self.partition is None and names is not None and self.contract.partitioned_by in read:
+            raise NoResult(skipped(NEEDS_PARTITION))
         if read & self.missing().keys():
             raise NoResult(unevaluated("schema.missing_columns"))
         if broken := read & self.mistyped(quarantined_too):

@@ -81,6 +81,8 @@ def row_predicate(
             value = batch_column(column.name)
             outside = _outside_window(value, column.kind, Calendar(contract), partition.period, check.late_days)
             predicate = Predicate(outside)
+        case checks.PartitionValue() if partition:
+            predicate = Predicate(f"{batch_column(check.column)} <> {sql_value(partition.value)}")
         case checks.Constraint() if column := contract.column(check.column):
             predicate = Predicate(_violation_at(batch_column(column.name), column, check.path, check, contract))
         case _:

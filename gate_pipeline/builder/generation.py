@@ -85,7 +85,7 @@ class Builder:
         self, contract: Contract, partition: Partition | None, folder: Path, resources: BuildResources
     ) -> None:
         self._contract, self._partition, self._folder, self._resources = contract, partition, folder, resources
-        self._rules = [rule for rule in resources.rules if quarantine.is_applicable(rule, partition)]
+        self._rules = [rule for rule in resources.rules if quarantine.is_applicable(rule, contract, partition)]
         self._files: list[FileRead] = []
         self.parts: list[Part] = []
         self._open: dict[bool, PartWriter] = {}
@@ -93,6 +93,7 @@ class Builder:
         folder.mkdir(parents=True, exist_ok=True)
 
     def add(self, rows: Rows) -> None:
+        rows = rows.with_value(self._partition)
         self._read += len(rows)
         if self._rules:
             fired = quarantine.failed_rule_ids(

@@ -1,7 +1,7 @@
 """Typed batches to the Parquet files of one part."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from gate_pipeline.builder.parquet_options import data_options
 from gate_pipeline.builder.parquet_spool import Spool, SpooledParquet
+from gate_pipeline.contract.partitions import Partition
 from gate_pipeline.intake.arrays import from_numpy, from_strings, to_ints
 from gate_pipeline.intake.batches import TypedBatch
 from gate_pipeline.records.manifest import Part
@@ -28,6 +29,17 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.numbers)
+
+    def with_value(self, partition: Partition | None) -> "Rows":
+        """The rows, with the partition's value in the column of `partition.by` wherever they have none."""
+        if partition is None or partition.by is None or partition.value is None:
+            return self
+        rows = self.batch.rows
+        index = rows.schema.get_field_index(partition.by)
+        if index < 0:  # `gate check` drops the columns that no rule reads.
+            return self
+        filled = pc.coalesce(rows.column(index), from_strings([partition.value])[0])
+        return replace(self, batch=replace(self.batch, rows=rows.set_column(index, rows.schema.field(index), filled)))
 
     def where(self, mask: pa.Array) -> "Rows":
         return self.take(pc.indices_nonzero(mask))

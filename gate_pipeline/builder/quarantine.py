@@ -5,7 +5,6 @@ import pyarrow.compute as pc
 
 from gate_pipeline.audit.context import sql_parameters
 from gate_pipeline.audit.predicates import row_predicate
-from gate_pipeline.contract import checks
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import Partition
 from gate_pipeline.contract.quoting import sql_value
@@ -61,10 +60,10 @@ def _raise_if_transient(error: EngineError, subject: str) -> None:
         raise GateError(message) from None
 
 
-def is_applicable(rule: Rule, partition: Partition | None) -> bool:
+def is_applicable(rule: Rule, contract: Contract, partition: Partition | None) -> bool:
     """Whether this is a quarantine rule that can run with what is known of the partition."""
-    needs_partition = isinstance(rule.check, checks.Window) or any(s.parameters for s in rule.check.statements())
-    return rule.severity == "quarantine" and (partition is not None or not needs_partition)
+    can_run = partition is not None or not rule.check.needs_partition(contract.partitioned_by)
+    return rule.severity == "quarantine" and can_run
 
 
 def _failure_condition(rule: Rule, contract: Contract, partition: Partition | None, batch: TypedBatch) -> str:

@@ -1,4 +1,4 @@
-"""Divide one historic delivery among partitions by `partition.column`, parsing it once."""
+"""Divide one historic delivery among partitions by `partition.column` and `partition.by`, parsing it once."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -13,10 +13,11 @@ import pyarrow.compute as pc
 from gate_pipeline.builder.generation import Builder, BuildResources, numbered_rows, read_delivery
 from gate_pipeline.builder.parquet_options import CURRENT_WRITER
 from gate_pipeline.builder.parts import Rows
-from gate_pipeline.contract.model import Column, Contract
+from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import Partition, key_order
 from gate_pipeline.contract.periods import Period
 from gate_pipeline.errors import UsageError
+from gate_pipeline.intake.arrays import Ints, from_strings, to_ints
 from gate_pipeline.intake.batches import Findings
 from gate_pipeline.intake.delivery import Delivery
 from gate_pipeline.records.manifest import Manifest, WriterSettings
@@ -31,12 +32,9 @@ class Split:
     broken: list[str] = field(default_factory=list)
 
 
-def split_column(contract: Contract) -> Column:
-    """The column by which a delivery is split."""
-    column = contract.partition and contract.partition.column and contract.column(contract.partition.column)
-    if not column:
+def require_splittable(contract: Contract) -> None:
+    if contract.partition is None or (contract.partition.grain and not contract.partition.column):
         raise UsageError(f"Splitting needs partition.column in the contract of {contract.name}.")
-    return column
 
 
 def split_delivery(
@@ -51,8 +49,7 @@ def split_delivery(
     split, builders, done = Split(), dict[Partition, Builder](), list[tuple[str, Findings]]()
     with ExitStack() as stack:
         resources = BuildResources(contract, stack, writer)
-        periods = sorted({partition.period for partition in partitions if partition.period})
-        edges = _edges(contract, periods)
+        placer = _Placer(contract, partitions)
 
         def builder(partition: Partition) -> Builder:
             if partition not in builders:
@@ -66,7 +63,7 @@ def split_delivery(
                 builder(partition)
         for reading in read_delivery(contract, delivery):
             for rows in numbered_rows(reading):
-                for place, group in _group_rows(contract, rows, partitions, edges):
+                for place, group in placer.group(rows):
                     if isinstance(place, str):
                         count, first = split.unplaced.get(place, (0, f"{reading.name}:{group.batch.lines[0]}"))
                         split.unplaced[place] = (count + len(group), first)
@@ -83,31 +80,66 @@ def split_delivery(
     return split
 
 
-def _edges(contract: Contract, periods: list[Period]) -> pa.Array:
-    """Where each period starts and the last one ends, in microseconds on the column's own clock."""
-    moments = [period.start for period in periods] + [period.end for period in periods[-1:]]
-    if split_column(contract).kind != "timestamp":
-        moments = [moment.astimezone(contract.zone).replace(tzinfo=None) for moment in moments]
-    return pa.array(moments, pa.timestamp("us")).cast(pa.int64())
+class _Placer:
+    """Finds each row's partition among some consecutive periods and some values."""
+
+    def __init__(self, contract: Contract, partitions: list[Partition]) -> None:
+        require_splittable(contract)
+        self._contract = contract
+        self._column = contract.column(contract.partition.column or "") if contract.partition else None
+        self._periods = sorted({partition.period for partition in partitions if partition.period})
+        self._values = sorted({partition.value for partition in partitions if partition.value})
+        self._partitions = {(partition.period, partition.value): partition for partition in partitions}
+        self._edges = self._find_edges()
+
+    def group(self, rows: Rows) -> Iterator[tuple[Partition | str, Rows]]:
+        """The rows of each partition, and those of none with the reason."""
+        # Many partitions may ask for the text that was sent, and it is rendered for the whole batch.
+        rows = replace(rows, batch=replace(rows.batch, originals=cache(rows.batch.originals)))
+        for period, of_period in self._by_period(rows):
+            if isinstance(period, str):
+                yield period, of_period
+            elif by := self._contract.partitioned_by:
+                yield from self._by_value(of_period, period, by)
+            else:
+                yield self._partitions[period, None], of_period
+
+    def _find_edges(self) -> Ints:
+        """Where each period starts and the last one ends, in microseconds on the column's own clock."""
+        moments = [period.start for period in self._periods] + [period.end for period in self._periods[-1:]]
+        if self._column and self._column.kind != "timestamp":
+            moments = [moment.astimezone(self._contract.zone).replace(tzinfo=None) for moment in moments]
+        return to_ints(pa.array(moments, pa.timestamp("us")).cast(pa.int64()))
+
+    def _by_period(self, rows: Rows) -> Iterator[tuple[Period | str | None, Rows]]:
+        column, periods = self._column, self._periods
+        if column is None:
+            yield None, rows
+            return
+        values = rows.batch.rows.column(column.name)
+        micros = values.cast(pa.timestamp("us"), safe=False).cast(pa.int64()).fill_null(0).to_numpy()
+        places = np.searchsorted(self._edges, micros, side="right") - 1
+        places[pc.is_null(values).to_numpy(zero_copy_only=False)] = -2
+        reasons = {
+            -2: f"{column.name} is empty or not a {column.type}",
+            -1: f"{column.name} is before {periods[0].key if periods else 'the first partition'}",
+            len(periods): f"{column.name} is after {periods[-1].key if periods else 'now'}",
+        }
+        for place, group in _groups(rows, places):
+            yield reasons.get(place) or periods[place], group
+
+    def _by_value(self, rows: Rows, period: Period | None, by: str) -> Iterator[tuple[Partition | str, Rows]]:
+        values = rows.batch.rows.column(by)
+        places = pc.index_in(values, from_strings(self._values)).fill_null(-1).to_numpy().astype(np.int64)
+        # With one value to choose from, a row that has none takes it, as in any delivery.
+        places[pc.is_null(values).to_numpy(zero_copy_only=False)] = 0 if len(self._values) == 1 else -2
+        reasons = {-2: f"{by} is empty", -1: f"{by} is not among the values to split into"}
+        for place, group in _groups(rows, places):
+            yield reasons.get(place) or self._partitions[period, self._values[place]], group
 
 
-def _group_rows(
-    contract: Contract, rows: Rows, partitions: list[Partition], edges: pa.Array
-) -> Iterator[tuple[Partition | str, Rows]]:
-    """The rows of each partition, and those of none with the reason."""
-    column = split_column(contract)
-    values = rows.batch.rows.column(column.name)
-    micros = values.cast(pa.timestamp("us"), safe=False).cast(pa.int64()).fill_null(0).to_numpy()
-    places = np.searchsorted(edges.to_numpy(), micros, side="right") - 1
-    places[pc.is_null(values).to_numpy(zero_copy_only=False)] = -2
-    reasons = {
-        -2: f"{column.name} is empty or not a {column.type}",
-        -1: f"{column.name} is before {partitions[0].key if partitions else 'the first partition'}",
-        len(partitions): f"{column.name} is after {partitions[-1].key if partitions else 'now'}",
-    }
+def _groups(rows: Rows, places: Ints) -> Iterator[tuple[int, Rows]]:
     order = np.argsort(places, kind="stable")
     distinct, starts = np.unique(places[order], return_index=True)
-    # Many partitions may ask for the text that was sent, and it is rendered for the whole batch.
-    rows = replace(rows, batch=replace(rows.batch, originals=cache(rows.batch.originals)))
     for place, indices in zip(distinct.tolist(), np.split(order, starts[1:]), strict=True):
-        yield reasons.get(place) or partitions[place], rows.take(pa.array(indices))
+        yield place, rows.take(pa.array(indices))

@@ -22,9 +22,10 @@ def layout_problems(contract: Contract) -> Problems:
             yield where, f"'{contract.columns[first].name}' is also at position {position}. Give each column its own."
         if position > source.limits.columns:
             yield where, f"This is past source.limits.columns ({source.limits.columns:,}). Correct one of them."
-    if source.header is False and 0 < len(placed) < len(contract.columns):
+    unplaced = [column for column in contract.columns if not column.position and column.name != contract.partitioned_by]
+    if source.header is False and placed and unplaced:
         yield ("source", "header"), "With no header, give every column a position, or none to take them in order."
-    if source.header is None and len(placed) == len(contract.columns):
+    if source.header is None and placed and not unplaced:
         message = "Every column has a position, so no name finds the header. Set source.header to its line, or false."
         yield keys[-1], message
 

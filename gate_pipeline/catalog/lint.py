@@ -7,11 +7,10 @@ from pathlib import Path
 
 from gate_pipeline.catalog.folder import Catalog, problem_at
 from gate_pipeline.catalog.rule_validation import Problems, check_sql, empty_served_table
-from gate_pipeline.contract import checks, sql
-from gate_pipeline.contract.model import Contract, Shape
+from gate_pipeline.contract import checks, locations, sql
+from gate_pipeline.contract.model import PARTITION_KEY, Contract, Shape
 from gate_pipeline.contract.references import reference_problems
 from gate_pipeline.contract.rules import Rule, datasets_read, inputs_of, rules_of
-from gate_pipeline.contract.shell_syntax import shell_syntax_hint
 from gate_pipeline.contract.time_limit import OutOfTime, time_limit
 from gate_pipeline.contract.yaml_document import UNTYPED
 from gate_pipeline.errors import Problem, UsageError, did_you_mean
@@ -59,6 +58,7 @@ def lint(
     known = {**others, contract.dataset: contract}
     errors = [problem_at(contract, *problem) for problem in _source_errors(contract, known)]
     warnings = [problem_at(contract, *problem) for problem in _contract_warnings(contract)]
+    warnings += [problem_at(contract, *problem) for problem in _input_warnings(contract, known)]
     result = LintResult(contract.name, len(rules_of(contract)), errors, warnings)
     for rule in rules_of(contract):
         result.errors.extend(_at_rule(contract, rule, _cross_dataset_errors(contract, rule, known)))
@@ -103,14 +103,27 @@ def _contract_warnings(contract: Contract) -> Problems:
     if contract.schedule and not (contract.source.path or contract.source.sql):
         message = "'schedule' has nothing to fetch. Add source.path or source.sql, unless @gated_asset delivers."
         yield ("schedule",), message
-    for key in ("path", "control", "ready"):
-        if hint := shell_syntax_hint(getattr(contract.source, key) or ""):
+    for key in locations.SOURCE_KEYS:
+        template = getattr(contract.source, key) or ""
+        if hint := locations.shell_syntax_hint(contract, template):
             yield ("source", key), hint.strip()
+        for name in locations.unset_variables(contract, template):
+            yield ("source", key), f"${{{name}}} is not set here. Wherever the dataset is run, it must be."
     for where in contract.origin.lines:
         if where[-1:] == (UNTYPED,) and isinstance(where[1], int):
             name = contract.columns[where[1]].name
             subject = name if len(where) == 3 else f"What {name} holds"
             yield where, f"{subject} has no type, so it is served as text. Give it one."
+
+
+def _input_warnings(contract: Contract, known: Mapping[str, Contract]) -> Problems:
+    query = sql.query(contract.source.sql) if contract.source.sql else None
+    if not (query and query.uses("partition") and PARTITION_KEY in query.names):
+        return
+    for name in sorted(inputs_of(contract) & known.keys()):
+        if known[name].partition and known[name].partitioned_by != contract.partitioned_by:
+            message = f"No {PARTITION_KEY} of {name} equals $partition, since the two differ in partition.by."
+            yield ("source", "sql"), f"{message} Choose its rows by their columns, with $start and $end."
 
 
 def _unknown_datasets(names: frozenset[str], known: Mapping[str, Contract]) -> list[str]:

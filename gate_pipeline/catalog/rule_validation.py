@@ -184,9 +184,14 @@ def empty_served_table(contract: Contract) -> str:
 
 
 def _check_parameters(contract: Contract, statement: sql.Sql) -> None:
-    for name in ("partition", "start", "end"):
-        if statement.uses(name) and not contract.partition:
+    known = [*sql.PARAMETERS, *filter(None, [contract.partitioned_by])]
+    for _, name in sorted(statement.parameters):
+        if name not in known:
+            raise sql.SqlError(f"There is no parameter ${name}.{did_you_mean(name, known)}")
+        if name != "now" and not contract.partition:
             raise sql.SqlError(f"${name} has no value, since the contract has no 'partition' block.")
+        if name in ("start", "end") and contract.partition and not contract.partition.grain:
+            raise sql.SqlError(f"${name} has no value, since 'partition' has no 'grain'.")
 
 
 def _check_source(contract: Contract, statement: sql.Sql) -> None:
@@ -195,6 +200,8 @@ def _check_source(contract: Contract, statement: sql.Sql) -> None:
         raise sql.SqlError(f"A source reads other datasets, so it cannot read {min(forbidden)}.")
     if not statement.tables:
         raise sql.SqlError("A source query must read at least one other dataset.")
+    if (by := contract.partitioned_by) and not (statement.uses(by) or statement.uses("partition")):
+        raise sql.SqlError(f"Every {by} would get the same rows. Choose them with ${by}, like: WHERE {by} = ${by}.")
 
 
 def _check_types(check: checks.Check, statement: sql.Sql, relations: _Relations) -> None:

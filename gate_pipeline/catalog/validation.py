@@ -3,24 +3,21 @@
 import codecs
 import re
 from collections.abc import Iterator
-from datetime import timedelta
 from typing import Any
 
+from gate_pipeline import settings
 from gate_pipeline.catalog.cron import cron_problem
 from gate_pipeline.catalog.layout_validation import layout_problems
+from gate_pipeline.catalog.partition_validation import partition_problems
 from gate_pipeline.catalog.rule_validation import Problems, check_sql, declared_problems, keyword_hint, rule_problems
-from gate_pipeline.contract import checks, date_formats, sql
+from gate_pipeline.contract import checks, date_formats, locations, sql
 from gate_pipeline.contract.audiences import table_name
-from gate_pipeline.contract.model import PARTITION_KEY, Column, Contract, Shape
-from gate_pipeline.contract.periods import Calendar
-from gate_pipeline.contract.references import unknown_column_message
-from gate_pipeline.contract.shell_syntax import shell_syntax_hint
+from gate_pipeline.contract.model import PARTITION_KEY, Contract, Shape
 from gate_pipeline.contract.time_limit import OutOfTime
 from gate_pipeline.contract.types import NESTED, NUMERIC, TEMPORAL, parse_literal
 from gate_pipeline.contract.yaml_document import KeyPath
-from gate_pipeline.errors import UsageError, did_you_mean
+from gate_pipeline.errors import did_you_mean
 
-PLACEHOLDERS = ("partition", "year", "month", "day", "hour")
 #: Columns that the gate adds to its own relations begin with this.
 _RESERVED_PREFIX = "__gate_"
 
@@ -46,7 +43,7 @@ def contract_problems(contract: Contract) -> Problems:
     structural = [
         *_name_problems(contract),
         *_column_problems(contract),
-        *_partition_problems(contract),
+        *partition_problems(contract),
         *_source_problems(contract),
         *layout_problems(contract),
         *_schedule_and_limit_problems(contract),
@@ -137,37 +134,9 @@ def _bound_problems(contract: Contract, shape: Shape, where: KeyPath) -> Problem
             yield (*where, low), f"'{low}' is above '{high}', so no value could pass."
 
 
-def _partition_problems(contract: Contract) -> Problems:
-    spec = contract.partition
-    if spec is None:
-        return
-    try:
-        calendar = Calendar(contract)
-        if calendar.last and calendar.last < calendar.first:
-            yield ("partition", "end"), "'end' is before 'start'."
-        if spec.grain == "hourly" and _shifts_within_the_hour(calendar):
-            yield ("timezone",), f"Clocks in {contract.timezone} move by part of an hour. For hourly data use UTC."
-    except UsageError as error:
-        yield ("partition", "end" if spec.end and spec.end in str(error) else "start"), str(error)
-    column: Column | None = contract.column(spec.column) if spec.column else None
-    if spec.column and column is None:
-        yield ("partition", "column"), unknown_column_message(contract, spec.column)
-    elif column and (column.kind not in TEMPORAL or (column.kind, spec.grain) == ("date", "hourly")):
-        yield ("partition", "column"), f"A column of type {column.type} cannot place a row {spec.grain}."
-    elif spec.late_days and not column:
-        yield ("partition", "late_days"), "'late_days' needs 'column': the one that says when a row happened."
-    if spec.days and spec.grain in ("weekly", "monthly"):
-        yield ("partition", "days"), f"'days' applies to daily and hourly partitions, not {spec.grain} ones."
-
-
-def _shifts_within_the_hour(calendar: Calendar) -> bool:
-    seasons = (calendar.first.start + timedelta(days=91 * step) for step in range(200))
-    return len({moment.astimezone(calendar.zone).minute for moment in seasons}) > 1
-
-
 def _source_problems(contract: Contract) -> Problems:
     source = contract.source
-    for key in ("path", "control", "ready"):
+    for key in locations.SOURCE_KEYS:
         if template := getattr(source, key):
             yield from ((("source", key), message) for message in _template_problems(contract, key, template))
     if source.sql and (source.path or source.control):
@@ -186,23 +155,29 @@ def _source_problems(contract: Contract) -> Problems:
 
 
 def _template_problems(contract: Contract, key: str, template: str) -> Iterator[str]:
-    if template.startswith("s3://"):
-        if not re.match(r"s3://[\w.-]+(/|$)", template, re.ASCII):
-            yield f"Write '{key}' as s3://bucket/path, with no credentials, and no wildcard in the bucket's name."
-    elif "://" in template:
-        yield f"'{key}' must be a local path or an s3:// location, not a {template.split('://')[0]}:// URL."
-    used = set(re.findall(r"\{([^{}/]*)\}", template))
-    for name in sorted(used - set(PLACEHOLDERS)):
-        hint = shell_syntax_hint(f"${{{name}}}") if f"${{{name}}}" in template else did_you_mean(name, PLACEHOLDERS)
-        yield f"There is no placeholder {{{name}}}.{hint}"
-    if contract.partition is None:
+    if problem := locations.scheme_problem(key, locations.expand(contract, template, lambda _: "x")):
+        yield problem
+    secrets = {settings.HASH_KEY.name, *(audience.key for audience in contract.audiences.values())}
+    for name in sorted(secrets.intersection(locations.variables(contract, template))):
+        yield f"{name} holds a secret, and messages show locations. Use another variable."
+    known = locations.placeholders(contract)
+    used = set(re.findall(r"\{([^{}/]*)\}", locations.expand(contract, template, lambda _: "")))
+    hint = locations.shell_syntax_hint(contract, template)
+    for name in sorted(used - set(known)):
+        yield f"There is no placeholder {{{name}}}.{hint if f'${{{name}}}' in template else did_you_mean(name, known)}"
+    spec, by = contract.partition, contract.partitioned_by
+    if spec is None:
         if used:
             yield f"'{key}' has a placeholder, but the contract has no 'partition' block."
-    elif key == "path" and used <= set(PLACEHOLDERS) and "partition" not in used:
-        parts = {"hourly": 5, "monthly": 3}.get(contract.partition.grain, 4)
-        if missing := [f"{{{name}}}" for name in PLACEHOLDERS[1:parts] if name not in used]:
-            hint = shell_syntax_hint(template)
+    elif spec.grain is None and used & set(locations.TIME_PARTS):
+        yield f"'{key}' has a placeholder for time, but 'partition' has no 'grain'."
+    elif key == "path" and used <= set(known):
+        parts = {None: 0, "hourly": 4, "monthly": 2}.get(spec.grain, 3)
+        missing = [f"{{{name}}}" for name in locations.TIME_PARTS[:parts] if name not in used]
+        if missing and "partition" not in used:
             yield f"Several partitions would read the same files. Add {{partition}}, or {' '.join(missing)}.{hint}"
+        if by and by not in used and (spec.grain or "partition" not in used):
+            yield f"Every {by} would read the same files. Add {{{by}}}.{hint}"
 
 
 def _schedule_and_limit_problems(contract: Contract) -> Problems:
@@ -213,8 +188,8 @@ def _schedule_and_limit_problems(contract: Contract) -> Problems:
         yield ("volume", "max_rows"), "'max_rows' is below 'min_rows', so no batch could pass."
     if freshness is None:
         return
-    if freshness.available_by and not contract.partition:
-        yield ("freshness", "available_by"), "'available_by' needs partitions. Use 'sla_hours' instead."
+    if freshness.available_by and not (contract.partition and contract.partition.grain):
+        yield ("freshness", "available_by"), "'available_by' needs partitions by time. Use 'sla_hours' instead."
     if not freshness.sla_hours and (freshness.measured_by or not freshness.available_by):
         yield ("freshness",), "'freshness' needs 'sla_hours': how old the data may be."
 

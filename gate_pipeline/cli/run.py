@@ -18,6 +18,7 @@ def run(
     partition: options.Partition = None,
     first: options.First = None,
     last: options.Last = None,
+    by: options.By = None,
     quarantined: Annotated[
         bool, typer.Option("--quarantined", help="The partitions whose latest batch was refused.")
     ] = False,
@@ -28,7 +29,7 @@ def run(
         ),
     ] = None,
     split: Annotated[
-        bool, typer.Option("--split", help="Divide the --file among partitions by partition.column.")
+        bool, typer.Option("--split", help="Divide the --file among partitions by partition.column and .by.")
     ] = False,
     atomic: Annotated[bool, typer.Option("--atomic", help="Publish all partitions in one commit, or none.")] = False,
     correction: Annotated[
@@ -42,7 +43,9 @@ def run(
     gate run payments --partition 2026-10-03
     gate run payments --partition 2026-10-03 --file fixed.csv
     gate run payments --quarantined --from 2026-10-01 --to 2026-10-31
+    gate run orders --from 2026-10-01 --by region=eu
     """
+    from gate_pipeline.contract.partitions import partition_key
     from gate_pipeline.operations import ranges
 
     if partition and (first or last or quarantined or split):
@@ -52,14 +55,18 @@ def run(
     if files and not split and (first or last or quarantined):
         raise UsageError("--file delivers one partition. To divide it among several, add --split.")
     gate = project.gate
+    values = options.parse_by(by)
     with send_alerts_after(gate, dataset):
         contract = gate.contract(dataset)
         if split:
-            reports = iter(ranges.split(gate, contract, files, first, last, atomic=atomic, correction=correction))
+            reports = iter(
+                ranges.split(gate, contract, files, first, last, atomic=atomic, correction=correction, by=values)
+            )
         elif partition or files:
-            reports = iter([gate.run(contract, partition, files or None, correction=correction)])
+            key = partition_key(contract, partition, by=values)
+            reports = iter([gate.run(contract, key, files or None, correction=correction)])
         else:
-            reports = ranges.iter_backfill(gate, contract, first, last, quarantined, atomic, correction)
+            reports = ranges.iter_backfill(gate, contract, first, last, quarantined, atomic, correction, values)
         selection = "is due in that range" if first or last else "has new files"
         if quarantined:
             selection = "is refused"
@@ -73,6 +80,7 @@ def audit(
     partition: options.Partition = None,
     first: options.First = None,
     last: options.Last = None,
+    by: options.By = None,
     format: options.OutputFormat = Format.text,
 ) -> None:
     """Audit what is already served, under today's contract. It moves nothing.
@@ -85,7 +93,7 @@ def audit(
     if partition and (first or last):
         raise UsageError("--partition names one partition. Leave it out to use --from or --to.")
     with send_alerts_after(project.gate, dataset):
-        reports = audit_served(project.gate, dataset, partition or first, partition or last)
+        reports = audit_served(project.gate, dataset, partition or first, partition or last, by=options.parse_by(by))
         emit_reports(reports, format, f"{dataset} serves nothing there, so there is nothing to audit.")
 
 

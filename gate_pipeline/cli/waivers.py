@@ -22,6 +22,7 @@ def waive(
     partition: options.Partition = None,
     first: options.First = None,
     last: options.Last = None,
+    by: options.By = None,
     where: Annotated[
         str | None, typer.Option("--where", metavar="SQL", help="Cover only the rows that meet this.")
     ] = None,
@@ -37,6 +38,7 @@ def waive(
         --owner payments-eng --reason "Sweden launched early" --expires 2026-10-13
     """
     from gate_pipeline import operations
+    from gate_pipeline.contract.partitions import partition_option
 
     granted = operations.waive(
         project.gate,
@@ -50,13 +52,14 @@ def waive(
         generation=generation,
         first=first,
         last=last,
+        by=options.parse_by(by),
     )
     for waiver in granted:
         emit_event(dataset, waiver, format)
-    if first or last:
+    if first or last or len(granted) > 1:
         note(f"Next: gate run {dataset} --quarantined")
     else:
-        note(f"Next: gate run {dataset}" + (f" --partition {granted[0].partition}" if partition else ""))
+        note(f"Next: gate run {dataset}{partition_option(granted[0].partition)}")
 
 
 @project_command

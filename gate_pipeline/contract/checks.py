@@ -56,6 +56,11 @@ class Check:
         """The columns of the candidate that the check may read, in lower case."""
         return frozenset(name for statement in self.statements() for name in statement.names)
 
+    def needs_partition(self, by: str | None) -> bool:
+        """Whether the check cannot run on rows of an unknown partition, which also gives them the column `by`."""
+        parameters = {name for statement in self.statements() for _, name in statement.parameters}
+        return bool(parameters - {"now"}) or by in self.names()
+
     def datasets(self) -> frozenset[str]:
         """The served tables that the check names."""
         return frozenset(table for statement in self.statements() for table in statement.tables) - sql.OWN_TABLES
@@ -162,6 +167,17 @@ class Window(OnColumn, RowCheck):
     kind = "Window"
 
     late_days: int
+
+    def needs_partition(self, by: str | None) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class PartitionValue(OnColumn, RowCheck):
+    """Each row has the partition's value in the column of `partition.by`."""
+
+    kind = "PartitionValue"
+    implied = True
 
 
 @dataclass(frozen=True)

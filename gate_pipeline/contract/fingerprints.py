@@ -39,6 +39,7 @@ def shaping_fingerprint(contract: Contract) -> str:
             "timezone": contract.timezone,
             "quarantine": {rule.id: rule.fingerprint for rule in rules_of(contract) if rule.severity == "quarantine"},
             "audiences": {name: audience_fingerprint(contract, name) for name in contract.audiences},
+            **({"by": contract.partitioned_by} if contract.partitioned_by else {}),
         }
     )[:16]
 

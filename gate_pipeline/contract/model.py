@@ -9,10 +9,11 @@ from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
-from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PrivateAttr, model_validator
 
 from gate_pipeline import settings
 from gate_pipeline.common.model import Model, added_in
+from gate_pipeline.contract.dagster_settings import DagsterSettings as DagsterSettings
 from gate_pipeline.contract.scalars import (
     Allowance,
     Amount,
@@ -168,15 +169,32 @@ class Source(Model):
     limits: Limits = Field(default_factory=Limits)
 
 
+def _time_or_value(schema: dict[str, Any]) -> None:
+    schema["anyOf"] = [{"required": schema.pop("required")}, {"required": ["by"]}]
+
+
 class PartitionSettings(RuleSettings):
-    grain: Literal["hourly", "daily", "weekly", "monthly"]
-    start: Text
+    model_config = ConfigDict(json_schema_extra=_time_or_value)
+
+    #: None, as is `start`, where `by` stands alone.
+    grain: Literal["hourly", "daily", "weekly", "monthly"] | None = Field(exclude_if=lambda grain: grain is None)
+    start: Text | None = Field(exclude_if=lambda start: start is None)
     end: Text | None = None
     column: Text | None = None
     late_days: Count = 0
     days: Annotated[tuple[Weekday, ...], Field(min_length=1)] | None = None
     except_: tuple[Day, ...] = Field((), alias="except")
     serve: Literal["all", "latest"] = "all"
+    #: One column, with the values that each have partitions of their own.
+    by: dict[Text, Names] | None = added_in(2, None)
+    #: For a value that joined after `start`, the first day for which its deliveries are owed.
+    owed_from: dict[Text, Day] | None = added_in(2, None)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _by_alone(cls, value: Any) -> Any:
+        is_alone = isinstance(value, dict) and "by" in value and "grain" not in value
+        return {"grain": None, "start": None} | value if is_alone else value
 
 
 class Freshness(RuleSettings):
@@ -261,14 +279,6 @@ class Audience(Model):
     key: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")] = settings.HASH_KEY.name
 
 
-class DagsterSettings(Model):
-    """Where a dataset's assets stand in a Dagster project."""
-
-    key_prefix: tuple[Text, ...] = ()
-    group: Text | None = None
-    tags: dict[str, str] = Field(default_factory=dict)
-
-
 class Retention(Model):
     """None keeps it for ever."""
 
@@ -319,6 +329,19 @@ class Contract(Model):
 
     _origin: Origin = PrivateAttr(default_factory=Origin)
 
+    @model_validator(mode="after")
+    def _with_value_column(self) -> "Contract":
+        """Every table has the column that it is partitioned by, whether or not the contract lists it."""
+        name = self.partitioned_by
+        if name is None:
+            return self
+        columns = self.columns if self.column(name) else (*self.columns, Column(name=name, type="string"))
+        audiences = {
+            label: each if name in each.columns else each.model_copy(update={"columns": (*each.columns, name)})
+            for label, each in self.audiences.items()
+        }
+        return self.model_copy(update={"columns": columns, "audiences": audiences})
+
     @property
     def origin(self) -> Origin:
         return self._origin
@@ -345,7 +368,12 @@ class Contract(Model):
     @property
     def accumulates(self) -> bool:
         """Whether the served table holds several partitions at once."""
-        return self.partition is not None and self.partition.serve == "all"
+        return self.partition is not None and (self.partition.serve == "all" or bool(self.partition.by))
+
+    @property
+    def partitioned_by(self) -> str | None:
+        """The column of `partition.by`."""
+        return next(iter(self.partition.by or ()), None) if self.partition else None
 
     @property
     def arrow_schema(self) -> pa.Schema:

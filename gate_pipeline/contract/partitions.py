@@ -1,17 +1,24 @@
-"""How a dataset is divided into partitions. Nothing else parses a partition's key, or puts keys in order."""
+"""How a dataset is divided into partitions. Nothing else parses a partition's key, or puts keys in order.
 
-from collections.abc import Iterable
+A partition has a period (`2026-10-01`), a value (`eu`), or both (`2026-10-01|eu`).
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from shlex import quote
 from typing import Protocol, TypeVar
 
 from gate_pipeline.contract.cache import per_contract
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.periods import Calendar, Period
-from gate_pipeline.errors import UsageError
+from gate_pipeline.errors import UsageError, did_you_mean
 
 #: The key of the one slice of an unpartitioned dataset.
 UNPARTITIONED = ""
+SEPARATOR = "|"
+#: Narrows a command to some values of the column of `partition.by`: `{"region": "eu"}`, or a list of them.
+By = Mapping[str, str | Sequence[str]] | None
 
 
 class _OfPartition(Protocol):
@@ -24,24 +31,37 @@ T = TypeVar("T", bound=_OfPartition)
 
 @dataclass(frozen=True)
 class Partition:
-    key: str
-    period: Period | None = None
+    period: Period | None
+    #: The column of `partition.by`, and what it holds here.
+    by: str | None = None
+    value: str | None = None
+
+    @property
+    def key(self) -> str:
+        return _join(self.period.key if self.period else None, self.value)
 
     def has_begun(self, now: datetime) -> bool:
         return self.period is None or self.period.start <= now
 
-    def overlaps(self, other: "Partition") -> bool:
-        """Whether it may hold the same rows as a partition of another dataset."""
-        ours, theirs = self.period, other.period
-        return ours is None or theirs is None or (ours.start < theirs.end and theirs.start < ours.end)
-
     def is_open(self, now: datetime) -> bool:
         return self.period is not None and now < self.period.end
 
+    def shares_time(self, other: "Partition") -> bool:
+        ours, theirs = self.period, other.period
+        return ours is None or theirs is None or (ours.start < theirs.end and theirs.start < ours.end)
+
+    def shares_value(self, other: "Partition") -> bool:
+        """False only if both datasets are partitioned by one column, and these are of different values."""
+        return self.by != other.by or self.value == other.value
+
+
+def _join(period: str | None, value: str | None) -> str:
+    return SEPARATOR.join(filter(None, (period, value)))
+
 
 def key_order(key: str) -> list[str]:
-    """What keys are sorted and compared by: older partitions come first."""
-    return [key]
+    """What keys are sorted and compared by: older periods first, then values. As text, a repeated hour would not be."""
+    return key.split(SEPARATOR)
 
 
 def is_before(key: str, other: str) -> bool:
@@ -57,47 +77,121 @@ def newest_first(items: Iterable[T]) -> list[T]:
     return sorted(items, key=lambda item: key_order(item.partition), reverse=True)
 
 
+def partition_option(key: str | None) -> str:
+    """The option that names a partition in a command, after a space. A shell would take a bare | for a pipe."""
+    return f" --partition {quote(key)}" if key else ""
+
+
 class Partitioning:
-    """The partitions of one contract."""
+    """The partitions of one contract. Those of one value have a history of their own, as if they were a dataset."""
 
     def __init__(self, contract: Contract) -> None:
         spec = contract.partition
         self._name = contract.name
-        self.calendar = Calendar(contract) if spec else None
+        self.owed_from = (spec and spec.owed_from) or {}
+        self.calendar = Calendar(contract) if spec and spec.grain else None
+        self.by = contract.partitioned_by
+        self.values: tuple[str, ...] = spec.by[self.by] if spec and spec.by and self.by else ()
         #: Whether a period's partition is served only until a later one is.
         self.snapshots = spec is not None and spec.serve == "latest"
         #: Whether earlier periods stay served beside later ones.
         self.keeps_history = self.calendar is not None and not self.snapshots
 
-    def parse(self, text: str, now: datetime | None = None) -> Partition:
-        """The partition that a user's text names. With `now`, it must have begun."""
-        return self._partition(self._require_calendar().parse(text, now))
+    @property
+    def first(self) -> Partition:
+        return self._partition(self.calendar.first if self.calendar else None, next(iter(self.values), None))
+
+    def split(self, key: str) -> tuple[str | None, str | None]:
+        """A key's period and value as text, each None if it has none."""
+        if self.by is None:
+            return key or None, None
+        if self.calendar is None:
+            return None, key or None
+        period, _, value = key.partition(SEPARATOR)
+        return period or None, value or None
+
+    def value_of(self, key: str) -> str | None:
+        return self.split(key)[1]
+
+    def day_of(self, key: str) -> str | None:
+        """The day on which a key's period begins, or its month, as text. Keys that follow it sort after it."""
+        period = self.split(key)[0]
+        return period[:10] if period else None
+
+    def parse(self, text: str, now: datetime | None = None, by: By = None) -> Partition:
+        """The partition that a user's text names, with `by` if that gives its value. With `now`, it must have begun."""
+        self._require_partitions()
+        period_text, value = self.split(text)
+        values = self._narrow(self.chosen_values(by), value)
+        if (self.calendar and not period_text) or (self.by and not (len(values) == 1 and (value or by))):
+            raise UsageError(self._how_to_name(text))
+        period = self.calendar.parse(period_text, now) if self.calendar and period_text else None
+        return self._partition(period, values[0])
 
     def find(self, key: str | None) -> Partition | None:
         """The partition of a key in the ledger, even if the contract has moved past it. None if it is no such key."""
-        if not key or self.calendar is None:
+        period, value = self.split(key or "")
+        if not key or bool(period) != bool(self.calendar) or bool(value) != bool(self.by):
             return None
-        return self._partition(self.calendar.find(key))
+        try:
+            return self._partition(self.calendar.find(period) if self.calendar and period else None, value)
+        except UsageError:  # Until its first release, a dataset may change how it is partitioned.
+            return None
 
     def holds(self, key: str) -> bool:
         """Whether the contract still has the partition of a key in the ledger."""
         partition = self.find(key)
         if partition is None:
-            return key == UNPARTITIONED
-        return self.calendar is None or partition.period is None or self.calendar.holds(partition.period)
+            return key == UNPARTITIONED and not (self.calendar or self.by)
+        in_time = self.calendar is None or partition.period is None or self.calendar.holds(partition.period)
+        return in_time and partition.value in self.chosen_values(None)
 
-    def between(self, first: str | None, last: str | None, now: datetime) -> list[Partition]:
-        """Every partition from `first` through `last` that has begun, in order. Either end may be left open."""
-        return [self._partition(period) for period in self._require_calendar().between(first, last, now)]
+    def chosen_values(self, by: By) -> list[str | None]:
+        """The values that `by` leaves, in order. For a dataset that has none, a single None."""
+        if not by:
+            return [*sorted(self.values)] or [None]
+        if self.by is None:
+            raise UsageError(f"{self._name} is not partitioned by a value. Leave out --by.")
+        if unknown := [name for name in by if name != self.by]:
+            raise UsageError(f"{self._name} is partitioned by {self.by}, not by '{unknown[0]}'.")
+        given = by[self.by]
+        values = [given] if isinstance(given, str) else given
+        return [self._require_value(value) for value in sorted(set(values or [""]))]
+
+    def between(self, first: str | None, last: str | None, now: datetime, by: By = None) -> list[Partition]:
+        """Every partition from `first` through `last` that has begun, in order. Either end may be left open.
+
+        An end that is a whole key narrows the range to its value.
+        """
+        self._require_partitions()
+        values = self.chosen_values(by)
+        start, first_value = self.split(first or "")
+        stop, last_value = self.split(last or "")
+        if self.calendar is None and (first or None) != (last or None):
+            example = f"--by {self.by}={self.values[0]}"
+            raise UsageError(f"{self._name} is not partitioned by time, so it has no range. Choose with {example}.")
+        values = self._narrow(self._narrow(values, first_value), last_value)
+        periods: Sequence[Period | None] = self.calendar.between(start, stop, now) if self.calendar else [None]
+        return [self._partition(period, value) for period in periods for value in values]
+
+    def of_period(self, period: Period | None) -> list[Partition]:
+        """The period's partitions: one for each value."""
+        return [self._partition(period, value) for value in self.chosen_values(None)]
 
     def overlapping(self, other: Partition) -> list[Partition]:
-        """The partitions that share time with one of another dataset."""
+        """The partitions that may hold the same rows as one of another dataset. Both must have periods."""
         assert self.calendar and other.period
-        return [self._partition(period) for period in self.calendar.overlapping(other.period)]
+        periods = self.calendar.overlapping(other.period)
+        return [each for period in periods for each in self.of_period(period) if each.shares_value(other)]
 
     def expected(self, partition: Partition) -> bool:
         """Whether a delivery is owed for the partition."""
-        return self.calendar is None or partition.period is None or self.calendar.expected(partition.period)
+        if self.calendar is None or partition.period is None:
+            return True
+        joined = self.owed_from.get(partition.value or "")
+        if joined and partition.period.end <= self.calendar.midnight(joined):
+            return False
+        return self.calendar.expected(partition.period)
 
     def due(self, partition: Partition) -> datetime | None:
         """When the partition should be served, or None if it is not owed or the contract promises no time."""
@@ -107,7 +201,7 @@ class Partitioning:
 
     def slot(self, key: str) -> str:
         """The partition's place in the served table. Of the partitions that share one, only one is served."""
-        return key if self.keeps_history else UNPARTITIONED
+        return key if self.keeps_history else self.value_of(key) or UNPARTITIONED
 
     def newest_in_slots(self, items: Iterable[T]) -> dict[str, T]:
         """By slot, the pointer or slice of the newest partition."""
@@ -117,22 +211,43 @@ class Partitioning:
         return newest
 
     def predecessors(self, key: str, items: Iterable[T]) -> list[T]:
-        """The pointers or slices that a partition follows, newest first: of earlier periods, or with none, its own."""
-        if self.calendar is None:
-            return [item for item in items if item.partition == key]
-        return newest_first(item for item in items if is_before(item.partition, key))
+        """The pointers or slices of the same value that a partition follows, newest first.
+
+        They are of earlier periods; or, where there are no periods, of its own earlier releases.
+        """
+        value = self.value_of(key)
+        alike = [item for item in items if self.value_of(item.partition) == value]
+        return newest_first(item for item in alike if is_before(item.partition, key)) if self.calendar else alike
 
     def key_after_all(self, key: str) -> str:
-        """A key that has this partition, and every later one, among its predecessors."""
-        return "9999" if self.calendar else key
+        """A key that has this partition, and every later one of its value, among its predecessors."""
+        return _join("9999", self.value_of(key)) if self.calendar else key
 
-    def _partition(self, period: Period) -> Partition:
-        return Partition(period.key, period)
+    def _partition(self, period: Period | None, value: str | None) -> Partition:
+        return Partition(period, self.by, value)
 
-    def _require_calendar(self) -> Calendar:
-        if self.calendar is None:
+    def _narrow(self, values: list[str | None], value: str | None) -> list[str | None]:
+        if value is None:
+            return values
+        if self._require_value(value) not in values:
+            raise UsageError(f"This names both {value} and {values[0]} as the {self.by}. Give one.")
+        return [value]
+
+    def _require_value(self, value: str) -> str:
+        if value not in self.values:
+            raise UsageError(f"{self._name} has no {self.by} '{value}'.{did_you_mean(value, self.values)}")
+        return value
+
+    def _require_partitions(self) -> None:
+        if self.calendar is None and self.by is None:
             raise UsageError(f"{self._name} has no partitions. Leave out the partition or the range.")
-        return self.calendar
+
+    def _how_to_name(self, text: str) -> str:
+        how = f" by {'time and ' if self.calendar else ''}{self.by}" if self.by else ""
+        message = f"{self._name} is partitioned{how}. Say which one, like{partition_option(self.first.key)}."
+        if text and self.calendar and self.by:
+            message += f" For every {self.by} of a period, use --from and --to."
+        return message
 
 
 @per_contract
@@ -140,12 +255,8 @@ def partitioning_of(contract: Contract) -> Partitioning:
     return Partitioning(contract)
 
 
-def partition_key(contract: Contract, text: str | None, now: datetime | None = None) -> str:
+def partition_key(contract: Contract, text: str | None, now: datetime | None = None, by: By = None) -> str:
     """The key that a user's text names: UNPARTITIONED for a dataset without partitions."""
-    partitioning = partitioning_of(contract)
-    if text:
-        return partitioning.parse(text, now).key
-    if partitioning.calendar:
-        example = partitioning.calendar.first.key
-        raise UsageError(f"{contract.name} is partitioned. Say which one, like --partition {example}.")
-    return UNPARTITIONED
+    if contract.partition is None and not (text or by):
+        return UNPARTITIONED
+    return partitioning_of(contract).parse(text or "", now, by).key

@@ -28,17 +28,18 @@ class Calendar:
     """The periods of a contract that is partitioned by time. Weeks begin on the weekday of `partition.start`."""
 
     def __init__(self, contract: Contract) -> None:
-        assert contract.partition
+        spec = contract.partition
+        assert spec and spec.grain and spec.start
         # Not the contract itself, which a cache that holds this calendar would then keep alive.
         self._name = contract.name
         self._freshness = contract.freshness
-        self._spec = contract.partition
+        self._spec = spec
         self.zone = contract.zone
-        self.grain = self._spec.grain
+        self.grain = spec.grain
         self._grain_phrase = f"{'an' if self.grain == 'hourly' else 'a'} {self.grain} partition"
-        self._anchor = self._parse_instant(self._spec.start).astimezone(self.zone).date()
-        self.first = self._starting_at(self._spec.start, allow_short_key=True)
-        self.last = self._last_within(self._spec.end) if self._spec.end else None
+        self._anchor = self._parse_instant(spec.start).astimezone(self.zone).date()
+        self.first = self._starting_at(spec.start, allow_short_key=True)
+        self.last = self._last_within(spec.end) if spec.end else None
 
     def containing(self, moment: datetime) -> Period:
         local = moment.astimezone(self.zone)
@@ -84,6 +85,11 @@ class Calendar:
 
     def holds(self, period: Period) -> bool:
         return self.first <= period and (self.last is None or period <= self.last)
+
+    def covers(self, other: "Calendar") -> bool:
+        """Whether it spans all the time that the other does."""
+        ends_in_time = self.last is None or (other.last is not None and other.last.end <= self.last.end)
+        return self.first.start <= other.first.start and ends_in_time
 
     def between(self, first: str | None, last: str | None, now: datetime) -> list[Period]:
         """Every partition from `first` through `last` that has begun. Either end may be left open."""

@@ -118,6 +118,10 @@ class _RuleCompiler:
             expected = "no refused or withdrawn partition among those that the query reads"
             yield Rule("inputs.complete", checks.InputsComplete(), expected, "warn", self.team)
         stated = [rule for index, column in enumerate(contract.columns) for rule in self._column_rules(column, index)]
+        if by := contract.partitioned_by:
+            expected = f"the partition's own {by} in every row that has one"
+            where = ("partition", "by")
+            stated.append(Rule("partition.value", checks.PartitionValue(by), expected, "block", self.team, where=where))
         stated += self._time_rules()
         stated += [self._declared_rule(declared, ("rules", index)) for index, declared in enumerate(contract.rules)]
         yield from stated

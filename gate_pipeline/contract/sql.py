@@ -20,6 +20,7 @@ from gate_pipeline.contract.time_limit import run_within_limit
 from gate_pipeline.contract.types import Value
 from gate_pipeline.errors import did_you_mean
 
+#: The column of `partition.by` is one too.
 PARAMETERS = ("partition", "start", "end", "now")
 #: The candidate's own relations. Any other table is a dataset.
 OWN_TABLES = frozenset({"batch", "landed", "control"})
@@ -78,7 +79,7 @@ class Sql:
         text = self.text.encode()
         for position, name in sorted(self.parameters, reverse=True):
             value = values.get(name)
-            null_type = "VARCHAR" if name == "partition" else "TIMESTAMPTZ"
+            null_type = "TIMESTAMPTZ" if name in ("start", "end", "now") else "VARCHAR"
             filled = sql_value(value) if value is not None else f"CAST(NULL AS {null_type})"
             text = text[:position] + f"({filled})".encode() + text[position + len(name) + 1 :]
         return f"(\n{text.decode()}\n)"
@@ -230,7 +231,7 @@ def _inspect(text: str, root: Node, offset: int) -> Sql:
             names.update(part.lower() for part in node["qualified_name"]["path"][:-1])
         elif kind == "PARAMETER":
             name = node["identifier"].lower()
-            if name not in PARAMETERS:
+            if not name.isidentifier():
                 raise SqlError(f"There is no parameter ${name}.{did_you_mean(name, PARAMETERS)}")
             parameters.add((node["query_location"] - offset, name))
         names.update(name.lower() for name in node.get("using_columns") or ())

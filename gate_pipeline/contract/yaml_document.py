@@ -77,7 +77,7 @@ def _syntax_problem(error: yaml.YAMLError, text: str, file: str) -> Problem:
     elif pasted := [index for index in (number - 1, number) if index >= 0 and "\xa0" in lines[index]]:
         number = pasted[0]
         message += " This line holds a no-break space: type an ordinary one."
-    elif placeholder := re.search(r"\{(partition|year|month|day|hour)\}", line):
+    elif placeholder := re.search(r"\{(partition|year|month|day|hour)\}|\$\{\w+\}|(?<=/)\{\w+\}", line):
         message += f" Put quotes around the value that holds {placeholder[0]}."
     elif "escape" in message:
         message += " Inside double quotes a backslash is special: use single quotes."

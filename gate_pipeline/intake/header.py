@@ -73,7 +73,7 @@ def _header_at(line: int, rows: Iterable[Row], table: TableReader) -> Header | N
     for row in rows:
         if row.line >= line:
             score = table.names.count(row.cells)
-            all_placed = len(table.positions) == len(table.columns)
+            all_placed = not table.sought_by_name
             found = row.line == line and row.filled and (score or all_placed)
             return Header(row, score, above, table.positions) if found else None
         above.append(row)
@@ -124,7 +124,7 @@ def _is_convincing(header: Header, table: TableReader) -> bool:
     sent, column = next((cell, table.columns[name]) for cell in cells if (name := table.names.declared(cell)))
     if column.kind != "string":
         return True  # The rows below prove it, or fail their type.
-    wanted = len(table.columns) - len(table.positions)
+    wanted = table.sought_by_name
     exact = sent.strip() in (column.name, *column.aliases)
     if exact and wanted == 1:
         return True

@@ -63,6 +63,11 @@ class TableReader:
         self._unpacked_bytes = 0
         self._rows = 0
 
+    @property
+    def sought_by_name(self) -> int:
+        """How many columns only a header's names can give. The partition gives that of `partition.by`."""
+        return len(self.columns.keys() - self.positions.keys() - {self.contract.partitioned_by})
+
     def read_folders(self, file_name: str) -> None:
         """Take, from the folders in the file's delivered name, values for the columns that the file may lack."""
         self._folder_values = folder_values(file_name, self.names)
@@ -107,6 +112,8 @@ class TableReader:
         names = list(self.columns)
         if width < len(names):
             names = [name for name in names if name not in self._folder_values]
+        if width < len(names) and names[-1] == self.contract.partitioned_by:
+            names.pop()
         return {name: position for position, name in enumerate(names)}
 
     def no_header_error(self, searched: int, advice: str) -> Unreadable:

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from gate_pipeline.builder.split import Split, split_column, split_delivery
+from gate_pipeline.builder.split import Split, require_splittable, split_delivery
 from gate_pipeline.common import progress
 from gate_pipeline.common.text import plural
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import UNPARTITIONED, Partition, partitioning_of
+from gate_pipeline.contract.partitions import UNPARTITIONED, By, Partition, partitioning_of
 from gate_pipeline.errors import GateError, MissingDelivery, UsageError, translate_os_errors
 from gate_pipeline.files import durable
 from gate_pipeline.files.listing import display_path
@@ -37,12 +37,13 @@ def backfill(
     quarantined: bool = False,
     atomic: bool = False,
     correction: bool = False,
+    by: By = None,
 ) -> list[Report]:
     """Run a range in date order, or its refused partitions; with neither, every partition with new files.
 
-    With `atomic`, all are published in one commit or none is.
+    With `atomic`, all are published in one commit or none is. `by={"region": "eu"}` leaves out the other values.
     """
-    return list(iter_backfill(gate, gate.contract(dataset), first, last, quarantined, atomic, correction))
+    return list(iter_backfill(gate, gate.contract(dataset), first, last, quarantined, atomic, correction, by))
 
 
 def iter_backfill(
@@ -53,10 +54,11 @@ def iter_backfill(
     quarantined: bool,
     atomic: bool,
     correction: bool,
+    by: By = None,
 ) -> Iterator[Report]:
     """Run `backfill`, and yield each report as soon as it is known."""
     with translate_os_errors():
-        keys = _select_keys(gate, contract, first, last, quarantined)
+        keys = _select_keys(gate, contract, first, last, quarantined, by)
     if not keys and not (first or last or quarantined or gate.store.ledger.last(contract.dataset, Landed)):
         yield gate.missing(contract, UNPARTITIONED, MissingDelivery(source_of(gate.store, contract).why_empty()))
     # An unpartitioned dataset has no --partition, so there --correction names it.
@@ -67,14 +69,17 @@ def iter_backfill(
             sync(gate.store, contract.dataset)  # An earlier run may have died just after its release.
 
 
-def _select_keys(gate: Gate, contract: Contract, first: str | None, last: str | None, quarantined: bool) -> list[str]:
+def _select_keys(
+    gate: Gate, contract: Contract, first: str | None, last: str | None, quarantined: bool, by: By
+) -> list[str]:
     store = gate.store
     if quarantined:
-        return selection.keys_in_range(store, contract, gaps.refusals(store, contract), first, last)
+        return selection.keys_in_range(store, contract, gaps.refusals(store, contract), first, last, by)
     if not (first or last):
-        return selection.with_new_files(store, contract) if contract.partition else [UNPARTITIONED]
+        keys = selection.with_new_files(store, contract) if contract.partition else [UNPARTITIONED]
+        return selection.keys_in_range(store, contract, keys, None, None, by)
     partitioning = partitioning_of(contract)
-    partitions = partitioning.between(first, last, store.now())
+    partitions = partitioning.between(first, last, store.now(), by)
     if not partitions and (calendar := partitioning.calendar):
         raise UsageError(f"{contract.name} has no partition in that range. The first is {calendar.first.key}.")
     return [partition.key for partition in partitions]
@@ -153,6 +158,7 @@ def split(
     *,
     atomic: bool = False,
     correction: bool = False,
+    by: By = None,
 ) -> list[Report]:
     """Land and parse one historic delivery once, and run each partition that has rows in it.
 
@@ -160,7 +166,7 @@ def split(
     """
     contract = gate.contract(dataset)
     with translate_os_errors():
-        built = _land_and_split(gate, contract, data, first, last, correction)
+        built = _land_and_split(gate, contract, data, first, last, correction, by)
     if isinstance(built, Report):
         return [built]
     if atomic:
@@ -174,11 +180,11 @@ def split(
 
 
 def _land_and_split(
-    gate: Gate, contract: Contract, data: paths.Data, first: str | None, last: str | None, correction: bool
+    gate: Gate, contract: Contract, data: paths.Data, first: str | None, last: str | None, correction: bool, by: By
 ) -> list[Generation] | Report:
     store, name = gate.store, contract.dataset
-    split_column(contract)
-    partitions = partitioning_of(contract).between(first, last, store.now())
+    require_splittable(contract)
+    partitions = partitioning_of(contract).between(first, last, store.now(), by)
     activate(store, contract)
     with ExitStack() as stack:
         started = time.perf_counter()
@@ -206,11 +212,12 @@ def _land_and_split(
 
 def _split_refusal(gate: Gate, contract: Contract, result: Split) -> Report:
     unplaced = [f"{plural(count, 'row')} where {why} (first at {at})" for why, (count, at) in result.unplaced.items()]
+    setting = "partition.by" if contract.partitioned_by else "partition.start"
     return Report(
         dataset=contract.name,
         partition=None,
         outcome="blocked",
         reason=f"nothing was split: {'; '.join([*result.broken[:3], *unplaced]) or 'the delivery has no rows'}",
         kept=display_path(gate.store.raw(contract.dataset)),
-        next_step="correct those rows, or widen the range or partition.start, then split it again",
+        next_step=f"correct those rows, or widen the range or {setting}, then split it again",
     )

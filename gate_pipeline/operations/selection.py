@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import UNPARTITIONED, partitioning_of, sorted_keys
+from gate_pipeline.contract.partitions import UNPARTITIONED, By, partitioning_of, sorted_keys
 from gate_pipeline.contract.rules import APPROVAL_RULE_ID
 from gate_pipeline.records.events import Decided, Landed, Pointer
 from gate_pipeline.sources.registry import source_of
@@ -15,13 +15,13 @@ from gate_pipeline.store.store import Store
 
 
 def keys_in_range(
-    store: Store, contract: Contract, keys: Iterable[str], first: str | None, last: str | None
+    store: Store, contract: Contract, keys: Iterable[str], first: str | None, last: str | None, by: By = None
 ) -> list[str]:
-    """The keys that lie in a range, in date order. With no range, all of them."""
-    if not (first or last):
+    """The keys that lie in a range and are of the values in `by`, in date order. With neither, all of them."""
+    if not (first or last or by):
         return sorted_keys(keys)
-    in_range = {partition.key for partition in partitioning_of(contract).between(first, last, store.now())}
-    return sorted_keys(in_range.intersection(keys))
+    chosen = {partition.key for partition in partitioning_of(contract).between(first, last, store.now(), by)}
+    return sorted_keys(chosen.intersection(keys))
 
 
 def available_at_source(store: Store, contract: Contract) -> list[str]:

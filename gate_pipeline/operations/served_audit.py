@@ -2,6 +2,7 @@
 
 from gate_pipeline.common import progress
 from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import By
 from gate_pipeline.errors import translate_os_errors
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations.selection import keys_in_range
@@ -17,12 +18,12 @@ from gate_pipeline.store.store import current_run
 
 @translate_os_errors()
 def audit_served(
-    gate: Gate, dataset: str | Contract, first: str | None = None, last: str | None = None
+    gate: Gate, dataset: str | Contract, first: str | None = None, last: str | None = None, *, by: By = None
 ) -> list[Report]:
     """A report for each served partition: `passed`, or `blocked` if it would be refused today."""
     contract = gate.contract(dataset)
     served = {each.partition: each for each in gate.store.ledger.served(contract.dataset)}
-    keys = keys_in_range(gate.store, contract, served, first, last)
+    keys = keys_in_range(gate.store, contract, served, first, last, by)
     reports = []
     # Today's rules cannot read yesterday's types, so they judge what a rebuild would serve.
     outdated = rebuilds.outdated_pointers(gate.store, contract) if keys else []

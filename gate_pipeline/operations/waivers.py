@@ -6,7 +6,7 @@ from datetime import date, datetime
 from gate_pipeline.catalog.rule_validation import check_sql
 from gate_pipeline.contract import checks, sql
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import partition_key
+from gate_pipeline.contract.partitions import By, partition_key
 from gate_pipeline.contract.periods import end_of_day
 from gate_pipeline.contract.rules import Rule, rules_of
 from gate_pipeline.errors import UsageError, did_you_mean, translate_os_errors
@@ -32,8 +32,9 @@ def waive(
     generation: str | None = None,
     first: str | None = None,
     last: str | None = None,
+    by: By = None,
 ) -> list[Waived]:
-    """Waive a rule for the partition's blocked generation, or for each that it blocks in a range."""
+    """Waive a rule for the partition's blocked generation, or for each that it blocks in a range or `by`."""
     contract, store = gate.contract(dataset), gate.store
     waived_rule = _waivable(contract, rule, where)
     until = parse_time(expires, contract.zone, lambda day: end_of_day(contract, day))
@@ -43,14 +44,14 @@ def waive(
     if (first or last) and (partition or generation):
         raise UsageError("Give either a range, or one partition and its generation.")
     with store.ledger.transaction():
-        if first or last:
+        if first or last or (by and not (partition or generation)):
             refused = gaps.refusals(store, contract)
-            keys = selection.keys_in_range(store, contract, refused, first, last)
+            keys = selection.keys_in_range(store, contract, refused, first, last, by)
             targets = {key: refused[key] for key in keys if _fails(refused[key], rule)}
             if not targets:
                 raise UsageError(f"{rule} blocks no partition of {contract.name} in that range.")
         else:
-            key = partition_key(contract, partition)
+            key = partition_key(contract, partition, by=by)
             targets = {key: _target(gate, contract, key, rule, generation)}
         granted = [
             Waived(

@@ -3,24 +3,45 @@
 import dagster as dg
 
 from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import SEPARATOR, Partitioning, partitioning_of
 from gate_pipeline.contract.periods import KEY_FORMATS, Calendar
+
+#: The time dimension of a dataset that is also partitioned by a value.
+DATE = "date"
 
 
 def dagster_key(contract: Contract, partition: str | None) -> str | None:
     """The gate's key of a partition as Dagster spells it. None for a dataset without partitions."""
+    partitioning = partitioning_of(contract)
+    period, value = partitioning.split(partition or "")
+    if partitioning.by and period and value:
+        return dg.MultiPartitionKey({DATE: period, partitioning.by: value})
     return partition or None
 
 
 def gate_key(contract: Contract, partition: str | None) -> str:
     """Dagster's key of a partition as the gate spells it. Empty for a dataset without partitions."""
-    return partition or ""
+    if contract.partition is None or not partition:
+        return ""
+    parts = partition.split(SEPARATOR)
+    # Dagster orders the parts by the names of their dimensions.
+    is_value_first = (contract.partitioned_by or DATE) < DATE
+    return SEPARATOR.join(reversed(parts) if is_value_first else parts)
 
 
 def partitions_def(contract: Contract) -> dg.PartitionsDefinition[str] | None:
-    """A contract's partitions as Dagster's, with the same keys."""
-    if contract.partition is None:
-        return None
-    calendar = Calendar(contract)
+    """A contract's partitions as Dagster's."""
+    partitioning = partitioning_of(contract)
+    periods = _time_windows(partitioning.calendar) if partitioning.calendar else None
+    if partitioning.by is None:
+        return periods
+    values = dg.StaticPartitionsDefinition(list(partitioning.values))
+    if periods is None:
+        return values
+    return dg.MultiPartitionsDefinition({DATE: periods, partitioning.by: values})
+
+
+def _time_windows(calendar: Calendar) -> dg.TimeWindowPartitionsDefinition:
     weekday = calendar.day(calendar.first).isoweekday() % 7
     cron = {"hourly": "0 * * * *", "daily": "0 0 * * *", "weekly": f"0 0 * * {weekday}", "monthly": "0 0 1 * *"}
     return dg.TimeWindowPartitionsDefinition(
@@ -28,15 +49,35 @@ def partitions_def(contract: Contract) -> dg.PartitionsDefinition[str] | None:
         end=calendar.containing(calendar.last.end).key if calendar.last else None,
         fmt=KEY_FORMATS[calendar.grain],
         cron_schedule=cron[calendar.grain],
-        timezone=contract.timezone,
+        timezone=calendar.zone.key,
         end_offset=1,  # The open partition can be run by name.
     )
 
 
 def partition_mapping(contract: Contract, parent: Contract) -> dg.PartitionMapping | None:
-    """Which partitions of a dataset that this one reads belong to one of its own."""
+    """Which partitions of a dataset that this one reads belong to one of its own. All, if Dagster cannot say better."""
     if not (contract.partition and parent.partition):
         return None
-    if contract.timezone != parent.timezone:  # Dagster cannot map time windows between zones.
+    ours, theirs = partitioning_of(contract), partitioning_of(parent)
+    shared: dict[str, dg.PartitionMapping] = {}
+    # Dagster cannot map time windows between zones.
+    if ours.calendar and theirs.calendar and contract.timezone == parent.timezone:
+        shared[DATE] = dg.TimeWindowPartitionMapping(allow_nonexistent_upstream_partitions=True)
+    if ours.by and ours.by == theirs.by and (common := [value for value in ours.values if value in theirs.values]):
+        shared[ours.by] = dg.StaticPartitionMapping({value: value for value in common})
+    if not shared:
         return dg.AllPartitionMapping()
-    return dg.TimeWindowPartitionMapping(allow_nonexistent_upstream_partitions=True)
+    if _is_multi(ours) and _is_multi(theirs):
+        return dg.MultiPartitionMapping({name: dg.DimensionPartitionMapping(name, by) for name, by in shared.items()})
+    [(name, mapping)] = shared.items()
+    if not (_is_multi(ours) or _is_multi(theirs)):
+        return mapping
+    # This mapping takes no options: it needs the same values on both sides, or a parent for every period.
+    fits = ours.values == theirs.values
+    if ours.calendar and theirs.calendar:
+        fits = theirs.calendar.covers(ours.calendar)
+    return dg.MultiToSingleDimensionPartitionMapping(name) if fits else dg.AllPartitionMapping()
+
+
+def _is_multi(partitioning: Partitioning) -> bool:
+    return bool(partitioning.calendar and partitioning.by)

@@ -1,33 +1,40 @@
 """The schedules of datasets and of garbage collection."""
 
+from collections.abc import Iterator
+
 import dagster as dg
 
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.periods import Calendar
+from gate_pipeline.contract.partitions import partitioning_of
 from gate_pipeline.orchestration.jobs import job_name
+from gate_pipeline.orchestration.partitions import dagster_key
 
 
 def dataset_schedule(contract: Contract, running: bool) -> dg.ScheduleDefinition:
     assert contract.schedule
+    partitioning = partitioning_of(contract)
+    calendar = partitioning.calendar
 
-    def newest(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        if contract.partition is None:
-            return dg.RunRequest()
-        calendar = Calendar(contract)
-        partition = calendar.newest_complete(context.scheduled_execution_time)
-        if partition is None:
-            return dg.SkipReason("The partition that ended last is outside partition.start and partition.end.")
-        if not calendar.expected(partition):
-            return dg.SkipReason(f"No delivery is due for {partition.key}.")
-        return dg.RunRequest(partition_key=partition.key)
+    def newest(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest | dg.SkipReason]:
+        period = calendar.newest_complete(context.scheduled_execution_time) if calendar else None
+        if calendar and period is None:
+            yield dg.SkipReason("The partition that ended last is outside partition.start and partition.end.")
+            return
+        owed = [partition.key for partition in partitioning.of_period(period) if partitioning.expected(partition)]
+        if period and not owed:
+            yield dg.SkipReason(f"No delivery is due for {period.key}.")
+        for key in owed:
+            # Dagster keeps several runs of one tick apart by their run keys.
+            yield dg.RunRequest(key if partitioning.by else None, partition_key=dagster_key(contract, key))
 
+    what = "the newest complete partition" if calendar else "the dataset"
     return dg.ScheduleDefinition(
         name=f"{contract.dataset}_schedule",
         job_name=job_name(contract.dataset),
         cron_schedule=contract.schedule,
         execution_timezone=contract.timezone,
         execution_fn=newest,
-        description="Runs the newest complete partition." if contract.partition else "Runs the dataset.",
+        description=f"Runs {what}, once for each {partitioning.by}." if partitioning.by else f"Runs {what}.",
         default_status=_status(running),
     )
 

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
+from gate_pipeline.contract.locations import SOURCE_KEYS, source_template
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import Partition, key_order, partitioning_of
 from gate_pipeline.errors import MissingDelivery, UsageError
@@ -12,7 +13,7 @@ from gate_pipeline.files.locations import Location, is_local, is_within
 from gate_pipeline.producer.check import CheckResult, check_delivery, missing_result
 from gate_pipeline.settings import PathLike
 from gate_pipeline.sources import paths
-from gate_pipeline.sources.paths import files_given, fill_template, partition_of, require_existing
+from gate_pipeline.sources.paths import files_given, fill_template, known_source_path, partition_of, require_existing
 
 
 def check_deliveries(
@@ -56,18 +57,19 @@ def check_deliveries(
 def _source_files(contract: Contract, given: Sequence[Location]) -> dict[Location, list[Partition | None]]:
     """The files that `source` names, each with the partitions whose delivery it is part of."""
     partitions_of: dict[Location, list[Partition | None]] = defaultdict(list)
-    if not contract.source.path:
+    source_path = known_source_path(contract)
+    if not source_path:
         return partitions_of
-    source = join(contract.folder, contract.source.path)
+    source = join(contract.folder, source_path)
     # A producer who checks local files may have no way into the bucket.
     if not is_local(source) and not any(path.parts[0] == source.parts[0] for path in given):
         return partitions_of
-    any_partition = re.sub(r"(\{\w+\})+", "?*", contract.source.path)
+    any_partition = re.sub(r"(\{\w+\})+", "?*", source_path)
     partitions = {partition_of(contract, path) for path in glob_locations(contract.folder, any_partition)}
     if contract.partition:
         partitions.discard(None)
     for each in partitions:
-        for template in filter(None, (contract.source.path, contract.source.control, contract.source.ready)):
+        for template in filter(None, (source_template(contract, key) for key in SOURCE_KEYS)):
             for path in glob_locations(contract.folder, fill_template(contract, template, each)):
                 for file in files_in(path):
                     partitions_of[file].append(each)
@@ -106,7 +108,8 @@ def _match_by_name(
 def _expected_folder(contract: Contract, paths: Sequence[Location]) -> Location | None:
     """The given folder, if any, that should hold the dataset. A stage that wrote nothing there must not pass."""
     folders = [path for path in paths if path.is_dir()]
-    if not contract.source.path:
+    source_path = known_source_path(contract)
+    if not source_path:
         return next(iter(folders), None)
-    source = join(contract.folder, contract.source.path)
+    source = join(contract.folder, source_path)
     return next((folder for folder in folders if is_within(source, folder)), None)

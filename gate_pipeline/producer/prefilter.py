@@ -48,7 +48,8 @@ def prefilter(
         kept = _columns_read(contract, rest)
         whole, suspects = (Builder(contract, partition, folder / name, resources) for name in ("whole", "suspects"))
         for reading in read_delivery(contract, delivery):
-            for rows, is_suspect in row_filter.flag_suspects(numbered_rows(reading)):
+            batches = (rows.with_value(partition) for rows in numbered_rows(reading))
+            for rows, is_suspect in row_filter.flag_suspects(batches):
                 if is_suspect.any():
                     suspects.add(rows if is_suspect.all() else rows.where(from_numpy(is_suspect)))
                 whole.add(replace(rows, batch=replace(rows.batch, rows=rows.batch.rows.select(kept), undeclared=None)))
@@ -77,9 +78,8 @@ def _columns_read(contract: Contract, rules: list[Rule]) -> list[str]:
     return [name for name in names if name.lower() in read] or names[:1]
 
 
-def _needs_only_its_row(check: checks.Check, partition: Partition | None) -> bool:
-    used = {name for sql in check.statements() for _, name in sql.parameters}
-    needs_partition = isinstance(check, checks.Window) or bool(used - {"now"})
+def _needs_only_its_row(check: checks.Check, contract: Contract, partition: Partition | None) -> bool:
+    needs_partition = check.needs_partition(contract.partitioned_by)
     row_by_row = check.scope == "row" or isinstance(check, checks.NothingPersonal)
     return row_by_row and _sql_names_its_columns(check) and not (needs_partition and partition is None)
 
@@ -92,7 +92,7 @@ class _RowFilter:
     ) -> None:
         self._contract, self._resources = contract, resources
         values = sql_parameters(partition, now)
-        rules = [rule for rule in resources.rules if _needs_only_its_row(rule.check, partition)]
+        rules = [rule for rule in resources.rules if _needs_only_its_row(rule.check, contract, partition)]
         #: By rule id, how many of the cleared rows it tested.
         self.cleared = Counter({rule.id: 0 for rule in rules})
         self._privacy = [rule.check for rule in rules if isinstance(rule.check, checks.NothingPersonal)]
@@ -103,7 +103,7 @@ class _RowFilter:
         ]
         # A row that is set aside counts for no other rule, so none is cleared unless that is known here.
         others = (rule for rule in resources.rules if rule.id not in self.cleared)
-        self._disabled = any(quarantine.is_applicable(rule, partition) for rule in others)
+        self._disabled = any(quarantine.is_applicable(rule, contract, partition) for rule in others)
 
     def flag_suspects(self, batches: Iterator[Rows]) -> Iterator[tuple[Rows, Mask]]:
         """Each batch, with which of its rows could not be cleared."""

@@ -6,6 +6,7 @@ from datetime import datetime
 from gate_pipeline.audit.judge import causes
 from gate_pipeline.common.redaction import mask_personal
 from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import partition_option
 from gate_pipeline.contract.rules import APPROVAL_RULE_ID
 from gate_pipeline.records.events import Decided, Fault, Pointer
 from gate_pipeline.records.reasons import format_1_code
@@ -89,7 +90,7 @@ def missing_report(contract: Contract, partition: str, cause: str, served: Point
 
 def command_target(contract: Contract, partition: str) -> str:
     """How a command names one partition."""
-    return f"{contract.name} --partition {partition}" if partition else contract.name
+    return contract.name + partition_option(partition)
 
 
 def next_step(contract: Contract, decision: Decision) -> str | None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from gate_pipeline.common.text import percent, plural
+from gate_pipeline.contract.partitions import partition_option
 from gate_pipeline.ledger.ledger import Entry
 from gate_pipeline.operations.monitoring.lateness import Timeliness
 from gate_pipeline.operations.monitoring.status import DatasetStatus, Refusal
@@ -67,7 +68,7 @@ def _lines(status: DatasetStatus, now: datetime, limit: int | None) -> Iterator[
         yield f"  Next: {first}gate approve {status.dataset} --owner YOU --reason WHY  or undo the edit"
     elif status.blocked:
         partition = status.blocked[-1].partition
-        yield f"  Next: gate show {status.dataset}" + (f" --partition {partition}" if partition else "")
+        yield f"  Next: gate show {status.dataset}{partition_option(partition)}"
     elif status.failing:
         yield f"  Next: gate show {status.dataset} --attempt {status.failing[-1].attempt}"
 
@@ -87,7 +88,8 @@ def lateness_text(timeliness: Timeliness, now: datetime) -> str:
         return f"a new delivery was {oldest}"
     listed = ", ".join(each.partition or "" for each in breaches[-5:])
     more = f" and {len(breaches) - 5:,} earlier" if len(breaches) > 5 else ""
-    return f"{listed}{more} not served; {'the oldest was ' if len(breaches) > 1 else ''}{oldest}"
+    state = "not renewed" if breaches[0].recurring else "not served"
+    return f"{listed}{more} {state}; {'the oldest was ' if len(breaches) > 1 else ''}{oldest}"
 
 
 def _timeliness_lines(timeliness: Timeliness, now: datetime) -> Iterator[str]:

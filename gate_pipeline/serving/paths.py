@@ -1,16 +1,30 @@
 """Where a released file lies under serving/."""
 
 from gate_pipeline.contract.model import PARTITION_KEY
+from gate_pipeline.contract.partitions import SEPARATOR, Partitioning
 from gate_pipeline.records.events import Pointer
 
 
 def served_path(pointer: Pointer, number: int) -> str:
     """A path within the table. It is unique to the release: no commit may add and remove one path."""
     # Trino cannot read a path with a colon in it, and + does not survive every reader's URL decoding.
-    key = pointer.partition.replace(":", "h").replace("+", "p")
+    key = pointer.partition.replace(":", "h").replace("+", "p").replace(SEPARATOR, "_")
     folder = f"{PARTITION_KEY}={key}/" if key else ""
     return f"{folder}release-{pointer.release:06}-part-{number:05}.parquet"
 
 
-#: The partition key again, from the file's path, so that a filter on it skips whole files.
-KEY_FROM_PATH = f"replace(replace(regexp_extract(filename, '{PARTITION_KEY}=([^/]*)/[^/]*$', 1), 'h', ':'), 'p', '+')"
+def key_from_path(partitioning: Partitioning) -> str:
+    """SQL for the partition key again, from the file's path, so that a filter on it skips whole files."""
+
+    def part(pattern: str) -> str:
+        return f"regexp_extract(filename, '{PARTITION_KEY}={pattern}/[^/]*$', 1)"
+
+    def period(pattern: str) -> str:
+        return f"replace(replace({part(pattern)}, 'h', ':'), 'p', '+')"
+
+    if partitioning.by is None:
+        return period("([^/]*)")
+    if partitioning.calendar is None:
+        return part("([^/]*)")
+    # A period has no _ in it, and a value no : or +.
+    return f"{period('([^/_]*)_[^/]*')} || '{SEPARATOR}' || {part('[^/_]*_([^/]*)')}"

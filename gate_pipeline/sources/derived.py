@@ -38,13 +38,13 @@ class DerivedSource(Source):
         return self.contract.source.sql
 
     def partitions(self) -> list[str]:
-        """The partitions for which some partitioned input serves rows; or all, if no input accumulates."""
+        """The partitions for which some partitioned input serves rows; or all, if no input keeps its periods."""
         ledger, own, now = self.store.ledger, partitioning_of(self.contract), self.store.now()
         parents = [ledger.released_contract(name, ledger.release(name)) for name in inputs_of(self.contract)]
         if None in parents:
             return []
         accumulating = [parent for parent in parents if parent and partitioning_of(parent).keeps_history]
-        if not accumulating:
+        if not (accumulating and own.calendar):
             return [partition.key for partition in own.between(None, None, now)]
         found: set[Partition] = set()
         for parent in accumulating:
@@ -141,10 +141,14 @@ def _input_table(served: ServedState, name: str, own: Partition | None) -> str:
     if parent is None or not slices:
         raise MissingDelivery(f"its input {name} serves nothing yet")
     partitioning = partitioning_of(parent)
-    if own and partitioning.keeps_history:
+    if own and own.period and partitioning.keeps_history:
         # Rows computed from an input with a hole in it would be wrong, not merely late.
         served_keys = {each.partition for each in slices}
         for needed in partitioning.overlapping(own):
             if needed.key not in served_keys and partitioning.expected(needed):
                 raise MissingDelivery(f"its input {name} does not serve {needed.key} yet")
+    elif own and own.by and own.by == partitioning.by:
+        served_values = {partitioning.value_of(each.partition) for each in slices}
+        if own.value not in served_values:
+            raise MissingDelivery(f"its input {name} serves nothing of {own.value} yet")
     return served_table(parent, slices)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from gate_pipeline.contract.locations import source_template
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import partitioning_of
 from gate_pipeline.errors import MissingDelivery, UsageError
@@ -65,7 +66,8 @@ class DropSource(Source):
             return None
 
     def why_empty(self) -> str:
-        return f"no files at {display_path(paths.source_location(self.contract, self.address(self.contract), None))}"
+        template = source_template(self.contract, "path")
+        return f"no files at {display_path(paths.source_location(self.contract, template, None))}"
 
     def _find(self, partition: str) -> Delivery:
         return paths.find_delivery(self.contract, partitioning_of(self.contract).find(partition))

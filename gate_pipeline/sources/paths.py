@@ -4,14 +4,16 @@ import os
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+from gate_pipeline.contract.locations import TIME_PARTS, expand, source_template, unset_variables
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import Partition, key_order, partitioning_of
+from gate_pipeline.contract.partitions import SEPARATOR, Partition, key_order, partitioning_of
 from gate_pipeline.errors import MissingDelivery, UsageError
 from gate_pipeline.files.delta_tables import without_replaced_rows
 from gate_pipeline.files.listing import display_path, files_in, glob_locations, is_unfinished, join, sort_key
@@ -29,11 +31,15 @@ _KEY = r"\d{4}-\d\d(?:-\d\d(?:-\d\d:00(?:[+-]\d{4})?)?)?"
 
 
 def fill_template(contract: Contract, template: str, partition: Partition | None) -> str:
-    if partition is None or partition.period is None:
+    if partition is None:
         return template
-    local = partition.period.start.astimezone(contract.zone)
-    values = {"year": "%Y", "month": "%m", "day": "%d", "hour": "%H", "partition": partition.key}
-    return re.sub(r"\{(\w+)\}", lambda match: local.strftime(values[match[1]]), template)
+    values = {"partition": partition.period.key if partition.period else partition.key}
+    if partition.period:
+        local = partition.period.start.astimezone(contract.zone)
+        values |= zip(TIME_PARTS, local.strftime("%Y %m %d %H").split(), strict=True)
+    if partition.by and partition.value:
+        values[partition.by] = partition.value
+    return re.sub(r"\{(\w+)\}", lambda match: values[match[1]], template)
 
 
 def source_location(contract: Contract, template: str, partition: Partition | None) -> Location:
@@ -42,23 +48,35 @@ def source_location(contract: Contract, template: str, partition: Partition | No
 
 def find_delivery(contract: Contract, partition: Partition | None) -> Delivery:
     """The finished files at `source.path`. Raises `MissingDelivery`, which says where it looked."""
-    source = contract.source
-    assert source.path
+    path = source_template(contract, "path")
     control = control_at_source(contract, partition)
-    ready = source.ready and _marker_path(source.path, source.ready)
+    ready = contract.source.ready and _marker_path(path, source_template(contract, "ready"))
     markers = glob_locations(contract.folder, fill_template(contract, ready, partition), markers=True) if ready else []
-    pattern = fill_template(contract, source.path, partition)
+    pattern = fill_template(contract, path, partition)
     listed = without_replaced_rows(
-        lambda: [file for path in glob_locations(contract.folder, pattern) for file in files_in(path)]
+        lambda: [file for found in glob_locations(contract.folder, pattern) for file in files_in(found)]
     )
     files = [file for file in listed if file not in markers and not (control and file == control.path)]
     if not files:
-        raise MissingDelivery(f"no files at {display_path(source_location(contract, source.path, partition))}")
+        raise MissingDelivery(f"no files at {display_path(source_location(contract, path, partition))}")
     if ready and not markers:
         raise MissingDelivery(
             f"the files are not complete until {display_path(source_location(contract, ready, partition))} exists"
         )
+    if partition and partition.by:
+        _require_one_value(contract, path, partition, files)
     return Delivery(_named_inputs(contract, dict.fromkeys(files)), control)
+
+
+def _require_one_value(contract: Contract, template: str, partition: Partition, files: Sequence[Location]) -> None:
+    """Refuse a file that two values would take: `{region}_*.csv` gives eu_west_1.csv to eu and to eu_west."""
+    others = [value for value in partitioning_of(contract).values if value != partition.value]
+    for file in files if others else ():
+        if found := _match(contract, template, file, others):
+            raise UsageError(
+                f"source.path gives {display_path(file)} to both {partition.value} and {found[1]}. "
+                f"Put {{{partition.by}}} in a folder of its own, or set it off so that only one value fits."
+            )
 
 
 def _marker_path(path: str, marker: str) -> str:
@@ -67,9 +85,10 @@ def _marker_path(path: str, marker: str) -> str:
 
 
 def control_at_source(contract: Contract, partition: Partition | None) -> Input | None:
-    template = contract.source.control
-    if not template or (contract.partition and partition is None and re.search(r"\{\w+\}", template)):
+    written = expand(contract, contract.source.control or "", lambda _: "x")
+    if not written or (contract.partition and partition is None and re.search(r"\{\w+\}", written)):
         return None
+    template = source_template(contract, "control")
     files = glob_locations(contract.folder, fill_template(contract, template, partition))
     if len(files) > 1:
         raise UsageError(f"source.control names {len(files)} files, such as {files[0].name}. It must name one.")
@@ -115,10 +134,26 @@ def _is_control(contract: Contract, file: Location) -> bool:
     """Whether a file is the control file, by its name, and by its folders too if the data files are named alike."""
     if not contract.source.control:
         return False
-    control, data = Path(contract.source.control).parts, Path(contract.source.path or contract.source.control).parts
+    control = Path(_template_or_wildcards(contract, "control")).parts
+    data = Path(_template_or_wildcards(contract, "path")).parts or control
     alike = "{" in control[-1] and fnmatchcase(control[-1], data[-1])
     depth = next((n for n in range(2, len(control) + 1) if alike and control[-n:-1] != data[-n:-1]), 1)
-    return bool(re.fullmatch(_template_regex("/".join(control[-depth:])), "/".join(Path(str(file)).parts[-depth:])))
+    pattern = _template_regex(contract, "/".join(control[-depth:]), partitioning_of(contract).values)
+    return bool(re.fullmatch(pattern, "/".join(Path(str(file)).parts[-depth:])))
+
+
+def _template_or_wildcards(contract: Contract, key: str) -> str:
+    """A source's template, for files that are handed over: their sender need not have its variables."""
+    written = getattr(contract.source, key) or ""
+    if unset_variables(contract, written):
+        return expand(contract, written, lambda _: "*")
+    return source_template(contract, key)
+
+
+def known_source_path(contract: Contract) -> str | None:
+    """`source.path` with its variables read. None if there is none, or if this machine does not have them."""
+    written = contract.source.path
+    return source_template(contract, "path") if written and not unset_variables(contract, written) else None
 
 
 def _named_inputs(contract: Contract, files: Iterable[Location]) -> list[Input]:
@@ -140,25 +175,29 @@ def _named_inputs(contract: Contract, files: Iterable[Location]) -> list[Input]:
 
 def partitions_at_source(contract: Contract, now: datetime) -> list[Partition]:
     """Every partition that has begun and has a file or folder at `source.path`."""
-    assert contract.source.path
     # Only as deep as the last placeholder, so that one partition's unreadable folder hides no other partition.
-    template = re.sub(r"(?<=\})([^/{]*)/[^{]*$", r"\1", contract.source.path)
-    pattern = re.sub(r"\{(\w+)\}", lambda match: _WILDCARDS[match[1]], template)
+    template = re.sub(r"(?<=\})([^/{]*)/[^{]*$", r"\1", source_template(contract, "path"))
+    wildcards = _WILDCARDS if partitioning_of(contract).calendar else {}
+    pattern = re.sub(r"\{(\w+)\}", lambda match: wildcards.get(match[1], "?*"), template)
     partitions = {_partition_named(contract, template, path) for path in glob_locations(contract.folder, pattern)}
     begun = (partition for partition in partitions if partition and partition.has_begun(now))
     return sorted(begun, key=lambda partition: key_order(partition.key))
 
 
-def _template_regex(template: str) -> str:
+def _template_regex(contract: Contract, template: str, values: Sequence[str]) -> str:
     """A path with wildcards and placeholders as a regular expression, with a group for each placeholder."""
+    any_value = "|".join(map(re.escape, sorted(values, key=len, reverse=True)))
+    forms = {**_DIGITS, "partition": _KEY if partitioning_of(contract).calendar else any_value}
+    if contract.partitioned_by:
+        forms[contract.partitioned_by] = any_value
     seen: set[str] = set()
 
     def translate(token: str) -> str:
         name = token[1:-1]
-        if token[:1] == "{" and name in (*_DIGITS, "partition"):
+        if token[:1] == "{" and name in forms:
             repeated = name in seen
             seen.add(name)
-            return f"(?P={name})" if repeated else f"(?P<{name}>{_DIGITS.get(name, _KEY)})"
+            return f"(?P={name})" if repeated else f"(?P<{name}>{forms[name]})"
         return {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}.get(token) or re.escape(token)
 
     return "".join(map(translate, re.split(r"(\{\w+\}|\*\*/?|[*?])", template)))
@@ -166,20 +205,26 @@ def _template_regex(template: str) -> str:
 
 def partition_of(contract: Contract, path: Location) -> Partition | None:
     """The partition whose `source.path` names this file or folder, if there is one."""
-    if not (contract.partition and contract.source.path):
-        return None
-    return _partition_named(contract, contract.source.path, path)
+    template = contract.partition and known_source_path(contract)
+    return _partition_named(contract, template, path) if template else None
 
 
 def _partition_named(contract: Contract, template: str, path: Location) -> Partition | None:
-    pattern = _template_regex(str(join(contract.folder, template)))
+    partitioning = partitioning_of(contract)
+    if found := _match(contract, template, path, partitioning.values):
+        with suppress(UsageError):
+            return partitioning.parse(SEPARATOR.join(filter(None, found)))
+    return None
+
+
+def _match(contract: Contract, template: str, path: Location, values: Sequence[str]) -> tuple[str, str] | None:
+    """The period and the value that a path gives to the template's placeholders, each empty if it has none."""
+    pattern = _template_regex(contract, str(join(contract.folder, template)), values)
     match = re.fullmatch(f"{pattern}(?:/.*)?", str(parse_location(path)))
     if match is None:
         return None
     parts = match.groupdict()
-    try:
-        return partitioning_of(contract).parse(
-            parts.get("partition") or "-".join(parts[n] for n in _DIGITS if n in parts)
-        )
-    except UsageError:
-        return None
+    value = parts.get(contract.partitioned_by or "", "")
+    if partitioning_of(contract).calendar is None:
+        return "", value or parts["partition"]
+    return parts.get("partition") or "-".join(parts[name] for name in TIME_PARTS if name in parts), value

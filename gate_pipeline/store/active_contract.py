@@ -8,7 +8,7 @@ from gate_pipeline.contract.diff.compare import compare
 from gate_pipeline.contract.diff.side_effects import Surroundings
 from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.periods import Calendar
+from gate_pipeline.contract.partitions import partitioning_of
 from gate_pipeline.contract.rules import datasets_read, inputs_of
 from gate_pipeline.errors import ContractError, UsageError
 from gate_pipeline.records.events import Activated, Approved, Released
@@ -113,8 +113,11 @@ def activate(store: Store, contract: Contract) -> None:
 def _slicing(contract: Contract) -> str:
     if contract.partition is None:
         return "not partitioned"
-    calendar = Calendar(contract)
-    return f"weekly from {calendar.day(calendar.first):%A}" if calendar.grain == "weekly" else calendar.grain
+    calendar, by = partitioning_of(contract).calendar, contract.partitioned_by
+    words = [str(calendar.grain)] if calendar else ["partitioned"]
+    if calendar and calendar.grain == "weekly":
+        words.append(f"from {calendar.day(calendar.first):%A}")
+    return " ".join([*words, f"by {by}"] if by else words)
 
 
 def require_same_grain(store: Store, contract: Contract) -> None:

@@ -12,14 +12,14 @@ from gate_pipeline.store.store import Store
 def refusals(store: Store, contract: Contract) -> dict[str, Decided]:
     """By partition, the refusal of its latest batch, where that still stands in the way."""
     latest = store.ledger.last_by_partition(contract.dataset, Decided)
-    is_outdated = outdated_snapshots(store, contract)
+    is_outdated = outdated_partitions(store, contract)
     return {key: last for key, last in latest.items() if last.outcome == "blocked" and not is_outdated(key)}
 
 
 def withdrawals(store: Store, contract: Contract) -> dict[str, RolledBack]:
     """By partition, the rollback that left it serving nothing, where no release has filled it since."""
     ledger, dataset = store.ledger, contract.dataset
-    is_outdated = outdated_snapshots(store, contract)
+    is_outdated = outdated_partitions(store, contract)
     return {
         key: event
         for key, event in ledger.last_by_partition(dataset, RolledBack).items()
@@ -27,12 +27,20 @@ def withdrawals(store: Store, contract: Contract) -> dict[str, RolledBack]:
     }
 
 
-def outdated_snapshots(store: Store, contract: Contract) -> Callable[[str], bool]:
-    """A test of whether a later snapshot is served in a partition's place. What happened to it no longer matters."""
+def outdated_partitions(store: Store, contract: Contract) -> Callable[[str], bool]:
+    """A test of whether what happened to a partition no longer matters.
+
+    A later snapshot is served in its place; or the dataset was partitioned anew before its first release.
+    """
     partitioning = partitioning_of(contract)
     served = partitioning.newest_in_slots(store.ledger.served(contract.dataset) if partitioning.snapshots else ())
 
+    active = store.ledger.active(contract.dataset)
+    in_use = store.ledger.contract(contract.dataset, active) if active else contract
+
     def is_outdated(key: str) -> bool:
+        if in_use.partition and partitioning_of(in_use).find(key) is None:
+            return True
         snapshot = served.get(partitioning.slot(key))
         return snapshot is not None and is_before(key, snapshot.partition)
 

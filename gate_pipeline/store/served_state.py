@@ -12,10 +12,12 @@ from gate_pipeline.store.store import Store
 
 def pointer_to_replace(store: Store, contract: Contract, partition: str, as_of: int | None = None) -> Pointer | None:
     """What readers get now, and would lose, if that partition were published."""
-    if partitioning_of(contract).keeps_history:
+    partitioning = partitioning_of(contract)
+    if partitioning.keeps_history:
         pointer = store.ledger.pointer(contract.dataset, partition, as_of)
         return pointer if pointer and pointer.generation else None
-    return next(iter(store.ledger.served(contract.dataset, as_of, limit=1)), None)
+    served = partitioning.newest_in_slots(store.ledger.served(contract.dataset, as_of))
+    return served.get(partitioning.slot(partition))
 
 
 class ServedState:
@@ -74,12 +76,14 @@ class ServedState:
         dataset, ledger = self._own.dataset, self._store.ledger
         release = self.release(dataset)
         partitioning = partitioning_of(self._own)
+        # The ledger's own order and limit would mix the values.
+        bound, limit = (None, None) if partitioning.by else (partition, count)
         if partitioning.keeps_history:
-            pointers = ledger.served(dataset, release, before=partition, limit=count)
+            pointers = ledger.served(dataset, release, before=bound, limit=limit)
         else:
             # Snapshots and tables without periods no longer serve their past, but the ledger knows it.
             newest: dict[str | None, Pointer] = {}
-            for pointer in ledger.ever_served(dataset, release, partition, limit=count * 8):
+            for pointer in ledger.ever_served(dataset, release, bound, limit=limit and limit * 8):
                 newest.setdefault(pointer.partition if partitioning.calendar else pointer.generation, pointer)
             pointers = list(newest.values())
         slices = [self._store.slice(dataset, each) for each in partitioning.predecessors(partition, pointers)[:count]]

@@ -24,7 +24,8 @@ def test_a_column_named_like_a_keyword_gets_a_hint(project, rest):
     ("path", "said"),
     [
         ("$DATA/a.csv", "warning: $DATA is not expanded"),
-        ("${DATA}/a.csv", "${DATA} is not expanded"),
+        ("${DATA}/a.csv", "warning: ${DATA} is not set here"),
+        ("${DATA:-x}/a.csv", "${DATA:-x} is not expanded"),
         ("~/a.csv", "warning: ~ is not expanded"),
         ("$partition/a.csv", "write {partition}"),
     ],

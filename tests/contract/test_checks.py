@@ -39,8 +39,10 @@ def test_every_check_of_files_or_of_the_batch_has_an_evaluator():
 
 
 def test_every_check_of_rows_is_measured(project):
-    project.contract(DAILY.replace("daily", "daily, column: day"), EVERY_ROW_CHECK)
-    report = project.run("id,parent,day\n0,9,1999-01-01\n7,,\n7,,never\n")
+    by_shop = DAILY.replace("daily", "daily, column: day, by: {shop: [a]}").replace("/*", "/{shop}*")
+    project.contract(by_shop, EVERY_ROW_CHECK)
+    content = "id,parent,day,shop\n0,9,1999-01-01,b\n7,,,\n7,,never,\n"
+    report = project.gate.run("payments", "2024-03-01|a", project.write("a.csv", content))
     failing = {
         type(rule.check) for rule in rules_of(project.gate.contract("payments")) if report.rule(rule.id).failed_rows
     }

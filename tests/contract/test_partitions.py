@@ -4,11 +4,14 @@ import random
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
+import duckdb
 import pytest
 
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import is_before, partition_key, partitioning_of, sorted_keys
 from gate_pipeline.errors import UsageError
+from gate_pipeline.records.events import Pointer
+from gate_pipeline.serving.paths import key_from_path, served_path
 
 NOW = datetime(2024, 10, 27, 6, tzinfo=UTC)
 # The hourly ones pass through the hour that repeats when clocks go back.
@@ -20,6 +23,8 @@ KINDS = {
     "monthly": {"grain": "monthly", "start": "2024-06"},
     "snapshots": {"grain": "daily", "start": "2024-10-20", "serve": "latest"},
 }
+BY = {"by": {"shop": ["hp", "NO", "2024-01", "hp_2"]}}
+KINDS |= {f"{name} by shop": (spec or {}) | BY for name, spec in KINDS.items()}
 
 
 @pytest.fixture(params=KINDS)
@@ -54,6 +59,14 @@ def test_keys_sort_as_they_are_listed(keys):
     assert sorted_keys(each.partition for each in shuffled(keys)) == keys
 
 
+def test_a_key_is_read_back_from_its_served_path(contract, partitioning, keys):
+    pointers = [Pointer(partition=key, release=1, at=NOW, generation="g", landing=1) for key in keys]
+    paths = [f"/store/{served_path(pointer, 0)}" for pointer in pointers]
+    assert not set(":+|%") & set("".join(paths))
+    select = f"SELECT {key_from_path(partitioning)} FROM unnest($paths) AS files(filename)"
+    assert [key for (key,) in duckdb.execute(select, {"paths": paths}).fetchall()] == keys
+
+
 @pytest.mark.parametrize("text", ["../x", "2024-13-01", "|", "2024-10-27|", "1999-01-01"])
 def test_other_text_is_refused(contract, text):
     with pytest.raises(UsageError):
@@ -66,6 +79,7 @@ def test_predecessors_lead_back_without_a_gap(partitioning, keys):
         if partitioning.calendar is None:
             assert earlier == [key]
             continue
+        assert all(partitioning.value_of(each) == partitioning.value_of(key) for each in earlier)
         periods = [partitioning.find(each).period for each in (key, *earlier)]
         assert [each.start for each in periods[:-1]] == [each.end for each in periods[1:]]
         assert periods[-1] == partitioning.calendar.first

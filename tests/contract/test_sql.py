@@ -25,7 +25,7 @@ REFUSED = {
     ],
     "clock": ["SELECT now()", "SELECT current_date", "SELECT CURRENT_TIMESTAMP", "SELECT age(d) FROM batch"],
     "random": ["SELECT random()", "SELECT uuid()", "FROM batch USING SAMPLE 1"],
-    "Did you mean 'start'": ["SELECT $strat"],
+    "There is no parameter": ["SELECT $1", "SELECT ?"],
     "not valid SQL": ["SELEC 1 FROM", "SELECT 1) UNION (SELECT 2"],
 }
 

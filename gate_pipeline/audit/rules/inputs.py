@@ -25,13 +25,12 @@ def inputs_complete(context: AuditContext, rule: Rule, check: checks.InputsCompl
 
 
 def _is_read(context: AuditContext, dataset: str, key: str) -> bool:
-    """A query that uses its own partition is taken to read the inputs' partitions of the same time, any other all."""
+    """A query that uses its own period or value is taken to read only the inputs' partitions that share it."""
     query = sql.query(context.contract.source.sql or "")
     parent = context.store().contract(dataset)
-    if parent is None or not partitioning_of(parent).keeps_history:
-        return True
-    theirs = partitioning_of(parent).find(key)
+    theirs = partitioning_of(parent).find(key) if parent else None
     own = context.partition
-    if own is None or theirs is None or not any(map(query.uses, ("partition", "start", "end"))):
+    if parent is None or own is None or theirs is None:
         return True
-    return theirs.overlaps(own)
+    by_time = partitioning_of(parent).keeps_history and any(map(query.uses, ("partition", "start", "end")))
+    return own.shares_value(theirs) and (own.shares_time(theirs) or not by_time)

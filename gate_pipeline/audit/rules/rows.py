@@ -54,6 +54,8 @@ class Counts:
 
 def prepare(context: AuditContext, rule: Rule, number: int) -> RowTest:
     check = rule.check
+    if context.partition is None and check.needs_partition(context.contract.partitioned_by):
+        raise NoResult(skipped(NEEDS_PARTITION))
     shared = None
     match check:
         case checks.Unique():
@@ -61,8 +63,6 @@ def prepare(context: AuditContext, rule: Rule, number: int) -> RowTest:
             predicate = shared.predicate
         case checks.References():
             predicate = keys.orphan_predicate(context, check)
-        case checks.Window() if context.partition is None:
-            raise NoResult(skipped(NEEDS_PARTITION))
         case _:
             predicate = row_predicate(
                 check, context.contract, context.partition, context.render, context.mistyped(True)
@@ -167,6 +167,9 @@ def _describe(context: AuditContext, test: RowTest, counts: Counts) -> tuple[str
             zone = context.contract.timezone
             fix = f"Deliver each row in its own partition ({zone}) (or, in the contract, allow late_days)."
             return f"{rows} outside {context.candidate.partition}", fix
+        case checks.PartitionValue():
+            fix = f"Deliver the rows of each {check.column} in its own partition, spelled as the partition is."
+            return f"{rows} of another {check.column} than that of {context.candidate.partition}", fix
         case checks.References():
             fix = f"Publish the missing keys in {check.dataset} first, or correct these rows."
             return f"{rows} with no match in {check.dataset}", fix

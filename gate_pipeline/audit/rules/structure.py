@@ -37,6 +37,7 @@ def _flaws(context: AuditContext, flaws_of: Callable[[FileRead], Iterable[Flaw]]
 
 def columns_present(context: AuditContext, rule: Rule, check: checks.ColumnsPresent) -> Finding:
     wanted = {column.name for column in context.contract.columns if column.required == check.required}
+    wanted.discard(context.contract.partitioned_by or "")  # The partition gives it.
     missing = _list_columns(context, lambda file: wanted.intersection(file.absent), partial(_extra, context), "found")
     fix = "Send the column under its agreed name (or, in the contract, list its new name under aliases)."
     message = f"missing: {missing}" + ("" if check.required else "; read as null")

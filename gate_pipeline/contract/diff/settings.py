@@ -101,6 +101,7 @@ _KEYS: dict[tuple[type[Model], str], Classifier] = {
     **_keys(model.PartitionSettings, _NEUTRAL, "start end except"),  # `side_effects` judges what follows from them.
     **_keys(model.PartitionSettings, _BREAKING, "grain serve"),
     **_keys(model.PartitionSettings, _SILENT, "column late_days"),
+    **_keys(model.PartitionSettings, _SILENT, "by owed_from"),  # See `value_changes`.
     (model.PartitionSettings, "days"): _promise(lambda old, new: strictness.required_list(old or _WEEK, new or _WEEK)),
     **_keys(model.Freshness, _SILENT, "sla_hours measured_by"),
     (model.Freshness, "available_by"): _SILENT,  # See `_deadline_changes`.

@@ -111,10 +111,12 @@ class SideEffects:
         was, now = self.old.partition, self.new.partition
         if was is None or now is None or (was.grain, self.old.timezone) != (now.grain, self.new.timezone):
             return  # Those edits need approval themselves.
+        if was.grain is None:
+            return
         before, after = Calendar(self.old), Calendar(self.new)
-        if not _covers(before, after):
+        if not before.covers(after):
             yield change("loosening", "partition", "it takes deliveries for partitions that it refused")
-        if not _covers(after, before) or set(now.except_) - set(was.except_):
+        if not after.covers(before) or set(now.except_) - set(was.except_):
             for reader in self.surroundings.readers:
                 if self.old.dataset in inputs_of(reader):
                     message = f"it stops waiting for the partitions that {self.new.name} does not owe any more"
@@ -167,8 +169,3 @@ def _keeps_personal_out(column: Column, rules: Mapping[str, Rule]) -> bool:
     enum = rules[f"{column.name}.enum"]
     firm = enum.severity == "block" and not enum.tolerance and not enum.warn_until
     return firm and all(mask_personal(value) == value for value in column.enum or ())
-
-
-def _covers(outer: Calendar, inner: Calendar) -> bool:
-    ends_in_time = outer.last is None or (inner.last is not None and inner.last <= outer.last)
-    return outer.first <= inner.first and ends_in_time

@@ -2,15 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Literal, get_args
 
 from gate_pipeline.common.model import Model
 from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.partitions import partitioning_of
 from gate_pipeline.ledger import recent
 from gate_pipeline.operations.monitoring.status import DatasetStatus
 from gate_pipeline.records.events import Decided, Fault
-from gate_pipeline.records.upkeep_events import RolledBack
 from gate_pipeline.store.store import Store
 
 #: Worst first, which is what a day of several partitions shows.
@@ -35,7 +35,7 @@ class Cell(Model):
 
 
 class Day(Model):
-    """A partition's own day (or month); for an unpartitioned dataset, the day of the decision."""
+    """A partition's own day (or month); for a dataset without periods, the day of the decision."""
 
     day: str
     verdict: Cell
@@ -49,13 +49,15 @@ class Day(Model):
 def grid(store: Store, contract: Contract, status: DatasetStatus, days: int) -> tuple[Day, ...]:
     """The last `days` days on which anything was decided, rolled back or late, however long ago they are."""
     breaches = status.timeliness.breaches if status.timeliness else ()
-    late = {(breach.partition or breach.due.astimezone(contract.zone).isoformat())[:10] for breach in breaches}
+    late = {_day(contract, breach.partition or "", breach.due) for breach in breaches}
     decided = _decisions(store, contract, days)
     blocked = {(each.partition or "", each.attempt) for each in status.blocked}
     failing = {each.generation: each for each in status.failing}
     rollbacks = defaultdict[str, list[Cell]](list)
     for event in status.rollbacks:
-        rollbacks[_day(contract, event)].append(Cell(state="rolled_back" if event.restored else "withdrawn"))
+        rollbacks[_day(contract, event.partition, event.at)].append(
+            Cell(state="rolled_back" if event.restored else "withdrawn")
+        )
     result = []
     for day in sorted({*decided, *late, *rollbacks})[-days:]:
         cells = defaultdict[str, list[Cell]](list)
@@ -80,8 +82,9 @@ def grid(store: Store, contract: Contract, status: DatasetStatus, days: int) -> 
 def _decisions(store: Store, contract: Contract, days: int) -> dict[str, dict[str, list[Decided]]]:
     """The decisions by day and partition, oldest first."""
     ledger, dataset = store.ledger, contract.dataset
-    if contract.partition:
-        known = sorted({key[:10] for key in recent.partitions(ledger, dataset, Decided) if key})[-days:]
+    partitioning = partitioning_of(contract)
+    if partitioning.calendar:
+        known = sorted(set(filter(None, map(partitioning.day_of, recent.partitions(ledger, dataset, Decided)))))[-days:]
         decisions = recent.from_partition(ledger, dataset, Decided, known[0]) if known else []
     elif last := ledger.last(dataset, Decided):
         decisions = recent.since(ledger, dataset, Decided, last.at - timedelta(days=days))[::-1]
@@ -90,12 +93,12 @@ def _decisions(store: Store, contract: Contract, days: int) -> dict[str, dict[st
     by_day = defaultdict[str, dict[str, list[Decided]]](dict)
     for event in decisions:
         if event.outcome != "superseded":
-            by_day[_day(contract, event)].setdefault(event.partition, []).append(event)
+            by_day[_day(contract, event.partition, event.at)].setdefault(event.partition, []).append(event)
     return by_day
 
 
-def _day(contract: Contract, event: Decided | RolledBack) -> str:
-    return event.partition[:10] or event.at.astimezone(contract.zone).date().isoformat()
+def _day(contract: Contract, key: str, at: datetime) -> str:
+    return partitioning_of(contract).day_of(key) or at.astimezone(contract.zone).date().isoformat()
 
 
 def _cells(history: Sequence[Decided], still_blocked: bool) -> Iterator[tuple[str, Cell]]:

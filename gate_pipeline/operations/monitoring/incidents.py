@@ -124,7 +124,7 @@ def _late(store: Store, contract: Contract, status: DatasetStatus) -> Iterator[I
     causes |= {each.partition: "its delivery was refused" for each in status.blocked}
     breaches = status.timeliness.breaches if status.timeliness else ()
     for breach in breaches:
-        name = f"late {breach.partition or breach.due.isoformat()}"
+        name = " ".join(filter(None, ("late", breach.partition, breach.due.isoformat() if breach.recurring else "")))
         detail = causes.get(breach.partition, "no delivery has been published")
         yield from (Incident(name, LATE, team, breach.partition or "", breach.due, detail=detail) for team in teams)
 

@@ -1,30 +1,33 @@
 """Absence and lateness, watched beside the gate: a breach needs no failed run."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from itertools import pairwise
 
 from gate_pipeline.common.model import Model
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import partitioning_of
+from gate_pipeline.contract.partitions import UNPARTITIONED, partitioning_of
 from gate_pipeline.contract.scalars import fraction
 from gate_pipeline.records.events import Activated
-from gate_pipeline.store.gaps import outdated_snapshots
+from gate_pipeline.store.gaps import outdated_partitions
 from gate_pipeline.store.store import Store
 
 WINDOW = timedelta(days=90)
 
 
 class Breach(Model):
-    """A partition that is due and not served, or an unpartitioned dataset that has grown old."""
+    """A partition that is due and not served, or a dataset or value without periods that has grown old."""
 
     partition: str | None
     due: datetime
+    #: Whether it is owed a newer delivery, as happens again and again where there are no periods.
+    recurring: bool = False
 
 
 class Timeliness(Model):
     breaches: tuple[Breach, ...]
     #: Over the last 90 days under the gate: the share of due partitions that were served on time, or for
-    #: an unpartitioned dataset the share of time that it was fresh. None until anything was due.
+    #: a dataset without periods the share of time that it was fresh. None until anything was due.
     attainment: float | None
     target: float | None
 
@@ -40,21 +43,20 @@ def timeliness(store: Store, contract: Contract) -> Timeliness | None:
         return None
     activations = ledger.find(contract.dataset, Activated)
     since = activations[-1].at if activations else now
-    start = max(since, now - WINDOW)
-    if contract.partition:
-        breaches, attainment = _partitioned(store, contract, start, now)
+    if partitioning_of(contract).calendar:
+        breaches, attainment = _by_period(store, contract, max(since, now - WINDOW), now)
     else:
-        breaches, attainment = _unpartitioned(store, contract, since, start, now)
+        breaches, attainment = _by_age(store, contract, activations, now)
     target = float(fraction(freshness.target)) if freshness.target else None
     return Timeliness(breaches=tuple(breaches), attainment=attainment, target=target)
 
 
-def _partitioned(store: Store, contract: Contract, start: datetime, now: datetime) -> tuple[list[Breach], float | None]:
+def _by_period(store: Store, contract: Contract, start: datetime, now: datetime) -> tuple[list[Breach], float | None]:
     ledger, partitioning = store.ledger, partitioning_of(contract)
     pointers = ledger.ever_served(contract.dataset, ledger.release(contract.dataset))
     first_served = {each.partition: each.at for each in pointers}  # A partition's oldest release comes last.
     served = {each.partition for each in ledger.served(contract.dataset)}
-    is_outdated = outdated_snapshots(store, contract)
+    is_outdated = outdated_partitions(store, contract)
     begun = partitioning.between(None, None, now)
     due = {each.key: at for each in begun if (at := partitioning.due(each)) and at <= now}
     breaches = [Breach(partition=key, due=at) for key, at in due.items() if key not in served and not is_outdated(key)]
@@ -62,16 +64,34 @@ def _partitioned(store: Store, contract: Contract, start: datetime, now: datetim
     return breaches, sum(on_time) / len(on_time) if on_time else None
 
 
-def _unpartitioned(
-    store: Store, contract: Contract, since: datetime, start: datetime, now: datetime
+def _by_age(
+    store: Store, contract: Contract, activations: Sequence[Activated], now: datetime
 ) -> tuple[list[Breach], float | None]:
     assert contract.freshness and contract.freshness.sla_hours
-    ledger, limit = store.ledger, timedelta(hours=contract.freshness.sla_hours)
-    # Only a new landing makes the data younger: a rebuild or a rollback does not.
-    landed = {each.landing: each.at for each in ledger.ever_served(contract.dataset, ledger.release(contract.dataset))}
-    renewed = sorted([since, *landed.values()])
-    stale = sum((max(timedelta(), b - max(a + limit, start)) for a, b in pairwise([*renewed, now])), timedelta())
-    serving = ledger.served(contract.dataset)
-    due = (landed[serving[0].landing] if serving else since) + limit
-    breaches = [Breach(partition=None, due=due)] if due < now else []
-    return breaches, 1 - stale / (now - start) if now > start else None
+    ledger, dataset, limit = store.ledger, contract.dataset, timedelta(hours=contract.freshness.sla_hours)
+    pointers = ledger.ever_served(dataset, ledger.release(dataset))
+    served = {each.partition: each for each in ledger.served(dataset)}
+    joined = _first_activations(store, dataset, activations)
+    breaches = []
+    stale = watched = timedelta()
+    for key in (partition.key for partition in partitioning_of(contract).of_period(None)):
+        since = joined.get(key, now)
+        start = max(since, now - WINDOW)
+        # Only a new landing makes the data younger: a rebuild or a rollback does not.
+        landed = {each.landing: each.at for each in pointers if each.partition == key}
+        for renewed, following in pairwise([*sorted([since, *landed.values()]), now]):
+            stale += max(timedelta(), following - max(renewed + limit, start))
+        watched += now - start
+        due = (landed[served[key].landing] if key in served else since) + limit
+        if due < now:
+            breaches.append(Breach(partition=key or None, due=due, recurring=True))
+    return sorted(breaches, key=lambda breach: breach.due), 1 - stale / watched if watched > timedelta() else None
+
+
+def _first_activations(store: Store, dataset: str, activations: Sequence[Activated]) -> dict[str, datetime]:
+    """When each value came under the gate, and the dataset itself. `activations` are newest first."""
+    joined: dict[str, datetime] = {}
+    for activated in activations:
+        values = partitioning_of(store.ledger.contract(dataset, activated.contract.fingerprint)).values
+        joined |= dict.fromkeys([UNPARTITIONED, *values], activated.at)
+    return joined

@@ -156,7 +156,7 @@ def dataset_status(store: Store, contract: Contract, error: str | None = None) -
 
 def _standing_rollbacks(store: Store, contract: Contract) -> Iterator[RolledBack]:
     dataset = contract.dataset
-    is_outdated = gaps.outdated_snapshots(store, contract)
+    is_outdated = gaps.outdated_partitions(store, contract)
     for key, event in store.ledger.last_by_partition(dataset, RolledBack).items():
         if (
             not is_outdated(key)

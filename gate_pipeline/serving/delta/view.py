@@ -8,6 +8,7 @@ from typing import TypeGuard, overload
 
 import duckdb
 
+from gate_pipeline.contract.partitions import partitioning_of
 from gate_pipeline.contract.quoting import quoted, sql_value
 from gate_pipeline.contract.sql import SANDBOX_CONFIG, short_error
 from gate_pipeline.engines import relations
@@ -17,7 +18,7 @@ from gate_pipeline.files.locations import Location, is_local
 from gate_pipeline.records.events import Pointer
 from gate_pipeline.records.manifest import layout_of
 from gate_pipeline.serving.delta.log import ServedTable
-from gate_pipeline.serving.paths import KEY_FROM_PATH
+from gate_pipeline.serving.paths import key_from_path
 from gate_pipeline.serving.tables import Table
 
 # By default DuckDB writes a file that only its own major version opens. Small blocks keep the file small.
@@ -47,7 +48,7 @@ def query_of(table: Table, served: Sequence[Pointer]) -> str | None:
     if not can_exist(table.folder):
         return None
     slices = [table.slice(pointer) for pointer in reversed(served)]
-    partition_key = (lambda _: KEY_FROM_PATH) if table.contract.partition else None
+    partition_key = (lambda _: key_from_path(partitioning_of(table.contract))) if table.contract.partition else None
     return relations.table(slices, layout_of(table.contract), partition_key)
 
 

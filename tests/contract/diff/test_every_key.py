@@ -17,8 +17,8 @@ FULL = """
 name: payments
 owner: {team: eng}
 consumers: [{name: board}]
-source: {path: "in/{partition}/*"}
-partition: {grain: daily, start: 2024-03-01, column: day}
+source: {path: "in/{partition}/{shop}/*"}
+partition: {grain: daily, start: 2024-03-01, column: day, by: {shop: [a]}}
 freshness: {sla_hours: 3}
 volume: {max_deviation: 20%}
 schema:
@@ -53,12 +53,14 @@ OTHER_VALUES = {
     **dict.fromkeys(("columns", "unique"), ("n",)),
     **dict.fromkeys(("start", "end"), "2024-07-01"),
     (model.Limits, "columns"): 7,
+    "by": {"shop": ("b",)},
     "column": "n",
     "days": ("mon",),
     "engines": ("duckdb",),
     "extra_columns": "block",
     "grain": "monthly",
     "masks": {"id": "hash"},
+    "owed_from": {"a": date(2030, 1, 1)},
     "required": True,
     "scope": "partition",
     "severity": "waivable",
