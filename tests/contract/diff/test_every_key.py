@@ -8,6 +8,7 @@ import pytest
 from gate_pipeline.catalog.loader import contract_from_document
 from gate_pipeline.common.model import Model
 from gate_pipeline.contract import model
+from gate_pipeline.contract.dagster_settings import DagsterSettings
 from gate_pipeline.contract.diff import settings
 from gate_pipeline.contract.diff.compare import compare
 from gate_pipeline.contract.yaml_document import parse_document
@@ -109,7 +110,8 @@ def test_a_change_to_any_key_is_reported_and_to_an_unknown_one_needs_approval():
     ignored = []
     for kind, name in keys:
         key = kind.model_fields[name].alias or name
-        known = kind in (model.Owner, model.Consumer) or any((base, key) in settings._KEYS for base in kind.__mro__)
+        compared_whole = kind in (model.Owner, model.Consumer, DagsterSettings)
+        known = compared_whole or any((base, key) in settings._KEYS for base in kind.__mro__)
         differences = (compare(CONTRACT, edited, NOW) for edited in edits(CONTRACT, kind, name))
         if not any(difference.changes if known else difference.needs_approval for difference in differences):
             ignored.append(f"{kind.__name__}.{key}")
