@@ -13,7 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, Private
 
 from gate_pipeline import settings
 from gate_pipeline.common.model import Model, added_in
-from gate_pipeline.contract.dagster_settings import DagsterSettings as DagsterSettings
+from gate_pipeline.contract.dagster_settings import DagsterSettings
 from gate_pipeline.contract.scalars import (
     Allowance,
     Amount,

@@ -6,7 +6,8 @@ from typing import Any
 
 import dagster as dg
 
-from gate_pipeline.contract.model import Contract, DagsterSettings
+from gate_pipeline.contract.dagster_settings import DagsterSettings
+from gate_pipeline.contract.model import Contract
 from gate_pipeline.orchestration.keys import AssetKeys, asset_keys
 from gate_pipeline.orchestration.partitions import partitions_def
 from gate_pipeline.orchestration.shared_partitions import require_agreement, without_open_partition

@@ -5,14 +5,15 @@ from dataclasses import dataclass, field
 
 import dagster as dg
 
+from gate_pipeline.contract.dagster_settings import DagsterSettings
 from gate_pipeline.contract.fingerprints import fingerprint
-from gate_pipeline.contract.model import Contract, DagsterSettings, dataset_name
+from gate_pipeline.contract.model import Contract, dataset_name
 from gate_pipeline.errors import ContractError, UsageError, did_you_mean
 from gate_pipeline.gate import Gate
 from gate_pipeline.orchestration.inputs import ServedRows
 from gate_pipeline.orchestration.keys import AssetKeys
 from gate_pipeline.orchestration.placement import Options, Placement, default_partitions, placement_of
-from gate_pipeline.orchestration.salvage import last_active, salvage_settings
+from gate_pipeline.orchestration.salvage import last_active, salvage_partitioning, salvage_settings
 
 DATASET_TAG = "gate/dataset"
 
@@ -56,8 +57,9 @@ class Scope:
             contract = self.contracts.get(dataset) or self.rejected.get(dataset)
             settings = contract.dagster if contract else DagsterSettings()
             if contract is None and dataset in self.broken:
-                contract = last_active(self.gate, dataset)
-                settings = salvage_settings(self.broken[dataset], contract)
+                earlier = last_active(self.gate, dataset)
+                settings = salvage_settings(self.broken[dataset], earlier)
+                contract = earlier or salvage_partitioning(self.broken[dataset])
             partitions = default_partitions(contract, self.open_partition) if contract else None
             options = self.options.get(dataset, Options())
             self._placements[dataset] = placement_of(dataset, settings, options, partitions)

@@ -10,6 +10,7 @@ import pytest
 
 from gate_pipeline import operations
 from gate_pipeline.orchestration import GateResource
+from tests.support import regions
 from tests.support.own_project import OWN, Untouchable, failure
 from tests.support.project import DAY, DAY2, DAY3, PAYMENTS, payments
 
@@ -113,6 +114,14 @@ def test_a_snapshot_that_was_replaced_is_not_read_as_its_successor(project):
     project.run(payments("b"), DAY2)
     assert f"serves only its latest, {DAY2}" in read(project, partition=DAY)
     assert ids(read(project)) == ["b"]
+
+
+def test_each_region_has_a_latest_snapshot_of_its_own(project):
+    project.contract(regions.orders(regions.SNAPSHOTS), name="orders")
+    for key in (f"{DAY}|eu", f"{DAY}|us", f"{DAY2}|eu"):
+        regions.run(project, key, regions.rows(key))
+    assert f"serve {DAY}|eu (it serves only its latest, {DAY2}|eu). " in read(project, partition=DAY, key="orders")
+    assert ids(read(project, key="orders")) == [f"{DAY}|us", f"{DAY2}|eu"]
 
 
 def test_an_audience_gets_its_own_table(project):

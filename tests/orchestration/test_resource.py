@@ -142,11 +142,12 @@ def test_a_broken_contract_keeps_its_place(project, gate, broken, ran):
     def revenue(payments: pl.DataFrame): ...
 
     job = dg.define_asset_job("all", gate.selection("payments") | dg.AssetSelection.assets(revenue))
-    definitions = dg.Definitions.merge(gate.build_definitions(), dg.Definitions([revenue], jobs=[job]))
+    own = dg.Definitions([revenue], jobs=[job], schedules=[dg.build_schedule_from_partitioned_job(job)])
+    definitions = dg.Definitions.merge(gate.build_definitions(), own)
     dg.Definitions.validate_loadable(definitions)
     shown = specs(definitions)["lake/shop/payments"]
     assert shown.description.startswith("Broken contract")
-    assert shown.partitions_def == (dg.DailyPartitionsDefinition(DAY) if ran else None)
+    assert shown.partitions_def == dg.DailyPartitionsDefinition(DAY)
 
 
 def test_a_source_added_to_a_functions_contract_breaks_only_that_dataset(project, gate):

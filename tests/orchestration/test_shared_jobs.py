@@ -8,11 +8,13 @@ import polars as pl
 import pytest
 
 from gate_pipeline.orchestration import GateResource
-from tests.support.own_project import OWN
+from tests.support import regions
+from tests.support.own_project import OWN, Untouchable, failure
 from tests.support.project import DAY, PAYMENTS, payments
 
 ROW = {"id": "a", "amount": "5.00"}
 DAILY = dg.DailyPartitionsDefinition(DAY)
+REGIONS = dg.StaticPartitionsDefinition(["eu", "us"])
 EAGER = dg.AutomationCondition.eager()
 
 
@@ -33,6 +35,8 @@ def partitioned(text):
         ("{grain: hourly, start: 2024-03-01}", dg.HourlyPartitionsDefinition("2024-03-01-00:00")),
         ("{grain: weekly, start: 2024-03-04}", dg.WeeklyPartitionsDefinition("2024-03-04", day_offset=1)),
         ("{grain: monthly, start: 2024-03-01}", dg.MonthlyPartitionsDefinition("2024-03", fmt="%Y-%m")),
+        (regions.ALONE, REGIONS),
+        (regions.DAILY, dg.MultiPartitionsDefinition({"date": DAILY, "region": REGIONS})),
         (
             "{grain: daily, start: 2024-03-01}\n    timezone: Europe/Berlin",
             dg.DailyPartitionsDefinition(DAY, timezone="Europe/Berlin"),
@@ -41,9 +45,10 @@ def partitioned(text):
 )
 def test_a_job_takes_a_gated_asset_beside_one_with_plain_partitions(project, gate, text, plain):
     project.contract(partitioned(f"partition: {text}"))
-    own = dg.asset(lambda: None, name="own", partitions_def=plain)
+    own = dg.asset(lambda: None, name="own", partitions_def=plain, backfill_policy=dg.BackfillPolicy.single_run())
     added = dg.Definitions([own], jobs=[dg.define_asset_job("both")])
-    assert dg.Definitions.merge(gate.build_definitions(), added).resolve_job_def("both").partitions_def == plain
+    job = dg.Definitions.merge(gate.build_definitions(), added).resolve_job_def("both")
+    assert (job.partitions_def, job.backfill_policy.max_partitions_per_run) == (plain, 1)
 
 
 @pytest.mark.parametrize(
@@ -64,9 +69,52 @@ def test_a_projects_own_partitions_are_used_if_they_agree_with_the_contract(proj
     assert difference in spec.description if difference else "Broken" not in spec.description
 
 
-def tick(definitions, instance):
+def test_a_dataset_without_partitions_runs_in_a_partitioned_job_beside_an_asset_of_its_name(project, gate):
+    project.contract(partitioned(""))
+    gated = gate.asset("payments", key_prefix="lake")(lambda: [ROW])
+    read = []
+
+    @dg.asset(name="payments", partitions_def=DAILY, ins={"rows": dg.AssetIn(gated.key)})
+    def own(rows: pl.DataFrame) -> None:
+        read.append(rows.height)
+
+    added = dg.Definitions([own], jobs=[dg.define_asset_job("both")], resources={"io_manager": Untouchable()})
+    job = dg.Definitions.merge(gate.build_definitions(), added).resolve_job_def("both")
+    assert failure(job.execute_in_process(partition_key=DAY, raise_on_error=False)) == ""
+    assert read == [1]
+
+
+@pytest.mark.parametrize("by", ["region", "area"], ids=["after date", "before date"])
+def test_a_day_by_region_job_reads_its_own_region_and_a_daily_asset_needs_them_all(project, gate, by):
+    project.contract(partitioned(f"partition: {regions.DAILY.replace('region', by)}"))
+    both = dg.MultiPartitionsDefinition({"date": DAILY, by: dg.StaticPartitionsDefinition(["us", "eu"])})
+    read = []
+
+    @gate.asset(partitions_def=both)
+    def payments(context):
+        return [{**ROW, "id": context.partition_key.keys_by_dimension[by]}]
+
+    @dg.asset(partitions_def=both)
+    def regional(payments: pl.DataFrame) -> None:
+        read.append(payments.select("id", by).rows())
+
+    @dg.asset(partitions_def=DAILY)
+    def total(payments: pl.DataFrame) -> None:
+        read.append(payments["id"].to_list())
+
+    jobs = [dg.define_asset_job("each", "*regional"), dg.define_asset_job("all", [total])]
+    definitions = dg.Definitions.merge(gate.build_definitions(), dg.Definitions([regional, total], jobs=jobs))
+    each, all_ = map(definitions.resolve_job_def, ("each", "all"))
+    each.execute_in_process(partition_key=dg.MultiPartitionKey({"date": DAY, by: "eu"}))
+    assert f"{DAY}|us (not published)" in failure(all_.execute_in_process(partition_key=DAY, raise_on_error=False))
+    each.execute_in_process(partition_key=dg.MultiPartitionKey({"date": DAY, by: "us"}))
+    all_.execute_in_process(partition_key=DAY)
+    assert read == [[("eu", "eu")], [("us", "us")], ["eu", "us"]]
+
+
+def tick(definitions, instance, sensor="gate_deliveries"):
     context = dg.build_sensor_context(instance, definitions=definitions)
-    return definitions.resolve_sensor_def("gate_deliveries").evaluate_tick(context)
+    return definitions.resolve_sensor_def(sensor).evaluate_tick(context)
 
 
 def test_the_sensor_runs_a_partition_that_the_assets_lack_through_the_backfill_job(project, gate, monkeypatch):
@@ -118,6 +166,7 @@ def test_a_condition_carries_a_delivery_to_serving_and_rests_after_a_refusal(pro
 
     def work():
         nonlocal cursor
+        tick(definitions, instance, "gate_watch")
         result = dg.evaluate_automation_conditions(definitions, instance, cursor=cursor)
         cursor = result.cursor
         wanted = [each for each in definitions.resolve_all_asset_keys() if result.get_num_requested(each)]
@@ -132,4 +181,9 @@ def test_a_condition_carries_a_delivery_to_serving_and_rests_after_a_refusal(pro
             instance.report_runless_asset_event(dg.AssetMaterialization(export.key, partition=key))
             assert [work(), work(), work()] == [4, 0, 0]
             assert read == [1]
-    assert project.events("decided")[-1].outcome == "blocked"
+        assert project.events("decided")[-1].outcome == "blocked"
+        # Outside Dagster too, only a release wakes what is downstream.
+        assert not gate.open().run("payments", key, pl.DataFrame([ROW] * 3)).ok
+        assert work() == 0
+        assert gate.open().run("payments", key, pl.DataFrame([ROW, {**ROW, "id": "b"}])).ok
+        assert ([work(), work()], read) == ([1, 0], [1, 2])

@@ -10,6 +10,7 @@ from pyarrow import fs
 from gate_pipeline.common.text import plural
 from gate_pipeline.contract.audiences import table_name
 from gate_pipeline.contract.model import PARTITION_KEY, Contract
+from gate_pipeline.contract.partitions import partitioning_of, sorted_keys
 from gate_pipeline.errors import UsageError, did_you_mean, translate_os_errors
 from gate_pipeline.files.locations import is_local
 from gate_pipeline.serving.delta.log import ServedTable
@@ -38,7 +39,7 @@ class Snapshot:
 
     def describe_gaps(self, partitions: Collection[str] | None) -> str:
         """Which of these partitions are not served, and why. For the whole table, the refused and withdrawn ones."""
-        missing = sorted(set(self._causes if partitions is None else partitions) - self.partitions)
+        missing = sorted_keys(set(self._causes if partitions is None else partitions) - self.partitions)
         if not missing:
             return ""
         named = ", ".join(f"{key} ({self._cause(key)})" for key in missing[:_MAX_NAMED])
@@ -70,8 +71,10 @@ class Snapshot:
     def _cause(self, partition: str) -> str:
         if partition in self._causes:
             return self._causes[partition]
-        if self.partitions and not self.contract.accumulates:
-            return f"it serves only its latest, {max(self.partitions)}"
+        partitioning = partitioning_of(self.contract)
+        for served in self.partitions:
+            if partitioning.slot(served) == partitioning.slot(partition):
+                return f"it serves only its latest, {served}"
         return "not published"
 
 
