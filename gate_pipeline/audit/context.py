@@ -36,6 +36,9 @@ class Served(Protocol):
     def active_contract(self, dataset: str) -> Contract | None:
         """The dataset's active contract, which may classify more than the released one."""
 
+    def history(self, dataset: str) -> Sequence[Contract]:
+        """The contracts that may have shaped a served file of the dataset."""
+
     def slices(self, dataset: str) -> list[Slice]: ...
 
     def gaps(self, dataset: str) -> Mapping[str, str]:
@@ -99,6 +102,15 @@ class AuditContext:
         return self.partitioning.find(self.candidate.partition)
 
     @cached_property
+    def stored_types(self) -> dict[str, str]:
+        """The SQL type of each column in the candidate's files."""
+        return dict(self.manifest.layout)
+
+    @cached_property
+    def declared_types(self) -> dict[str, str]:
+        return dict(layout_of(self.contract))
+
+    @cached_property
     def skimmed(self) -> SkimResult:
         """What the fast paths prove. Only DuckDB uses them: on another engine, rows must not pass through here."""
         return skim(self.contract, self.candidate) if isinstance(self.engine, DuckDB) else SkimResult()
@@ -119,7 +131,7 @@ class AuditContext:
         served = self.store().slices(self.contract.dataset)
         own = self.partitioning.slot(self.candidate.partition or "")
         others = [slice_ for slot, slice_ in self.partitioning.newest_in_slots(served).items() if slot != own]
-        wanted = dict(layout_of(self.contract))
+        wanted = self.declared_types
         # Served rows are rebuilt under a new type only once it is approved. Until then they cannot be compared.
         layouts = {slice_.layout for slice_ in others}
         if any(wanted.get(name, kind) != kind for layout in layouts for name, kind in layout):
@@ -172,7 +184,7 @@ class AuditContext:
     @cached_property
     def outdated_types(self) -> dict[str, str | None]:
         """For each column that was built as another type than the contract's, that type."""
-        stored = dict(self.manifest.layout)
+        stored = self.stored_types
         return {name: stored.get(name) for name, kind in layout_of(self.contract) if stored.get(name) != kind}
 
     def mistyped(self, quarantined_too: bool) -> set[str]:

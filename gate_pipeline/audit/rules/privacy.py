@@ -21,6 +21,8 @@ from gate_pipeline.records.measurement import Finding, passed
 
 #: The values found, kept for the export of failing rows.
 FOUND_TABLE = "__gate_personal"
+# DuckDB takes time that grows with the square of a query's expressions to plan it.
+_COLUMNS_PER_QUERY = 250
 _PERSONAL_SQL = sql_value(PERSONAL)
 # A UUID, or the digits after a decimal point, now and then holds what passes for a card number.
 _HARMLESS = r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d\.\d{15,}"
@@ -97,11 +99,13 @@ def _suspect_sql(column: Column) -> str:
 
 def _with_suspects(context: AuditContext, columns: list[Column]) -> list[Column]:
     columns = [column for column in columns if column.name not in context.skimmed.harmless]
-    if not columns:
-        return []
-    flags = ", ".join(f"bool_or({_suspect_sql(column)})" for column in columns)
-    [results] = context.engine.rows(f"SELECT {flags} FROM {ROWS} AS batch")
-    return [column for column, flag in zip(columns, results, strict=True) if flag]
+    found = []
+    for start in range(0, len(columns), _COLUMNS_PER_QUERY):
+        group = columns[start : start + _COLUMNS_PER_QUERY]
+        flags = ", ".join(f"bool_or({_suspect_sql(column)})" for column in group)
+        [results] = context.engine.rows(f"SELECT {flags} FROM {ROWS} AS batch")
+        found += [column for column, flag in zip(group, results, strict=True) if flag]
+    return found
 
 
 def _confirm_sql(suspects: str) -> str:

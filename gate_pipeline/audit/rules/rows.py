@@ -15,7 +15,6 @@ from gate_pipeline.contract.rules import Rule
 from gate_pipeline.contract.scalars import allowed_amount
 from gate_pipeline.engines import relations
 from gate_pipeline.engines.relations import PART, QUARANTINED, ROW, ROWS
-from gate_pipeline.records.manifest import layout_of
 from gate_pipeline.records.measurement import Coverage, Finding, NoResult, Sample, Status, skipped, unevaluated
 
 # What is wrong with the rows, and what the producer can do about it.
@@ -136,8 +135,8 @@ def finding(context: AuditContext, test: RowTest, counts: Counts) -> Finding:
 
 
 def _outdated_type(context: AuditContext, column: str) -> str | None:
-    stored = dict(context.manifest.layout).get(column)
-    return stored if stored != dict(layout_of(context.contract))[column] else None
+    stored = context.stored_types.get(column)
+    return stored if stored != context.declared_types[column] else None
 
 
 def _needs_served_rows(context: AuditContext, check: checks.Check) -> bool:
