@@ -1,5 +1,7 @@
 """Numbers in words."""
 
+import unicodedata
+
 
 def plural(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
@@ -15,3 +17,8 @@ def percent(part: float, whole: float = 1) -> str:
     if 0 < share < 1:
         text = f"{share:.{digits + 1}f}"
     return text.rstrip("0").rstrip(".") + "%"
+
+
+def letters_and_digits(name: str) -> str:
+    """A name without its case, spacing and punctuation. Names that the reader could take for each other share this."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold()))

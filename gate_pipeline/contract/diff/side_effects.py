@@ -4,12 +4,12 @@ A new column or a new order of columns changes how files are matched, what is se
 SQL means. Each is free only where all of these are shown to stay as strict.
 """
 
-import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from gate_pipeline.common.redaction import mask_personal
+from gate_pipeline.common.text import letters_and_digits
 from gate_pipeline.contract import checks, sql
 from gate_pipeline.contract.diff import binding
 from gate_pipeline.contract.diff.changes import Change, change
@@ -57,6 +57,8 @@ class SideEffects:
         elif former := next((self._former[key] for key in sorted(spellings) if key in self._former), None):
             label = f" ({former.classification or 'classified'})" if former.classified else ""
             yield f"it may serve the values of the removed column {former.name}{label} again"
+        if column.position:
+            yield "its position may take a file's column that was read as another"
         if self.old.extra_columns == "block":
             yield "a file that has it was refused by extra_columns: block"
         if not any(each.required for each in self.old.columns):
@@ -76,6 +78,8 @@ class SideEffects:
     def _layout_effects(self) -> Iterator[Change]:
         for key in unknown_keys(self.old):
             yield change("loosening", key, "it may depend on the number or the order of the columns")
+        if self.old.source.header is False:
+            yield change("loosening", "source.header", "the files have none, so their columns are matched by order")
         dataset = self.old.dataset
         yield from self._sql_effects(self.old, {"batch", "landed", dataset}, "")
         for reader in self.surroundings.readers:
@@ -147,8 +151,7 @@ def _statements(contract: Contract) -> Iterator[tuple[str, sql.Sql, frozenset[st
 
 def _spellings(column: Column) -> set[str]:
     """The letters and digits of each of its names. Names that the reader could take for each other share one."""
-    folded = (unicodedata.normalize("NFKC", name).casefold() for name in (column.name, *column.aliases))
-    return {"".join(filter(str.isalnum, name)) for name in folded}
+    return {letters_and_digits(name) for name in (column.name, *column.aliases)}
 
 
 def _by_spelling(contracts: Sequence[Contract]) -> dict[str, Column]:

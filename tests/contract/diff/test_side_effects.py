@@ -148,3 +148,16 @@ def test_owing_fewer_partitions_needs_approval_only_if_a_derived_dataset_waits_f
 )
 def test_settings_that_decide_what_is_taken_or_shown(old, new, subjects):
     assert to_approve(contract(ID, more=old), contract(ID, more=new)) == subjects
+
+
+@pytest.mark.parametrize("columns", [(ID, NOTE, TAX), (ID, TAX, NOTE, "{name: more, type: string}")])
+def test_without_a_header_the_order_and_number_of_columns_decide_what_each_holds(columns):
+    headerless = "source: {header: false}"
+    assert to_approve(contract(ID, TAX, NOTE), contract(*columns)) == []
+    assert to_approve(contract(ID, TAX, NOTE, more=headerless), contract(*columns, more=headerless)) == [
+        "source.header"
+    ]
+
+
+def test_a_new_column_with_a_position_may_take_another_columns_values():
+    assert to_approve(contract(ID, TAX), contract(ID, TAX, "{name: note, type: string, position: 2}")) == ["note"]
