@@ -3,12 +3,11 @@
 A source is a classified column, written `dataset.column`, or `table.*` for a table whose columns are not known.
 """
 
-import re
-import unicodedata
 from collections.abc import Sequence
 
 from gate_pipeline.audit.context import AuditContext, Served
 from gate_pipeline.audit.lineage import NO_SOURCES, Output, Relation, Sources, identifier, trace, union
+from gate_pipeline.common.text import letters_and_digits
 from gate_pipeline.contract import sql
 from gate_pipeline.contract.model import PARTITION_KEY, Contract
 from gate_pipeline.contract.rules import inputs_of
@@ -94,36 +93,63 @@ class _Classifications:
         return self._datasets[name]
 
     def table(self, contract: Contract, active: Contract | None) -> Relation:
-        """A contract's table, in which a column is classified if it is there or in the active contract."""
+        """A contract's table, in which a column is classified if it is there, in the active one, or in old files."""
         versions = [self._columns(version) for version in (contract, active) if version]
+        versions += self._left_behind(contract, active)
         names = [identifier(column.name) for column in contract.columns]
         outputs = [Output(name, union(version.get(name, NO_SOURCES) for version in versions)) for name in names]
         return Relation((*outputs, Output(PARTITION_KEY, NO_SOURCES)) if contract.partition else tuple(outputs))
 
+    def _left_behind(self, contract: Contract, active: Contract | None) -> list[dict[str, Sources]]:
+        """The sources of values that served files may still hold, although today's contracts no longer tell of them."""
+        found = [self._removed(contract.dataset, active)]
+        queries = {contract.source.sql: contract}
+        if self._served and contract.accumulates:
+            queries = {each.source.sql: each for each in self._served.history(contract.dataset)} | queries
+        for version in queries.values():
+            inputs = {name: self._with_removed(name) for name in inputs_of(version)}
+            found.append(_inherited(version, inputs))
+        return found
+
+    def _removed(self, dataset: str, present: Contract | None) -> dict[str, Sources]:
+        """The classified columns that the dataset has had, and that the present contract lacks."""
+        history = self._served.history(dataset) if self._served else ()
+        former = {name: sources for contract in history for name, sources in _declared(contract).items()}
+        return {name: sources for name, sources in former.items() if not (present and present.column(name))}
+
+    def _with_removed(self, dataset: str) -> Relation:
+        table = self.dataset(dataset)
+        removed = self._removed(dataset, self._served.described_by(dataset) if self._served else None)
+        if not removed:
+            return table
+        return Relation((*table.outputs, *(Output(*column) for column in removed.items())), positional=False)
+
     def _columns(self, contract: Contract) -> dict[str, Sources]:
-        declared = {
-            identifier(column.name): frozenset({f"{contract.dataset}.{column.name}"})
-            for column in contract.columns
-            if column.classified
-        }
-        return self.inherited(contract) | declared
+        return self.inherited(contract) | _declared(contract)
 
     def inherited(self, contract: Contract) -> dict[str, Sources]:
         """For a derived dataset, the sources of each column, by its identifier."""
-        if not contract.source.sql:
-            return {}
-        result = trace(sql.query(contract.source.sql), {name: self.dataset(name) for name in inputs_of(contract)})
-        outputs = (Output(output.name and _folded(output.name), output.sources) for output in result.outputs)
-        by_header = Relation(tuple(outputs))
-        inherited = {}
-        for column in contract.columns:
-            names = (column.name, *column.aliases)
-            found = [sources for name in names for sources in result.candidates(identifier(name))]
-            found += [sources for name in names for sources in by_header.candidates(_folded(name))]
-            inherited[identifier(column.name)] = union(found or [result.sources])
-        return inherited
+        return _inherited(contract, {name: self.dataset(name) for name in inputs_of(contract)})
 
 
-def _folded(name: str) -> str:
-    """A name without its case, spacing and punctuation, since the reader matches a header loosely."""
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
+def _declared(contract: Contract) -> dict[str, Sources]:
+    return {
+        identifier(column.name): frozenset({f"{contract.dataset}.{column.name}"})
+        for column in contract.columns
+        if column.classified
+    }
+
+
+def _inherited(contract: Contract, inputs: dict[str, Relation]) -> dict[str, Sources]:
+    if not contract.source.sql:
+        return {}
+    result = trace(sql.query(contract.source.sql), inputs)
+    outputs = (Output(output.name and letters_and_digits(output.name), output.sources) for output in result.outputs)
+    by_header = Relation(tuple(outputs))
+    inherited = {}
+    for column in contract.columns:
+        names = (column.name, *column.aliases)
+        found = [sources for name in names for sources in result.candidates(identifier(name))]
+        found += [sources for name in names for sources in by_header.candidates(letters_and_digits(name))]
+        inherited[identifier(column.name)] = union(found or [result.sources])
+    return inherited

@@ -6,6 +6,7 @@ from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import newest_first, partitioning_of
 from gate_pipeline.engines.relations import Slice
 from gate_pipeline.records.events import Activated, Pointer
+from gate_pipeline.store.active_contract import contracts_since_first_release
 from gate_pipeline.store.gaps import refusals, withdrawals
 from gate_pipeline.store.store import Store
 
@@ -37,6 +38,7 @@ class ServedState:
         self.basis = dict(basis or {})
         #: The gaps of each dataset that was asked about. Refusals belong to no release, so a replay is given them.
         self.seen_gaps = dict(gaps or {})
+        self._histories: dict[str, list[Contract]] = {}
         self.release(own.dataset)
 
     def release(self, dataset: str) -> int:
@@ -55,6 +57,12 @@ class ServedState:
         ledger = self._store.ledger
         active = ledger.active(dataset)
         return ledger.contract(dataset, active) if active else None
+
+    def history(self, dataset: str) -> Sequence[Contract]:
+        if dataset not in self._histories:
+            released = self._store.ledger.release(dataset)
+            self._histories[dataset] = contracts_since_first_release(self._store, dataset) if released else []
+        return self._histories[dataset]
 
     def gaps(self, dataset: str) -> Mapping[str, str]:
         if not self._replaying and dataset not in self.seen_gaps and (contract := self.contract(dataset)):

@@ -192,3 +192,45 @@ def test_no_output_holds_a_canary(project, hook, caplog, capfd):
     assert [name for name, text in outputs.items() if "person.unique" not in text and "html" not in name] == []
     outputs |= {"log": caplog.text + str(capfd.readouterr()), "history": str(project.cli("history", "payments"))}
     assert [name for name, text in outputs.items() if "hush" in text or "8765432" in text] == []
+
+
+DAILY = "partition: {grain: daily, start: 2024-03-01}"
+ONLY_ID = "schema: [{name: id, type: string}]"
+
+
+def drop_who(project, *more, partition=None):
+    project.contract(HEAD, "version: 2", ONLY_ID, *more)
+    operations.approve(project.gate, "payments", owner="o", reason="r")
+    assert project.gate.run("payments", partition, project.write("ids.csv", "id\na\nb\n")).ok
+
+
+def test_a_removed_classified_column_shows_nothing_while_its_return_awaits_approval(project):
+    project.contract(HEAD, PEOPLE, DAILY)
+    project.gate.run("payments", "2024-03-01", project.write("a.csv", "id,who\na,hush\n"))
+    drop_who(project, DAILY, partition="2024-03-02")
+    rule = "rules: [{id: old, violations: SELECT who FROM payments WHERE who IS NOT NULL}]"
+    project.contract(HEAD, "version: 2", PEOPLE.replace(", classification: personal", ""), DAILY, rule)
+    report = project.gate.run("payments", "2024-03-03", project.write("c.csv", "id\nc\n"))
+    assert report.rule("old").samples[0].values == {"who": "***"}
+
+
+def test_a_served_column_stays_classified_after_its_input_has_dropped_the_source(project):
+    project.contract(HEAD, PEOPLE)
+    project.gate.run("payments", None, project.write("a.csv", "id,who\na,hush\n"))
+    derive(project, "child", "SELECT id AS code, who AS person FROM payments")
+    assert project.gate.run("child").ok
+    drop_who(project)
+    [report] = operations.audit_served(project.gate, "child")
+    assert shown(report)["person"] == "***"
+
+
+def test_old_partitions_stay_classified_after_the_query_has_changed(project):
+    project.contract(HEAD, PEOPLE)
+    project.gate.run("payments", None, project.write("a.csv", "id,who\na,hush\n"))
+    derive(project, "child", "SELECT id AS code, who AS person FROM payments", DAILY)
+    assert project.gate.run("child", "2024-03-01").ok
+    derive(project, "child", "SELECT id AS code, id AS person FROM payments", DAILY)
+    operations.approve(project.gate, "child", owner="o", reason="r")
+    assert project.gate.run("child", "2024-03-02").ok
+    [report] = operations.audit_served(project.gate, "child", last="2024-03-01")
+    assert shown(report) == {"code": "a", "person": "***"}
