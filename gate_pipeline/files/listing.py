@@ -20,11 +20,18 @@ _UNFINISHED = re.compile(
     r"|(~|\.(tmp|temp|part|partial|filepart|crdownload|download|inprogress|uploading|lock|lck|swp|crc|_COPYING_))$",
     re.IGNORECASE,
 )
+# A folder like event=screen.lock holds a column's value. No tool gives these endings to a folder that it is filling.
+_VALUE_FOLDER = re.compile(r"\w[^=]*=.*\.(filepart|crdownload|download|lock|lck|swp|crc)", re.IGNORECASE)
 
 
 def is_unfinished(name: str) -> bool:
     """Hidden, lock, marker and partial files and folders are never part of a delivery."""
     return bool(_UNFINISHED.search(name))
+
+
+def is_skipped(path: Location) -> bool:
+    """Whether a listing passes over this file or folder."""
+    return is_unfinished(path.name) and not (_VALUE_FOLDER.fullmatch(path.name) and path.is_dir())
 
 
 def join(folder: Location, path: str) -> Location:
@@ -65,7 +72,7 @@ def _matches(folder: Location, names: list[str], markers: bool) -> Iterator[Loca
         takes_unfinished = not rest and (not wild or markers)
         for child in list_entries(folder, start):
             hidden = child.name.startswith(".") and not start
-            skipped = hidden or (is_unfinished(child.name) and not takes_unfinished)
+            skipped = hidden or (is_skipped(child) and not takes_unfinished)
             if skipped or not re.fullmatch(expression, child.name, re.DOTALL):
                 continue
             if not rest:
@@ -94,7 +101,7 @@ def _folders_below(top: Location) -> Iterator[Location]:
             seen.add(real)
         yield folder
         for child in sorted(list_entries(folder), key=sort_key):
-            if is_unfinished(child.name) or not _is_folder(child):
+            if is_skipped(child) or not _is_folder(child):
                 continue
             if isinstance(child, Path) and child.is_symlink():
                 pending.append(child)
@@ -139,9 +146,14 @@ def files_in(path: Location) -> Sequence[Location]:
 
 def _finished_files(top: Location) -> list[Location]:
     if isinstance(top, S3Path):  # One listing, however deep it goes.
-        return [file for file in files_below(top) if not any(map(is_unfinished, relative(file, top).split("/")))]
+        return [file for file in files_below(top) if _is_finished_below(*relative(file, top).split("/"))]
     entries = (entry for folder in _folders_below(top) for entry in list_entries(folder))
     return sorted((entry for entry in entries if not is_unfinished(entry.name) and not entry.is_dir()), key=sort_key)
+
+
+def _is_finished_below(*names: str) -> bool:
+    *folders, file = names
+    return not is_unfinished(file) and all(_VALUE_FOLDER.fullmatch(name) or not is_unfinished(name) for name in folders)
 
 
 def literal_glob(path: Path) -> str:

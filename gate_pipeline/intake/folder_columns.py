@@ -8,14 +8,20 @@ from gate_pipeline.intake.names import NameMatcher
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
+def folder_column(folder: str, names: NameMatcher) -> str | None:
+    """The declared column to which a folder's name gives a value."""
+    key, equals, _ = folder.partition("=")
+    return names.declared(unquote(key)) if equals else None
+
+
 def folder_values(file_name: str, names: NameMatcher) -> dict[str, str | None]:
     """The text that the folders in a delivered name give to each declared column."""
     values: dict[str, str | None] = {}
     for folder in file_name.split("/")[:-1]:
-        key, equals, encoded = folder.partition("=")
-        name = names.declared(unquote(key)) if equals else None
+        name = folder_column(folder, names)
         if name is None:
             continue
+        encoded = folder.partition("=")[2]
         try:
             value = None if encoded in ("", _HIVE_NULL) else unquote(encoded, errors="strict")
             (value or "").encode()

@@ -9,16 +9,17 @@ from datetime import datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 from gate_pipeline.contract.locations import TIME_PARTS, expand, source_template, unset_variables
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import SEPARATOR, Partition, key_order, partitioning_of
 from gate_pipeline.errors import MissingDelivery, UsageError
 from gate_pipeline.files.delta_tables import without_replaced_rows
-from gate_pipeline.files.listing import display_path, files_in, glob_locations, is_unfinished, join, sort_key
+from gate_pipeline.files.listing import display_path, files_in, glob_locations, is_skipped, join, sort_key
 from gate_pipeline.files.locations import Location, is_within, parse_location, relative
 from gate_pipeline.intake.delivery import Delivery, Input
+from gate_pipeline.intake.folder_columns import folder_column
+from gate_pipeline.intake.names import NameMatcher
 from gate_pipeline.settings import PathLike
 from gate_pipeline.sources.frames import is_frame, write_frame
 
@@ -118,7 +119,7 @@ def files_given(paths: Sequence[Location]) -> list[Location]:
     """The files at these paths. Several may have come from a shell's wildcard, so they are sifted like a source's."""
     if len(paths) == 1:
         return files_in(paths[0])
-    finished = [path for path in paths if not is_unfinished(path.name)]
+    finished = [path for path in paths if not is_skipped(path)]
     return without_replaced_rows(lambda: list(dict.fromkeys(file for path in finished for file in files_in(path))))
 
 
@@ -166,11 +167,22 @@ def _named_inputs(contract: Contract, files: Iterable[Location]) -> list[Input]:
     if shared is None:
         raise UsageError("The files of one delivery must all lie on local disk, or all in one bucket.")
     # A folder like region=eu gives a column its value, so it stays in the name even if all the files share it.
-    columns = {name.lower() for column in contract.columns for name in (column.name, *column.aliases)}
+    names = NameMatcher(contract.columns)
     for folder in (shared, *shared.parents):
-        if "=" in folder.name and unquote(folder.name.partition("=")[0]).lower() in columns:
+        if folder_column(folder.name, names):
             shared = folder.parent
+    _require_unclassified(contract, {folder.name for file in ordered for folder in file.parents}, names)
     return [Input(os.fsencode(relative(file, shared)).decode(errors="backslashreplace"), file) for file in ordered]
+
+
+def _require_unclassified(contract: Contract, folders: Iterable[str], names: NameMatcher) -> None:
+    given = {folder_column(folder, names) for folder in folders}
+    for column in contract.columns:
+        if column.classified and column.name in given:
+            raise UsageError(
+                f"Folders named {column.name}=... hold values of a classified column, and every report shows the names "
+                "of files. Nothing was landed. Put the column in the files, and rename the folders."
+            )
 
 
 def partitions_at_source(contract: Contract, now: datetime) -> list[Partition]:

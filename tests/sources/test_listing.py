@@ -103,3 +103,23 @@ def test_a_delta_table_that_lacks_a_file_is_an_error(project):
     next(project.root.glob("in/*.parquet")).unlink()
     with pytest.raises(OSError, match="not there"):
         names(project, "in")
+
+
+@each_route
+def test_a_folder_whose_value_ends_like_a_lock_file_is_read(project, route):
+    for name in ("event=app.download/f.csv", "event=screen.lock/f.csv", "event=a.tmp/f.csv", "event=b.csv.lock"):
+        project.write(f"in/{name}", "n\n1\n")
+    assert names(project, route) == ["event=app.download/f.csv", "event=screen.lock/f.csv"]
+
+
+def test_a_shared_folder_is_matched_to_a_column_as_a_header_is(project):
+    project.write("in/salesRegion=eu/f.csv", "n\n1\n")
+    assert names(project, "in", ", {name: sales_region, type: string}") == ["salesRegion=eu/f.csv"]
+
+
+@each_route
+def test_folders_may_not_name_the_values_of_a_classified_column(project, route):
+    project.write("in/dx=hush/f.csv", "n\n1\n")
+    with pytest.raises(UsageError, match="Folders named dx=") as refusal:
+        names(project, route, ", {name: dx, type: string, classification: health}")
+    assert "hush" not in str(refusal.value)
