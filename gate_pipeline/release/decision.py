@@ -132,7 +132,7 @@ def _out_of_order(built: Built, state: State) -> tuple[Outcome, str, ReasonCode 
     if taken_out.exact:
         return "rolled_back", f"these are the files of landing {taken_out.landing}, which was rolled back", None
     how = "rolled back" if taken_out.rolled_back else "corrected by hand"
-    reason = f"it still holds {mask_personal(taken_out.file)} of landing {taken_out.landing}, which was {how}"
+    reason = f"the delivery still holds {mask_personal(taken_out.file)} of landing {taken_out.landing}, which was {how}"
     return "blocked", reason, "holds_taken_out"
 
 

@@ -4,6 +4,7 @@ import os
 import time
 from dataclasses import dataclass, replace
 
+from gate_pipeline.common.redaction import mask_personal
 from gate_pipeline.common.retry import retry_if_interrupted
 from gate_pipeline.common.text import plural
 from gate_pipeline.contract.model import Contract
@@ -65,7 +66,7 @@ def _land_if_new(store: Store, request: Request, fetched: Fetched, origin: Origi
     contract = request.contract
     with raw.report_vanished_files(fetched.delivery):
         match = landings.match_delivery(store, contract, request.partition, fetched.delivery, origin)
-    if match and match.lost and not _takes_fewer_files(store, request):
+    if match and match.lost and not _takes_fewer_files(store, request, match.landed):
         note = (
             f"the source has only lost {plural(match.lost, 'file')} since landing {match.landed.landing}, which is "
             "no delivery; to serve the rest alone, add --correction"
@@ -96,7 +97,20 @@ def record_landing(
         match = landings.match_contents(known, [(file.name, file.sha256) for file in landed.raw], origin)
         if latest and match and not match.lost:
             return Landing(contract, latest, seconds if latest == match.landed else None)
-        return Landing(contract, ledger.append(contract.dataset, landed), seconds)
+        return Landing(contract, ledger.append(contract.dataset, landed), seconds, _lost_files_note(latest, landed))
+
+
+def _lost_files_note(before: Landed | None, landed: Landed) -> str | None:
+    """A note of files that left a source while others stayed and came. They may have been replaced, or have expired."""
+    if before is None or not before.origin == landed.origin == "source" or landed.correction:
+        return None
+    names = {file.name for file in landed.files}
+    digests = landings.digests_of(landed)
+    lost = [file.name for file in before.files if file.name not in names and file.sha256 not in digests]
+    if not lost or len(lost) == len(before.files):
+        return None
+    more = f" and {plural(len(lost) - 1, 'other file')}" if len(lost) > 1 else ""
+    return f"this delivery lacks {mask_personal(lost[0])}{more} of landing {before.landing}"
 
 
 def _latest_landing(store: Store, request: Request) -> Landing:
@@ -105,10 +119,11 @@ def _latest_landing(store: Store, request: Request) -> Landing:
     return Landing(request.contract, latest)
 
 
-def _takes_fewer_files(store: Store, request: Request) -> bool:
+def _takes_fewer_files(store: Store, request: Request, whole: Landed) -> bool:
     """Files expire at a source, so losing some is a delivery only if someone says so, or removed a refused one."""
     last = store.ledger.last(request.contract.dataset, Decided, partition=request.partition)
-    return request.correction or (request.named and last is not None and last.outcome == "blocked")
+    refused = last is not None and last.outcome == "blocked" and last.landing == whole.landing
+    return request.correction or (request.named and refused)
 
 
 def _repeat_as_correction(store: Store, landing: Landing) -> Landing:

@@ -24,7 +24,7 @@ class Landing:
     event: Landed
     #: How long it took to store, or None if it was stored earlier and must be verified before it is read.
     seconds: float | None = field(default=None, repr=False)
-    #: Why what was offered did not land in its place, if the user should know.
+    #: What the user should know: why what was offered did not land in its place, or which files it has lost.
     note: str | None = field(default=None, repr=False)
 
     @property

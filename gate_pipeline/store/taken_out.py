@@ -36,8 +36,9 @@ def find_taken_out(store: Store, dataset: str, landed: Landed) -> TakenOut | Non
         bad = whole - digests_of(replacement) if replacement else whole
         if rolled_back and offered == whole and offered != still_served:
             return TakenOut(earlier.landing, landed.files[0].name, rolled_back, exact=True)
-        if bad and bad <= offered and not bad <= still_served and not landed.correction:
-            name = next(file.name for file in landed.files if file.sha256 in bad)
+        returning = (bad & offered) - still_served
+        if returning and not landed.correction:
+            name = next(file.name for file in landed.files if file.sha256 in returning)
             found.append(TakenOut(earlier.landing, name, rolled_back, exact=False))
     return found[0] if found else None
 

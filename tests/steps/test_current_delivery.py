@@ -109,3 +109,33 @@ def test_a_clock_that_ran_fast_once_stops_no_later_edit_or_waiver(project, gate)
     project.contract(PAYMENTS, "volume: {max_shrink: 100%}", "samples: 5")
     assert project.run(payments("b")).outcome == "published"
     assert gate.run(early, DAY).outcome != "published"
+
+
+@pytest.mark.parametrize("how", ["rolled back", "corrected by hand"])
+def test_one_of_several_files_that_were_taken_out_does_not_return(project, gate, how):
+    project.run(payments("good"), name="1.csv")
+    project.deliver(payments("bad"), name="2.csv")
+    project.run(payments("worse"), name="3.csv")
+    if how == "rolled back":
+        operations.rollback(gate, "payments", DAY, **SIGNED)
+    else:
+        gate.run("payments", DAY, project.write("fix.csv", payments("good")))
+    report = project.run(payments("fixed"), name="3.csv")
+    assert (report.outcome, project.served()) == ("blocked", ["good"])
+    assert "still holds 2.csv" in report.reason
+
+
+def test_refusing_another_delivery_does_not_let_expired_files_erode_the_table(project, gate):
+    first, _ = (project.deliver(payments(name), name=f"{name}.csv") for name in "ab")
+    gate.run("payments", DAY)
+    assert gate.run("payments", DAY, project.write("bad.csv", payments("x", "x"))).outcome == "blocked"
+    first.unlink()
+    assert (gate.run("payments", DAY).outcome, project.served()) == ("blocked", ["a", "b"])
+
+
+def test_a_delivery_that_lost_one_file_and_gained_another_says_so(project, gate):
+    first, _ = (project.deliver(payments(name), name=f"{name}.csv") for name in "ab")
+    gate.run("payments", DAY)
+    first.unlink()
+    project.deliver(payments("c"), name="c.csv")
+    assert "this delivery lacks a.csv of landing 1" in project.cli("run", "payments").out
