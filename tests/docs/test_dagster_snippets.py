@@ -58,6 +58,7 @@ def test_the_guides_job_serves_a_day_and_sums_it(load):
     assert result.output_for_node("revenue") == "19.75"
 
 
+@pytest.mark.proof
 def test_the_weekly_example_reads_masked_cards_of_its_own_week(project, load):
     project.run("id,card\na,1111-2222\n", "2024-03-02")
     project.run("id,card\nb,3333-4444\n", "2024-03-05")
@@ -68,6 +69,7 @@ def test_the_weekly_example_reads_masked_cards_of_its_own_week(project, load):
     assert card.endswith("4444") and "3333" not in card
 
 
+@pytest.mark.proof
 def test_the_other_examples_load_and_run(project, load):
     job = load("automated.py").resolve_implicit_global_asset_job_def()
     keys = [key for key in job.asset_layer.executable_asset_keys if "lake" not in key.path]

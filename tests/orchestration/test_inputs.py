@@ -1,5 +1,7 @@
 """A downstream asset takes the served rows as its input."""
 
+import json
+from datetime import timedelta
 from decimal import Decimal
 
 import dagster as dg
@@ -66,6 +68,7 @@ def test_an_input_follows_the_partition_mapping_and_raises_for_what_is_not_serve
     assert f"{DAY2} (withdrawn)" in read(served, partition=DAY2)
 
 
+@pytest.mark.proof
 def test_each_annotation_gets_the_exact_values(project):
     project.contract(PAYMENTS.rstrip() + "\n      - {name: n, type: integer}")
     project.run(f"id,amount,n\na,0.10,{2**62 + 1}\nb,7.00,\n")
@@ -79,6 +82,7 @@ def test_each_annotation_gets_the_exact_values(project):
     assert "Annotate the input as polars.DataFrame" in read(project, list, DAY)
 
 
+@pytest.mark.proof
 def test_a_lazy_frame_keeps_the_release_that_it_was_given(served):
     lazy = read(served, pl.LazyFrame)
     assert served.run(payments("x"), DAY2).outcome == "published"
@@ -86,6 +90,7 @@ def test_a_lazy_frame_keeps_the_release_that_it_was_given(served):
     assert lazy.filter(pl.col("partition_key") == DAY2, pl.col("amount") > 1).collect()["id"].to_list() == ["c"]
 
 
+@pytest.mark.proof
 def test_a_release_that_the_table_lags_behind_is_read_all_the_same(served):
     served.deliver(payments("x"), DAY2)
     gate = served.gate
@@ -108,6 +113,7 @@ def test_a_partition_served_with_no_rows_is_an_empty_frame_with_its_columns(proj
     assert (empty.height, empty.columns) == (0, ["id", "amount", "partition_key"])
 
 
+@pytest.mark.proof
 def test_a_snapshot_that_was_replaced_is_not_read_as_its_successor(project):
     project.contract(PAYMENTS.replace("grain: daily", "grain: daily, serve: latest"))
     project.run(payments("a"))
@@ -116,6 +122,7 @@ def test_a_snapshot_that_was_replaced_is_not_read_as_its_successor(project):
     assert ids(read(project)) == ["b"]
 
 
+@pytest.mark.proof
 def test_each_region_has_a_latest_snapshot_of_its_own(project):
     project.contract(regions.orders(regions.SNAPSHOTS), name="orders")
     for key in (f"{DAY}|eu", f"{DAY}|us", f"{DAY2}|eu"):
@@ -124,6 +131,7 @@ def test_each_region_has_a_latest_snapshot_of_its_own(project):
     assert ids(read(project, key="orders")) == [f"{DAY}|us", f"{DAY2}|eu"]
 
 
+@pytest.mark.proof
 def test_an_audience_gets_its_own_table(project):
     project.contract(PAYMENTS, "audiences: {analysts: {columns: [id], masks: {id: last4}}}")
     project.run(payments("secret-1234"))
@@ -133,12 +141,14 @@ def test_an_audience_gets_its_own_table(project):
     assert "Did you mean 'analysts'" in read(project, metadata={"audience": "analyst"})
 
 
+@pytest.mark.proof
 def test_a_value_can_be_loaded_outside_a_run(served):
     definitions = GateResource(contracts=served.root / "contracts", store=served.store).build_definitions()
     assert ids(definitions.load_asset_value("payments", partition_key=DAY2)) == ["c"]
     assert definitions.load_asset_value("payments", python_type=pl.DataFrame).height == 3
 
 
+@pytest.mark.proof
 def test_a_table_is_not_read_as_one_partition_when_its_contract_has_gained_partitions(project):
     project.contract(OWN.replace("partition: {grain: daily, start: 2024-03-01}", ""))
     project.gate.run("payments", data=project.write("all.csv", payments("a")))
@@ -148,6 +158,7 @@ def test_a_table_is_not_read_as_one_partition_when_its_contract_has_gained_parti
     assert ids(read(project)) == ["a"]
 
 
+@pytest.mark.proof
 def test_ranges_graphs_and_checks_take_the_rows_too(served):
     got = {}
 
@@ -174,3 +185,30 @@ def test_ranges_graphs_and_checks_take_the_rows_too(served):
     dg.materialize_to_memory([*gated, graph], selection=[graph], partition_key=DAY2)
     dg.materialize([*gated, counted], selection=dg.AssetSelection.checks(counted))
     assert got == {"range": ["a", "b", "c"], "graph": ["c"], "check": ["a", "b", "c"]}
+
+
+@pytest.mark.proof
+def test_hours_nested_values_and_a_column_added_later_read_as_the_view_shows_them(project):
+    hourly = """
+        name: payments
+        owner: {team: t}
+        timezone: Europe/Berlin
+        partition: {grain: hourly, start: 2024-10-27}
+        schema:
+          - {name: id, type: string}
+          - {name: at, type: timestamp}
+          - {name: tags, type: list, items: {type: integer}}
+    """
+    row = {"id": "a", "at": "2024-10-27T00:30:00.000001Z", "tags": [1, None]}
+    gate = GateResource(contracts=project.root / "contracts", store=project.store)
+
+    project.contract(hourly)
+    partitions = gate.partitions_def("payments")
+    keys = partitions.get_partition_keys(partitions.start + timedelta(days=1))[2:4]  # Clocks go back between these.
+    assert gate.open().run("payments", keys[0], project.write("a.json", json.dumps([row]))).ok
+    project.contract(hourly.rstrip() + "\n          - {name: note, type: string}")
+    assert gate.open().run("payments", keys[1], project.write("b.json", json.dumps([{**row, "note": "n"}]))).ok
+    definitions = gate.build_definitions()
+    got = [definitions.load_asset_value("payments", partition_key=key).to_pylist() for key in keys]
+    shown = operations.query(gate.open(), "SELECT * FROM payments ORDER BY note NULLS FIRST").to_pylist()
+    assert got == [[each] for each in shown]

@@ -95,6 +95,7 @@ def test_settings_come_from_variables_and_an_unset_one_is_an_error(project, monk
     assert (project.root / "elsewhere/serving/payments").is_dir()
 
 
+@pytest.mark.proof
 def test_two_gates_keep_their_stores_apart(project):
     gates = []
     for name in ("left", "right"):
@@ -156,3 +157,20 @@ def test_a_source_added_to_a_functions_contract_breaks_only_that_dataset(project
     dg.Definitions.validate_loadable(gate.build_definitions())
     assert served.key.path == ["lake", "payments"]
     assert "has a source of its own" in served.get_asset_spec().description
+
+
+def test_a_function_that_breaks_off_or_gives_nothing_lands_nothing(project, gate):
+    project.contract(OWN)
+    pages = [payments("a").encode()]
+
+    @gate.asset("payments")
+    async def fetch():
+        for page in pages:
+            yield page
+            raise ConnectionError("the second page")
+
+    job = gate.build_definitions().resolve_job_def("payments_gate")
+    assert "the second page" in failure(job.execute_in_process(partition_key=DAY, raise_on_error=False))
+    pages.clear()
+    assert "Nothing was delivered" in failure(job.execute_in_process(partition_key=DAY, raise_on_error=False))
+    assert project.events("landed") == []

@@ -69,6 +69,7 @@ def test_a_projects_own_partitions_are_used_if_they_agree_with_the_contract(proj
     assert difference in spec.description if difference else "Broken" not in spec.description
 
 
+@pytest.mark.proof
 def test_a_dataset_without_partitions_runs_in_a_partitioned_job_beside_an_asset_of_its_name(project, gate):
     project.contract(partitioned(""))
     gated = gate.asset("payments", key_prefix="lake")(lambda: [ROW])
@@ -85,6 +86,7 @@ def test_a_dataset_without_partitions_runs_in_a_partitioned_job_beside_an_asset_
 
 
 @pytest.mark.parametrize("by", ["region", "area"], ids=["after date", "before date"])
+@pytest.mark.proof
 def test_a_day_by_region_job_reads_its_own_region_and_a_daily_asset_needs_them_all(project, gate, by):
     project.contract(partitioned(f"partition: {regions.DAILY.replace('region', by)}"))
     both = dg.MultiPartitionsDefinition({"date": DAILY, by: dg.StaticPartitionsDefinition(["us", "eu"])})
@@ -148,6 +150,7 @@ def test_the_sensor_waits_for_a_projects_own_job_and_not_for_a_namesake(project,
 
 
 @pytest.mark.parametrize("daily", [False, True], ids=["whole", "daily"])
+@pytest.mark.proof
 def test_a_condition_carries_a_delivery_to_serving_and_rests_after_a_refusal(project, gate, daily):
     project.contract(OWN if daily else partitioned(""))
     key = (datetime.now(UTC) - timedelta(days=1)).date().isoformat() if daily else None
