@@ -207,8 +207,19 @@ def test_hours_nested_values_and_a_column_added_later_read_as_the_view_shows_the
     keys = partitions.get_partition_keys(partitions.start + timedelta(days=1))[2:4]  # Clocks go back between these.
     assert gate.open().run("payments", keys[0], project.write("a.json", json.dumps([row]))).ok
     project.contract(hourly.rstrip() + "\n          - {name: note, type: string}")
+    operations.approve(gate.open(), "payments", owner="o", reason="r")
     assert gate.open().run("payments", keys[1], project.write("b.json", json.dumps([{**row, "note": "n"}]))).ok
     definitions = gate.build_definitions()
     got = [definitions.load_asset_value("payments", partition_key=key).to_pylist() for key in keys]
     shown = operations.query(gate.open(), "SELECT * FROM payments ORDER BY note NULLS FIRST").to_pylist()
     assert got == [[each] for each in shown]
+
+
+@pytest.mark.services
+def test_a_store_in_s3_with_a_ledger_in_postgresql_is_read_the_same(shared):
+    shared.contract()
+    shared.run(payments("a"))
+    shared.run(payments("b"), DAY2)
+    definitions = GateResource(contracts=shared.root / "contracts").build_definitions()
+    assert ids(definitions.load_asset_value("payments", partition_key=DAY2)) == ["b"]
+    assert definitions.load_asset_value("payments", python_type=pl.LazyFrame).collect()["id"].to_list() == ["a", "b"]
