@@ -40,6 +40,14 @@ TOTALS = """
     schema:
       - {name: largest, type: "decimal(12,2)", required: true}
 """
+ORDERS = """
+    name: orders
+    owner: {team: shop}
+    source: {path: "${DROP}/{shop}/{partition}/*"}
+    partition: {grain: daily, start: 2024-03-01, by: {shop: [hp, web]}, owed_from: {web: 2024-03-02}}
+    schema:
+      - {name: id, type: string, required: true}
+"""
 
 
 def rows(*lines):
@@ -76,6 +84,10 @@ def fill(project):
     operations.pin(gate, "payments", release=1, **SIGNED)
     (project.store / "serving/totals.duckdb").unlink()
     operations.repair(gate)
+
+    project.contract(ORDERS, name="orders")
+    for key in (f"{DAY}|hp", f"{DAY2}|web"):
+        gate.run("orders", key, project.write("orders.csv", f"id\n{key[-1]}\n"))
 
 
 def export(project, target):

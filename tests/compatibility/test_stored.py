@@ -19,9 +19,8 @@ def test_a_store_of_each_format_opens_verifies_replays_and_takes_a_release(proje
     gate = project.gate
     project.wait(days=7)
     assert len({event.kind for name in ("payments", "totals") for event in project.events(dataset=name)}) >= 19
-    assert [each.partition(" ")[0] for each in problems(project)] == [
-        f"{name}.duckdb" for name in ("payments__analysts", "payments", "totals")
-    ]
+    tables = ["orders"] * (format >= 2) + ["payments__analysts", "payments", "totals"]
+    assert [each.partition(" ")[0] for each in problems(project)] == [f"{name}.duckdb" for name in tables]
     assert project.cli("repair").code == 0
     for command in (["status"], ["history", "payments"], ["history", "totals"]):
         ran = project.cli(*command)
@@ -47,3 +46,19 @@ def test_a_store_of_each_format_opens_verifies_replays_and_takes_a_release(proje
     assert operations.gc(gate)
     assert ids() == delta_ids(project) == ["a", "c", "d"]
     assert len(delta_ids(project, "payments__analysts")) == 3 and problems(project) == []
+
+
+@pytest.mark.parametrize("format", range(2, newest_format() + 1))
+def test_a_stored_dataset_by_value_replays_and_takes_a_release(project, monkeypatch, format):
+    monkeypatch.setenv("DROP", "../drop")
+    shutil.copytree(Path(__file__).parent / f"stored/format-{format}", project.root, dirs_exist_ok=True)
+    project.wait(days=7)
+    attempt = operations.show(project.gate, "orders", f"{DAY}|hp", served=True).attempt
+    assert operations.replay(project.gate, "orders", attempt).same
+    project.write(f"drop/web/{DAY2}/orders.csv", "id\nc\n")
+    assert [report.outcome for report in operations.backfill(project.gate, "orders")] == ["published"]
+    assert project.served("id, shop, partition_key", "orders") == [
+        ("c", "web", f"{DAY2}|web"),
+        ("p", "hp", f"{DAY}|hp"),
+    ]
+    assert delta_ids(project, "orders") == ["c", "p"]
