@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from gate_pipeline.alerts.apprise_client import Level, Message
 from gate_pipeline.common.text import plural
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import key_order, sorted_keys
+from gate_pipeline.contract.partitions import key_order, newest_first, partitioning_of, sorted_keys
 from gate_pipeline.files.listing import display_path
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations.monitoring.incidents import CHANGED, LATE, Incident, Topic
@@ -170,8 +170,12 @@ class MessageWriter:
         if len(incidents) == 1:
             ago = wording.duration(store.now() - oldest.since)
             yield f"It was due {wording.format_time(oldest.since)}, {ago} ago, and {oldest.detail}."
-        newest = next(iter(store.ledger.served(self.contract.dataset, limit=1)), None)
-        yield f"The newest that readers see: {wording.readers_see(serving_of(newest), None)}."
+        value_of = partitioning_of(self.contract).value_of
+        served = newest_first(store.ledger.served(self.contract.dataset))
+        for value in list(dict.fromkeys(value_of(each.partition) for each in incidents))[:_MAX_PARTITIONS]:
+            newest = next((each for each in served if value_of(each.partition) == value), None)
+            of_value = f" of {value}" if value else ""
+            yield f"The newest that readers see{of_value}: {wording.readers_see(serving_of(newest), None)}."
         if oldest.team == self.contract.owner.team:
             yield f"Next: deliver it, then  gate run {self.name}"
 

@@ -146,7 +146,7 @@ class AuditContext:
         return text
 
     def fill(self, statement: Sql) -> str:
-        if self.partition is None and any(name != "now" for _, name in statement.parameters):
+        if self.partition is None and statement.needs_partition(self.contract.partitioned_by):
             raise NoResult(skipped(NEEDS_PARTITION))
         return statement.render(sql_parameters(self.partition, self.now))
 
@@ -218,8 +218,6 @@ class AuditContext:
     def require_valid_columns(self, names: Iterable[str] | None, quarantined_too: bool = False) -> None:
         """Stop a rule on the whole batch that would see nulls left by a failed cast. None means every column."""
         read = {column.name for column in self.contract.columns if names is None or column.name.lower() in names}
-        if self.partition is None and names is not None and self.contract.partitioned_by in read:
-            raise NoResult(skipped(NEEDS_PARTITION))
         if read & self.missing().keys():
             raise NoResult(unevaluated("schema.missing_columns"))
         if broken := read & self.mistyped(quarantined_too):

@@ -58,8 +58,7 @@ class Check:
 
     def needs_partition(self, by: str | None) -> bool:
         """Whether the check cannot run on rows of an unknown partition, which also gives them the column `by`."""
-        parameters = {name for statement in self.statements() for _, name in statement.parameters}
-        return bool(parameters - {"now"}) or by in self.names()
+        return by in self.names() or any(statement.needs_partition(by) for statement in self.statements())
 
     def datasets(self) -> frozenset[str]:
         """The served tables that the check names."""

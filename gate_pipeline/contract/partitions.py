@@ -138,13 +138,19 @@ class Partitioning:
         except UsageError:  # Until its first release, a dataset may change how it is partitioned.
             return None
 
-    def holds(self, key: str) -> bool:
-        """Whether the contract still has the partition of a key in the ledger."""
+    def fits(self, key: str) -> bool:
+        """Whether a key in the ledger has the contract's form and one of its values, whatever its period."""
         partition = self.find(key)
         if partition is None:
             return key == UNPARTITIONED and not (self.calendar or self.by)
-        in_time = self.calendar is None or partition.period is None or self.calendar.holds(partition.period)
-        return in_time and partition.value in self.chosen_values(None)
+        return self.by is None or partition.value in self.values
+
+    def holds(self, key: str) -> bool:
+        """Whether the contract still has the partition of a key in the ledger."""
+        partition = self.find(key)
+        if self.calendar and partition and partition.period and not self.calendar.holds(partition.period):
+            return False
+        return self.fits(key)
 
     def chosen_values(self, by: By) -> list[str | None]:
         """The values that `by` leaves, in order. For a dataset that has none, a single None."""

@@ -74,6 +74,10 @@ class Sql:
     def uses(self, parameter: str) -> bool:
         return any(name == parameter for _, name in self.parameters)
 
+    def needs_partition(self, by: str | None) -> bool:
+        """Whether it uses the partition, or the column `by`, which the partition gives to the rows."""
+        return by in self.names or any(name != "now" for _, name in self.parameters)
+
     def render(self, values: Mapping[str, Value | None]) -> str:
         """The text with its parameters filled in, in parentheses that a trailing comment cannot swallow."""
         text = self.text.encode()

@@ -24,6 +24,9 @@ _HELP = {
     "set_aside_rows": "Rows set aside from what is served.",
     "set_aside_age_seconds": "How long ago the oldest were set aside.",
     "late_partitions": "Partitions that are due and not served.",
+    "value_served_rows": "Rows that readers get, for each value of partition.by.",
+    "value_blocked_partitions": "Blocked partitions, for each value.",
+    "value_late_partitions": "Late partitions, for each value.",
     "attainment_ratio": "The share that was on time.",
     "attainment_target_ratio": "The contract's target for it.",
     "waivers_active": "Waivers in force.",
@@ -90,6 +93,11 @@ def _samples(figures: DatasetFigures, now: datetime) -> Iterator[tuple[str, dict
     yield from ((name, {}, value) for name, value in unlabelled.items())
     if enforcement:
         yield from (("mode", {"mode": mode}, mode == enforcement.mode) for mode in get_args(Mode))
+    for value in status.values:
+        labels = {"by": status.by or "", "value": value.value}
+        yield "value_served_rows", labels, value.served_rows
+        yield "value_blocked_partitions", labels, value.blocked_partitions
+        yield "value_late_partitions", labels, value.late_partitions if timeliness else None
     by_rule = Counter[tuple[str, str]]()
     for rejections in figures.rejections:
         by_rule[rejections.rule, rejections.owner] += rejections.count

@@ -7,7 +7,7 @@ from gate_pipeline.common.text import percent, plural
 from gate_pipeline.contract.partitions import partition_option
 from gate_pipeline.ledger.ledger import Entry
 from gate_pipeline.operations.monitoring.lateness import Timeliness
-from gate_pipeline.operations.monitoring.status import DatasetStatus, Refusal
+from gate_pipeline.operations.monitoring.status import DatasetStatus, Refusal, ValueStatus
 from gate_pipeline.reports.wording import duration, first_few, format_time, printable, printable_lines, readers_see
 
 _MAX_LISTED = 10
@@ -33,6 +33,9 @@ def _lines(status: DatasetStatus, now: datetime, limit: int | None) -> Iterator[
         yield f"  serving  {rows} (release {status.release}){aside}"
     else:
         yield "  serving  nothing"
+    yield from (f"    {status.by} {_value_text(value)}" for value in status.values[:limit])
+    if limit and len(status.values) > limit:
+        yield f"    … and {len(status.values) - limit:,} more. See all with  gate status {status.dataset}"
     if not status.synced:
         yield f"  BEHIND   release {status.release} is not in serving/ yet. Finish it with  gate run {status.dataset}"
     if status.outdated:
@@ -71,6 +74,17 @@ def _lines(status: DatasetStatus, now: datetime, limit: int | None) -> Iterator[
         yield f"  Next: gate show {status.dataset}{partition_option(partition)}"
     elif status.failing:
         yield f"  Next: gate show {status.dataset} --attempt {status.failing[-1].attempt}"
+
+
+def _value_text(status: ValueStatus) -> str:
+    parts = [plural(status.served_rows, "row") if status.newest else "nothing"]
+    if status.newest and status.newest.partition != status.value:
+        parts.append(f"the newest {status.newest.partition}")
+    if status.blocked_partitions:
+        parts.append(f"{status.blocked_partitions:,} blocked")
+    if status.late_partitions:
+        parts.append(f"{status.late_partitions:,} late")
+    return f"{status.value}: {', '.join(parts)}"
 
 
 def _refusal_text(refusal: Refusal, now: datetime) -> str:

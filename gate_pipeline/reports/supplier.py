@@ -91,6 +91,8 @@ def _topic(result: RuleResult, contract: Contract) -> str:
     """What a rule is about, in the sender's terms."""
     if column := contract.column(result.id.rpartition(".")[0]):
         return f"Column {column.name}"
+    if result.id == "partition.value":
+        return f"Column {contract.partitioned_by}"
     if declared := next((rule for rule in contract.rules if rule.id == result.id), None):
         return declared.description or declared.id.replace("_", " ").capitalize()
     return _TOPICS.get(result.id.partition(".")[0], result.id)

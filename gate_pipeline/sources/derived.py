@@ -24,7 +24,6 @@ from gate_pipeline.store.served_state import ServedState
 
 class DerivedSource(Source):
     dagster_kind = "sql"
-    description = "the result of {}"
     how_to_deliver = "publish its inputs"
     how_to_correct = "correct its inputs or its query"
 

@@ -19,8 +19,6 @@ _CONTROL_WAITS = 10
 
 
 class DropSource(Source):
-    description = "the delivery at {}"
-
     @staticmethod
     def address(contract: Contract) -> str:
         return contract.source.path or ""

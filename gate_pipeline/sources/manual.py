@@ -9,7 +9,6 @@ from gate_pipeline.sources.source import Source
 
 class ManualSource(Source):
     fetches = False
-    description = "the delivery"
 
     @staticmethod
     def address(contract: Contract) -> str:

@@ -43,9 +43,8 @@ class Source(ABC):
 
     #: Whether the gate gets deliveries by itself, rather than being handed them.
     fetches: ClassVar[bool] = True
-    #: Its icon in Dagster, and how its raw asset describes it, with `{}` for `address`.
+    #: Its icon in Dagster.
     dagster_kind: ClassVar[str] = "file"
-    description: ClassVar[str]
     #: What to do when it has no delivery, and when its delivery was refused.
     how_to_deliver: ClassVar[str] = "deliver the files"
     how_to_correct: ClassVar[str] = "deliver a corrected file"

@@ -7,6 +7,7 @@ from gate_pipeline.builder import parquet_options
 from gate_pipeline.builder.dispatch import build_partition
 from gate_pipeline.common.retry import retry_if_interrupted
 from gate_pipeline.contract.fingerprints import fingerprint
+from gate_pipeline.contract.partitions import partitioning_of
 from gate_pipeline.errors import translate_os_errors
 from gate_pipeline.records.events import Built, Pointer
 from gate_pipeline.store import generations, hash_keys, raw, rebuilds
@@ -39,10 +40,10 @@ def outdated_beside(store: Store, candidates: Sequence[Generation]) -> list[Poin
     contract = candidates[0].contract
     if not contract.accumulates or store.ledger.active(contract.dataset) != fingerprint(contract):
         return []
-    own = {candidate.event.partition for candidate in candidates}
-    return [
-        pointer for pointer in reversed(rebuilds.outdated_pointers(store, contract)) if pointer.partition not in own
-    ]
+    slot = partitioning_of(contract).slot
+    replaced = {slot(candidate.event.partition) for candidate in candidates}
+    outdated = reversed(rebuilds.outdated_pointers(store, contract))
+    return [pointer for pointer in outdated if slot(pointer.partition) not in replaced]
 
 
 def with_rebuilt(store: Store, candidates: Sequence[Generation], outdated: Sequence[Pointer]) -> list[Generation]:

@@ -30,16 +30,17 @@ def withdrawals(store: Store, contract: Contract) -> dict[str, RolledBack]:
 def outdated_partitions(store: Store, contract: Contract) -> Callable[[str], bool]:
     """A test of whether what happened to a partition no longer matters.
 
-    A later snapshot is served in its place; or the dataset was partitioned anew before its first release.
+    A later snapshot is served in its place,
+    or the contract has no such key: its value was removed, or it was partitioned anew before any release.
     """
     partitioning = partitioning_of(contract)
     served = partitioning.newest_in_slots(store.ledger.served(contract.dataset) if partitioning.snapshots else ())
 
     active = store.ledger.active(contract.dataset)
-    in_use = store.ledger.contract(contract.dataset, active) if active else contract
+    in_use = partitioning_of(store.ledger.contract(contract.dataset, active) if active else contract)
 
     def is_outdated(key: str) -> bool:
-        if in_use.partition and partitioning_of(in_use).find(key) is None:
+        if not (in_use.fits(key) or partitioning.fits(key)):
             return True
         snapshot = served.get(partitioning.slot(key))
         return snapshot is not None and is_before(key, snapshot.partition)

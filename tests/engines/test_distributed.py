@@ -18,6 +18,7 @@ from gate_pipeline.files.s3 import uploads
 from gate_pipeline.records import evidence
 from gate_pipeline.store import attempts
 from tests.engines.test_loading import rules
+from tests.support import regions
 from tests.support.project import DAY, DAY2, PAYMENTS, Project, failed, payments
 from tests.support.rule_cases import DAILY
 from tests.support.sites import Site
@@ -209,3 +210,18 @@ def test_spark_reconciles_a_candidate(tmp_path, engine, spark):
     # DuckDB rounds a double to an integer, and Spark cuts it.
     assert (report.outcome, [each.values for each in differing.samples]) == ("blocked", [{"k": "b", "whole": "3 vs 4"}])
     assert attempts.read_evidence(project.gate.store, "payments", report.attempt).versions["spark"] == spark.version
+
+
+def test_executors_give_rows_their_partitions_value_and_refuse_another(project):
+    rules = """
+        engine: spark
+        rules:
+          - {id: own, assert: region = $region, severity: warn}
+          - {id: once, unique: [region, id]}
+    """
+    project.contract(regions.orders(), rules, name="orders")
+    assert failed(regions.run(project, f"{DAY}|eu", regions.rows("a"))) == []
+    assert failed(regions.run(project, f"{DAY}|us", "id,amount,region\nb,1,eu\n")) == ["partition.value", "own"]
+    assert failed(regions.run(project, f"{DAY}|us", regions.rows("a"))) == []
+    assert failed(regions.run(project, f"{DAY2}|us", regions.rows("a"))) == ["once"]
+    assert project.served("id, region", "orders") == [("a", "eu"), ("a", "us")]

@@ -8,6 +8,7 @@ import pytest
 from deltalake import DeltaTable
 
 from gate_pipeline import check, operations
+from gate_pipeline.alerts.send import send_alerts
 from gate_pipeline.errors import UsageError
 from gate_pipeline.operations.monitoring.figures import figures
 from tests.support.project import DAY, DAY2, failed
@@ -274,3 +275,43 @@ def test_without_periods_each_value_grows_old_by_itself(project):
         "2024-06-02",
         "2024-06-03",
     ]
+
+
+def test_status_metrics_the_page_and_alerts_tell_the_values_apart(project, others):
+    write(project, "freshness: {available_by: '06:00'}", partition=DAILY[:-1] + ", end: 2024-03-02}")
+    run(project, EU, rows("a"))
+    run(project, EU2, rows("b"))
+    run(project, US, rows("c"))
+    run(project, US2, rows("d", amount=0))
+    status = project.cli("status").out
+    assert f"region eu: 2 rows, the newest {EU2}\n" in status
+    assert f"region us: 1 row, the newest {US}, 1 blocked, 1 late\n" in status
+    assert 'by="region",value="us"} 1' in project.cli("report", "--format", "prometheus").out
+    day = figures(project.gate).datasets[0].days[-1]
+    assert {value: cell.state for value, cell in day.values.items()} == {"eu": "passed", "us": "blocked"}
+    project.cli("report", "--out", "page.html")
+    assert f"us on {DAY2}" in (project.root / "page.html").read_text()
+    send_alerts(project.gate)
+    assert sorted(others.titles) == [f"orders {US2} BLOCKED", f"orders {US2} LATE"]
+    text = "".join(others.messages)
+    assert f"The newest that readers see of us: {US}," in text
+    assert f"gate ack orders --partition '{US2}'" in text
+    assert project.cli("ack", "orders", "--partition", US2, "--owner", "me").code == 0
+
+
+def test_the_refusal_of_a_removed_value_ends(project):
+    write(project)
+    run(project, US, rows("a", amount=0))
+    write(project, partition=DAILY.replace("eu, us", "eu"))
+    run(project, EU, rows("b"))
+    assert operations.status(project.gate, "orders")[0].blocked == ()
+
+
+def test_a_change_of_type_rebuilds_the_other_values_snapshots_only(project):
+    write(project, partition=SNAPSHOTS)
+    run(project, EU, rows("not a number"))
+    run(project, US, rows("2"))
+    project.contract(orders(SNAPSHOTS).replace("id, type: string", "id, type: integer"), "version: 2", name="orders")
+    operations.approve(project.gate, "orders", **SIGNED)
+    assert run(project, EU2, rows("1")).outcome == "published"
+    assert project.served("id, partition_key", "orders") == [(1, EU2), (2, US)]

@@ -1,7 +1,7 @@
 """How each rule fared on each of a dataset's latest days."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import Literal, get_args
 
@@ -39,6 +39,8 @@ class Day(Model):
 
     day: str
     verdict: Cell
+    #: The verdict of each value of `partition.by` that has one on this day.
+    values: dict[str, Cell]
     #: Only the rules that did not simply pass.
     rules: dict[str, Cell]
     #: Of each partition's latest batch. A row that fails two rules is two failures.
@@ -48,35 +50,50 @@ class Day(Model):
 
 def grid(store: Store, contract: Contract, status: DatasetStatus, days: int) -> tuple[Day, ...]:
     """The last `days` days on which anything was decided, rolled back or late, however long ago they are."""
-    breaches = status.timeliness.breaches if status.timeliness else ()
-    late = {_day(contract, breach.partition or "", breach.due) for breach in breaches}
+    value_of = partitioning_of(contract).value_of
     decided = _decisions(store, contract, days)
     blocked = {(each.partition or "", each.attempt) for each in status.blocked}
     failing = {each.generation: each for each in status.failing}
-    rollbacks = defaultdict[str, list[Cell]](list)
-    for event in status.rollbacks:
-        rollbacks[_day(contract, event.partition, event.at)].append(
-            Cell(state="rolled_back" if event.restored else "withdrawn")
-        )
+    undecided = _late_or_rolled_back(contract, status)
     result = []
-    for day in sorted({*decided, *late, *rollbacks})[-days:]:
-        cells = defaultdict[str, list[Cell]](list)
-        cells[""] += rollbacks[day]
-        if day in late:
-            cells[""].append(Cell(state="late"))
-        for history in decided[day].values():
+    for day in sorted({*decided, *undecided})[-days:]:
+        # Each is a partition, a rule and a cell. The rule "" is the partition's verdict.
+        marks = [(key, "", cell) for key, cell in undecided[day]]
+        for key, history in decided[day].items():
             last = history[-1]
-            for rule, cell in _cells(history, (last.partition, last.attempt) in blocked):
-                cells[rule].append(cell)
+            marks += [(key, rule, cell) for rule, cell in _cells(history, (key, last.attempt) in blocked)]
             if audit := failing.get(last.generation):
-                for rule in ("", *(fault.id for fault in audit.rules)):
-                    cells[rule].append(Cell(state="failing", attempt=audit.attempt))
-        worst = {rule: min(reversed(group), key=lambda cell: _RANK[cell.state]) for rule, group in cells.items()}
+                cell = Cell(state="failing", attempt=audit.attempt)
+                marks += [(key, rule, cell) for rule in ("", *(fault.id for fault in audit.rules))]
+        rules = _worst((rule, cell) for _, rule, cell in marks)
+        values = _worst((value, cell) for key, rule, cell in marks if not rule and (value := value_of(key)))
         latest = [history[-1] for history in decided[day].values()]
         rows = sum(each.rows for each in latest)
         failures = sum(fault.failed_rows for each in latest for fault in each.faults)
-        result.append(Day(day=day, verdict=worst.pop(""), rules=worst, accepted_rows=rows, failures=failures))
+        verdict = rules.pop("")
+        result.append(Day(day=day, verdict=verdict, values=values, rules=rules, accepted_rows=rows, failures=failures))
     return tuple(result)
+
+
+def _late_or_rolled_back(contract: Contract, status: DatasetStatus) -> dict[str, list[tuple[str, Cell]]]:
+    """By day, the verdicts that no audit gave, each with its partition."""
+    by_day = defaultdict[str, list[tuple[str, Cell]]](list)
+    for event in status.rollbacks:
+        cell = Cell(state="rolled_back" if event.restored else "withdrawn")
+        by_day[_day(contract, event.partition, event.at)].append((event.partition, cell))
+    for breach in status.timeliness.breaches if status.timeliness else ():
+        key = breach.partition or ""
+        by_day[_day(contract, key, breach.due)].append((key, Cell(state="late")))
+    return by_day
+
+
+def _worst(cells: Iterable[tuple[str, Cell]]) -> dict[str, Cell]:
+    """The worst cell of each name, and of equals the last."""
+    worst: dict[str, Cell] = {}
+    for name, cell in cells:
+        if name not in worst or _RANK[cell.state] <= _RANK[worst[name].state]:
+            worst[name] = cell
+    return worst
 
 
 def _decisions(store: Store, contract: Contract, days: int) -> dict[str, dict[str, list[Decided]]]:

@@ -1,12 +1,14 @@
 """Where each dataset stands: what is served, blocked, late and waived."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator
 from datetime import datetime
 from typing import Literal
 
 from gate_pipeline.common.model import Model
 from gate_pipeline.contract.diff.changes import Difference
 from gate_pipeline.contract.model import Contract, dataset_name
+from gate_pipeline.contract.partitions import partitioning_of
 from gate_pipeline.errors import ContractError, UsageError, translate_os_errors
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations.monitoring.alert_routes import RouteProblem, route_problems
@@ -50,6 +52,17 @@ class WaiverStatus(Model):
     served: bool
 
 
+class ValueStatus(Model):
+    """One value's share of a dataset that has `partition.by`."""
+
+    value: str
+    served_partitions: int
+    served_rows: int
+    newest: Serving | None
+    blocked_partitions: int
+    late_partitions: int
+
+
 class DatasetStatus(Model):
     dataset: str
     owner: str | None = None
@@ -65,6 +78,9 @@ class DatasetStatus(Model):
     served_partitions: int = 0
     served_rows: int = 0
     newest: Serving | None = None
+    #: The column of `partition.by`, with each of its values, and each removed one that is still served.
+    by: str | None = None
+    values: tuple[ValueStatus, ...] = ()
     #: Rows set aside from the generations that are served.
     quarantined_rows: int = 0
     blocked: tuple[Refusal, ...] = ()
@@ -121,7 +137,7 @@ def dataset_status(store: Store, contract: Contract, error: str | None = None) -
     ledger, dataset = store.ledger, contract.dataset
     release = ledger.release(dataset)
     served = {pointer.partition: pointer for pointer in ledger.served(dataset)}
-    newest = next(iter(served.values()), None)
+    promptness = timeliness(store, contract)
     blocked = gaps.refusals(store, contract)
     failing = [
         last
@@ -141,17 +157,46 @@ def dataset_status(store: Store, contract: Contract, error: str | None = None) -
         synced=not release or is_synced(store, dataset, release),
         served_partitions=len(served),
         served_rows=sum(pointer.rows for pointer in served.values()),
-        newest=serving_of(newest),
+        newest=_newest(contract, served.values()),
+        by=contract.partitioned_by,
+        values=tuple(_values(contract, served.values(), blocked, promptness)),
         quarantined_rows=sum(pointer.quarantined for pointer in served.values()),
         blocked=tuple(_refusal(store, contract, decided) for decided in blocked.values()),
         failing=tuple(_refusal(store, contract, decided) for decided in failing),
-        timeliness=timeliness(store, contract),
+        timeliness=promptness,
         waivers=tuple(_waivers(store, dataset, served, blocked)),
         pins=tuple(ledger.pins(dataset)),
         rollbacks=tuple(_standing_rollbacks(store, contract)),
         outdated=0 if unapproved else len(rebuilds.outdated_pointers(store, contract)),
         alert_problems=route_problems(store, contract),
     )
+
+
+def _newest(contract: Contract, served: Collection[Pointer]) -> Serving | None:
+    """What is served of the latest period; of its values, the one that was released last."""
+    split = partitioning_of(contract).split
+    return serving_of(max(served, key=lambda each: (split(each.partition)[0] or "", each.release), default=None))
+
+
+def _values(
+    contract: Contract, served: Collection[Pointer], blocked: Collection[str], promptness: Timeliness | None
+) -> Iterator[ValueStatus]:
+    partitioning = partitioning_of(contract)
+    pointers: dict[str | None, list[Pointer]] = {value: [] for value in partitioning.values}
+    for pointer in served:
+        pointers.setdefault(partitioning.value_of(pointer.partition), []).append(pointer)
+    refused = Counter(map(partitioning.value_of, blocked))
+    late = Counter(partitioning.value_of(each.partition or "") for each in (promptness.breaches if promptness else ()))
+    for value, own in pointers.items():
+        if value:
+            yield ValueStatus(
+                value=value,
+                served_partitions=len(own),
+                served_rows=sum(pointer.rows for pointer in own),
+                newest=_newest(contract, own),
+                blocked_partitions=refused[value],
+                late_partitions=late[value],
+            )
 
 
 def _standing_rollbacks(store: Store, contract: Contract) -> Iterator[RolledBack]:
