@@ -17,15 +17,19 @@ from gate_pipeline.errors import GateError
 from gate_pipeline.files.listing import display_path
 from gate_pipeline.files.locations import is_local, parse_location
 from gate_pipeline.gate import Gate
+from gate_pipeline.operations import selection
 from gate_pipeline.orchestration import instance, jobs
 from gate_pipeline.orchestration.assembly import definitions_of
 from gate_pipeline.records.events import Activated
-from gate_pipeline.reports.text import report_text
+from gate_pipeline.reports.text import one_line, report_text
 from gate_pipeline.sample import sample_files, write_sample
 from gate_pipeline.settings import Settings
+from gate_pipeline.sources.registry import source_of
 
 _DEMO_FOLDER = "gate-demo"
 _FIRST_DAY, _SWEDEN_DAY = "2026-10-01", "2026-10-06"
+_REPAIRED_DAYS = ("2026-10-05", "2026-10-07")
+_REFUSED_DAY = "2026-10-03"
 
 
 def run_demo(settings: Settings, say: Callable[[str], None]) -> None:
@@ -92,10 +96,31 @@ class _Demo:
         waiver = {"dataset": "payments", "partition": _SWEDEN_DAY, "rule": "country.enum", "where": "country = 'SE'"}
         signed = {"owner": "payments-eng", "reason": "Sweden launched early"}
         self.execute("gate_waive", waiver | signed | {"expires": f"{self.gate.store.now() + timedelta(days=7):%F}"})
-        self.run("payments", _SWEDEN_DAY, f"incoming/payments/{_SWEDEN_DAY}", passes=True)
+        self.run("payments", _SWEDEN_DAY, None, passes=True)
+        self.say("\n7. One backfill runs the days that are left. Three are refused, and two of those are repaired.")
+        self.backfill()
+        for day in _REPAIRED_DAYS:
+            self.run("payments", day, f"redelivered/{day}-repaired", passes=True)
+        repaired = display_path(self.folder(f"redelivered/{_REFUSED_DAY}-repaired"))
+        if not operations.show(self.gate, "payments", _REFUSED_DAY).ok:
+            self.say(f"\n{_REFUSED_DAY} is left refused, for you to explore. Its repaired files are in {repaired}.")
+
+    def folder(self, name: str) -> Path:
+        return self.gate.settings.contracts.parent / "data" / name
+
+    def backfill(self) -> None:
+        """Run all that is new at the source, which leaves the sensor of `gate ui` nothing to do."""
+        store, contract = self.gate.store, self.gate.contract("payments")
+        days = selection.with_new_files(store, contract)
+        self.execute("gate_backfill", {"dataset": "payments"}, passes={_REFUSED_DAY, *_REPAIRED_DAYS}.isdisjoint(days))
+        for day in days:
+            self.say(f"   {one_line(operations.show(self.gate, 'payments', day))}")
 
     def run(self, dataset: str, partition: str | None, folder: str | None, passes: bool) -> None:
-        files = [str(self.gate.settings.contracts.parent / "data" / folder)] if folder else []
+        # The source's own files must be landed from there once, or the sensor would deliver them over what follows.
+        at_source = folder == f"incoming/{dataset}/{partition}"
+        is_new = at_source and source_of(self.gate.store, self.gate.contract(dataset)).has_new(partition or "")
+        files = [str(self.folder(folder))] if folder and not is_new else []
         config = {"ops": {f"{dataset}_raw": {"config": {"files": files}}}}
         self.execute(jobs.job_name(dataset), config, partition, passes)
         self.say(indent(report_text(operations.show(self.gate, dataset, partition)), "   "))

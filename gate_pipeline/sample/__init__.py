@@ -34,7 +34,8 @@ def sample_files() -> dict[str, str]:
         _edit_row(_payments(1, extra_rows=5), 122, payment_id=days[1][16]["payment_id"]),
     )
     deliver("redelivered/2026-10-01-repaired", _payments(1, extra_rows=5))
-    deliver("redelivered/2026-10-03-repaired", days[3])
+    for day in (3, 5, 7):
+        deliver(f"redelivered/2026-10-{day:02}-repaired", days[day])
     days[3] = _edit_row(days[3], 97, payment_id=days[3][16]["payment_id"])
     days[4] = _edit_row(
         days[4], 41, note="customer called twice about this charge and asked for a written receipt by post"

@@ -1,8 +1,10 @@
+import time
 from pathlib import Path
 
 import dagster as dg
 
-from gate_pipeline import operations
+from gate_pipeline import Gate, operations
+from gate_pipeline.operations.pending import pending_runs
 from gate_pipeline.sample import sample_files, write_sample
 from tests.support.project import failed
 
@@ -38,7 +40,13 @@ def test_the_demo_tells_its_story_in_dagster_and_leaves_a_users_project_alone(pr
     out, err = demo.communicate()
     assert (demo.returncode, err) == (0, "")
     outcomes = [line.split()[2] for line in out.splitlines() if line.startswith("   payments ")]
-    assert outcomes == ["PUBLISHED", "BLOCKED", "PUBLISHED", "PUBLISHED", "BLOCKED", "BLOCKED", "PUBLISHED"]
+    assert outcomes[:7] == ["PUBLISHED", "BLOCKED", "PUBLISHED", "PUBLISHED", "BLOCKED", "BLOCKED", "PUBLISHED"]
+    assert outcomes[7:] == ["PUBLISHED", "BLOCKED", "BLOCKED", "BLOCKED", "PUBLISHED", "PUBLISHED", "PUBLISHED"]
+    gate = Gate(project.root / "gate-demo/contracts", project.root / "gate-demo/data/store")
+    [status] = operations.status(gate, "payments")
+    assert ([each.partition for each in status.blocked], status.served_partitions) == (["2026-10-03"], 7)
+    for name in ("customers", "payments"):  # What the sensor of `gate ui` would run.
+        assert pending_runs(gate.store, gate.contract(name), 0, time.time()) == []
     assert [line.split(": ")[1].split()[0] for line in out.splitlines() if "A reader's" in line] == [
         "120",
         "120",
@@ -46,7 +54,7 @@ def test_the_demo_tells_its_story_in_dagster_and_leaves_a_users_project_alone(pr
     ]
     assert sorted(path.name for path in project.root.iterdir()) == ["contracts", "gate-demo"]
     with dg.DagsterInstance.from_config(str(project.root / "gate-demo/data/dagster")) as instance:
-        assert (instance.get_runs_count(), instance.telemetry_enabled) == (9, False)
+        assert (instance.get_runs_count(), instance.telemetry_enabled) == (12, False)
 
 
 def test_what_the_demo_writes_is_ignored_by_git():
