@@ -49,10 +49,13 @@ def ui(
 ) -> None:
     """Open Dagster, with its schedules and sensors, on this machine only. Stop it with Ctrl-C.
 
+    It takes up new and edited contracts by itself.
+
     \b
     gate ui --port 3001
     """
     import socket
+    import subprocess
 
     from gate_pipeline.catalog.folder import Catalog
     from gate_pipeline.orchestration.instance import environment
@@ -72,4 +75,6 @@ def ui(
     serve = ["dev", "--module-name", "gate_pipeline.definitions", "--host", host, "--port", str(port)]
     # Started with a shell's &, it would inherit an ignored SIGINT, and then no signal would stop it.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    reloader = ["gate_pipeline.cli.reloader", str(settings.contracts), f"http://{host}:{port}", str(os.getpid())]
+    subprocess.Popen([sys.executable, "-m", *reloader], stdin=subprocess.DEVNULL)
     os.execve(sys.executable, [sys.executable, "-m", "dagster", *serve], defaults | os.environ | environment(settings))
