@@ -105,9 +105,11 @@ class Steps(Dataset):
         """The report, saying so if it is of an old landing while the source has newer files."""
         if not source_of(self.gate.store, self.contract).has_new(report.partition or ""):
             return report
-        waits = f"a newer delivery waits at the source: this run judged landing {report.landing} and landed no other"
         raw, job = self.keys.raw.to_user_string(), job_name(self.contract.dataset)
-        next_step = f"materialize {raw} too, or launch the job {job}, which runs all three assets"
+        next_step = f"materialize {raw} too, or launch the job {job}"
+        waits = (
+            f"a newer delivery waits at the source, and this is still landing {report.landing}. To run it, {next_step}"
+        )
         reason = "; ".join(filter(None, [waits, report.reason]))
         return report.model_copy(update={"reason": reason, "next_step": next_step})
 

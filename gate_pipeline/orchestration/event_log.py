@@ -196,6 +196,11 @@ def last_planner(instance: dg.DagsterInstance, asset: dg.AssetKey, partition: Ke
     return plan.run_id if plan else None
 
 
+@dg.op
+def work_done_elsewhere() -> None:
+    """Stands for work that the ledger has recorded. It never runs."""
+
+
 @dataclass
 class Writer:
     """Writes events for work that no step of the dataset's assets did.
@@ -214,6 +219,7 @@ class Writer:
     failing: bool = False
     written: int = 0
     _recorded: dict[dg.DagsterRunStatus, str] = field(default_factory=dict)
+    _reasons: list[str] = field(default_factory=list)
     _cleared: set[dg.AssetKey] = field(default_factory=set)
 
     def materialize(self, event: dg.AssetMaterialization) -> None:
@@ -231,7 +237,7 @@ class Writer:
         run_id = self.run_id if self.failing else self._run(dg.DagsterRunStatus.FAILURE)
         self._write(run_id, _EVENT.ASSET_MATERIALIZATION_PLANNED, AssetMaterializationPlannedData(asset, partition))
         if not self.failing:
-            self.instance.report_engine_event(why, job_name=self.job, run_id=run_id)
+            self._reasons.append(why)
 
     def clear_red(self, asset: dg.AssetKey, partition: Key) -> None:
         self._write("", _EVENT.ASSET_MATERIALIZATION_PLANNED, AssetMaterializationPlannedData(asset, partition))
@@ -249,18 +255,22 @@ class Writer:
             )
             self._write(unknown_run, _EVENT.ASSET_CHECK_EVALUATION_PLANNED, plan)
 
-    def flush(self) -> None:
-        """Have Dagster count partitions again where red was cleared: its cache drops red only for a materialization."""
+    def close(self) -> None:
+        # Dagster's cache of the bar drops red only for a materialization, so it has to be built again.
         if self._cleared:
             self.instance.wipe_asset_cached_status(list(self._cleared))
-            self._cleared.clear()
+        # Last, because a run's page opens at the end of its log.
+        for why in self._reasons:
+            self.instance.report_engine_event(why, job_name=self.job, run_id=self._run(dg.DagsterRunStatus.FAILURE))
 
     def _any_run(self) -> str:
         return next(iter(self._recorded.values()), None) or self._run(dg.DagsterRunStatus.SUCCESS)
 
     def _run(self, status: dg.DagsterRunStatus) -> str:
         if status not in self._recorded:
-            run = self.instance.add_run(dg.DagsterRun(self.job, str(uuid4()), status=status, tags=self.tags))
+            # Without a job's plan, the run's page would show an error.
+            job = dg.GraphDefinition(self.job, node_defs=[work_done_elsewhere]).to_job()
+            run = self.instance.create_run_for_job(job, status=status, tags=self.tags)
             self._recorded[status] = run.run_id
         return self._recorded[status]
 

@@ -28,12 +28,15 @@ OPTIONS = frozenset(
 )
 _FIELDS = {"file": "files", "from": "first"}
 
-_WORD = r"""(?:'[^']*'|"'"|[^\s'"])+?(?=[.,;:)]*(?:\s|$))"""
+# A word as a shell quotes it, or a bare one without the punctuation that ends a clause.
+_QUOTED = r"""'[^']*'(?:"'"'[^']*')*"""
+_WORD = rf"(?:{_QUOTED}|\S+?)(?=[.,;:)]*(?:\s|$))"
 _SWITCH = "|".join(sorted(SWITCHES))
 _MENTION = re.compile(
     rf"`?\bgate (?P<command>{'|'.join([*ACTIONS, *_VIEWS])})\b`?(?: (?P<dataset>(?!has\b)[A-Za-z][\w-]*))?"
     rf"(?P<flags>(?: --(?:(?:{_SWITCH})\b|[a-z-]+ {_WORD}))*)"
     rf"|(?<![\w'\"-])--(?P<flag>{_SWITCH}|{'|'.join(sorted(OPTIONS))})(?![\w-])"
+    rf"(?: (?P<example>(?=['\d]){_WORD}))?"
 )
 
 Config = dict[str, object]
@@ -53,7 +56,7 @@ class Hints:
 
         def translate(mention: re.Match[str]) -> str:
             launch = _launch(mention)
-            return f"the job {self.prefix}_{launch[0]}" if launch else self._translate(mention)
+            return f"{_verb(mention)}the job {self.prefix}_{launch[0]}" if launch else self._translate(mention)
 
         return _MENTION.sub(translate, message)
 
@@ -83,7 +86,7 @@ class Hints:
     def _translate(self, mention: re.Match[str]) -> str:
         command, dataset = mention["command"], mention["dataset"]
         if flag := mention["flag"]:
-            return f"{_field(flag)}: true" if flag in SWITCHES else f"the field '{_field(flag)}'"
+            return _flag_text(flag, mention["example"])
         if "--rows" in mention["flags"]:
             return f"{mention[0]}  in a terminal"  # It writes a file, which no page can.
         if command in _VIEWS:
@@ -92,12 +95,28 @@ class Hints:
         if launch := _launch(mention):
             action, config = launch
             fields = ", ".join(f"{name}: {_yaml(value)}" for name, value in config.items())
-            return f"the job {self.prefix}_{action}" + (f" with {{{fields}}}" if fields else "")
+            return f"{_verb(mention)}the job {self.prefix}_{action}" + (f" with {{{fields}}}" if fields else "")
         config = _config(mention)
         name = _identifier(dataset or "")
         partition = f" for {config['partition']}" if "partition" in config else ""
         correction = ", correction: true" if "correction" in config else ""
-        return f"the job {name}_gate{partition} with {{files: {_yaml(config['files'])}{correction}}} for {name}_raw"
+        fields = f"{{files: {_yaml(config['files'])}{correction}}}"
+        return f"{_verb(mention)}the job {name}_gate{partition}, with {fields} in the config of its raw asset"
+
+
+def _verb(mention: re.Match[str]) -> str:
+    """A command is its own verb. A job needs one, unless the sentence has it."""
+    return (
+        "launch "
+        if re.search(r"(^|then|Next:|, or|nothing:|all:|right:) *$", mention.string[: mention.start()])
+        else ""
+    )
+
+
+def _flag_text(flag: str, example: str | None) -> str:
+    if flag in SWITCHES:
+        return f"{_field(flag)}: true" + (f" {example}" if example else "")
+    return f"{_field(flag)}: {_yaml(_unquote(example))}" if example else f"the field '{_field(flag)}'"
 
 
 def _launch(mention: re.Match[str]) -> tuple[str, Config] | None:
@@ -122,12 +141,14 @@ def _config(mention: re.Match[str]) -> Config:
     config: Config = {}
     if mention["dataset"]:
         config["id" if mention["command"] == "revoke" else "dataset"] = mention["dataset"]
-    words = iter(shlex.split(mention["flags"]))
-    for word in words:
-        flag = word.removeprefix("--")
-        value = True if flag in SWITCHES else next(words)
+    for flag, word in re.findall(rf" --([a-z-]+)(?: (?!--)({_WORD}))?", mention["flags"]):
+        value = _unquote(word) if word else True
         config[_field(flag)] = [value] if flag in ("file", "by") else value
     return config
+
+
+def _unquote(word: str) -> str:
+    return shlex.split(word)[0] if re.fullmatch(_QUOTED, word) else word
 
 
 def _field(flag: str) -> str:

@@ -6,7 +6,7 @@ It remembers nothing, so it can be cut short or repeated. It materializes only w
 import math
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cached_property
 
 import dagster as dg
@@ -30,6 +30,7 @@ from gate_pipeline.reports.wording import subject
 #: Marks an observation as a note of the gate's, and says of which state.
 _STAMP_TAG = "gate/state"
 _MISSING = "missing"
+_ENDED = "no longer"
 
 
 def mend_if_moved(
@@ -75,8 +76,8 @@ def mend_stand_in(instance: dg.DagsterInstance, asset: dg.AssetKey, status: Data
 def missing_observations(dataset: Dataset, report: Report) -> Iterator[dg.AssetObservation]:
     """That a run found nothing to land. Only that run knows: the ledger has no event for it."""
     report = dataset.hints.report(report)
-    metadata = {"outcome": "nothing was delivered", "reason": report.reason, "next step": report.next_step}
-    description = escape(f"Nothing was delivered: {report.reason}")
+    metadata = {"outcome": f"nothing was delivered: {report.reason}"}
+    description = escape(f"Nothing was delivered: {report.reason}. Next: {report.next_step}.")
     partition = dagster_key(dataset.contract, report.partition)
     if partition or not dataset.contract.partition:
         yield dg.AssetObservation(dataset.keys.raw, description, metadata, partition)
@@ -151,12 +152,13 @@ class _Mender:
         return dataset_status(gate.store, contracts.get(name, self.dataset.contract), errors.get(name))
 
     def mend(self, with_checks: bool) -> None:
+        with closing(self.writer):
+            self._mend(with_checks)
+
+    def _mend(self, with_checks: bool) -> None:
         partitions = self._partitions()
-        try:
-            for key, expected in self._in_time(partitions):
-                self._mend_partition(key, expected)
-        finally:
-            self.writer.flush()
+        for key, expected in self._in_time(partitions):
+            self._mend_partition(key, expected)
         self._mend_table()
         if with_checks:
             self._mend_standing_checks()
@@ -293,6 +295,10 @@ class _Mender:
 
     def _observe(self, key: Key, expected: Partition) -> None:
         description, metadata = self.screen.note(expected)
+        # A partition's page merges its observations, so what an earlier one said stands until it is taken back.
+        note = self.notes.get(key)
+        earlier = event_log.values(note) if note and _STAMP_TAG in note.tags else {}
+        metadata |= {label: _ENDED for label in earlier if label not in metadata and earlier[label] != _ENDED}
         self.writer.observe(
             dg.AssetObservation(self.keys.served, description, metadata, key, {_STAMP_TAG: expected.stamp})
         )

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from gate_pipeline.audit.judge import causes
 from gate_pipeline.operations.monitoring.status import Refusal, WaiverStatus
+from gate_pipeline.records.events import Revoked
 from gate_pipeline.records.report import Report
 from gate_pipeline.records.upkeep_events import RolledBack
 from gate_pipeline.reports import findings
@@ -28,16 +29,20 @@ def rule_lines(refusal: Refusal, report: Report | None) -> Iterator[str]:
         yield f"and {len(refusal.rules) - _MAX_RULES} more"
 
 
+def signature(event: RolledBack | Revoked) -> str:
+    who = f"by {event.owner} " if event.owner else ""
+    why = f", because: {event.reason.rstrip('.')}" if event.reason else ""
+    return printable(f"{who}on {format_time(event.at)}{why}")
+
+
 def rollback_line(event: RolledBack) -> str:
-    verb = "Rolled back" if event.restored else "Withdrawn"
-    return printable(f"{verb} by {event.owner} on {format_time(event.at)}, because: {event.reason.rstrip('.')}")
+    return f"{'Rolled back' if event.restored else 'Withdrawn'} {signature(event)}"
 
 
-def waiver_line(waiver: WaiverStatus) -> str:
-    until = format_time(waiver.expires)
-    states = {
-        "active": f"waived until {until}" + ("" if waiver.served else ", not run yet"),
-        "expired": f"is served under a waiver that expired {until}",
-        "revoked": "is served under a waiver that was revoked",
-    }
-    return printable(f"{waiver.rule} {states[waiver.state]} (waiver {waiver.id} by {waiver.owner}: {waiver.reason})")
+def waiver_line(waiver: WaiverStatus, revoked: Revoked | None) -> str:
+    granted = printable(f"{waiver.rule}: waiver {waiver.id} by {waiver.owner} ({waiver.reason})")
+    if revoked:
+        return f"{granted} was revoked {signature(revoked)}"
+    if waiver.state == "expired":
+        return f"{granted} expired {format_time(waiver.expires)}"
+    return f"{granted} lasts until {format_time(waiver.expires)}" + ("" if waiver.served else ", not run yet")

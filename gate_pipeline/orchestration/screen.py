@@ -15,7 +15,7 @@ from gate_pipeline.orchestration import events, notes, status_checks
 from gate_pipeline.orchestration.hints import Hints
 from gate_pipeline.orchestration.keys import AssetKeys
 from gate_pipeline.orchestration.scope import Scope
-from gate_pipeline.records.events import Decided, Landed, Pointer, Rechecked
+from gate_pipeline.records.events import Decided, Landed, Pointer, Rechecked, Revoked
 from gate_pipeline.records.report import Report
 from gate_pipeline.records.upkeep_events import RolledBack
 from gate_pipeline.reports.links import report_for
@@ -82,7 +82,7 @@ class Partition:
     @property
     def outcome(self) -> str:
         if self.red:
-            return "refused" if self.refusal else "withdrawn"
+            return "withdrawn" if self.withdrawn else "refused"
         if self.served is None:
             return "not served"
         return "rolled back" if self.rollback else "published"
@@ -109,13 +109,19 @@ class Screen:
         """The results of the served asset's checks, by name."""
         withdrawn = {key for key, partition in self.partitions.items() if partition.withdrawn}
         dataset = self.dataset
-        return status_checks.results(self.status, withdrawn, dataset.refusal_report, dataset.hints)
+        return status_checks.results(self.status, withdrawn, dataset.refusal_report, self._waiver_line, dataset.hints)
+
+    def _waiver_line(self, waiver: WaiverStatus) -> str:
+        ledger, name = self.dataset.gate.store.ledger, self.dataset.contract.dataset
+        return notes.waiver_line(waiver, ledger.last(name, Revoked, subject=waiver.id))
 
     def note(self, partition: Partition) -> tuple[str, events.Metadata]:
         """The description and the metadata of the served asset's observation of a partition."""
         hints = self.dataset.hints
         facts: dict[str, str] = {}
         links = ""
+        if partition.rollback:
+            facts["withdrawn" if partition.withdrawn else "rolled back"] = notes.signature(partition.rollback)
         for label, refusal in (("refused", partition.refusal), ("fails a later audit", partition.failing)):
             if refusal:
                 report = self.dataset.refusal_report(refusal)
@@ -126,10 +132,8 @@ class Screen:
                 if report and report.next_step and not links:
                     facts["next step"] = hints.text(report.next_step)
                     links = hints.links(report.next_step)
-        if partition.rollback:
-            facts["withdrawn" if partition.withdrawn else "rolled back"] = notes.rollback_line(partition.rollback)
         if partition.waivers:
-            facts["waivers"] = "; ".join(map(notes.waiver_line, partition.waivers))
+            facts["waivers"] = "; ".join(map(self._waiver_line, partition.waivers))
         rows = partition.served.rows if partition.served else 0
         metadata = {"outcome": partition.outcome, **facts, events.rows_label(self.dataset.contract): rows, **self.table}
         said = [f"{label.capitalize()}: {text}." for label, text in facts.items() if label != "next step"]

@@ -7,7 +7,7 @@ import dagster as dg
 
 from gate_pipeline.common.text import percent
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.operations.monitoring.status import DatasetStatus, Refusal
+from gate_pipeline.operations.monitoring.status import DatasetStatus, Refusal, WaiverStatus
 from gate_pipeline.orchestration import notes
 from gate_pipeline.orchestration.hints import Hints
 from gate_pipeline.records.report import Report
@@ -24,10 +24,11 @@ _DESCRIPTIONS = {
     WAIVERS_VALID: "Nothing is served under a waiver that has expired or was revoked. It lists the waivers.",
     ON_TIME: "Everything that is due is served. This fails on absence, even when no run has failed.",
 }
-_WARNINGS = (CONTRACT_APPROVED, NOTHING_WITHDRAWN, WAIVERS_VALID)
+_WARNINGS = (CONTRACT_APPROVED, WAIVERS_VALID)
 _MAX_LISTED = 10
 
 ReportOf = Callable[[Refusal], Report | None]
+WaiverLine = Callable[[WaiverStatus], str]
 
 
 def status_specs(asset: dg.AssetKey, contract: Contract | None) -> list[dg.AssetCheckSpec]:
@@ -39,7 +40,7 @@ def status_specs(asset: dg.AssetKey, contract: Contract | None) -> list[dg.Asset
 
 
 def results(
-    status: DatasetStatus, withdrawn: Collection[str], report_of: ReportOf, hints: Hints
+    status: DatasetStatus, withdrawn: Collection[str], report_of: ReportOf, waiver_line: WaiverLine, hints: Hints
 ) -> dict[str, dg.AssetCheckResult]:
     """The checks' results by name. A description changes with the status, and never with the clock alone."""
     checks = [
@@ -47,7 +48,7 @@ def results(
         _contract_approved(status, hints),
         _nothing_blocked(status, report_of, hints),
         _nothing_withdrawn(status, withdrawn),
-        _waivers_valid(status, hints),
+        _waivers_valid(status, waiver_line, hints),
         _on_time(status),
     ]
     return {check.check_name or "": check for check in checks}
@@ -63,7 +64,7 @@ def _contract_approved(status: DatasetStatus, hints: Hints) -> dg.AssetCheckResu
     metadata = {"lifecycle": status.lifecycle}
     if not (difference := status.unapproved):
         return _result(CONTRACT_APPROVED, True, ["No edit waits to be signed."], metadata)
-    changes = [f"- {escape(str(change))} ({change.kind})" for change in difference.to_approve]
+    changes = [f"- **{change.kind}** {escape(str(change))}" for change in difference.to_approve]
     first = "Give the contract a new version. " if difference.needs_version else ""
     paragraphs = [
         "An edit of the contract waits to be signed, and until then new deliveries are refused:",
@@ -115,11 +116,11 @@ def _nothing_withdrawn(status: DatasetStatus, withdrawn: Collection[str]) -> dg.
     return _result(NOTHING_WITHDRAWN, not withdrawn, [verdict, *_listing(lines)], metadata)
 
 
-def _waivers_valid(status: DatasetStatus, hints: Hints) -> dg.AssetCheckResult:
+def _waivers_valid(status: DatasetStatus, waiver_line: WaiverLine, hints: Hints) -> dg.AssetCheckResult:
     waivers = sorted(status.waivers, key=lambda waiver: waiver.state != "active")
     ended = sum(waiver.state != "active" for waiver in waivers)
     paragraphs = ["Rows are served under a waiver that has ended:" if ended else "No waiver in use has ended."]
-    paragraphs += _listing([(waiver.partition or status.dataset, notes.waiver_line(waiver)) for waiver in waivers])
+    paragraphs += _listing([(waiver.partition or status.dataset, waiver_line(waiver)) for waiver in waivers])
     if ended:
         rollback = hints.link("rollback", {"dataset": status.dataset})
         paragraphs.append(f"Deliver corrected files, or take the rows out of service: {rollback}")
