@@ -36,7 +36,7 @@ _MENTION = re.compile(
     rf"`?\bgate (?P<command>{'|'.join([*ACTIONS, *_VIEWS])})\b`?(?: (?P<dataset>(?!has\b)[A-Za-z][\w-]*))?"
     rf"(?P<flags>(?: --(?:(?:{_SWITCH})\b|[a-z-]+ {_WORD}))*)"
     rf"|(?<![\w'\"-])--(?P<flag>{_SWITCH}|{'|'.join(sorted(OPTIONS))})(?![\w-])"
-    rf"(?: (?P<example>(?=['\d]){_WORD}))?"
+    rf"(?: (?P<example>(?=['\d]|\w+=){_WORD}))?"
 )
 
 Config = dict[str, object]
@@ -86,7 +86,8 @@ class Hints:
     def _translate(self, mention: re.Match[str]) -> str:
         command, dataset = mention["command"], mention["dataset"]
         if flag := mention["flag"]:
-            return _flag_text(flag, mention["example"])
+            ends_range = flag == "to" and "--from" in mention.string
+            return _flag_text("last" if ends_range else flag, mention["example"])
         if "--rows" in mention["flags"]:
             return f"{mention[0]}  in a terminal"  # It writes a file, which no page can.
         if command in _VIEWS:
@@ -94,8 +95,7 @@ class Hints:
             return _VIEWS[command].format(f"{_identifier(dataset)}{suffix}" if dataset else "the dataset's assets")
         if launch := _launch(mention):
             action, config = launch
-            fields = ", ".join(f"{name}: {_yaml(value)}" for name, value in config.items())
-            return f"{_verb(mention)}the job {self.prefix}_{action}" + (f" with {{{fields}}}" if fields else "")
+            return f"{_verb(mention)}the job {self.prefix}_{action}" + (f" with {_yaml(config)}" if config else "")
         config = _config(mention)
         name = _identifier(dataset or "")
         partition = f" for {config['partition']}" if "partition" in config else ""
@@ -116,7 +116,9 @@ def _verb(mention: re.Match[str]) -> str:
 def _flag_text(flag: str, example: str | None) -> str:
     if flag in SWITCHES:
         return f"{_field(flag)}: true" + (f" {example}" if example else "")
-    return f"{_field(flag)}: {_yaml(_unquote(example))}" if example else f"the field '{_field(flag)}'"
+    return (
+        f"{_field(flag)}: {_yaml(_field_value(flag, _unquote(example)))}" if example else f"the field '{_field(flag)}'"
+    )
 
 
 def _launch(mention: re.Match[str]) -> tuple[str, Config] | None:
@@ -143,8 +145,15 @@ def _config(mention: re.Match[str]) -> Config:
         config["id" if mention["command"] == "revoke" else "dataset"] = mention["dataset"]
     for flag, word in re.findall(rf" --([a-z-]+)(?: (?!--)({_WORD}))?", mention["flags"]):
         value = _unquote(word) if word else True
-        config[_field(flag)] = [value] if flag in ("file", "by") else value
+        config[_field(flag)] = _field_value(flag, value)
     return config
+
+
+def _field_value(flag: str, value: str | bool) -> object:
+    if flag == "by":
+        column, _, chosen = str(value).partition("=")
+        return {column: chosen.split(",")}
+    return [value] if flag == "file" else value
 
 
 def _unquote(word: str) -> str:
@@ -163,5 +172,7 @@ def _yaml(value: object) -> str:
     """A value as the launchpad takes it. A date needs its quotes, or YAML would not read it as text."""
     if isinstance(value, list):
         return f"[{', '.join(map(_yaml, value))}]"
-    plain = isinstance(value, str) and re.fullmatch(r"[A-Za-z][\w.-]*", value)
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_yaml(name)}: {_yaml(each)}" for name, each in value.items()) + "}"
+    plain = isinstance(value, str) and re.fullmatch(r"(?!(?i:yes|no|on|off|true|false|null)$)[A-Za-z][\w.-]*", value)
     return str(value) if plain else json.dumps(value, ensure_ascii=False)

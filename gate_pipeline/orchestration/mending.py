@@ -8,9 +8,11 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 from functools import cached_property
+from typing import Any
 
 import dagster as dg
 
+from gate_pipeline.contract.partitions import key_order
 from gate_pipeline.errors import GateError, UsageError, translate_os_errors
 from gate_pipeline.files.digests import digest
 from gate_pipeline.ledger.database import LockBusy
@@ -165,7 +167,9 @@ class _Mender:
         # Last, because a result for each rule of each partition takes longer than all the rest.
         summary = dg.AssetCheckKey(self.keys.candidate, events.SUMMARY)
         verdicts = event_log.verdicts(self.instance, summary, self.only)
-        for key, expected in self._in_time(dict(sorted(partitions.items(), key=_refusals_last))):
+        # A check's page opens on its latest result, which should be the one to act on.
+        order = sorted(partitions, key=lambda key: (partitions[key].refusal is not None, self._order(key)))
+        for key, expected in self._in_time({key: partitions[key] for key in order}):
             self._mend_rules(key, expected, verdicts.get(key))
 
     def _partitions(self) -> dict[Key, Partition]:
@@ -181,7 +185,12 @@ class _Mender:
         # A contract's start may have moved past what the ledger holds.
         known = self.definition.filter_valid_partition_keys(set(filter(None, expected))) if self.definition else {None}
         free = [key for key in expected if key in known and not self._is_planned(key)]
-        return {key: expected[key] for key in sorted(free, key=lambda key: (not expected[key].eventful, key or ""))}
+        return {
+            key: expected[key] for key in sorted(free, key=lambda key: (not expected[key].eventful, self._order(key)))
+        }
+
+    def _order(self, key: Key) -> Any:
+        return key_order(gate_key(self.dataset.contract, key))
 
     def _in_time(self, partitions: dict[Key, Partition]) -> Iterator[tuple[Key, Partition]]:
         """The partitions until time is up. Each call may write something first, so that every tick gains ground."""
@@ -315,8 +324,9 @@ class _Mender:
                     [about, *(f"  {label}: {text}" for label, text in facts.items() if isinstance(text, str))]
                 )
                 self.writer.turn_red(asset, key, why)
-        elif red and renewed:
-            if key is None:  # Only for a partition does a later materialization take the red away.
+        elif renewed:
+            # An asset without partitions is red if its last run failed and is not that of its latest materialization.
+            if key is None:
                 self.writer.clear_red(asset, key)
         # The ledger knows nothing of a run that broke. The red of the steps that it broke in is its only trace.
         elif red and (asset == self.keys.served or not self._has_broken(planner)):
@@ -381,8 +391,3 @@ class _Mender:
             return False
         metadata = event_log.values(execution.evaluation)
         return (metadata.get("attempt"), verdict.passed) == (decided.attempt, passed) or self._is_newer(key, metadata)
-
-
-def _refusals_last(item: tuple[Key, Partition]) -> tuple[bool, str]:
-    """A check's page opens on its latest result, which should be the one to act on."""
-    return item[1].refusal is not None, item[0] or ""

@@ -10,7 +10,7 @@ from pydantic import Field
 from gate_pipeline import operations
 from gate_pipeline.catalog.loader import load_contract
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import partition_key
+from gate_pipeline.contract.partitions import partition_key, partitioning_of, sorted_keys
 from gate_pipeline.errors import GateError, UsageError
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations import ranges
@@ -88,6 +88,7 @@ class DatasetConfig(dg.Config):
 class RangeConfig(dg.Config):
     first: str | None = Field(default=None, description="The first partition of a range, like '2026-10-01'.")
     last: str | None = Field(default=None, description="The last partition of a range.")
+    by: dict[str, list[str]] = Field(default={}, description="Only these values of partition.by: {region: [eu]}.")
 
 
 class SignedConfig(dg.Config):
@@ -122,11 +123,13 @@ def _run_selection(gate: Gate, contract: Contract, config: BackfillConfig, named
     if sum(map(bool, selections)) > 1 or (config.partitions and (first or last)):
         raise UsageError("Give one selection: partitions; or split or quarantined, each with a range if you like.")
     if config.split:
-        return ranges.split(gate, contract, config.split, first, last, atomic=atomic, correction=correction)
+        return ranges.split(
+            gate, contract, config.split, first, last, atomic=atomic, correction=correction, by=config.by
+        )
     if config.partitions:
-        keys = sorted({partition_key(contract, key, gate.store.now()) for key in config.partitions})
+        keys = sorted_keys({partition_key(contract, key, gate.store.now(), config.by) for key in config.partitions})
         return ranges.run_partitions(gate, contract, keys, atomic, correction, named)
-    return ranges.iter_backfill(gate, contract, first, last, config.quarantined, atomic, correction)
+    return ranges.iter_backfill(gate, contract, first, last, config.quarantined, atomic, correction, config.by)
 
 
 class AcknowledgeConfig(DatasetConfig):
@@ -192,8 +195,11 @@ def audit(scope: Scope, config: AuditConfig, context: dg.OpExecutionContext) -> 
     for name in names:
         try:
             contract = scope.contract(name)
-            span = (config.first, config.last) if contract.partition or config.dataset else ()
-            for report in operations.audit_served(scope.gate, contract, *span):
+            # With no dataset named, a range or a value narrows only the datasets that have such partitions.
+            partitioning = partitioning_of(contract)
+            span = (config.first, config.last) if partitioning.calendar or config.dataset else ()
+            by = config.by if partitioning.by in config.by or config.dataset else None
+            for report in operations.audit_served(scope.gate, contract, *span, by=by):
                 reports.append(report)
                 metadata = {"audit": report.outcome, "attempt": report.attempt}
                 served, partition = scope.asset_keys(contract.dataset).served, dagster_key(contract, report.partition)

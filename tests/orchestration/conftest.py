@@ -1,1 +1,1 @@
-from tests.support.deployment import deployment  # noqa: F401
+from tests.support.deployment import deployment, deployment_on_disk  # noqa: F401

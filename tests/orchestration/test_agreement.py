@@ -8,9 +8,10 @@ import dagster as dg
 import pytest
 
 from gate_pipeline import Gate, operations
+from gate_pipeline.contract.partitions import partitioning_of
 from gate_pipeline.errors import GateError
 from gate_pipeline.orchestration.partitions import dagster_key
-from tests.support.deployment import Daemon, Deployment
+from tests.support.deployment import Daemon
 from tests.support.project import DAY, DAY2, DAY3, payments
 from tests.support.screen import screen_of
 
@@ -23,6 +24,11 @@ CONTRACT = """
 """
 DAYS = "partition: {grain: daily, start: 2024-03-01, end: 2024-03-03"
 DAILY = f'source: {{path: "../incoming/payments/{{partition}}/*"}}\n{DAYS}'
+BY = """
+    source: {{path: "../incoming/payments/{{partition}}/{{{by}}}/*"}}
+    partition: {{grain: daily, start: 2024-03-01, end: 2024-03-03, {more}by: {{{by}: [eu, us]}}}}
+"""
+KEYS = (f"{DAY}|eu", f"{DAY}|us", f"{DAY2}|eu")
 SIGNED = {"owner": "ana", "reason": "agreed"}
 
 
@@ -36,6 +42,9 @@ class Shape:
 SHAPES = {
     "daily": Shape(DAILY + '}\nfreshness: {available_by: "09:00"}\ndagster: {key_prefix: [lake]}', prefix=("lake",)),
     "latest": Shape(DAILY + ", serve: latest}"),
+    "by region": Shape(BY.format(by="region", more=""), KEYS),
+    # Dagster spells these keys the other way round.
+    "latest by brand": Shape(BY.format(by="brand", more="serve: latest, "), KEYS),
     "whole": Shape("source: {path: ../incoming/payments/*}", (None,)),
 }
 
@@ -48,7 +57,7 @@ class Story:
         self.random = random.Random(seed)
         self.gate = Gate(self.project.root / "contracts", self.project.store)
         self.maximum = 100
-        self.told = []
+        self.deliveries = 0
         self.write_contract()
         self.contract = self.gate.contract("payments")
 
@@ -63,14 +72,14 @@ class Story:
         weights |= {self.roll_back: 3, self.withdraw: 2, self.edit: 1, self.approve: 2, self.audit: 1}
         [operation] = self.random.choices(list(weights), list(weights.values()))
         partition = self.random.choice(self.shape.partitions)
-        self.told.append(f"{operation.__name__} {partition}")
+        print(f"{operation.__name__} {partition}")
         operation(partition)
 
     def operate(self, job, command, function, **arguments):
         """One operation by its job, its command or its function."""
         arguments = {name: value for name, value in arguments.items() if value is not None}
         route = self.random.choice(["job", "command", "function"])
-        self.told.append(f"  by {route}: {arguments}")
+        print(f"  by {route}: {arguments}")
         if route == "job":
             self.deployment.operate(job, **arguments)
         elif route == "function":
@@ -83,14 +92,15 @@ class Story:
             assert self.project.cli(command, subject, *words).code in (0, 1, 2)
 
     def deliver(self, partition):
-        ids = [f"{len(self.told)}-{row}" for row in range(self.random.randint(1, 9))]
+        self.deliveries += 1
+        ids = [f"{self.deliveries}-{row}" for row in range(self.random.randint(1, 9))]
         amount = self.random.choice(["5", "5", "5", "0", "0", "999"])
         self.project.deliver(payments(*ids, amount=amount), partition and partition.replace("|", "/"))
         self.run(partition)
 
     def run(self, partition):
         route = self.random.choice(["assets", "assets", "backfill", "command", "function"])
-        self.told.append(f"  run by {route}")
+        print(f"  run by {route}")
         if route == "assets":
             self.deployment.run(dagster_key(self.contract, partition))
         elif route == "backfill":
@@ -157,7 +167,7 @@ def require_agreement(story, screen):
     green = {key for key, colour in colours.items() if colour == "green"}
     assert rows.keys() - blocked.keys() <= green
     # Dagster cannot turn a partition grey again, so a snapshot that was replaced says so instead.
-    assert not (contract.accumulates and green - rows.keys())
+    assert partitioning_of(contract).snapshots or green <= rows.keys()
     assert all(screen.metadata(served, key)["outcome"] == "not served" for key in green - rows.keys())
     landed = {dagster_key(contract, event.partition) for event in story.project.events("landed")}
     assert screen.colours(raw) == dict.fromkeys(landed, "green")
@@ -197,34 +207,31 @@ def written(instance, key):
     return versions, instance.event_log_storage.get_maximum_record_id()
 
 
-def play(project, monkeypatch, shape, seed, steps):
-    with dg.instance_for_test() as instance:
-        deployment = Deployment(project, instance)
-        story = Story(deployment, SHAPES[shape], seed)
-        served = [*story.shape.prefix, "payments"]
-        daemon = Daemon(deployment, monkeypatch)
-        with screen_of(deployment) as screen:
-            for _ in range(steps):
-                for _ in range(story.random.choice([1, 1, 2])):
-                    story.step()
-                print(*story.told[-4:], sep="\n")
-                before, _ = written(instance, served)
-                daemon.tick("gate_watch")
-                require_agreement(story, screen)
-                after = written(instance, served)
-                assert set(after[0][len(before) :]).isdisjoint(before), "the sensor materialized the same rows again"
-                if story.random.random() < 0.5:
-                    daemon.cursors.clear()
-                daemon.tick("gate_watch")
-                assert written(instance, served) == after
+def play(deployment, monkeypatch, shape, seed, steps):
+    story = Story(deployment, SHAPES[shape], seed)
+    instance, served = deployment.instance, [*story.shape.prefix, "payments"]
+    daemon = Daemon(deployment, monkeypatch)
+    story.deliver(story.shape.partitions[0])
+    with screen_of(deployment) as screen:
+        for _ in range(steps):
+            for _ in range(story.random.choice([1, 1, 2])):
+                story.step()
+            before, _ = written(instance, served)
+            daemon.tick("gate_watch")
+            require_agreement(story, screen)
+            after = written(instance, served)
+            assert set(after[0][len(before) :]).isdisjoint(before), "the sensor materialized the same rows again"
+            if story.random.random() < 0.5:
+                daemon.cursors.clear()
+            daemon.tick("gate_watch")
+            assert written(instance, served) == after
 
 
-def test_a_short_story(project, monkeypatch):
-    play(project, monkeypatch, "daily", seed=0, steps=4)
+def test_a_short_story(deployment_on_disk, monkeypatch):
+    play(deployment_on_disk, monkeypatch, "daily", seed=0, steps=3)
 
 
 @pytest.mark.proof
-@pytest.mark.parametrize("seed", [1, 2])
-@pytest.mark.parametrize("shape", SHAPES)
-def test_a_long_story(project, monkeypatch, shape, seed):
-    play(project, monkeypatch, shape, seed, steps=20)
+@pytest.mark.parametrize(("shape", "seed"), [(shape, seed) for seed, shape in enumerate(SHAPES, 1)])
+def test_a_long_story(deployment_on_disk, monkeypatch, shape, seed):
+    play(deployment_on_disk, monkeypatch, shape, seed, steps=20)

@@ -43,6 +43,8 @@ NOT_IN_JOBS = re.compile(
         ),
         ("Name one with --to; see: gate history d", "Name one with the field 'to'; see: the events of d"),
         ("like --partition 2024-03-01.", 'like partition: "2024-03-01".'),
+        ("Choose with --by region=no.", 'Choose with by: {region: ["no"]}.'),
+        ("use --from and --to.", "use the field 'first' and the field 'last'."),
         ("or add --give-up-notice.", "or add give_up_notice: true."),
         ("run: gate repair d", "run: gate repair d"),
         (

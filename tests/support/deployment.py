@@ -62,6 +62,13 @@ def deployment(project):
         yield Deployment(project, instance)
 
 
+@pytest.fixture
+def deployment_on_disk(project):
+    """With storage as `gate ui` has it, which other threads and GraphQL can read."""
+    with dg.instance_for_test() as instance:
+        yield Deployment(project, instance)
+
+
 class Daemon:
     """Ticks the sensors and executes their requests, with definitions that were loaded once and a clock to wind."""
 

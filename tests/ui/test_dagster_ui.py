@@ -6,6 +6,8 @@ from playwright.sync_api import expect
 
 from gate_pipeline.sample import write_sample
 from tests.support.dagster_server import browser_page, eventually, screenshot, serving
+from tests.support.deployment import CUSTOMERS
+from tests.support.project import DAY, DAY2, PAYMENTS, payments
 
 pytestmark = pytest.mark.ui
 expect.set_options(timeout=60_000)
@@ -89,3 +91,26 @@ def test_a_bad_day_shows_its_rows_a_good_day_is_published_and_a_backfill_recover
         eventually(lambda: backfilled(server, 2), "the re-execution ends")
         assert server.finished(7)[0]["status"] == "FAILURE"
         assert project.served("DISTINCT partition_key") == ["2026-10-02", "2026-10-03"]
+
+
+def test_work_by_commands_and_a_new_contract_show_by_themselves(project):
+    project.contract(PAYMENTS.replace("start: 2024-03-01", f"start: {DAY}, end: {DAY2}"))
+    project.run(payments("a"))
+    project.run(payments("b"), DAY2)
+    command = [sys.executable, "-m", "gate_pipeline.cli", "ui"]
+    with serving(command, project.root, GATE_SENSOR_SECONDS="5") as server, browser_page() as page:
+        eventually(lambda: server.partitions("payments") == (2, 0), "both days are green")
+        project.cli("run", "payments", "--partition", DAY, "--file", project.write("bad.csv", payments("c", "c")))
+        project.cli("rollback", "payments", "--partition", DAY2, "--withdraw", "--owner", "ana", "--reason", "in cents")
+        eventually(lambda: server.partitions("payments") == (0, 2), "both days are red")
+
+        page.goto(f"{server.url}/assets/payments?view=partitions&partition={DAY2}")
+        expect(page.get_by_text(re.compile("by ana .* because: in cents"))).to_be_visible()
+        screenshot(page, "withdrawn")
+        page.goto(f"{server.url}/assets/payments?view=checks&checkDetail=nothing_blocked")
+        expect(page.get_by_text("id.unique (owner payments-eng): 2 rows share 1 key, at bad.csv:2")).to_be_visible()
+        page.get_by_role("link", name="Open gate_acknowledge").click()
+        expect(page.locator(".CodeMirror").first).to_contain_text(f'partition: "{DAY}"')
+
+        project.contract(CUSTOMERS, name="customers")
+        eventually(lambda: len(server.loaded() or ()) == 6, "the new contract has its assets")

@@ -37,7 +37,7 @@ def test_ten_days_arrive_three_are_refused_and_all_are_recovered(project):
             for [digest] in (hook.messages, mail.messages):
                 assert [day for day in DAYS if day in digest] == [*REPAIRED, WAIVED]
             page.goto(f"{server.url}/assets/payments?view=checks&checkDetail=nothing_blocked")
-            expect(page.get_by_text(re.compile(f"BLOCKED +{WAIVED}"))).to_be_visible(timeout=60_000)
+            expect(page.get_by_text(f"{WAIVED} was refused")).to_be_visible(timeout=60_000)
             screenshot(page, "nothing-blocked")
 
             for day in REPAIRED:
