@@ -130,7 +130,7 @@ class AuditContext:
             return []
         served = self.store().slices(self.contract.dataset)
         own = self.partitioning.slot(self.candidate.partition or "")
-        others = [slice_ for slot, slice_ in self.partitioning.newest_in_slots(served).items() if slot != own]
+        others = [slice_ for slice_ in served if self.partitioning.slot(slice_.partition) != own]
         wanted = self.declared_types
         # Served rows are rebuilt under a new type only once it is approved. Until then they cannot be compared.
         layouts = {slice_.layout for slice_ in others}

@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from fnmatch import fnmatchcase
@@ -40,7 +40,11 @@ def fill_template(contract: Contract, template: str, partition: Partition | None
         values |= zip(TIME_PARTS, local.strftime("%Y %m %d %H").split(), strict=True)
     if partition.by and partition.value:
         values[partition.by] = partition.value
-    return re.sub(r"\{(\w+)\}", lambda match: values[match[1]], template)
+    return _fill(template, values)
+
+
+def _fill(template: str, texts: Mapping[str, str]) -> str:
+    return re.sub(r"\{(\w+)\}", lambda match: texts[match[1]], template)
 
 
 def source_location(contract: Contract, template: str, partition: Partition | None) -> Location:
@@ -189,9 +193,13 @@ def partitions_at_source(contract: Contract, now: datetime) -> list[Partition]:
     """Every partition that has begun and has a file or folder at `source.path`."""
     # Only as deep as the last placeholder, so that one partition's unreadable folder hides no other partition.
     template = re.sub(r"(?<=\})([^/{]*)/[^{]*$", r"\1", source_template(contract, "path"))
-    wildcards = _WILDCARDS if partitioning_of(contract).calendar else {}
-    pattern = re.sub(r"\{(\w+)\}", lambda match: wildcards.get(match[1], "?*"), template)
-    partitions = {_partition_named(contract, template, path) for path in glob_locations(contract.folder, pattern)}
+    partitioning = partitioning_of(contract)
+    partitions = set()
+    # A value at a time, so that other folders beside theirs are never listed.
+    for value in partitioning.values or [""]:
+        texts = _WILDCARDS if partitioning.calendar else {"partition": value}
+        pattern = _fill(template, texts | {partitioning.by or "": value})
+        partitions |= {_partition_named(contract, template, path) for path in glob_locations(contract.folder, pattern)}
     begun = (partition for partition in partitions if partition and partition.has_begun(now))
     return sorted(begun, key=lambda partition: key_order(partition.key))
 

@@ -73,7 +73,12 @@ class ServedState:
 
     def slices(self, dataset: str) -> list[Slice]:
         served = [self._store.slice(dataset, p) for p in self._store.ledger.served(dataset, self.release(dataset))]
-        return self._with_candidates(served) if dataset == self._own.dataset else served
+        if dataset != self._own.dataset:
+            return served
+        partitioning = partitioning_of(self._own)
+        incoming = partitioning.newest_in_slots(self._together.values())
+        staying = [part for part in served if partitioning.slot(part.partition) not in incoming]
+        return newest_first([*staying, *incoming.values()])
 
     def replaced(self, partition: str) -> Slice | None:
         dataset = self._own.dataset

@@ -11,7 +11,7 @@ from gate_pipeline import check, operations
 from gate_pipeline.alerts.send import send_alerts
 from gate_pipeline.errors import UsageError
 from gate_pipeline.operations.monitoring.figures import figures
-from tests.support.project import DAY, DAY2, failed
+from tests.support.project import DAY, DAY2, DAY3, failed
 from tests.support.regions import ALONE, DAILY, SNAPSHOTS, deliver, orders, rows, run
 
 EU, US, EU2, US2 = f"{DAY}|eu", f"{DAY}|us", f"{DAY2}|eu", f"{DAY2}|us"
@@ -315,3 +315,24 @@ def test_a_change_of_type_rebuilds_the_other_values_snapshots_only(project):
     operations.approve(project.gate, "orders", **SIGNED)
     assert run(project, EU2, rows("1")).outcome == "published"
     assert project.served("id, partition_key", "orders") == [(1, EU2), (2, US)]
+
+
+def test_unique_sees_the_days_that_another_value_still_serves_after_serve_changes(project):
+    rule = "rules: [{id: once, unique: [id]}]"
+    write(project, rule)
+    run(project, US, rows("a"))
+    run(project, US2, rows("b"))
+    write(project, rule, "version: 2", partition=SNAPSHOTS)
+    operations.approve(project.gate, "orders", **SIGNED)
+    assert failed(run(project, EU, rows("a"))) == ["once"]
+    deliver(project, f"{DAY3}|us", rows("c"))
+    keys = (EU, f"{DAY3}|us")
+    project.gate.publish_together([project.gate.build(project.gate.land("orders", key)) for key in keys])
+    assert project.served("id, region", "orders") == [("a", "eu"), ("c", "us")]
+
+
+def test_a_folder_beside_those_of_the_values_is_not_listed(project):
+    write(project)
+    deliver(project, EU, rows("a"))
+    (project.root / "incoming/orders/archive").symlink_to("nowhere")
+    assert outcomes(operations.backfill(project.gate, "orders")) == {EU: "published"}

@@ -7,6 +7,7 @@ from gate_pipeline.contract.partitions import partitioning_of
 from gate_pipeline.orchestration import build_definitions
 from gate_pipeline.orchestration.jobs import job_name
 from gate_pipeline.orchestration.partitions import dagster_key, gate_key, partition_mapping, partitions_def
+from tests.support.deployment import Daemon
 from tests.support.regions import ALONE, DAILY, orders
 
 DAYS = "grain: daily, start: 2024-03-01, end: 2024-03-02"
@@ -81,3 +82,13 @@ def test_a_run_in_dagster_publishes_its_own_partition(project, partition, key):
     job = build_definitions(project.root / "contracts", project.store).resolve_job_def(job_name("orders"))
     assert job.execute_in_process(partition_key=dagster_key(project.gate.contract("orders"), key)).success
     assert project.served("id, partition_key", "orders") == [("a", key)]
+
+
+def test_the_sensor_runs_each_value_whose_files_have_come(project, deployment, monkeypatch):
+    project.contract(orders(BY_BRAND, "../in/{brand}/{partition}.csv"), name="orders")
+    daemon = Daemon(deployment, monkeypatch)
+    project.write("in/a/2024-03-02.csv", "id,amount\na,1\n")
+    project.write("in/b/2024-03-02.csv", "id,amount\nb,0\n")
+    assert daemon.work() == [("orders_gate", "a|2024-03-02"), ("orders_gate", "b|2024-03-02")]
+    assert daemon.work() == []
+    assert project.served("id, brand", "orders") == [("a", "a")]
