@@ -1,5 +1,6 @@
 """Spark behind `Engine`: it is given DuckDB's SQL, and gives DuckDB's results."""
 
+import io
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -167,8 +168,14 @@ class Spark:
 
 
 def _footer(file: Location) -> pq.FileMetaData:
+    """A Parquet file's footer. Left to itself, Arrow reads the last 64 KB, and so rows too."""
     with file.open("rb") as opened:
-        return pq.read_metadata(opened)
+        size = opened.seek(0, io.SEEK_END)
+        # The file ends with the footer, its length in four bytes, and four magic bytes.
+        opened.seek(max(0, size - 8))
+        length = int.from_bytes(opened.read(4), "little")
+        opened.seek(max(0, size - 8 - length))
+        return pq.read_metadata(io.BytesIO(opened.read()))
 
 
 def _splits(files: Sequence[Location], footer: Callable[[Location], pq.FileMetaData]) -> list[tasks.Split]:
