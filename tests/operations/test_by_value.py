@@ -58,6 +58,7 @@ def test_a_file_without_a_header_need_not_have_the_column(project):
     assert project.served("id, amount, region", "orders") == [("a", 1, "eu"), ("b", 2, "us")]
 
 
+@pytest.mark.proof
 def test_a_range_covers_every_value_unless_it_is_narrowed(project):
     write(project)
     for key in (EU, US, EU2):
@@ -107,6 +108,7 @@ def test_hints_survive_a_shell(project):
     assert project.served("id", "orders") == ["a"]
 
 
+@pytest.mark.proof
 def test_a_waiver_by_value_leaves_the_others_refused(project):
     write(project, "volume: {min_rows: 2, severity: waivable}")
     for key in (EU, US, EU2):
@@ -194,6 +196,7 @@ def derive(project, name, partition, query):
     project.contract(contract, name=name)
 
 
+@pytest.mark.proof
 def test_a_derived_partition_waits_only_for_the_values_that_it_reads(project):
     write(project)
     derive(project, "regional", DAILY, "SELECT count(*) AS n FROM orders WHERE partition_key = $partition")
@@ -235,6 +238,7 @@ def test_a_new_value_is_free_and_need_not_owe_its_past(project):
     assert run(project, US, rows("b")).outcome == "published"
 
 
+@pytest.mark.proof
 def test_a_removed_value_needs_approval_and_can_still_be_withdrawn(project):
     write(project)
     run(project, US, rows("a"))
@@ -259,6 +263,7 @@ def test_by_can_be_added_only_before_the_first_release(project):
         project.gate.run("orders", DAY)
 
 
+@pytest.mark.proof
 def test_without_periods_each_value_grows_old_by_itself(project):
     write(project, "freshness: {sla_hours: 24}", partition=ALONE)
     run(project, "eu", rows("a"))
@@ -277,6 +282,7 @@ def test_without_periods_each_value_grows_old_by_itself(project):
     ]
 
 
+@pytest.mark.proof
 def test_status_metrics_the_page_and_alerts_tell_the_values_apart(project, others):
     write(project, "freshness: {available_by: '06:00'}", partition=DAILY[:-1] + ", end: 2024-03-02}")
     run(project, EU, rows("a"))
@@ -307,6 +313,7 @@ def test_the_refusal_of_a_removed_value_ends(project):
     assert operations.status(project.gate, "orders")[0].blocked == ()
 
 
+@pytest.mark.proof
 def test_a_change_of_type_rebuilds_the_other_values_snapshots_only(project):
     write(project, partition=SNAPSHOTS)
     run(project, EU, rows("not a number"))
@@ -317,6 +324,7 @@ def test_a_change_of_type_rebuilds_the_other_values_snapshots_only(project):
     assert project.served("id, partition_key", "orders") == [(1, EU2), (2, US)]
 
 
+@pytest.mark.proof
 def test_unique_sees_the_days_that_another_value_still_serves_after_serve_changes(project):
     rule = "rules: [{id: once, unique: [id]}]"
     write(project, rule)

@@ -74,6 +74,7 @@ def test_a_schedule_runs_each_value_that_is_owed(project, partition, keys):
 
 
 @pytest.mark.parametrize(("partition", "key"), [(BY_BRAND, "2024-03-02|b"), (ALONE, "us")])
+@pytest.mark.proof
 def test_a_run_in_dagster_publishes_its_own_partition(project, partition, key):
 
     path = "../in/{brand}/{partition}.csv" if "|" in key else "../in/{region}.csv"
@@ -84,6 +85,7 @@ def test_a_run_in_dagster_publishes_its_own_partition(project, partition, key):
     assert project.served("id, partition_key", "orders") == [("a", key)]
 
 
+@pytest.mark.proof
 def test_the_sensor_runs_each_value_whose_files_have_come(project, deployment, monkeypatch):
     project.contract(orders(BY_BRAND, "../in/{brand}/{partition}.csv"), name="orders")
     daemon = Daemon(deployment, monkeypatch)
