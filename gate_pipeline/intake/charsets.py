@@ -27,8 +27,6 @@ _WESTERN = "windows-1252"
 # Never offered together: charset-normalizer takes short Western text for Chinese in UTF-16.
 _LIKE_ASCII = ("utf-8", _WESTERN)
 _UTF16 = ("utf-16-le", "utf-16-be")
-# These take any bytes, and would turn UTF-8 into nonsense without complaint.
-_SINGLE_BYTE = ("cp125", "iso8859", "mac-")
 _NOT_ASCII = bytes(range(0x80, 0x100))
 # In a file joined from two, these would be read as nonsense such as `Ã©`.
 _WESTERN_AS_UTF8 = re.compile(b"|".join(letter.encode() for letter in _NOT_ASCII.decode(_WESTERN, "ignore")))
@@ -92,7 +90,7 @@ def _decode_stream(stream: IO[bytes], table: TableReader) -> Iterator[bytes]:
     data = stream.read(max(BLOCK_BYTES, HEAD_BYTES))
     encoding = _initial_encoding(data[:HEAD_BYTES], table.contract.source.encoding)
     table.findings.detected["encoding"] = encoding or "utf-8"
-    if encoding is None or encoding.startswith(_SINGLE_BYTE):
+    if encoding is None or _extends_ascii(encoding):
         # ASCII reads the same in all of these, so the question waits for the first other byte.
         while data and data.isascii():
             yield data
@@ -120,6 +118,16 @@ def _decode_stream(stream: IO[bytes], table: TableReader) -> Iterator[bytes]:
         yield from decoder.decode(data[:BLOCK_BYTES])
         data = data[BLOCK_BYTES:] or stream.read(BLOCK_BYTES)
     yield from decoder.decode(b"")
+
+
+def _extends_ascii(encoding: str) -> bool:
+    """Whether it is ASCII and a letter for each other byte. Such a one turns UTF-8 into nonsense without complaint."""
+    decoder = codecs.getincrementaldecoder(encoding)
+    try:
+        letters = [decoder("replace").decode(bytes([byte])) for byte in range(256)]
+    except UnicodeError:
+        return False
+    return all(letters) and letters[:128] == list(map(chr, range(128)))
 
 
 def _whole_characters(sample: bytes) -> bytes:

@@ -32,6 +32,19 @@ def test_a_guess_is_reported_until_the_contract_names_the_encoding(name):
     assert read(content, COLUMNS, encoding="windows-1252").clean_rows == [(0, name)]
 
 
+@pytest.mark.parametrize(
+    ("encoding", "name"), [("cp850", "José"), ("koi8-r", "Иван"), ("tis-620", "ไทย"), ("mac-roman", "Köln")]
+)
+def test_utf_8_is_not_read_in_a_declared_single_byte_encoding(encoding, name):
+    assert read(csv_of(name).encode(encoding), COLUMNS, encoding=encoding).clean_rows == [(0, name)]
+    assert "is UTF-8, not" in read(csv_of(name).encode(), COLUMNS, encoding=encoding).broken
+
+
+@pytest.mark.parametrize(("encoding", "name"), [("gbk", "学"), ("iso2022-jp", "東京"), ("cp037", "José")])
+def test_other_declared_encodings_are_believed(encoding, name):
+    assert read(csv_of(name).encode(encoding), COLUMNS, encoding=encoding, format="csv").clean_rows == [(0, name)]
+
+
 def test_a_document_that_is_read_twice_warns_once():
     result = read('{"rows": [{"name": "Zoë"}]}'.encode("cp1252"), COLUMNS)
     assert (result.rows, len(result.findings.suspicious)) == ([(None, "Zoë")], 1)
