@@ -11,20 +11,21 @@ import numpy as np
 import pyarrow as pa
 
 from gate_pipeline.errors import UsageError
-from gate_pipeline.sources.column_errors import translate_column_errors
+from gate_pipeline.intake.names import NameMatcher
+from gate_pipeline.sources.column_errors import Unlandable, translate_column_errors
 from gate_pipeline.sources.duckdb_columns import exact_select_list, out_of_range_error
 from gate_pipeline.sources.python_values import from_python
 
 FRAME = "this frame"
 
 
-def read_frame(frame: Any) -> tuple[pa.Schema, Iterable[pa.RecordBatch]]:
+def read_frame(frame: Any, names: NameMatcher) -> tuple[pa.Schema, Iterable[pa.RecordBatch]]:
     # A library that was never imported has made no frame.
     pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
     if pandas and isinstance(frame, pandas.DataFrame):
-        return _read_columns(_pandas_columns(frame), _from_pandas)
+        return _read_columns(_pandas_columns(frame), _from_pandas, names)
     if polars and isinstance(frame, polars.DataFrame):
-        return _read_columns([(series.name, series) for series in frame.get_columns()], _from_polars)
+        return _read_columns([(series.name, series) for series in frame.get_columns()], _from_polars, names)
     if isinstance(frame, duckdb.DuckDBPyRelation):
         with _translate_stream_errors([]):
             if select_list := exact_select_list(frame.columns, list(map(str, frame.types)), FRAME):
@@ -34,13 +35,19 @@ def read_frame(frame: Any) -> tuple[pa.Schema, Iterable[pa.RecordBatch]]:
 
 
 def _read_columns(
-    columns: Iterable[tuple[str, Any]], convert: Callable[[Any], pa.Array | pa.ChunkedArray]
+    columns: Iterable[tuple[str, Any]], convert: Callable[[Any], pa.Array | pa.ChunkedArray], names: NameMatcher
 ) -> tuple[pa.Schema, list[pa.RecordBatch]]:
     fields = []
     arrays = []
     for name, column in columns:
         with translate_column_errors(name, FRAME):
-            arrays.append(convert(column))
+            try:
+                arrays.append(convert(column))
+            except Unlandable:
+                if names.declared(name):
+                    raise
+                # No reader will see it, so it need not stop the delivery. It is kept as the frame shows it.
+                arrays.append(from_python([None if value is None else str(value) for value in column]))
             fields.append(pa.field(name, arrays[-1].type))
     schema = pa.schema(fields)
     return schema, pa.Table.from_arrays(arrays, schema=schema).to_batches()

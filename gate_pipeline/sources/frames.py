@@ -12,6 +12,7 @@ import pyarrow as pa
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.errors import UsageError
 from gate_pipeline.intake.delivery import Input
+from gate_pipeline.intake.names import NameMatcher
 from gate_pipeline.sources.column_errors import translate_column_errors
 from gate_pipeline.sources.compaction import compact, value_sizes
 from gate_pipeline.sources.frame_readers import FRAME, read_frame
@@ -28,7 +29,7 @@ def is_frame(data: Any) -> bool:
 def write_frame(contract: Contract, frame: Any, folder: Path) -> Input:
     path = folder / "frame.arrow"
     folder.mkdir(parents=True, exist_ok=True)
-    sent, batches = read_frame(frame)
+    sent, batches = read_frame(frame, NameMatcher(contract.columns))
     schema = pa.schema(map(_compact_field, sent))
     with pa.ipc.new_stream(str(path), schema) as writer:
         for _, numbered in groupby(_numbered_pieces(_compact_slices(batches)), itemgetter(0)):

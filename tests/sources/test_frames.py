@@ -208,6 +208,13 @@ def test_what_cannot_be_landed_is_named_and_not_quoted(land, make, message):
     assert "secret" not in str(raised.value)
 
 
+def test_an_undeclared_column_of_objects_lands_as_its_text(land):
+    objects = [Fraction(1, 3), None]
+    expected = land(pa.table({"v": ["a", "b"], "other": ["1/3", None]}))
+    assert land(pl.DataFrame({"v": ["a", "b"], "other": pl.Series(objects, dtype=pl.Object)})) == expected
+    assert land(pd.DataFrame({"v": ["a", "b"], "other": objects})) == expected
+
+
 def test_the_same_rows_are_the_same_bytes_from_any_library_and_layout(land):
     rows = ["kept", None]
     wider = [SECRET, *rows]
