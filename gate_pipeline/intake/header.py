@@ -1,24 +1,30 @@
 """Finding the header among the first rows of a sheet or a delimited file, and judging the rows left out."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 from gate_pipeline.common.text import plural
+from gate_pipeline.contract.total_labels import is_total_label
 from gate_pipeline.contract.types import NUMERIC
 from gate_pipeline.intake.arrays import from_strings
 from gate_pipeline.intake.batches import DoubtfulFooter
 from gate_pipeline.intake.flaws import Unreadable
+from gate_pipeline.intake.header_signs import (
+    COMPARED_ROWS,
+    NULL_WORDS,
+    columns_below,
+    could_be_names,
+    has_digit,
+    heads_values,
+    is_value,
+    stands_apart,
+)
 from gate_pipeline.intake.table import Layout, TableReader
 from gate_pipeline.intake.values.cells import Cells, Kind
 from gate_pipeline.intake.values.conversion import Converted
 
 SEARCHED_ROWS = 100
-#: A year, a month or a day, which may head a column of a wide table.
-PERIOD = re.compile(r"(?:19|20)\d\d(?:[-/.]\d\d?){0,2}|\d\d?[-/.](?:\d\d?[-/.])?(?:19|20)\d\d|\d\d?/\d\d?/\d\d")
-# A number with or without a currency sign, a time, or an address. Digits after a zero are a code, as a name can be.
-_VALUE = re.compile(r"(?!0\d+$)[-+(\s$£€¥]*\d[\d\s.,'()%$£€¥]*|\S*\s?\d{1,2}:\d\d.*|[^\s@]+@\S+\.\S+")
 
 
 @dataclass(frozen=True)
@@ -41,15 +47,11 @@ class Header:
     above: Sequence[Row]
     #: The columns that are found by their place, from 0.
     placed: dict[str, int]
+    #: The cells of the next rows, if it was searched for.
+    below: Sequence[Sequence[str]] = ()
 
 
-def is_value(cell: str) -> bool:
-    """Whether a cell reads as a value, and not as a column's name."""
-    cell = cell.strip()
-    return bool(_VALUE.fullmatch(cell[:200])) and not PERIOD.fullmatch(cell)
-
-
-def find_header(rows: Iterable[Row], table: TableReader) -> Header | None:
+def find_header(rows: Iterator[Row], table: TableReader) -> Header | None:
     line = table.contract.source.header
     if line is False:
         return _absent_header(rows, table)
@@ -64,7 +66,9 @@ def find_header(rows: Iterable[Row], table: TableReader) -> Header | None:
 
     if found := table.choose_header(cells()):
         position, score = found
-        return Header(seen[position], score, tuple(seen[:position]), table.positions)
+        following = islice(chain(seen[position + 1 :], rows), COMPARED_ROWS)
+        below = [row.cells for row in following if row.filled]
+        return Header(seen[position], score, tuple(seen[:position]), table.positions, below)
     return None
 
 
@@ -101,80 +105,95 @@ def use_header(header: Header, table: TableReader) -> Layout:
     """Use this row as the header, and report the rows above it."""
     row = header.row
     searched = table.contract.source.header is None
-    if searched and table.expects_names and not _is_convincing(header, table):
-        raise Unreadable(
-            "No header was found: this row names one declared column, but may be data. "
-            "Start with a row of all the columns' names "
-            "(or, in the contract, set source.header to this line if it is the header, or to false if there is none).",
-            row.line,
+    if searched and not _is_convincing(header, table):
+        advice = (
+            "Start with one row of all the columns' names "
+            "(or, in the contract, set source.header to the header's line, or to false if there is none)."
         )
+        if table.expects_names:
+            message = f"No header was found: this row names one declared column, but may be data. {advice}"
+            raise Unreadable(message, row.line)
+        table.add_suspicious(f"The rows below do not show whether this row is the header. {advice}", row.line)
     table.findings.detected["header_line"] = str(row.line or "none")
     table.add_count("title_rows", sum(bool(above.filled) for above in header.above))
     layout = table.match_header(row.cells, row.line or None, header.placed)
-    if searched and table.expects_names and not _report_earlier_table(header, table):
-        _report_data_above(header, layout, table)
+    if searched and table.expects_names:
+        _report_rows_above(header, layout, table)
     return layout
 
 
 def _is_convincing(header: Header, table: TableReader) -> bool:
     """Two declared names in a row are no accident. One may be a value, as ID is Idaho, so it needs more."""
-    cells = list(header.row.filled.values())
-    if header.score > 1 or len(cells) == 1:
+    row = header.row.cells
+    below = header.below
+    if not table.expects_names:
+        second_header = below and could_be_names(below[0], below[1:]) and heads_values(below[0], below[1:])
+        return not below or (stands_apart(row, below) and not second_header)
+    filled = header.row.filled
+    if header.score > 1 or len(filled) == 1:
         return True
-    sent, column = next((cell, table.columns[name]) for cell in cells if (name := table.names.declared(cell)))
+    position, name = next((at, name) for at, cell in filled.items() if (name := table.names.declared(cell)))
+    column = table.columns[name]
     if column.kind != "string":
         return True  # The rows below prove it, or fail their type.
-    wanted = table.sought_by_name
-    exact = sent.strip() in (column.name, *column.aliases)
-    if exact and wanted == 1:
-        return True
-    if any(map(is_value, cells)) or any(len(row.filled) >= len(cells) > 2 for row in header.above):
-        return False
-    return exact or min(len(cells), wanted) <= 2
+    if table.sought_by_name == 1:
+        if row[position].strip() in (column.name, *column.aliases):
+            return True
+        row = row[:position]  # It names all that is sought, and a wide table may go on with sizes or ages.
+    data_above = any(len(above.filled) >= len(filled) > 2 for above in header.above)
+    return could_be_names(row, below) and not data_above
 
 
-def _report_earlier_table(header: Header, table: TableReader) -> bool:
-    """Report another header above this one that has rows of its own, as when two exports are joined."""
+def _report_rows_above(header: Header, layout: Layout, table: TableReader) -> None:
+    """Report the rows above the header that are no titles."""
     above = [row for row in header.above if row.filled]
-    for index, row in enumerate(above[:-1]):
-        score = table.names.count(row.cells)
-        below = sum(len(other.cells) == len(row.cells) for other in above[index + 1 :])
-        if 2 * score <= len(row.filled) or (score == 1 and below < 2):
-            continue
-        message = (
-            f"Another table starts here, above the header on line {header.row.line}, and its rows were not read. "
-            "Deliver each table as a file of its own (or, in the contract, set source.header)."
-        )
-        if 2 * score > header.score or score == len(row.filled) > 1:
-            table.add_broken(message, row.line)
-        else:
+    for index, row in enumerate(above):
+        if _starts_table(row, above[index + 1 :], table):
+            message = (
+                f"Another table starts here, above the header on line {header.row.line}, and its rows were not read. "
+                "Deliver each table as a file of its own (or, in the contract, set source.header)."
+            )
+            if table.names.count(row.cells) > 1:
+                table.add_broken(message, row.line)
+                return
             table.add_suspicious(message, row.line)
-        return True
-    return False
+        _report_data_above(row, header, layout, table)
 
 
-def _report_data_above(header: Header, layout: Layout, table: TableReader) -> None:
+def _starts_table(row: Row, following: Sequence[Row], table: TableReader) -> bool:
+    """Whether a row is another header with rows of its own, as when two exports are joined."""
+    score = table.names.count(row.cells)
+    if 2 * score <= len(row.filled):
+        return False
+    return bool(following) if score > 1 else sum(len(other.cells) == len(row.cells) for other in following) > 1
+
+
+def _report_data_above(row: Row, header: Header, layout: Layout, table: TableReader) -> None:
     width = len(layout.declared) + len(layout.undeclared)
-    for row in header.above:
-        filled = row.filled
-        if 2 * len(filled) <= width and (len(filled) < 2 or not is_value(row.cells[0])):
-            continue
-        typed = _typed_cells(row, layout, table)
-        fitting = [layout.declared[name] for name, cell in typed.items() if not cell.failed[0]]
-        fits = len(fitting) == len(typed)
-        # Two cells are also what a title such as "Exported,2026-10-01" has.
-        if typed and fits and 2 * len(filled) > width and (len(filled) > 2 or len(typed) == width):
-            message = (
-                "This row looks like data, but it is above the header. "
-                "Put the header first (or, in the contract, set source.header)."
-            )
-            table.add_broken(message, row.line)
-        elif (len(filled) >= width and (fits or fitting)) or 0 in fitting or (fits and len(filled) > 2):
-            message = (
-                "This row was skipped as a title above the header, but it may be data. "
-                "Put the header first (or, in the contract, set source.header)."
-            )
-            table.add_suspicious(message, row.line)
+    filled = row.filled
+    full = len(filled) >= width
+    wide = 2 * len(filled) > width
+    like_a_row = len(filled) > 1 and any(Row(0, 0, cells).filled.keys() == filled.keys() for cells in header.below)
+    if not (wide or like_a_row or (len(filled) > 1 and is_value(row.cells[0]))):
+        return
+    typed = _typed_cells(row, layout, table)
+    fitting = [layout.declared[name] for name, cell in typed.items() if not cell.failed[0]]
+    fits = len(fitting) == len(typed)
+    advice = "Put the header first (or, in the contract, set source.header)."
+    # Two cells are also what a title such as "Exported,2026-10-01" has.
+    if fitting and wide and (len(filled) > 2 or len(fitting) == width) and not _has_words_over_numbers(row, header):
+        table.add_broken(f"This row looks like data, but it is above the header. {advice}", row.line)
+    elif (fitting and full) or 0 in fitting or (fits and (full or like_a_row or len(filled) > 2)):
+        message = f"This row was skipped as a title above the header, but it may be data. {advice}"
+        table.add_suspicious(message, row.line)
+
+
+def _has_words_over_numbers(row: Row, header: Header) -> bool:
+    """Whether a row is unlike the table's. Declared types are not asked, or declaring one could lift a refusal."""
+    return any(
+        column and not has_digit(cell) and cell not in NULL_WORDS and all(map(is_value, column))
+        for cell, column in columns_below(row.cells, header.below)
+    )
 
 
 def skip_footer(rows: Sequence[Row], layout: Layout, table: TableReader) -> None:
@@ -191,10 +210,12 @@ def skip_footer(rows: Sequence[Row], layout: Layout, table: TableReader) -> None
     first = rows[0]
     filled = first.filled
     needed = [position for name, position in layout.declared.items() if table.columns[name].required]
-    if 2 * len(filled) <= len(layout.declared) + len(layout.undeclared) or not filled.keys() >= set(needed):
+    sparse = 2 * len(filled) < len(layout.declared) + len(layout.undeclared)
+    if sparse or not filled.keys() >= set(needed) or any(map(is_total_label, filled.values())):
         return
     typed = _typed_cells(first, layout, table)
-    if typed and not any(cell.failed[0] for cell in typed.values()):
+    # One text alone is a note.
+    if (typed or len(filled) > 1) and not any(cell.failed[0] for cell in typed.values()):
         numbers = {name: cell.values[0].as_py() for name, cell in typed.items() if table.columns[name].kind in NUMERIC}
         message = "This row was left out by source.footer, but it may be data. Check that the file has its footer."
         flaw = DoubtfulFooter(message, first.line, {name: float(number or 0) for name, number in numbers.items()})

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.intake.arrays import byte_lengths, not_null, to_ints
+from gate_pipeline.intake.arrays import byte_lengths, to_ints
 from gate_pipeline.intake.batches import Findings, TypedBatch
 from gate_pipeline.intake.flaws import add_flaw
 
@@ -20,6 +20,7 @@ class Notes:
         self._text_columns = {column.name for column in contract.columns if column.kind == "string"}
         self._found: set[int] = set()
         self._last: TypedBatch | None = None
+        self._before_last: TypedBatch | None = None
         #: The lines of the two rows before the next batch.
         self._last_lines = np.zeros(0, np.int64)
 
@@ -34,6 +35,7 @@ class Notes:
                 previous = (batch, index - 1) if index else (self._last or batch, -1)
                 if self._lone_text(batch, index) and _is_full_line(*previous):
                     self._found.add(batch.lines[index].as_py())
+        self._before_last = self._last
         self._last = batch
         self._last_lines = lines[-2:]
 
@@ -49,7 +51,7 @@ class Notes:
 
     def _lone_text(self, batch: TypedBatch, index: int) -> str | None:
         """The column of the row's only cell, if that is text."""
-        filled = _filled(batch, index)
+        filled = list(filled_cells(batch, index))
         return filled[0] if len(filled) == 1 and filled[0] in self._text_columns else None
 
     def _closing_note(self, batch: TypedBatch) -> int | None:
@@ -61,9 +63,14 @@ class Notes:
         start = end - 1
         while start > max(0, end - _EXAMINED_ROWS) and self._lone_text(batch, start - 1) == name:
             start -= 1
-        above = batch.rows[name][max(0, start - 1000) : start]
-        if not start or len(_filled(batch, start - 1)) < 2:
+        # A last line with no line end comes as a batch of its own.
+        earlier = batch if start else self._before_last
+        if earlier is None:
             return None
+        stop = start or len(earlier.rows)
+        if len(filled_cells(earlier, stop - 1)) < 2:
+            return None
+        above = earlier.rows[name][max(0, stop - 1000) : stop]
         longest = int(byte_lengths(above).max())
         has_colons = pc.any(pc.match_substring(above, ": ")).as_py()
         for index in range(start, end):
@@ -73,17 +80,16 @@ class Notes:
         return None
 
 
-def _cells(batch: TypedBatch, index: int) -> dict[str, pa.Scalar]:
+def filled_cells(batch: TypedBatch, index: int) -> dict[str, pa.Scalar]:
+    """A row's cells that are not null, declared or not. One that failed its type is its text."""
     parts = [batch.rows] if batch.undeclared is None else [batch.rows, batch.undeclared]
-    return {name: cells[index] for part in parts for name, cells in zip(part.schema.names, part.columns, strict=True)}
-
-
-def _filled(batch: TypedBatch, index: int) -> list[str]:
-    mistyped = [name for name, cells in batch.mistyped.items() if not_null(cells)[index]]
-    return [name for name, cell in _cells(batch, index).items() if cell.is_valid] + mistyped
+    cells = {name: cells[index] for part in parts for name, cells in zip(part.schema.names, part.columns, strict=True)}
+    cells |= {name: failed[index]["text"] for name, failed in batch.mistyped.items() if failed[index].is_valid}
+    return {name: cell for name, cell in cells.items() if cell.is_valid}
 
 
 def _is_full_line(batch: TypedBatch, index: int) -> bool:
     """Whether a row has several cells and takes one line, so that a gap after it is a blank row."""
-    texts = [cell.as_py() or "" for cell in _cells(batch, index).values() if pa.types.is_string(cell.type)]
-    return len(_filled(batch, index)) > 1 and not any("\n" in text or "\r" in text for text in texts)
+    cells = filled_cells(batch, index).values()
+    texts = [cell.as_py() for cell in cells if pa.types.is_string(cell.type)]
+    return len(cells) > 1 and not any("\n" in text or "\r" in text for text in texts)

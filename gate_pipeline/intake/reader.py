@@ -28,7 +28,7 @@ _MODULES = {
     "arrow": "arrow",
     "xlsx": "xlsx",
 }
-_MAY_HAVE_TOTAL_ROW = ("csv", "tsv", "xlsx")
+_REPORT_LIKE = ("csv", "tsv", "xlsx")
 
 
 def read_file(
@@ -65,10 +65,9 @@ def _batches(unpacked: Unpacked, table: TableReader) -> Iterator[TypedBatch]:
         table.read_folders(unpacked.source.name)
         format_ = table.findings.detected["format"] = detect_format(unpacked.source, table.contract)
         module = import_module(f"gate_pipeline.intake.formats.{_MODULES[format_]}")
-        totals = Totals(table.contract)
+        totals = Totals(table.contract, report_like=format_ in _REPORT_LIKE)
         for batch in module.read(unpacked.source, table):
-            if format_ in _MAY_HAVE_TOTAL_ROW:
-                totals.add(batch)
+            totals.add(batch)
             yield batch
         totals.report(table.findings)
     except MemoryError as error:

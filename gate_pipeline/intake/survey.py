@@ -1,6 +1,5 @@
 """Reading a file that has no contract yet: the same readers, handing over each column as it was sent."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,17 +7,15 @@ from functools import partial
 from pathlib import Path
 
 from gate_pipeline.common.progress import Advance
-from gate_pipeline.contract.model import Column, Contract, Source
+from gate_pipeline.contract.model import Contract, Owner, Source
 from gate_pipeline.intake.arrays import Ints
 from gate_pipeline.intake.batches import Findings, TypedBatch
 from gate_pipeline.intake.flaws import Unreadable
-from gate_pipeline.intake.header import PERIOD, is_value
+from gate_pipeline.intake.header_signs import Texts, columns_below, could_be_names, is_value, stands_apart
 from gate_pipeline.intake.names import NameMatcher
 from gate_pipeline.intake.reader import read_file
 from gate_pipeline.intake.table import Layout, RawColumns, TableReader
 
-# What is left when a line is split at the wrong delimiter.
-_UNSPLIT = re.compile(r"[;\t|]")
 _MAX_TITLE_ROWS = 20
 
 
@@ -33,9 +30,8 @@ class SurveyBatch:
 
 
 def columnless_contract(source: Source) -> Contract:
-    """A contract that says only how to read. It must have a column, so it has one that no file can."""
-    column = Column(name="\0", type="string")
-    return Contract.model_validate({"name": "survey", "owner": {"team": "none"}, "source": source, "schema": [column]})
+    """A contract that says only how to read. It is not validated, as a user's must have a column."""
+    return Contract.model_construct(name="survey", owner=Owner(team="none"), source=source, columns=())
 
 
 def survey(
@@ -62,33 +58,20 @@ class _SurveyTable(TableReader):
         self._on_batch = on_batch
 
     def choose_header(self, rows: Iterable[Sequence[str]]) -> tuple[int, int] | None:
-        """With no names to look for, the header is the first wide row that reads like names, if no data is above it."""
+        """Put forward the row with the most names. `use_header` judges it, as it does under a contract."""
         trimmed = [[cell.strip() for cell in row] for row in rows]
-        counts = [sum(map(bool, row)) for row in trimmed]
-        widths = Counter(len(row) for row, count in zip(trimmed, counts, strict=True) if count > 1)
-        usual_width = max(widths, key=lambda width: (widths[width], width), default=1)
-        most = max((count for row, count in zip(trimmed, counts, strict=True) if len(row) == usual_width), default=1)
-        # pandas leaves the cell above its index empty.
-        wide = [
-            index for index, row in enumerate(trimmed) if counts[index] and 2 * (counts[index] + (not row[0])) > most
-        ]
+        wide = _wide_rows(trimmed, ragged=self.findings.detected["format"] == "xlsx")
         table = [trimmed[index] for index in wide]
-        at = next((at for at in range(min(len(table), _MAX_TITLE_ROWS)) if _reads_as_names(table, at)), None)
-        if at is None or (most == 1 and _is_unsplit([row[0] for row in table[at:]])):
-            return None
-        # A row of words that is narrower than the next row of words is a title, if that one is shown to be a header.
-        while at + 1 < len(table) and counts[wide[at + 1]] > counts[wide[at]] and _reads_as_names(table, at + 1):
-            ragged = self.findings.detected["format"] != "xlsx" and len(table[at]) < usual_width
-            if ragged or _has_values_below(table, at + 1):
-                at += 1
-            elif all(table[at][1:]) and len(table[at]) == usual_width:
-                break
-            else:
-                return None
-        full_above = [index for index in wide[:at] if counts[index] >= counts[wide[at]]]
-        if full_above and (counts[wide[at]] > 2 or not _has_values_below(table, at)):
-            return None
-        return wide[at], counts[wide[at]]
+        candidates = []
+        for at, row in enumerate(table[:_MAX_TITLE_ROWS]):
+            below = table[at + 1 :]
+            if could_be_names(row, below) and not _is_unsplit(row, below):
+                as_full = [above for above in table[:at] if _count(above) >= _count(row)]
+                data_above = _count(row) > 2 and any(any(map(is_value, above)) for above in as_full)
+                if not data_above and (stands_apart(row, below) or not (as_full or candidates)):
+                    candidates.append(at)
+        best = max(candidates, key=lambda at: (self.names.count(table[at]), _count(table[at])), default=None)
+        return None if best is None else (wide[best], _count(table[best]))
 
     def positions_without_header(self, width: int) -> dict[str, int]:
         return {}
@@ -123,42 +106,31 @@ class _SurveyTable(TableReader):
         self.findings.extra = list(self._extra)
 
 
-def _reads_as_names(table: Sequence[Sequence[str]], at: int) -> bool:
-    """Whether a row holds no value, and no cell that is of a kind with the cells below it."""
-    row = table[at]
-    below = [other for other in table[at + 1 : at + 21] if other != row]
-    periods = sum(bool(PERIOD.fullmatch(cell)) for cell in row)
-    for position, cell in enumerate(row):
-        column = [other[position] for other in below if position < len(other) and other[position]]
-        if is_value(cell) or _UNSPLIT.search(cell) or cell in column:
-            return False
-        if not column:
-            continue
-        if PERIOD.fullmatch(cell):
-            if all(map(PERIOD.fullmatch, column)) or (periods == 1 and cell.isdigit() and column[0].isdigit()):
-                return False
-        elif re.search(r"\d", cell) and _outline(cell) == _outline(column[0]):
-            return False
-    return True
+def _count(row: Texts) -> int:
+    return sum(map(bool, row))
 
 
-def _is_unsplit(lines: Sequence[str]) -> bool:
-    """Whether what looks like one column is rather whole rows, split at a delimiter that they do not use."""
-    texts = [line for line in lines[1:] if not is_value(line)]
-    regular = (
-        len(texts) > 1 and len({text.count(mark) for text in texts}) == 1 and mark in texts[0] for mark in ",;\t|"
-    )
-    return "," in lines[0] or any(regular)
+def _wide_rows(rows: Sequence[Texts], ragged: bool) -> list[int]:
+    """The positions of the rows that fill most of the table's width. `ragged` rows end at their last value."""
+    widths = Counter(len(row) for row in rows if _count(row) > 1)
+    width = max(widths, key=lambda each: (widths[each], each), default=1)
+    most = max((_count(row) for row in rows if len(row) == width), default=1)
+    return [
+        index
+        for index, row in enumerate(rows)
+        # pandas leaves the cell above its index empty.
+        if any(row) and 2 * (_count(row) + (not row[0])) > most and (ragged or len(row) >= most)
+    ]
 
 
-def _outline(cell: str) -> str:
-    return re.sub(r"\d", "9", cell)
-
-
-def _has_values_below(table: Sequence[Sequence[str]], at: int) -> bool:
-    """Whether some word in a row heads a column of nothing but numbers or dates."""
-    for position, cell in enumerate(table[at]):
-        column = [other[position] for other in table[at + 1 :] if position < len(other) and other[position]]
-        if cell and column and all(is_value(value) or PERIOD.fullmatch(value) for value in column):
+def _is_unsplit(row: Texts, below: Sequence[Texts]) -> bool:
+    """Whether the cells are what is left when lines are split at a delimiter that they do not use."""
+    if len(row) > 1:
+        columns = columns_below(row, below)
+        return any(mark in cell and mark in "".join(column) for cell, column in columns for mark in ";\t|")
+    texts = [other[0] for other in below if not is_value(other[0])]
+    for mark in ",;\t|":
+        counts = {text.count(mark) for text in texts}
+        if mark in row[0] or (len(texts) > 1 and len(counts) == 1 and 0 not in counts):
             return True
     return False

@@ -290,6 +290,9 @@ def test_from_a_served_dataset(project):
         ("Day,Shop,\n1 Mar 2026,Quay,\n2 Mar 2026,Hill,CR\n", ["Day", "Shop", "column_3"]),
         ("Sales\n,2024,2025\nEast,5,7\nWest,6,9\n", ["column_1", "2024", "2025"]),
         ("From,2026-01-01\nshop,n,n\nQuay,5,7\n", ["shop", "n", "column_3"]),
+        ("Sales,Sales,Cost\nshop,eur,eur2\nA,1,2\nB,3,5\n", ["shop", "eur", "eur2"]),
+        ("name,in|out,n\na,b,1\nc,d,2\n", ["name", "in|out", "n"]),
+        ("Exported,today\nName,City,Land\nAnn,Oslo,NO\nBo,Rome,IT\n", ["Name", "City", "Land"]),
         ("Ann,12\nBo,13\n", None),
         ("P1,red\nP2,blue\n", None),
         ("Ann,1984\nBo,1990\n", None),
@@ -303,6 +306,21 @@ def test_the_header_is_found_only_on_evidence(project, content, columns):
     else:
         with pytest.raises(GateError, match="--header"):
             describe([path])
+
+
+@pytest.mark.parametrize(
+    ("content", "line", "columns"),
+    [
+        ("Name,City\nBo,Rome\nCy,Bern\n", 1, ["Name", "City"]),
+        ("Ann,Oslo\nBo,Rome\nCy,Bern\n", False, ["column_1", "column_2"]),
+        ("Place,Sales,Cost\nshop,eur,usd\nA,1,2\nB,3,5\n", 2, ["shop", "eur", "usd"]),
+    ],
+)
+def test_a_header_that_the_rows_do_not_show_is_asked_for(project, content, line, columns):
+    ran = project.cli("infer", project.write("a.csv", content))
+    assert (ran.code, ran.out) == (2, "")
+    assert "--header" in ran.err
+    assert list(types(inferred(project, content, "--header", str(line).lower()))) == columns
 
 
 def test_header_and_footer_are_written_down(project):

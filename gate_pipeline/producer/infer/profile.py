@@ -12,6 +12,7 @@ from gate_pipeline.common.redaction import CARD, EMAIL, IBAN, PHONE, mask_person
 from gate_pipeline.contract.model import Shape, Source
 from gate_pipeline.intake import jsontext
 from gate_pipeline.intake.arrays import filter_by, from_strings, matches, not_null, to_mask
+from gate_pipeline.intake.header_signs import NULL_WORDS
 from gate_pipeline.intake.members import JsonMembers
 from gate_pipeline.intake.names import NameMatcher
 from gate_pipeline.intake.survey import columnless_contract
@@ -24,7 +25,6 @@ from gate_pipeline.producer.infer.readings import day_and_month_readings, patter
 
 MAX_VALUES = 25
 MAX_FIELDS = 100
-_NULL_WORDS = ("NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "NaN", "nan", "NaT", "<NA>", "\\N", "-")
 _SURELY_PERSONAL = rf"{EMAIL}|{PHONE}|^(?:\d{{1,3}}\.){{3}}\d{{1,3}}$|^\d{{3}}-\d\d-\d{{4}}$"
 _NO_CONTRACT = columnless_contract(Source())
 
@@ -137,7 +137,7 @@ class Profile:
         self.kinds.add(kind)
         trimmed = pc.utf8_trim_whitespace(distinct)
         if kind in (Kind.TEXT, Kind.STRING, Kind.ERROR):
-            null_word = to_mask(pc.is_in(trimmed, from_strings(_NULL_WORDS)))
+            null_word = to_mask(pc.is_in(trimmed, from_strings(NULL_WORDS)))
             blank = to_mask(pc.equal(trimmed, ""))
             self.null_words.update(filter_by(trimmed, null_word).to_pylist())
             self.blanks |= bool(blank.any())

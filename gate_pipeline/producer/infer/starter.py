@@ -50,6 +50,7 @@ def from_files(
     # Loaded first, so that a bad name or option is refused before a large file is read.
     bare = _load(contract_text(name, owner, "", reading, [Entry({"name": "a", "type": "string"})]))
     sample = read_sample(paths, bare.source)
+    _check_no_doubts(sample.doubts, reading)
     options = options_for(sample)
     columns = guess_columns(sample, options, name, classified)
     for column in columns:
@@ -90,17 +91,17 @@ def from_files(
             "Correct the sample, and infer again."
         )
     _check_same_reading(sample, report)
-    _check_no_doubts(report, reading)
+    doubts = [row for result in report.rules if result.id == "file.suspicious" for row in result.samples]
+    _check_no_doubts([f"{row.file}:{row.line}: {row.note}" for row in doubts], reading)
     return StarterContract(text, report)
 
 
-def _check_no_doubts(report: Report, reading: Collection[str]) -> None:
+def _check_no_doubts(doubts: Sequence[str], reading: Collection[str]) -> None:
     """Refuse a draft while the reader doubts where the table starts or ends, and no flag has settled it."""
-    doubts = [row for result in report.rules if result.id == "file.suspicious" for row in result.samples]
     for key, advice in (("header", ""), ("footer", " If every row is data, give --footer 0.")):
-        for row in doubts:
-            if key not in reading and row.note and f"source.{key}" in row.note:
-                raise UsageError(f"No contract was written. {row.file}:{row.line}: {with_flags(row.note)}{advice}")
+        for doubt in doubts:
+            if key not in reading and f"source.{key}" in doubt:
+                raise UsageError(f"No contract was written. {with_flags(doubt)}{advice}")
 
 
 def _check_same_reading(sample: Sample, report: Report) -> None:
