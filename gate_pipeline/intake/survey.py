@@ -62,7 +62,7 @@ class _SurveyTable(TableReader):
         trimmed = [[cell.strip() for cell in row] for row in rows]
         wide = _wide_rows(trimmed, ragged=self.findings.detected["format"] == "xlsx")
         table = [trimmed[index] for index in wide]
-        candidates = []
+        candidates: list[int] = []
         for at, row in enumerate(table[:_MAX_TITLE_ROWS]):
             below = table[at + 1 :]
             if could_be_names(row, below) and not _is_unsplit(row, below):
