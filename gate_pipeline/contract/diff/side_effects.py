@@ -17,6 +17,7 @@ from gate_pipeline.contract.diff.settings import unknown_keys
 from gate_pipeline.contract.model import Column, Contract
 from gate_pipeline.contract.periods import Calendar
 from gate_pipeline.contract.rules import Rule, inputs_of, rules_of
+from gate_pipeline.contract.total_labels import listed_total_labels
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class SideEffects:
             yield from (change("loosening", column.name, message) for message in self._column_effects(column))
         if self.added or reordered(self.old, self.new):
             yield from self._layout_effects()
+        yield from self._total_effects()
         yield from self._privacy_effects()
         yield from self._calendar_effects()
 
@@ -96,6 +98,12 @@ class SideEffects:
             if isinstance(check, checks.References) and check.dataset in tables:
                 for name in sorted(added & {name.lower() for name in check.to}):
                     yield change("loosening", prefix + rule.id, f"it refused every delivery for want of {name}")
+
+    def _total_effects(self) -> Iterator[Change]:
+        for column in self.new.columns:
+            was = self.old.column(column.name)
+            if listed_total_labels(column) - (listed_total_labels(was) if was else set()):
+                yield change("loosening", column.name, "its enum lists a total's label, so such a row is now data")
 
     def _privacy_effects(self) -> Iterator[Change]:
         if self.old.privacy.severity in ("warn", "ignore"):

@@ -161,3 +161,10 @@ def test_without_a_header_the_order_and_number_of_columns_decide_what_each_holds
 
 def test_a_new_column_with_a_position_may_take_another_columns_values():
     assert to_approve(contract(ID, TAX), contract(ID, TAX, "{name: note, type: string, position: 2}")) == ["note"]
+
+
+@pytest.mark.parametrize(("values", "subjects"), [("a, b", []), ("a, Total", ["note"])])
+def test_an_enum_that_makes_a_total_row_data_needs_approval(values, subjects):
+    listed = f"{{name: note, type: string, enum: [{values}], severity: warn}}"
+    more = "privacy: {severity: warn}"
+    assert to_approve(contract(ID, NOTE, more=more), contract(ID, listed, more=more)) == subjects
