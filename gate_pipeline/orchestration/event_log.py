@@ -271,6 +271,10 @@ class Writer:
             # Without a job's plan, the run's page would show an error.
             job = dg.GraphDefinition(self.job, node_defs=[work_done_elsewhere]).to_job()
             run = self.instance.create_run_for_job(job, status=status, tags=self.tags)
+            # The UI ignores a failure that has no end time. Given to the run storage alone, these reach no sensor.
+            end = _EVENT.RUN_FAILURE if status == dg.DagsterRunStatus.FAILURE else _EVENT.RUN_SUCCESS
+            for kind in (_EVENT.RUN_START, end):
+                self.instance.run_storage.handle_run_event(run.run_id, dg.DagsterEvent(kind.value, self.job))
             self._recorded[status] = run.run_id
         return self._recorded[status]
 

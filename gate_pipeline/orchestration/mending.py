@@ -218,10 +218,8 @@ class _Mender:
         return self._runs.get(run_id or "")
 
     def _has_failed(self, run_id: str | None) -> bool:
-        if run_id == self.writer.run_id:
-            return self.writer.failing
         record = self._run(run_id)
-        return record is not None and record.dagster_run.status == dg.DagsterRunStatus.FAILURE
+        return self._is_own_failure(run_id) or bool(record and record.dagster_run.is_failure)
 
     def _has_broken(self, run_id: str | None) -> bool:
         """Whether the run failed without an answer from the gate: in an outage, or in a user's own code."""
@@ -246,7 +244,11 @@ class _Mender:
         if (expected.eventful or contradicts) and stamp != expected.stamp:
             self._observe(key, expected)
         for asset in self.keys:
-            self._mend_colour(asset, key, expected, asset in renewed)
+            if asset == self.keys.served and expected.red:
+                same_cause = stamp is not None and stamp.startswith(expected.cause)
+                self._make_red(key, expected, again=asset in renewed or not same_cause)
+            else:
+                self._clear_red(asset, key, asset in renewed)
 
     def _has_moved(self, key: Key, expected: Partition) -> bool:
         """Whether a run or a command has come to the partition since it was read, which a long range makes likely."""
@@ -312,25 +314,31 @@ class _Mender:
             dg.AssetObservation(self.keys.served, description, metadata, key, {_STAMP_TAG: expected.stamp})
         )
 
-    def _mend_colour(self, asset: dg.AssetKey, key: Key, expected: Partition, renewed: bool) -> None:
+    def _make_red(self, key: Key, expected: Partition, again: bool) -> None:
+        """`again` replaces the failed run. Where nothing was ever served, the partition's page links only to that."""
+        bar = self.bars[self.keys.served]
+        if self._is_own_failure(bar.planned.get(key)) or (key in bar.red and not again):
+            return
+        about = subject(self.dataset.contract.name, gate_key(self.dataset.contract, key))
+        _, facts = self.screen.note(expected)
+        lines = [f"  {label}: {text}" for label, text in facts.items() if isinstance(text, str)]
+        self.writer.turn_red(self.keys.served, key, "\n".join([about, *lines]))
+
+    def _clear_red(self, asset: dg.AssetKey, key: Key, renewed: bool) -> None:
         bar = self.bars[asset]
         planner = bar.planned.get(key)
-        red = key in bar.red or (self.writer.failing and planner == self.writer.run_id)
-        if asset == self.keys.served and expected.red:
-            if renewed or not red:
-                facts = self.screen.note(expected)[1]
-                about = subject(self.dataset.contract.name, gate_key(self.dataset.contract, key))
-                why = "\n".join(
-                    [about, *(f"  {label}: {text}" for label, text in facts.items() if isinstance(text, str))]
-                )
-                self.writer.turn_red(asset, key, why)
-        elif renewed:
-            # An asset without partitions is red if its last run failed and is not that of its latest materialization.
-            if key is None:
-                self.writer.clear_red(asset, key)
-        # The ledger knows nothing of a run that broke. The red of the steps that it broke in is its only trace.
-        elif red and (asset == self.keys.served or not self._has_broken(planner)):
+        if renewed:
+            # A page says "failed" while the last run to plan it has failed and is not its latest materialization's.
+            stale = self._has_failed(event_log.last_planner(self.instance, asset, key))
+        else:
+            red = key in bar.red or self._is_own_failure(planner)
+            # The ledger knows nothing of a run that broke. The red of the steps that it broke in is its only trace.
+            stale = red and (asset == self.keys.served or not self._has_broken(planner))
+        if stale:
             self.writer.clear_red(asset, key)
+
+    def _is_own_failure(self, run_id: str | None) -> bool:
+        return self.writer.failing and run_id == self.writer.run_id
 
     def _mend_table(self) -> None:
         """Dagster takes the table's row count from its latest observation."""

@@ -26,7 +26,9 @@ from gate_pipeline.orchestration.screen import Dataset
 from gate_pipeline.records.report import Report
 from gate_pipeline.reports import upkeep
 from gate_pipeline.reports.markdown import escape
-from gate_pipeline.reports.text import verdict_line
+from gate_pipeline.reports.text import one_line, report_text, verdict_line
+
+_MAX_FULL_REPORTS = 3
 
 Action = Callable[[Scope, Any, dg.OpExecutionContext], Iterator[Any] | None]
 
@@ -214,10 +216,13 @@ def audit(scope: Scope, config: AuditConfig, context: dg.OpExecutionContext) -> 
 
 def _conclude(scope: Scope, context: dg.OpExecutionContext, reports: list[Report], what: str) -> None:
     """Log each partition's result, and fail the run if any was refused."""
+    hints = Hints(scope.prefix)
     for report in reports:
-        log_report(context, Hints(scope.prefix), report)
-    if refused := [verdict_line(report) for report in reports if not report.ok]:
-        raise refusal(context, "\n".join([f"{len(refused)} of {len(reports)} {what}:", *refused[:50]]))
+        log_report(context, hints, report)
+    if refused := [hints.report(report) for report in reports if not report.ok]:
+        # A red partition's page links here, so the end of the log has as much as can be read there.
+        describe = report_text if len(refused) <= _MAX_FULL_REPORTS else one_line
+        raise refusal(context, "\n".join([f"{len(refused)} of {len(reports)} {what}:", *map(describe, refused[:50])]))
 
 
 class ReplayConfig(DatasetConfig):

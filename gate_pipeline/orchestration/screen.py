@@ -88,11 +88,17 @@ class Partition:
         return "rolled back" if self.rollback else "published"
 
     @property
+    def cause(self) -> str:
+        """A text that changes when the reason for its red does."""
+        refusal = self.refusal and [self.refusal.attempt, self.refusal.reason, [rule.id for rule in self.refusal.rules]]
+        return digest([refusal, self.withdrawn and self.rollback and self.rollback.release])[:8]
+
+    @property
     def stamp(self) -> str:
         """A text that changes when the partition's note does. Unlike the note, it costs no reading of evidence."""
         facts = [self.refusal, self.failing, self.rollback, *self.waivers]
         served = self.served and events.served_version(self.served)
-        return digest([served, self.withdrawn, *(fact and fact.model_dump_json() for fact in facts)])[:16]
+        return self.cause + digest([served, *(fact and fact.model_dump_json() for fact in facts)])[:8]
 
 
 @dataclass(frozen=True)
@@ -135,7 +141,14 @@ class Screen:
         if partition.waivers:
             facts["waivers"] = "; ".join(map(self._waiver_line, partition.waivers))
         rows = partition.served.rows if partition.served else 0
-        metadata = {"outcome": partition.outcome, **facts, events.rows_label(self.dataset.contract): rows, **self.table}
+        metadata: events.Metadata = {
+            "outcome": partition.outcome,
+            **facts,
+            events.rows_label(self.dataset.contract): rows,
+        }
+        # On one partition of many, the table's counts would go stale.
+        if not self.dataset.contract.partition:
+            metadata |= self.table
         said = [f"{label.capitalize()}: {text}." for label, text in facts.items() if label != "next step"]
         description = escape(" ".join(said) or f"{partition.outcome.capitalize()}.")
         return f"{description} {links}".strip(), metadata

@@ -174,6 +174,7 @@ def require_agreement(story, screen):
 
     assert screen.row_count(served) == status["served_rows"] == len(story.project.served())
     for key in colours:
+        assert not (key and colours[key] == "green" and screen.says_failed(served, key))
         shown = screen.metadata(served, key)
         assert shown["dagster/partition_row_count" if key else "rows"] == rows.get(key, 0)
         assert ("refused" in shown) == (key in blocked)

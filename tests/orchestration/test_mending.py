@@ -169,3 +169,21 @@ def test_the_operator_jobs_take_a_region(project, deployment):
     assert project.served(dataset="orders") == ["us"]
     assert deployment.operate("audit", by={"region": ["eu"]}).success
     assert (len(project.events("rechecked")), project.events("rechecked", "orders")) == (1, [])
+
+
+def test_a_red_day_links_to_its_latest_reason_and_a_repair_by_command_leaves_no_banner(
+    project, deployment, monkeypatch
+):
+    project.contract(ENDING)
+    daemon = Daemon(deployment, monkeypatch)
+    project.deliver(payments("a", "a"))
+    assert not deployment.run().success
+    project.run(payments("a", amount="-1"))
+    daemon.tick("gate_watch")
+    plan = deployment.instance.get_latest_planned_materialization_info(dg.AssetKey(SERVED), DAY)
+    assert "amount.minimum (owner payments-eng)" in deployment.instance.all_logs(plan.run_id)[-1].message
+    with screen_of(deployment) as screen:
+        assert [screen.says_failed(asset, DAY) for asset in (RAW, CANDIDATE, SERVED)] == [False, False, True]
+        project.run(payments("a"))
+        daemon.tick("gate_watch")
+        assert (screen.colours(SERVED), screen.says_failed(SERVED, DAY)) == ({DAY: "green"}, False)

@@ -21,7 +21,12 @@ _BAR = """query($key: [String!]!) { assetNodeOrError(assetKey: {path: $key}) { .
         ... on TimePartitionStatuses { ranges { status startKey endKey } }
         ... on MultiPartitionStatuses { primaryDimensionName ranges { primaryDimStartKey primaryDimEndKey secondaryDim {
             ... on DefaultPartitionStatuses { materializedPartitions failedPartitions } } } } } } }
-    assetsLatestInfo(assetKeys: [{path: $key}]) { latestRun { id status } latestMaterialization { runId } } }"""
+    assetsLatestInfo(assetKeys: [{path: $key}]) { latestRun { id status endTime }
+        latestMaterialization { runId timestamp } } }"""
+_LAST_RUN = """query($key: [String!]!, $partition: String!) {
+    assetNodeOrError(assetKey: {path: $key}) { ... on AssetNode {
+    latestRunForPartition(partition: $partition) { id status }
+    assetMaterializations(limit: 1, partitions: [$partition]) { runId } } } }"""
 _CHECKS = f"""query($key: [String!]!) {{ assetNodeOrError(assetKey: {{path: $key}}) {{ ... on AssetNode {{
     assetChecksOrError {{ ... on AssetChecks {{ checks {{ name executionForLatestMaterialization {{
         status evaluation {{ description severity {_METADATA} }} }} }} }} }} }} }} }}"""
@@ -45,7 +50,10 @@ class Screen:
         if not node["partitionKeysByDimension"]:
             [info] = data["assetsLatestInfo"]
             run, made = info["latestRun"], info["latestMaterialization"]
-            if run and run["status"] == "FAILURE" and not (made and made["runId"] == run["id"]):
+            failed = run and run["status"] == "FAILURE"
+            if failed and made:
+                failed = made["runId"] != run["id"] and int(made["timestamp"]) <= (run["endTime"] or 0) * 1000
+            if failed:
                 return {None: "red"}
             return {None: "green"} if made else {}
         bar = node["assetPartitionStatuses"]
@@ -75,6 +83,12 @@ class Screen:
         for event in sorted(self._events(key, partition), key=lambda event: int(event["timestamp"])):
             shown = _values(event) if "runId" in event else shown | _values(event)
         return {label: value for label, value in shown.items() if value != "no longer"}
+
+    def says_failed(self, key, partition):
+        """Whether the partition's page has the banner "Run … failed, and did not materialize this asset"."""
+        node = self.query(_LAST_RUN, key=key, partition=partition)["assetNodeOrError"]
+        run, made = node["latestRunForPartition"], [each["runId"] for each in node["assetMaterializations"]]
+        return bool(run and run["status"] == "FAILURE" and run["id"] not in made)
 
     def row_count(self, key):
         """The count on the asset's overview, which takes a materialization's if it has one."""
