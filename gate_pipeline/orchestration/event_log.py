@@ -153,7 +153,9 @@ def read_bar(
         return _read_unpartitioned(instance, asset)
     storage = instance.event_log_storage
     attempts = storage.get_latest_asset_partition_materialization_attempts_without_materializations(asset)
-    materialized = storage.get_latest_storage_id_by_partition(asset, _EVENT.ASSET_MATERIALIZATION, only and set(only))
+    materialized = storage.get_latest_storage_id_by_partition(
+        asset, _EVENT.ASSET_MATERIALIZATION, set(only or ()) or None
+    )
     tags = storage.get_latest_tags_by_partition(asset, _EVENT.ASSET_MATERIALIZATION, [VERSION_TAG], only)
     # The UI reads this cache, so what it holds is what people see.
     cache = get_and_update_asset_status_cache_value(instance, asset, partitions)
@@ -184,7 +186,9 @@ def observations(
         last = latest_observation(instance, asset)
         return {None: last} if last else {}
     storage = instance.event_log_storage
-    ids = list(storage.get_latest_storage_id_by_partition(asset, _EVENT.ASSET_OBSERVATION, only and set(only)).values())
+    ids = list(
+        storage.get_latest_storage_id_by_partition(asset, _EVENT.ASSET_OBSERVATION, set(only or ()) or None).values()
+    )
     pages = (dg.AssetRecordsFilter(asset, storage_ids=ids[at : at + _PAGE]) for at in range(0, len(ids), _PAGE))
     records = (record for page in pages for record in instance.fetch_observations(page, limit=_PAGE).records)
     return {record.partition_key: record.asset_observation for record in records if record.asset_observation}

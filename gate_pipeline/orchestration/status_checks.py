@@ -79,7 +79,7 @@ def _nothing_blocked(status: DatasetStatus, report_of: ReportOf, hints: Hints) -
     metadata: dict[str, Any] = {"blocked": len(refusals), "lifecycle": status.lifecycle}
     if not refusals:
         return _result(NOTHING_BLOCKED, True, ["Nothing is blocked."], metadata)
-    paragraphs = []
+    paragraphs: list[str] = []
     for verb, group in (("was refused", status.blocked), ("is served, but failed an audit", status.failing)):
         for refusal in reversed(group[-_MAX_LISTED:]):
             paragraphs += _refusal_paragraphs(status.dataset, verb, refusal, report_of(refusal), hints)
