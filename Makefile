@@ -41,7 +41,7 @@ test-trino: $(VENV)/.installed-engines
 
 # Runs dbt, and the project in examples/, from an environment of their own.
 test-dbt: $(VENV)/.installed-dev $(DBT_VENV)/.installed
-	DBT=$(abspath $(DBT_VENV))/bin/dbt $(BIN)/pytest -q -m dbt
+	DBT=$(abspath $(DBT_VENV))/bin/dbt $(BIN)/pytest -q -n 2 --dist worksteal -m dbt
 
 bench: $(VENV)/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
