@@ -140,7 +140,7 @@ def candidate_asset(steps: Steps, specs: Specs) -> dg.AssetsDefinition:
         with steps.calling(context.op_execution_context):
             head = steps.head()
             generation, _ = steps.build(context.op_execution_context, steps.keys.raw)
-        metadata = events.built_metadata(generation.event) | {events.LEDGER_EVENT: head}
+        metadata = events.built_metadata(generation.event) | {events.LEDGER_EVENT: str(head)}
         yield dg.MaterializeResult(metadata=metadata, data_version=dg.DataVersion(generation.id))
 
     return candidate

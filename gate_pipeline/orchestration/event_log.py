@@ -8,7 +8,6 @@ import logging
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
-from uuid import uuid4
 
 import dagster as dg
 from dagster._core.definitions.asset_checks.asset_check_evaluation import AssetCheckEvaluationPlanned
@@ -250,14 +249,14 @@ class Writer:
     def skip(
         self, checks: Collection[dg.AssetCheckKey], partitions: dg.PartitionsDefinition[str] | None, partition: Key
     ) -> None:
-        """Show checks as skipped, which is what Dagster makes of a plan whose run it does not know."""
+        """Show checks as skipped, which is what Dagster makes of a plan whose run succeeded without them."""
         subset = partitions.subset_with_partition_keys([partition]) if partitions and partition else None
-        unknown_run = str(uuid4())
+        run_id = self._run(dg.DagsterRunStatus.SUCCESS)
         for check in checks:
             plan = AssetCheckEvaluationPlanned(
                 asset_key=check.asset_key, check_name=check.name, partitions_subset=subset
             )
-            self._write(unknown_run, _EVENT.ASSET_CHECK_EVALUATION_PLANNED, plan)
+            self._write(run_id, _EVENT.ASSET_CHECK_EVALUATION_PLANNED, plan)
 
     def close(self) -> None:
         # Dagster's cache of the bar drops red only for a materialization, so it has to be built again.

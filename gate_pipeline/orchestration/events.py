@@ -28,6 +28,7 @@ SUMMARY = "_summary"
 
 ROW_COUNT = "dagster/row_count"
 #: The label of the number of the ledger's last event when a step began. What it showed is newer than that event.
+#: The number is given as text, which Dagster does not plot.
 LEDGER_EVENT = "ledger event"
 
 BLOCKING = ("block", "waivable")
@@ -125,7 +126,7 @@ def evaluations(
         severity=_severity(report.outcome == "blocked"),
         description="\n\n".join(filter(None, [markdown.code_block(report_text(report)), links])),
         blocking=blocking,
-        metadata=summary_metadata(report) | {LEDGER_EVENT: head},
+        metadata=summary_metadata(report) | {LEDGER_EVENT: str(head)},
     )
     names = check_names(contract)
     culprits = causes(report.rules)

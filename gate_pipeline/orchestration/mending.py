@@ -298,7 +298,7 @@ class _Mender:
     def _is_newer(self, key: Key, metadata: events.Metadata) -> bool:
         """Whether a step showed this after the partition's last decision: it is on its way to the next."""
         decisions = self._decisions.get(gate_key(self.dataset.contract, key))
-        return decisions is not None and metadata.get(events.LEDGER_EVENT, 0) >= decisions.last
+        return decisions is not None and int(metadata.get(events.LEDGER_EVENT, 0)) >= decisions.last
 
     @cached_property
     def _decisions(self) -> dict[str, Decisions]:

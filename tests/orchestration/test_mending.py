@@ -34,6 +34,7 @@ def test_a_day_with_no_files_is_grey_and_says_so_without_a_tick(project, deploym
         )
         assert {check["status"] for check in screen.checks(SERVED).values()} == {"SUCCEEDED"}
         assert {check["status"] for check in screen.checks(CANDIDATE).values()} == {"SKIPPED"}
+        assert screen.check_bars(CANDIDATE) == {"SKIPPED"}
 
 
 def test_running_a_withdrawn_day_fails_and_says_who_withdrew_it(project, deployment):

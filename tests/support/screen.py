@@ -27,6 +27,9 @@ _LAST_RUN = """query($key: [String!]!, $partition: String!) {
     assetNodeOrError(assetKey: {path: $key}) { ... on AssetNode {
     latestRunForPartition(partition: $partition) { id status }
     assetMaterializations(limit: 1, partitions: [$partition]) { runId } } } }"""
+_CHECK_BARS = """query($key: [String!]!) { assetNodeOrError(assetKey: {path: $key}) { ... on AssetNode {
+    assetChecksOrError { ... on AssetChecks { checks {
+        partitionStatuses { ... on AssetCheckTimePartitionStatuses { ranges { status } } } } } } } } }"""
 _CHECKS = f"""query($key: [String!]!) {{ assetNodeOrError(assetKey: {{path: $key}}) {{ ... on AssetNode {{
     assetChecksOrError {{ ... on AssetChecks {{ checks {{ name executionForLatestMaterialization {{
         status evaluation {{ description severity {_METADATA} }} }} }} }} }} }} }} }}"""
@@ -94,6 +97,11 @@ class Screen:
         """The count on the asset's overview, which takes a materialization's if it has one."""
         counts = (_values(event).get("dagster/row_count") for event in self._events(key, None, limit=1))
         return next((count for count in counts if count is not None), 0)
+
+    def check_bars(self, key):
+        """The statuses that any partition of any check has, from which the UI sums up a partitioned check."""
+        checks = self.query(_CHECK_BARS, key=key)["assetNodeOrError"]["assetChecksOrError"]["checks"]
+        return {span["status"] for check in checks for span in check["partitionStatuses"]["ranges"]}
 
     def checks(self, key):
         """By name, the status, description and metadata of each check. The status is None for a blank one."""
