@@ -2,7 +2,9 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from difflib import get_close_matches
+from types import NoneType
+from typing import Any, get_args
 
 import dagster as dg
 import pyarrow as pa
@@ -16,6 +18,7 @@ from gate_pipeline.orchestration.partitions import gate_key
 from gate_pipeline.serving.delta.snapshots import Snapshot, open_snapshot
 
 _SUFFIX = "_served_rows"
+_SETTINGS = ("audience", "allow_missing_partitions")
 
 
 class ServedRows(dg.IOManager):
@@ -46,8 +49,13 @@ class ServedRows(dg.IOManager):
                 f"Take {served.to_user_string()}, or name it in deps to only run after it."
             )
         convert = _converter(context)
-        settings = context.definition_metadata or {}
+        settings = _settings(context)
         snapshot = open_snapshot(self._gate.store, served.path[-1], settings.get("audience"))
+        if "audience" not in settings and snapshot.contract.audiences and _is_inside_graph(context):
+            raise UsageError(
+                f"{snapshot.contract.name} has audiences, and Dagster drops the metadata of a graph's AssetIn. Say on "
+                "the op which table it reads, with In(metadata={'audience': NAME}), or None for the whole table."
+            )
         partitions = _wanted_partitions(context, snapshot)
         if partitions is None or settings.get("allow_missing_partitions"):
             if gaps := snapshot.describe_gaps(partitions):
@@ -67,6 +75,22 @@ class _GatedAsset(dg.AssetsDefinition):
             yield OpDefinitionResourceRequirement(key=key, node_description=str(self)) if own else requirement
 
 
+def _settings(context: dg.InputContext) -> dict[str, Any]:
+    """The gate's keys in the input's metadata. A misspelt `audience` must not give the whole table."""
+    settings = {}
+    for name, value in (context.definition_metadata or {}).items():
+        if name in _SETTINGS:
+            settings[name] = value.value if isinstance(value, dg.MetadataValue) else value
+        elif near := get_close_matches(name.lower(), _SETTINGS, n=1, cutoff=0.75):
+            raise UsageError(f"The input's metadata has '{name}'. Write '{near[0]}', or name it less like that.")
+    return settings
+
+
+def _is_inside_graph(context: dg.InputContext) -> bool:
+    step = _step_of(context)
+    return step is not None and step.node_handle.parent is not None
+
+
 def _wanted_partitions(context: dg.InputContext, snapshot: Snapshot) -> list[str] | None:
     """The gate's keys of the partitions that the input maps to. None is the whole table."""
     contract = snapshot.contract
@@ -84,7 +108,14 @@ def _wanted_partitions(context: dg.InputContext, snapshot: Snapshot) -> list[str
         return None
     reader = layer.get_assets_def_for_node(step.node_handle)
     if reader is None:  # An op in a job that is not made of assets.
-        return [gate_key(contract, context.partition_key)] if context.has_partition_key else None
+        if not context.has_partition_key:
+            return None
+        if step.job_def.partitions_def != layer.get(context.asset_key).partitions_def:
+            raise UsageError(
+                f"This job's partitions are not those of {contract.name}, and only assets can map between them. "
+                f"Give the job gate.partitions_def('{contract.dataset}'), or read the rows in an asset."
+            )
+        return [gate_key(contract, context.partition_key)]
     mapping = reader.get_partition_mapping_for_dep(context.asset_key)
     if isinstance(mapping, dg.AllPartitionMapping) or (mapping is None and step.entity_partitions_def is None):
         return None
@@ -102,6 +133,8 @@ def _step_of(context: dg.InputContext) -> Any:
 def _converter(context: dg.InputContext) -> Callable[[ds.Dataset], Any]:
     """How to make what the parameter's annotation asks for."""
     wanted = context.dagster_type.typing_type
+    if NoneType in get_args(wanted):
+        wanted = get_args(wanted)[0]
     converters: dict[Any, Callable[[ds.Dataset], Any]] = {
         Any: ds.Dataset.to_table,
         pa.Table: ds.Dataset.to_table,
@@ -118,6 +151,7 @@ def _converter(context: dg.InputContext) -> Callable[[ds.Dataset], Any]:
         raise UsageError(
             f"The served rows of {context.asset_key.to_user_string()} cannot be given as "
             f"{context.dagster_type.display_name}. Annotate the input as polars.DataFrame, polars.LazyFrame, "
-            "pandas.DataFrame, pyarrow.Table or pyarrow.RecordBatchReader."
+            "pandas.DataFrame, pyarrow.Table or pyarrow.RecordBatchReader. "
+            "To load it with an IO manager of your own, give AssetIn an input_manager_key."
         )
     return converters[wanted]

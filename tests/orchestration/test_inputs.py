@@ -223,3 +223,54 @@ def test_a_store_in_s3_with_a_ledger_in_postgresql_is_read_the_same(shared):
     definitions = GateResource(contracts=shared.root / "contracts").build_definitions()
     assert ids(definitions.load_asset_value("payments", partition_key=DAY2)) == ["b"]
     assert definitions.load_asset_value("payments", python_type=pl.LazyFrame).collect()["id"].to_list() == ["a", "b"]
+
+
+@pytest.fixture
+def masked(project):
+    project.contract(PAYMENTS, "audiences: {analysts: {columns: [id]}}")
+    project.run(payments("a"))
+    return project
+
+
+def test_a_misspelt_audience_is_an_error_and_not_the_whole_table(masked):
+    assert "Write 'audience'" in read(masked, metadata={"audiance": "analysts"})
+    table = read(masked, pa.Table | None, metadata={"audience": dg.MetadataValue.text("analysts"), "owner": "me"})
+    assert "amount" not in table.column_names
+
+
+@pytest.mark.parametrize(
+    ("metadata", "columns"), [({}, None), ({"audience": "analysts"}, ["id"]), ({"audience": None}, ["id", "amount"])]
+)
+def test_an_op_in_a_graph_must_say_which_table_it_reads(masked, metadata, columns):
+    got = []
+
+    @dg.op(ins={"rows": dg.In(metadata=metadata)})
+    def reader(rows):
+        got.append(rows.drop_columns("partition_key").column_names)
+
+    @dg.graph_asset(ins={"rows": dg.AssetIn("payments", metadata={"audience": "analysts"})})
+    def own(rows):
+        return reader(rows)
+
+    gated = GateResource(contracts=masked.root / "contracts", store=masked.store).build_definitions()
+    result = dg.materialize_to_memory([*gated.assets, own], selection=[own], raise_on_error=False)
+    assert got == ([columns] if columns else [])
+    assert columns or "Dagster drops the metadata" in failure(result)
+
+
+def test_a_job_of_ops_with_other_partitions_does_not_get_one_day_for_its_week(served):
+    table = GateResource(contracts=served.root / "contracts", store=served.store).dataset("payments")
+
+    @dg.op
+    def reader(rows):
+        return ids(rows)
+
+    def run(partitions):
+        @dg.job(partitions_def=partitions, resource_defs=table.resource_defs)
+        def own():
+            reader(table)
+
+        return own.execute_in_process(partition_key=DAY, raise_on_error=False)
+
+    assert run(DAILY).output_for_node("reader") == ["a", "b"]
+    assert "only assets can map between them" in failure(run(dg.WeeklyPartitionsDefinition(DAY, day_offset=5)))
