@@ -4,10 +4,12 @@ import dataclasses
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
+from copy import deepcopy
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
@@ -19,6 +21,7 @@ from gate_pipeline.sources.frames import is_frame, write_frame
 from gate_pipeline.sources.paths import Data
 from gate_pipeline.sources.python_values import from_python
 
+_CONTAINERS = (list, tuple, set, dict, bytearray, np.ndarray)
 _ACCEPTED = "Return a frame or paths, or return or yield records or pages of bytes."
 
 
@@ -36,7 +39,8 @@ def data_of(contract: Contract, result: Any, folder: Path) -> Data:
         first = next(items)
     except StopIteration:
         # No rows by accident must not replace what is served.
-        raise MissingDelivery("the function gave nothing; to deliver no rows, return an empty frame") from None
+        advice = "to deliver no rows, return an empty frame and set volume.min_rows: 0"
+        raise MissingDelivery(f"the function gave nothing; {advice}") from None
     kind = _kind_of(first)
     alike = _require_kind(kind, chain([first], items))
     if kind == "records":
@@ -93,13 +97,14 @@ def _as_mapping(record: Any) -> Mapping[Any, Any]:
 def _frame_of(records: Iterable[Mapping[Any, Any]]) -> pa.Table:
     """The records as a frame, with a column for each key that any of them has. No value changes its type."""
     columns: dict[Any, list[Any]] = {}
-    # Read at once, as a generator may yield the same dict again with other values.
+    # Copied at once, as a generator may yield the same dict, or the same list in it, again with other values.
     for count, record in enumerate(records):
         for name in record:
             if name not in columns:
                 columns[name] = [None] * count
         for name, values in columns.items():
-            values.append(record.get(name))
+            value = record.get(name)
+            values.append(deepcopy(value) if isinstance(value, _CONTAINERS) else value)
     if not columns:
         raise UsageError("The function's records have no keys. Give each the columns to deliver.")
     arrays = []

@@ -86,3 +86,15 @@ def test_records_are_judged_and_not_mended(project):
 def test_what_is_no_delivery_is_named(project, result, error, message):
     with pytest.raises(error, match=message):
         run(project, result)
+
+
+def test_a_list_that_a_generator_refills_is_landed_as_it_was_each_time(project):
+    def records():
+        record = {"id": "a", "items": [{}]}
+        for number in range(3):
+            record["items"][0]["n"] = number
+            yield record
+
+    project.contract(OWN)
+    frame = data_of(project.gate.contract("payments"), records(), project.root)
+    assert frame["items"].to_pylist(maps_as_pydicts="strict") == [[{"n": 0}], [{"n": 1}], [{"n": 2}]]
