@@ -122,6 +122,9 @@ class Partitioning:
         """The partition that a user's text names, with `by` if that gives its value. With `now`, it must have begun."""
         self._require_partitions()
         period_text, value = self.split(text)
+        if period_text in self.values and value and value not in self.values:
+            # Dagster orders a key by the names of its dimensions, so the value may come first.
+            period_text, value = value, period_text
         values = self._narrow(self.chosen_values(by), value)
         if (self.calendar and not period_text) or (self.by and not (len(values) == 1 and (value or by))):
             raise UsageError(self._how_to_name(text))
@@ -252,7 +255,7 @@ class Partitioning:
         how = f" by {'time and ' if self.calendar else ''}{self.by}" if self.by else ""
         message = f"{self._name} is partitioned{how}. Say which one, like{partition_option(self.first.key)}."
         if text and self.calendar and self.by:
-            message += f" For every {self.by} of a period, use --from and --to."
+            message += f" To run every {self.by} of a period, use --from and --to."
         return message
 
 

@@ -11,6 +11,7 @@ from gate_pipeline import check, operations
 from gate_pipeline.alerts.send import send_alerts
 from gate_pipeline.errors import UsageError
 from gate_pipeline.operations.monitoring.figures import figures
+from tests.support import regions
 from tests.support.project import DAY, DAY2, DAY3, failed
 from tests.support.regions import ALONE, DAILY, SNAPSHOTS, deliver, orders, rows, run
 
@@ -78,7 +79,7 @@ def test_a_range_covers_every_value_unless_it_is_narrowed(project):
 @pytest.mark.parametrize(
     ("partition", "arguments", "message"),
     [
-        (DAILY, ["--partition", DAY], f"like --partition '{EU}'. For every region of a period, use --from and --to"),
+        (DAILY, ["--partition", DAY], f"like --partition '{EU}'. To run every region of a period, use --from and --to"),
         (DAILY, ["--partition", "eu"], "partitioned by time and region"),
         (DAILY, ["--partition", f"{DAY}|EU"], "has no region 'EU'"),
         (DAILY, ["--partition", EU, "--by", "region=us"], "names both eu and us"),
@@ -344,3 +345,10 @@ def test_a_folder_beside_those_of_the_values_is_not_listed(project):
     deliver(project, EU, rows("a"))
     (project.root / "incoming/orders/archive").symlink_to("nowhere")
     assert outcomes(operations.backfill(project.gate, "orders")) == {EU: "published"}
+
+
+def test_a_key_may_start_with_its_value_as_dagster_may_spell_it(project):
+    project.contract(regions.orders(), name="orders")
+    regions.deliver(project, EU, regions.rows("a"))
+    assert project.gate.run("orders", f"eu|{DAY}").partition == EU
+    assert operations.show(project.gate, "orders", f"eu|{DAY}").partition == EU
