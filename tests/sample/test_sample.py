@@ -2,6 +2,7 @@ import time
 from pathlib import Path
 
 import dagster as dg
+import pytest
 
 from gate_pipeline import Gate, operations
 from gate_pipeline.operations.pending import pending_runs
@@ -34,6 +35,7 @@ def test_the_samples_days_fail_for_different_reasons(project):
     }
 
 
+@pytest.mark.proof
 def test_the_demo_tells_its_story_in_dagster_and_leaves_a_users_project_alone(project):
     project.contract()
     demo = project.process("demo")
