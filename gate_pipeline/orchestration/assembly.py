@@ -99,6 +99,7 @@ class Assembly:
                 f"{name} is declared after build_definitions() was called, which therefore lacks it. "
                 "Import this module before that call."
             )
+        options = replace(options, has_function=producer is not None)
         scope = replace(self.scope_of(name), options={dataset: options})
         if (given := self._given_keys.get(dataset)) and given != scope.asset_keys(dataset):
             raise UsageError(
@@ -166,9 +167,14 @@ class Assembly:
     def _for_dataset(self, scope: Scope, contract: Contract, parents: Mapping[str, Contract]) -> dg.Definitions:
         declared = self._declared.get(contract.dataset)
         specs = specs_of(contract, parents, scope)
-        steps = _steps(scope, contract)
+        steps = assets.Steps.of(scope, contract)
         if declared and declared.producer:
             raw = declared.producer.raw_asset(steps, specs.raw, scope.served_rows.key)
+            if steps.keys.served in raw.dependency_keys:
+                raise UsageError(
+                    f"{contract.name} cannot depend on itself: Dagster takes that for a cycle. "
+                    "Read its earlier partitions in the function, from the served Delta table."
+                )
         else:
             raw = assets.raw_asset(steps, specs)
         chain = [
@@ -191,12 +197,8 @@ class Assembly:
         return dg.Definitions(assets=chain, jobs=[jobs.gate_job(asset_name(dataset), [served])])
 
 
-def _steps(scope: Scope, contract: Contract) -> assets.Steps:
-    return assets.Steps.of(scope, contract)
-
-
 def _served_asset(scope: Scope, contract: Contract, specs: Specs) -> dg.AssetsDefinition:
-    return scope.served_rows.attach(assets.served_asset(_steps(scope, contract), specs))
+    return scope.served_rows.attach(assets.served_asset(assets.Steps.of(scope, contract), specs))
 
 
 def _rejection(contract: Contract, error: Exception) -> ContractError:

@@ -18,7 +18,8 @@ from gate_pipeline.orchestration.producer import Producer
 from gate_pipeline.settings import PathLike
 from gate_pipeline.sources.registry import source_type
 
-_PLACING = [field.name for field in fields(Options) if field.name != "default_group"]
+_INTERNAL = ("default_group", "raw_key_prefix", "has_function")
+_PLACING = [field.name for field in fields(Options) if field.name not in _INTERNAL]
 #: These go to the asset that calls the function.
 _RUNNING = ["ins", "config_schema", "required_resource_keys", "resource_defs", "hooks"]
 _RUNNING += ["op_tags", "retry_policy", "code_version", "pool"]
@@ -51,8 +52,8 @@ def gated_asset(
 ) -> Callable[[Callable[..., Any]], dg.Definitions]:
     """`GateResource.asset` for one contract's file. The result is the dataset's `Definitions`, with jobs of its own.
 
-    `key_prefix`, `group_name`, `tags`, `partitions_def` and `automation_condition` apply to all of its assets.
-    Other options go to `dagster.asset`, for the raw one.
+    `group_name`, `tags`, `partitions_def` and `automation_condition` apply to all of its assets.
+    Other options, `key_prefix` among them, are those of `dagster.asset` for the raw one.
     """
     gate = Gate(contract, store, ledger)
     # Raising for a broken contract would take every other asset of the code location with it.
@@ -62,8 +63,13 @@ def gated_asset(
         if source_type(loaded).fetches:
             raise UsageError(OWN_SOURCE.format(loaded.name))
         dataset = loaded.dataset
-    shared = ["key_prefix", "group_name", "tags", "partitions_def", "automation_condition", "deps"]
-    placed = Options(**{name: options.pop(name) for name in shared if name in options})
+    shared = ["group_name", "tags", "partitions_def", "automation_condition"]
+    deps = [*(options.pop("deps", None) or ()), *(options.pop("non_argument_deps", None) or ())]
+    placed = Options(
+        **{name: options.pop(name) for name in shared if name in options},
+        deps=deps,
+        raw_key_prefix=options.pop("key_prefix", None),
+    )
 
     def decorate(function: Callable[..., Any]) -> dg.Definitions:
         described = {"description": inspect.getdoc(function)} if function.__doc__ else {}

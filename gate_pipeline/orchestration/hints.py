@@ -46,6 +46,8 @@ Config = dict[str, object]
 class Hints:
     #: What the names of the operator jobs start with.
     prefix: str
+    #: The datasets that a function delivers. Their raw assets take no files.
+    functions: frozenset[str] = frozenset()
 
     def text(self, message: str) -> str:
         """One of the gate's own messages. Commands that no job stands for, such as `gate repair`, stay."""
@@ -99,6 +101,8 @@ class Hints:
         config = _config(mention)
         name = _identifier(dataset or "")
         partition = f" for {config['partition']}" if "partition" in config else ""
+        if name in self.functions:
+            return f"{_verb(mention)}the job {name}_gate{partition}, which calls its function again"
         correction = ", correction: true" if "correction" in config else ""
         fields = f"{{files: {_yaml(config['files'])}{correction}}}"
         return f"{_verb(mention)}the job {name}_gate{partition}, with {fields} in the config of its raw asset"

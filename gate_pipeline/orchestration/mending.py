@@ -23,7 +23,7 @@ from gate_pipeline.orchestration.event_log import Key, Writer
 from gate_pipeline.orchestration.failures import JUDGED_TAG
 from gate_pipeline.orchestration.partitions import dagster_key, gate_key
 from gate_pipeline.orchestration.scope import DATASET_TAG, is_live
-from gate_pipeline.orchestration.screen import Dataset, Partition, expected_screen
+from gate_pipeline.orchestration.screen import Dataset, ExpectedPartition, expected_screen
 from gate_pipeline.records.events import Built, Decided, Landed
 from gate_pipeline.records.report import Report
 from gate_pipeline.reports.markdown import escape
@@ -172,16 +172,16 @@ class _Mender:
         for key, expected in self._in_time({key: partitions[key] for key in order}):
             self._mend_rules(key, expected, verdicts.get(key))
 
-    def _partitions(self) -> dict[Key, Partition]:
+    def _partitions(self) -> dict[Key, ExpectedPartition]:
         """The partitions that the ledger or Dagster knows and that no run is at, the eventful first."""
         contract = self.dataset.contract
         expected = {dagster_key(contract, key): partition for key, partition in self.screen.partitions.items()}
         for bar in self.bars.values():
             for key in (*bar.red, *bar.planned):
-                expected.setdefault(key, Partition())
+                expected.setdefault(key, ExpectedPartition())
         if self.partition is not None:
             key = dagster_key(contract, self.partition)
-            expected = {key: expected.get(key, Partition())}
+            expected = {key: expected.get(key, ExpectedPartition())}
         # A contract's start may have moved past what the ledger holds.
         known = self.definition.filter_valid_partition_keys(set(filter(None, expected))) if self.definition else {None}
         free = [key for key in expected if key in known and not self._is_planned(key)]
@@ -192,7 +192,7 @@ class _Mender:
     def _order(self, key: Key) -> Any:
         return key_order(gate_key(self.dataset.contract, key))
 
-    def _in_time(self, partitions: dict[Key, Partition]) -> Iterator[tuple[Key, Partition]]:
+    def _in_time(self, partitions: dict[Key, ExpectedPartition]) -> Iterator[tuple[Key, ExpectedPartition]]:
         """The partitions until time is up. Each call may write something first, so that every tick gains ground."""
         written = self.writer.written
         for item in partitions.items():
@@ -226,7 +226,7 @@ class _Mender:
         record = self._run(run_id)
         return record is not None and self._has_failed(run_id) and JUDGED_TAG not in record.dagster_run.tags
 
-    def _mend_partition(self, key: Key, expected: Partition) -> None:
+    def _mend_partition(self, key: Key, expected: ExpectedPartition) -> None:
         # A partition's own run has materialized what it made. If it is refused, it must not seem to have published.
         news = list(self._materializations(key, expected)) if self.partition is None else []
         if news and self._has_moved(key, expected):
@@ -250,7 +250,7 @@ class _Mender:
             else:
                 self._clear_red(asset, key, asset in renewed)
 
-    def _has_moved(self, key: Key, expected: Partition) -> bool:
+    def _has_moved(self, key: Key, expected: ExpectedPartition) -> bool:
         """Whether a run or a command has come to the partition since it was read, which a long range makes likely."""
         ledger, name = self.dataset.gate.store.ledger, self.dataset.contract.dataset
         partition = gate_key(self.dataset.contract, key)
@@ -261,7 +261,7 @@ class _Mender:
             or self._is_under_way(event_log.last_planner(self.instance, self.keys.served, key))
         )
 
-    def _materializations(self, key: Key, expected: Partition) -> Iterator[dg.AssetMaterialization]:
+    def _materializations(self, key: Key, expected: ExpectedPartition) -> Iterator[dg.AssetMaterialization]:
         gate, contract, keys = self.dataset.gate, self.dataset.contract, self.keys
 
         def event(asset: dg.AssetKey, version: str, metadata: events.Metadata) -> dg.AssetMaterialization:
@@ -304,7 +304,7 @@ class _Mender:
     def _decisions(self) -> dict[str, Decisions]:
         return decisions_by_partition(self.dataset.gate.store.ledger, self.dataset.contract.dataset)
 
-    def _observe(self, key: Key, expected: Partition) -> None:
+    def _observe(self, key: Key, expected: ExpectedPartition) -> None:
         description, metadata = self.screen.note(expected)
         # A partition's page merges its observations, so what an earlier one said stands until it is taken back.
         note = self.notes.get(key)
@@ -314,7 +314,7 @@ class _Mender:
             dg.AssetObservation(self.keys.served, description, metadata, key, {_STAMP_TAG: expected.stamp})
         )
 
-    def _make_red(self, key: Key, expected: Partition, again: bool) -> None:
+    def _make_red(self, key: Key, expected: ExpectedPartition, again: bool) -> None:
         """`again` replaces the failed run. Where nothing was ever served, the partition's page links only to that."""
         bar = self.bars[self.keys.served]
         if self._is_own_failure(bar.planned.get(key)) or (key in bar.red and not again):
@@ -350,7 +350,7 @@ class _Mender:
         if self.definition:
             self.writer.observe(dg.AssetObservation(self.keys.served, "The counts of the whole table.", table))
         elif not self._is_planned(None):
-            self._observe(None, self.screen.partitions.get("", Partition()))
+            self._observe(None, self.screen.partitions.get("", ExpectedPartition()))
 
     def _mend_standing_checks(self) -> None:
         keys = _standing_keys(self.dataset)
@@ -360,7 +360,7 @@ class _Mender:
         for evaluation in _outdated_checks(self.instance, self.keys.served, results):
             self.writer.evaluate(evaluation)
 
-    def _mend_rules(self, key: Key, expected: Partition, verdict: event_log.Verdict | None) -> None:
+    def _mend_rules(self, key: Key, expected: ExpectedPartition, verdict: event_log.Verdict | None) -> None:
         """Show the candidate's checks as they were last decided."""
         contract, candidate, decided = self.dataset.contract, self.keys.candidate, expected.decided
         if verdict and verdict.passed is None and self._is_under_way(verdict.run_id):

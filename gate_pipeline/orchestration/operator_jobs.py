@@ -17,7 +17,6 @@ from gate_pipeline.operations import ranges
 from gate_pipeline.operations.acknowledgements import acknowledge as record_acknowledgement
 from gate_pipeline.orchestration.delivery_sensor import is_unattended, wait_until_settled
 from gate_pipeline.orchestration.failures import final_failure, gate_step, log_report, refusal
-from gate_pipeline.orchestration.hints import Hints
 from gate_pipeline.orchestration.jobs import job_name
 from gate_pipeline.orchestration.mending import mend_from_step, missing_observations
 from gate_pipeline.orchestration.partitions import dagster_key
@@ -47,7 +46,7 @@ def _job(scope: Scope, action: Action) -> dg.JobDefinition:
     def act(context: dg.OpExecutionContext) -> Iterator[Any]:
         before = _heads(scope)
         try:
-            with gate_step(context, Hints(scope.prefix), last=True):
+            with gate_step(context, scope.hints, last=True):
                 yield from action(scope, config(**context.op_config), context) or ()
         except dg.Failure as failure:
             _show_changes(scope, context, before, failing=not failure.allow_retries)
@@ -80,7 +79,7 @@ def _show_changes(scope: Scope, context: dg.OpExecutionContext, before: dict[str
 
 
 def _say(scope: Scope, text: str) -> str:
-    return Hints(scope.prefix).text(text)
+    return scope.hints.text(text)
 
 
 class DatasetConfig(dg.Config):
@@ -216,7 +215,7 @@ def audit(scope: Scope, config: AuditConfig, context: dg.OpExecutionContext) -> 
 
 def _conclude(scope: Scope, context: dg.OpExecutionContext, reports: list[Report], what: str) -> None:
     """Log each partition's result, and fail the run if any was refused."""
-    hints = Hints(scope.prefix)
+    hints = scope.hints
     for report in reports:
         log_report(context, hints, report)
     if refused := [hints.report(report) for report in reports if not report.ok]:
@@ -246,7 +245,7 @@ class RollbackConfig(DatasetConfig, SignedConfig):
 def rollback(scope: Scope, config: RollbackConfig, context: dg.OpExecutionContext) -> None:
     """Serve an earlier generation, if it passes today's contract, or none. Only a new delivery undoes it."""
     result = operations.rollback(scope.gate, **config.model_dump())
-    hints = Hints(scope.prefix)
+    hints = scope.hints
     if result.report and not result.ok:
         raise final_failure(
             context, upkeep.rollback_text(result.model_copy(update={"report": hints.report(result.report)}))

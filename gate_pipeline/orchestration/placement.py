@@ -1,7 +1,7 @@
 """Where a dataset's assets stand in a Dagster project: their keys, group, tags and partitions."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import dagster as dg
@@ -32,6 +32,10 @@ class Options:
     freshness_policy: dg.FreshnessPolicy | None = None
     #: The group when neither code nor contract names one. None is the dataset's name.
     default_group: str | None = None
+    #: `gated_asset` has always given its prefix to the raw asset alone, and keys must not move.
+    raw_key_prefix: str | Sequence[str] | None = None
+    #: Whether a function of the user's delivers the dataset.
+    has_function: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,12 +51,19 @@ def placement_of(
     dataset: str, settings: DagsterSettings, options: Options, partitions: dg.PartitionsDefinition[str] | None
 ) -> Placement:
     prefix = settings.key_prefix if options.key_prefix is None else options.key_prefix
+    keys = asset_keys(dataset, _parts(prefix))
+    if options.raw_key_prefix is not None:
+        keys = replace(keys, raw=asset_keys(dataset, _parts(options.raw_key_prefix)).raw)
     return Placement(
-        keys=asset_keys(dataset, [prefix] if isinstance(prefix, str) else prefix),
+        keys=keys,
         group=options.group_name or settings.group or options.default_group,
         tags={**settings.tags, **(options.tags or {})},
         partitions_def=options.partitions_def or partitions,
     )
+
+
+def _parts(prefix: str | Sequence[str]) -> Sequence[str]:
+    return [prefix] if isinstance(prefix, str) else prefix
 
 
 def default_partitions(contract: Contract, open_partition: bool) -> dg.PartitionsDefinition[str] | None:

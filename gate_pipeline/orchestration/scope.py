@@ -10,6 +10,7 @@ from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract, dataset_name
 from gate_pipeline.errors import ContractError, UsageError, did_you_mean
 from gate_pipeline.gate import Gate
+from gate_pipeline.orchestration.hints import Hints
 from gate_pipeline.orchestration.inputs import ServedRows
 from gate_pipeline.orchestration.keys import AssetKeys
 from gate_pipeline.orchestration.placement import Options, Placement, default_partitions, placement_of
@@ -51,6 +52,10 @@ class Scope:
     def partitions_def(self, dataset: str) -> dg.PartitionsDefinition[str] | None:
         """The partitions of the dataset's assets. They may lack the open one, which the gate can still run."""
         return self.placement(dataset).partitions_def
+
+    @property
+    def hints(self) -> Hints:
+        return Hints(self.prefix, frozenset(name for name, options in self.options.items() if options.has_function))
 
     def placement(self, dataset: str) -> Placement:
         if dataset not in self._placements:

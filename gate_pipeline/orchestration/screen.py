@@ -38,7 +38,7 @@ class Dataset:
     @classmethod
     def of(cls, scope: Scope, contract: Contract) -> Self:
         name = contract.dataset
-        return cls(scope.gate, contract, scope.asset_keys(name), scope.partitions_def(name), Hints(scope.prefix))
+        return cls(scope.gate, contract, scope.asset_keys(name), scope.partitions_def(name), scope.hints)
 
     def report(self, decided: Decided) -> Report | None:
         """A decision's report, with no sample that the active contract has since classified."""
@@ -54,7 +54,7 @@ class Dataset:
 
 
 @dataclass
-class Partition:
+class ExpectedPartition:
     """What one partition's three assets should show."""
 
     #: The raw asset: the latest delivery.
@@ -106,7 +106,7 @@ class Screen:
     dataset: Dataset
     status: DatasetStatus
     #: By the gate's key. One that the ledger does not know is neither green nor red.
-    partitions: dict[str, Partition]
+    partitions: dict[str, ExpectedPartition]
     #: The counts of the whole table.
     table: events.Metadata
 
@@ -121,7 +121,7 @@ class Screen:
         ledger, name = self.dataset.gate.store.ledger, self.dataset.contract.dataset
         return notes.waiver_line(waiver, ledger.last(name, Revoked, subject=waiver.id))
 
-    def note(self, partition: Partition) -> tuple[str, events.Metadata]:
+    def note(self, partition: ExpectedPartition) -> tuple[str, events.Metadata]:
         """The description and the metadata of the served asset's observation of a partition."""
         hints = self.dataset.hints
         facts: dict[str, str] = {}
@@ -158,7 +158,7 @@ def expected_screen(dataset: Dataset, status: DatasetStatus) -> Screen:
     """What Dagster should show of a dataset with this status."""
     store, contract = dataset.gate.store, dataset.contract
     ledger, name = store.ledger, contract.dataset
-    partitions = defaultdict[str, Partition](Partition)
+    partitions = defaultdict[str, ExpectedPartition](ExpectedPartition)
     for key, landed in ledger.last_by_partition(name, Landed).items():
         partitions[key].landed = landed
     for key, decided in ledger.last_by_partition(name, Decided).items():

@@ -34,10 +34,12 @@ def watch(scope: Scope, context: dg.SensorEvaluationContext) -> dg.SensorResult:
     alerts, and finishes a publication that was cut short."""
     cursor: dict[str, State] = json.loads(context.cursor or "{}")
     contracts, broken = scope.on_disk()
+    errors = {name: str(error) for name, error in broken.items()}
+    errors |= {name: "its contract was removed" for name in scope.contracts if name not in {*contracts, *broken}}
     busy = scope.active_runs(context.instance, time.time())
     deadline = time.monotonic() + _TICK_SECONDS
     # Longest unseen first, so that every dataset gets its turn.
-    for name in sorted([*contracts, *broken], key=lambda name: cursor.get(name, {}).get("seen", 0)):
+    for name in sorted([*contracts, *errors], key=lambda name: cursor.get(name, {}).get("seen", 0)):
         if time.monotonic() > deadline:
             break
         state = cursor.setdefault(name, {})
@@ -45,7 +47,7 @@ def watch(scope: Scope, context: dg.SensorEvaluationContext) -> dg.SensorResult:
         contract = contracts.get(name) or scope.contracts.get(name)
         try:
             with translate_os_errors():
-                status = _read_and_sync(scope.gate.store, name, contract, str(broken.get(name, "")) or None)
+                status = _read_and_sync(scope.gate.store, name, contract, errors.get(name))
                 state["agreed"] = _show(scope, context.instance, name, status, state.get("agreed"), deadline)
                 if not _hold_alerts(state, name in busy):
                     for line in _send_alerts(scope.gate, name):

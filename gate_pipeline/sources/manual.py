@@ -9,6 +9,8 @@ from gate_pipeline.sources.source import Source
 
 class ManualSource(Source):
     fetches = False
+    how_to_deliver = "get the data"
+    how_to_correct = "correct the data"
 
     @staticmethod
     def address(contract: Contract) -> str:

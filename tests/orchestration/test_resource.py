@@ -60,11 +60,28 @@ def test_options_go_before_the_contract_and_links_follow_them(project, gate):
     assert [dep.asset_key.path for dep in found["lake/shop/totals_raw"].deps] == [["mine", "payments"]]
 
 
-def test_the_older_decorator_takes_a_group_and_a_prefix(project):
-    definitions = gated_asset(project.contract(OWN), group_name="own", key_prefix="lake")(lambda: None)
-    assert {key: spec.group_name for key, spec in specs(definitions).items()} == {
-        f"lake/payments{suffix}": "own" for suffix in ("", "_raw", "_candidate")
-    }
+def test_the_older_decorator_takes_a_group_and_keeps_its_keys(project):
+    options = {"group_name": "own", "key_prefix": "lake", "non_argument_deps": {"shop"}}
+    found = specs(gated_asset(project.contract(OWN), **options)(lambda: None))
+    assert [found[key].group_name for key in ("lake/payments_raw", "payments_candidate", "payments")] == ["own"] * 3
+    assert [dep.asset_key.path for dep in found["lake/payments_raw"].deps] == [["shop"]]
+    assert [dep.asset_key.path for dep in found["payments_candidate"].deps] == [["lake", "payments_raw"]]
+
+
+def test_a_dataset_that_takes_itself_is_told_what_to_do(project, gate):
+    project.contract(OWN)
+    yesterday = dg.TimeWindowPartitionMapping(start_offset=-1, end_offset=-1)
+    gate.asset("payments", ins={"before": dg.AssetIn("payments", partition_mapping=yesterday)})(lambda before: [ROW])
+    with pytest.raises(UsageError, match="payments cannot depend on itself"):
+        gate.build_definitions()
+
+
+def test_the_advice_on_a_refused_function_is_to_run_it_again(project, gate):
+    project.contract(OWN)
+    gate.asset("payments")(lambda: [ROW, ROW])
+    job = gate.build_definitions().resolve_job_def("payments_gate")
+    said = " ".join(failure(job.execute_in_process(partition_key=DAY, raise_on_error=False)).split())
+    assert f"correct the data, then launch the job payments_gate for {DAY}, which calls its function again" in said
 
 
 def test_many_functions_share_one_set_of_jobs_and_sensors(project, gate):

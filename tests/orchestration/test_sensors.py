@@ -213,3 +213,12 @@ def test_the_bulk_job_gives_each_day_its_own_result(project, deployment):
     project.deliver(payments("b"), DAY2)
     assert deployment.operate("backfill", dataset="payments", quarantined=True).success
     assert (deployment.materialized(), project.served()) == ([DAY, DAY3, DAY2], ["a", "b", "c"])
+
+
+def test_the_watch_shows_that_a_contract_was_removed(project, deployment, daemon):
+    file = project.contract()
+    project.run(payments("a"))
+    daemon = daemon()
+    file.unlink()
+    daemon.tick("gate_watch")
+    assert not latest_checks(deployment.instance, "payments")["contract_loads"].passed
