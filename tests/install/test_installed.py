@@ -14,7 +14,7 @@ def test_an_installed_package_runs_the_demo_and_a_day(request, tmp_path, origin,
 
     for _ in range(demos):
         demo = gate("demo")
-        assert (demo.returncode, demo.stdout.count("BLOCKED")) == (0, 3), demo.stderr
+        assert (demo.returncode, demo.stdout.count("BLOCKED")) == (0, 6), demo.stderr
     assert gate("run", "payments", "--partition", "2026-10-02").returncode == 0
     assert gate("run", "payments", "--partition", "2026-10-03").returncode == 1
-    assert gate("query", "SELECT count(*) AS n FROM payments", "--format", "csv").stdout == "n\n484\n"
+    assert gate("query", "SELECT count(*) AS n FROM payments", "--format", "csv").stdout == "n\n844\n"
