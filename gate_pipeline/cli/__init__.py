@@ -11,6 +11,7 @@ from importlib import import_module
 
 from gate_pipeline.cli.app import app
 from gate_pipeline.cli.output import note, printable
+from gate_pipeline.contract.time_limit import has_abandoned_statement
 from gate_pipeline.errors import GateError
 
 #: The modules that add commands, in the order that `--help` lists them.
@@ -21,9 +22,21 @@ for _module in _MODULES:
 
 
 def main(arguments: list[str] | None = None) -> None:
-    if arguments is None:
-        _tune_process()
-        arguments = sys.argv[1:]
+    if arguments is not None:
+        return _run(arguments)
+    _tune_process()
+    try:
+        return _run(sys.argv[1:])
+    except SystemExit as ending:
+        if has_abandoned_statement() and isinstance(ending.code, int):
+            # DuckDB aborts the process if Python shuts down while it runs a statement.
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(ending.code)
+        raise
+
+
+def _run(arguments: list[str]) -> None:
     try:
         app([argument for argument in arguments if argument != "--debug"], prog_name="gate")
     except BrokenPipeError:

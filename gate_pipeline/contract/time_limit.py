@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 #: What each statement may take without being charged, so that a contract may have any number of ordinary rules.
 _FREE_SECONDS = 0.1
+_THREAD_NAME = "gate-bind"
 _seconds_left: ContextVar[float | None] = ContextVar("seconds_left", default=None)
 #: By statement, the time that was not enough for it. A process loads a contract often, and need wait only once.
 _too_slow: dict[str, float] = {}
@@ -56,7 +57,7 @@ def run_within_limit(statement: str, execute: Callable[[str], T], abandon: Calla
             result.set_exception(error)
 
     # Not every DuckDB function heeds an interrupt, so the thread must be one that can be left behind.
-    worker = threading.Thread(target=work, name="gate-bind", daemon=True)
+    worker = threading.Thread(target=work, name=_THREAD_NAME, daemon=True)
     started, cpu_started = monotonic(), process_time()
     charged = 0.0
     worker.start()
@@ -73,3 +74,8 @@ def run_within_limit(statement: str, execute: Callable[[str], T], abandon: Calla
             abandon()
     _seconds_left.set(max(left - max(charged, 0), 0))
     return result.result()
+
+
+def has_abandoned_statement() -> bool:
+    """Whether a statement that ran out of time is still running."""
+    return bool(_too_slow) and any(thread.name == _THREAD_NAME for thread in threading.enumerate())

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from gate_pipeline import load_contract
@@ -48,8 +50,17 @@ def test_sql_that_never_binds_breaks_only_its_own_contract(project, monkeypatch)
         f'schema: [{{name: b, properties: [{{name: x}}], quality: [{{type: sql, query: "{ENDLESS}", mustBe: 1}}]}}]',
         name="b",
     )
+    project.write("a.csv", "Order,end\n1,1\n")
+
+    def gate(*arguments):
+        # In a process of its own, since a statement that is left behind keeps a core busy until the process ends.
+        process = project.process(*arguments)
+        return "".join(process.communicate()), process.returncode
+
     for file in (native, foreign):
-        with pytest.raises(ContractError, match=r"yaml:\d: .*took over 1 s.*GATE_MAX_CONTRACT_SECONDS"):
-            load_contract(file)
-    assert project.check("Order,end\n1,1\n").outcome != "blocked"
-    assert "payments" in project.cli("status").out
+        said, code = gate("check", "a.csv", "--contract", file)
+        assert re.search(r"yaml:\d: .*took over 1 s.*GATE_MAX_CONTRACT_SECONDS", said)
+        assert code == 2
+    assert gate("check", "a.csv", "--contract", "payments")[1] == 0
+    said, code = gate("status")
+    assert ("payments" in said, code) == (True, 0)
