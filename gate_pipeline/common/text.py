@@ -1,6 +1,7 @@
-"""Numbers in words."""
+"""Numbers and lists in words."""
 
 import unicodedata
+from collections.abc import Sequence
 
 
 def plural(number: int, noun: str) -> str:
@@ -18,6 +19,16 @@ def percent(part: float, whole: float = 1) -> str:
     if 0 < share < 1:
         text = f"{share:.{digits + 1}f}"
     return text.rstrip("0").rstrip(".") + "%"
+
+
+def first_few(names: Sequence[str], limit: int) -> str:
+    """A list that is cut short, like "a, b, …"."""
+    return ", ".join(names[:limit]) + (", …" if len(names) > limit else "")
+
+
+def first_and_more(names: Sequence[str], limit: int) -> str:
+    """A list that counts what it leaves out, like "a, b and 3 more"."""
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit:,} more" if len(names) > limit else "")
 
 
 def letters_and_digits(name: str) -> str:
