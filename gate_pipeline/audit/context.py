@@ -11,12 +11,11 @@ from numpy.typing import NDArray
 
 from gate_pipeline.audit.merged import MergedTable
 from gate_pipeline.audit.predicates import is_delete
-from gate_pipeline.contract.change_feeds import placing_columns
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.modes import mode_of
 from gate_pipeline.contract.partitions import Partition, Partitioning, partitioning_of
 from gate_pipeline.contract.quoting import quoted
-from gate_pipeline.contract.rules import APPROVAL_RULE_ID, MESSAGE_RULE_ID
+from gate_pipeline.contract.rules import APPROVAL_RULE_ID, MESSAGE_RULE_ID, placing_columns
 from gate_pipeline.contract.sql import Sql
 from gate_pipeline.contract.types import Value
 from gate_pipeline.engines import relations

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gate_pipeline.common.redaction import CARD, EMAIL, IBAN, PHONE
 from gate_pipeline.contract import checks
-from gate_pipeline.contract.model import Column
+from gate_pipeline.contract.columns import Column
 from gate_pipeline.intake.arrays import Bytes, Mask, from_strings, matches, text_lengths
 
 PERSONAL = "|".join(f"(?:{pattern})" for pattern in (EMAIL, CARD, IBAN, PHONE))

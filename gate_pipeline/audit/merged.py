@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from gate_pipeline.audit.origins import origins_of
 from gate_pipeline.contract import checks, sql
-from gate_pipeline.contract.change_feeds import placing_columns
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.quoting import quoted
+from gate_pipeline.contract.rules import placing_columns
 from gate_pipeline.contract.units import unit_label
 from gate_pipeline.engines import relations
 from gate_pipeline.engines.duckdb import Engine

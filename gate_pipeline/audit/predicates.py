@@ -8,7 +8,8 @@ from fractions import Fraction
 from math import ceil, floor
 
 from gate_pipeline.contract import checks, sql
-from gate_pipeline.contract.model import Contract, Shape
+from gate_pipeline.contract.columns import Shape
+from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import Partition, partitioning_of
 from gate_pipeline.contract.periods import Calendar
 from gate_pipeline.contract.quoting import quoted, sql_list, sql_value

@@ -4,11 +4,11 @@ import re
 
 from gate_pipeline.catalog.rule_validation import Problems, check_sql, keyword_hint
 from gate_pipeline.contract import checks, locations, message_columns, sql
-from gate_pipeline.contract.change_feeds import placing_columns
-from gate_pipeline.contract.model import Column, Contract
+from gate_pipeline.contract.columns import Column
+from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.modes import why_partition_is_needed
 from gate_pipeline.contract.references import unknown_column_message
-from gate_pipeline.contract.rules import rules_of
+from gate_pipeline.contract.rules import placing_columns, rules_of
 from gate_pipeline.contract.time_limit import OutOfTime
 from gate_pipeline.contract.types import NESTED, TEMPORAL
 

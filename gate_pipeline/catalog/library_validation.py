@@ -10,7 +10,8 @@ from gate_pipeline.catalog.expansion import Expansion
 from gate_pipeline.catalog.libraries import SECTIONS, Library, is_library, parse_library
 from gate_pipeline.catalog.loader import explain_errors, read_text
 from gate_pipeline.catalog.placeholders import names_in
-from gate_pipeline.contract.model import Column, Declared
+from gate_pipeline.contract.columns import Column
+from gate_pipeline.contract.model import Declared
 from gate_pipeline.contract.yaml_document import Document
 from gate_pipeline.errors import ContractError, Problem
 from gate_pipeline.files.listing import display_path

@@ -10,7 +10,8 @@ from gate_pipeline.catalog.groups import group_warnings, member_problems, mutual
 from gate_pipeline.catalog.library_validation import library_problems
 from gate_pipeline.catalog.rule_validation import Problems, check_sql, empty_served_table
 from gate_pipeline.contract import checks, locations, sql
-from gate_pipeline.contract.model import PARTITION_KEY, Contract, Shape
+from gate_pipeline.contract.columns import Shape
+from gate_pipeline.contract.model import PARTITION_KEY, Contract
 from gate_pipeline.contract.references import reference_problems
 from gate_pipeline.contract.rules import Rule, datasets_read, inputs_of, rules_of
 from gate_pipeline.contract.time_limit import OutOfTime, time_limit

@@ -17,7 +17,9 @@ from gate_pipeline.catalog.expansion import Reader, expand
 from gate_pipeline.catalog.libraries import is_library
 from gate_pipeline.catalog.python_rules import bind_code
 from gate_pipeline.catalog.validation import contract_problems
-from gate_pipeline.contract.model import Contract, Declared, Origin, Shape
+from gate_pipeline.contract.columns import Shape
+from gate_pipeline.contract.model import Contract, Declared
+from gate_pipeline.contract.origin import Origin
 from gate_pipeline.contract.time_limit import time_limit
 from gate_pipeline.contract.yaml_document import Document, KeyPath, parse_document
 from gate_pipeline.errors import ContractError, Problem, did_you_mean

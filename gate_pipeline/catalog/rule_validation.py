@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping
 from decimal import Decimal
 
 from gate_pipeline.contract import checks, sql
-from gate_pipeline.contract.aggregates import aggregate_flags, walk_outside_subqueries
-from gate_pipeline.contract.model import PARTITION_KEY, Contract, Declared, RuleSettings, Shape
+from gate_pipeline.contract.columns import RuleSettings, Shape
+from gate_pipeline.contract.model import PARTITION_KEY, Contract, Declared
 from gate_pipeline.contract.quoting import empty_select, quoted
 from gate_pipeline.contract.references import unknown_column_message
 from gate_pipeline.contract.rules import BOUNDS, CONSTRAINT_SYNONYMS, RULE_KINDS, Rule, kinds_of, rules_of
 from gate_pipeline.contract.scalars import is_number
+from gate_pipeline.contract.sql import aggregate_flags, walk_outside_subqueries
 from gate_pipeline.contract.time_limit import OutOfTime
 from gate_pipeline.contract.types import NESTED, TEMPORAL, parse_literal
 from gate_pipeline.contract.yaml_document import KeyPath

@@ -16,7 +16,8 @@ from gate_pipeline.catalog.rule_validation import Problems, check_sql, declared_
 from gate_pipeline.catalog.target_validation import target_problems
 from gate_pipeline.contract import checks, date_formats, locations, sql
 from gate_pipeline.contract.audiences import table_name
-from gate_pipeline.contract.model import PARTITION_KEY, Contract, Shape
+from gate_pipeline.contract.columns import Shape
+from gate_pipeline.contract.model import PARTITION_KEY, Contract
 from gate_pipeline.contract.time_limit import OutOfTime
 from gate_pipeline.contract.types import NESTED, NUMERIC, TEMPORAL, parse_literal
 from gate_pipeline.contract.yaml_document import KeyPath

@@ -1,6 +1,7 @@
 """What each audience is served: its columns as they are after masking, and what makes that definition valid."""
 
-from gate_pipeline.contract.model import Column, Contract
+from gate_pipeline.contract.columns import Column
+from gate_pipeline.contract.model import Contract
 from gate_pipeline.files.digests import digest
 
 

@@ -4,7 +4,8 @@ from typing import Any
 
 from gate_pipeline.contract.audiences import audience_fingerprint
 from gate_pipeline.contract.cache import per_contract
-from gate_pipeline.contract.model import Contract, Shape
+from gate_pipeline.contract.columns import Shape
+from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import rules_of
 from gate_pipeline.files.digests import digest
 

@@ -1,22 +1,20 @@
 """A contract as frozen models. Numbers that bound data stay text, exactly as they were written."""
 
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
-from time import time_ns
 from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PrivateAttr, model_validator
+from pydantic import ConfigDict, Field, PrivateAttr, model_validator
 
 from gate_pipeline import settings
 from gate_pipeline.common.model import Model, added_in
 from gate_pipeline.contract import message_columns
+from gate_pipeline.contract.cache import per_contract
+from gate_pipeline.contract.columns import Column, RuleSettings
 from gate_pipeline.contract.dagster_settings import DagsterSettings
-from gate_pipeline.contract.database_query import QueryCursor
 from gate_pipeline.contract.delivery import DeliverySettings
+from gate_pipeline.contract.origin import Origin
 from gate_pipeline.contract.scalars import (
     Allowance,
     Amount,
@@ -25,7 +23,6 @@ from gate_pipeline.contract.scalars import (
     Day,
     Names,
     Percentage,
-    PerConstraint,
     Positive,
     Severity,
     Share,
@@ -34,106 +31,11 @@ from gate_pipeline.contract.scalars import (
     Weekday,
     Zone,
 )
+from gate_pipeline.contract.source import Source
 from gate_pipeline.contract.targets import TargetSettings
-from gate_pipeline.contract.types import arrow_type, canonical_type
+from gate_pipeline.contract.types import arrow_type
 
 PARTITION_KEY = "partition_key"
-
-
-def _parse_unique(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    words = {"true": True, "yes": True, "false": False, "no": False, "partition": "partition"}
-    if value.lower() not in words:
-        raise ValueError(f"'{value}' is not a scope. Write true for the whole served table, or partition.")
-    return words[value.lower()]
-
-
-def _parse_header(value: Any) -> Any:
-    text = str(value).lower()
-    if value is None or text in ("false", "no"):
-        return None if value is None else False
-    if not re.fullmatch(r"[1-9][0-9]{0,5}", text):
-        raise ValueError(f"'{value}' is not a line. Write the header's line, from 1, or false if there is no header.")
-    return int(text)
-
-
-class RuleSettings(Model):
-    """A block of constraints, with what happens when one of them fails."""
-
-    severity: PerConstraint[Severity] | None = None
-    tolerance: PerConstraint[Allowance] | None = None
-    warn_until: PerConstraint[Day] | None = None
-    owner: Text | None = None
-
-
-class Shape(RuleSettings):
-    """The type of a value and its constraints: a column, a struct's field, or what a list or map holds."""
-
-    type: Annotated[str, AfterValidator(canonical_type)]
-    description: str | None = None
-    classification: Text | None = None
-    required: bool = False
-    pattern: Text | None = None
-    enum: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
-    minimum: str | None = None
-    maximum: str | None = None
-    min_length: Count | None = None
-    max_length: Count | None = None
-    required_keys: Names | None = None
-    format: Text | None = None
-    round: bool = False
-    coerce: bool = False
-    fields: "tuple[Member, ...] | None" = None
-    items: "Shape | None" = None
-    keys: "Shape | None" = None
-    values: "Shape | None" = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _bare_type(cls, value: Any) -> Any:
-        return {"type": value} if isinstance(value, str) and cls is Shape else value
-
-    @property
-    def kind(self) -> str:
-        """The type without its sizes: `decimal` for `decimal(12,2)`."""
-        return self.type.partition("(")[0]
-
-    @property
-    def sizes(self) -> tuple[int, ...]:
-        """Precision and scale of a decimal, or the length of a fixed."""
-        return tuple(map(int, re.findall(r"\d+", self.type)))
-
-    @property
-    def classified(self) -> bool:
-        """Whether the values, or any nested in them, must be kept out of reports."""
-        own = self.classification is not None and self.classification.lower() not in ("public", "internal")
-        return own or any(child.classified for _, child in self.children())
-
-    def children(self) -> Iterator[tuple[str, "Shape"]]:
-        yield from ((member.name, member) for member in self.fields or ())
-        for step in ("items", "keys", "values"):
-            if child := getattr(self, step):
-                yield step, child
-
-    def places(self) -> Iterator[tuple[tuple[str | int, ...], "Shape"]]:
-        """The nested shapes, each with the keys under which the contract states it."""
-        for index, (step, child) in enumerate(self.children()):
-            yield ("fields", index) if self.fields else (step,), child
-
-
-class Member(Shape):
-    name: Text
-    aliases: Texts = ()
-
-
-class Column(Member):
-    unique: Annotated[Literal[True, False, "partition"], BeforeValidator(_parse_unique)] = False
-    references: Text | None = None
-    #: Starts the notice that its removal or retyping needs.
-    deprecated: bool = False
-    #: Its place in a CSV file or a sheet, from 1, for a header cell that is blank or repeated.
-    position: Positive | None = added_in(2, None)
 
 
 class Owner(Model):
@@ -145,57 +47,6 @@ class Owner(Model):
 class Consumer(Model):
     name: Text
     team: Text | None = None
-
-
-class Limits(Model):
-    field_bytes: Positive = 16 << 20
-    columns: Positive = 10_000
-    nesting: Positive = 64
-    unpacked_bytes: Positive = 100 << 30
-
-
-#: It becomes part of a variable's name, and can never be a URL with a password in it.
-ConnectionName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,63}$")]
-
-
-class Batch(Model):
-    """How a topic is cut into deliveries."""
-
-    #: The sensor lets this long pass between batches, unless a full one is waiting.
-    seconds: Annotated[int, Field(ge=0, le=10**8)] = 60
-    records: Positive = 1_000_000
-
-
-class Source(Model):
-    path: Text | None = None
-    sql: Text | None = None
-    control: Text | None = None
-    ready: Text | None = None
-    null_values: Texts = ()
-    format: Literal["csv", "tsv", "json", "jsonl", "parquet", "arrow", "avro", "xlsx"] | None = None
-    encoding: Text | None = None
-    delimiter: Text | None = None
-    decimal: Literal[".", ","] | None = None
-    sheet: Text | None = None
-    records: Text | None = None
-    #: The header's line, or False when there is none. None has it looked for.
-    header: Annotated[Literal[False] | int | None, BeforeValidator(_parse_header)] = added_in(2, None)
-    #: How many rows at the end are not data.
-    footer: Annotated[int, Field(ge=0, le=1000)] | None = added_in(2, None)
-    limits: Limits = Field(default_factory=Limits)
-    connection: ConnectionName | None = added_in(2, None)
-    query: Text | None = added_in(2, None)
-    cursor: QueryCursor | None = added_in(2, None)
-    topic: Text | None = added_in(2, None)
-    batch: Batch = added_in(2, Batch())
-    registry: ConnectionName | None = added_in(2, None)
-    dead_letter: Text | None = added_in(2, None)
-    envelope: Literal["debezium"] | None = added_in(2, None)
-
-    @property
-    def kinds(self) -> list[str]:
-        """The keys that it has of those that say where deliveries come from. A contract that loads has one at most."""
-        return [key for key in ("path", "sql", "query", "topic") if getattr(self, key)]
 
 
 def _time_or_value(schema: dict[str, Any]) -> None:
@@ -320,30 +171,6 @@ class Retention(Model):
     superseded_days: Annotated[int, Field(ge=0, le=100_000)] | None = None
 
 
-@dataclass(frozen=True)
-class Origin:
-    """Where and when a contract was read. Two equal contracts may have different origins."""
-
-    file: Path | None = None
-    text: str = ""
-    read_ns: int = field(default_factory=time_ns)
-    lines: dict[tuple[str | int, ...], int] = field(default_factory=dict, repr=False)
-    #: The file and line of each entry that came from a library.
-    borrowed: dict[tuple[str | int, ...], tuple[str, int]] = field(default_factory=dict, repr=False)
-    #: The text of each library that it includes.
-    libraries: dict[Path, str] = field(default_factory=dict, repr=False)
-    #: By store, the fingerprint that was active there when this reading of the contract first met it.
-    active_when_seen: dict[str, str | None] = field(default_factory=dict, init=False, repr=False)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Origin)
-
-    @property
-    def texts(self) -> dict[Path, str]:
-        """Every file that the contract was read from, with its text then."""
-        return {self.file: self.text, **self.libraries} if self.file else {}
-
-
 class Contract(Model):
     name: Text
     version: Text | None = None
@@ -464,11 +291,17 @@ class Contract(Model):
 
     def column(self, name: str) -> Column | None:
         """The declared column of that name, in any case, as SQL would find it."""
-        return next((column for column in self.columns if column.name.lower() == name.lower()), None)
+        return _columns_by_name(self).get(name.lower())
 
     def document(self) -> dict[str, Any]:
         """Plain data that loads as this contract. Defaults are left out, so new keys change no old form."""
         return self.model_dump(mode="json", exclude_defaults=True)
+
+
+@per_contract
+def _columns_by_name(contract: Contract) -> dict[str, Column]:
+    # Not kept on the model, since `model_copy` would hand it to a copy that has other columns.
+    return {column.name.lower(): column for column in reversed(contract.columns)}
 
 
 def dataset_name(name: str) -> str:

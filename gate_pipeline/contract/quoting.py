@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import date, datetime
 from decimal import Decimal
 
-from gate_pipeline.contract.model import Member, Shape
+from gate_pipeline.contract.columns import Member, Shape
 from gate_pipeline.contract.types import Value
 
 _SQL_TYPES = {

@@ -7,9 +7,10 @@ from functools import cached_property
 from typing import TypeVar
 
 from gate_pipeline.common.text import plural
-from gate_pipeline.contract import checks, message_columns
+from gate_pipeline.contract import checks, message_columns, sql
 from gate_pipeline.contract.cache import per_contract
-from gate_pipeline.contract.model import Column, Contract, Declared, RuleSettings, Shape, dataset_name
+from gate_pipeline.contract.columns import Column, RuleSettings, Shape
+from gate_pipeline.contract.model import Contract, Declared, dataset_name
 from gate_pipeline.contract.scalars import Severity, fraction
 from gate_pipeline.contract.yaml_document import KeyPath
 from gate_pipeline.files.digests import digest
@@ -91,6 +92,13 @@ def references_to(contract: Contract, dataset: str) -> list[checks.References]:
 def inputs_of(contract: Contract) -> frozenset[str]:
     """The datasets that a derived dataset is built from."""
     return checks.OnQuery(contract.source.sql).datasets() if contract.source.sql else frozenset()
+
+
+def placing_columns(contract: Contract) -> frozenset[str]:
+    """The columns that say what a change does to a merged table, in lower case."""
+    delivery = contract.delivery
+    marking = sql.expression(delivery.delete_when).names if delivery.delete_when else frozenset()
+    return marking | {name.lower() for name in delivery.identifying}
 
 
 def kinds_of(declared: Declared) -> list[str]:

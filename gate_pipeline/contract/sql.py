@@ -163,6 +163,19 @@ def walk(node: Any, skip: str | None = None) -> Iterator[Node]:
             pending.extend(item)
 
 
+def walk_outside_subqueries(node: Any) -> Iterator[Node]:
+    return walk(node, skip="subquery")
+
+
+def aggregate_flags(node: Node) -> list[bool]:
+    """For each column of a query, whether it is an aggregate rather than part of the group's key."""
+    return [any(map(_is_aggregate, walk_outside_subqueries(item))) for item in node.get("select_list", ())]
+
+
+def _is_aggregate(node: Node) -> bool:
+    return node.get("class") == "FUNCTION" and node["function_name"].lower() in function_names("aggregate")
+
+
 def function_names(kind: str) -> frozenset[str]:
     return _functions().get(kind, frozenset())
 

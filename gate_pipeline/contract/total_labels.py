@@ -2,7 +2,7 @@
 
 import re
 
-from gate_pipeline.contract.model import Column
+from gate_pipeline.contract.columns import Column
 
 _WORD = r"(?:(?:grand |sub-?)?total(?:s|e|t)?|totaal|sum|summe|gesamt(?:summe)?|合計)"
 _ALONE = re.compile(rf"(?i){_WORD}\s*:?")

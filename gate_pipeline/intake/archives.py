@@ -11,7 +11,7 @@ from typing import IO
 
 import pyarrow as pa
 
-from gate_pipeline.contract.model import Limits
+from gate_pipeline.contract.source import Limits
 from gate_pipeline.intake.flaws import Unreadable, parsing, too_large_unpacked
 from gate_pipeline.intake.streams import ByteSource
 

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gate_pipeline.contract.model import Limits
+from gate_pipeline.contract.source import Limits
 from gate_pipeline.intake import arrays, json_columns
 from gate_pipeline.intake.arrays import Bytes, Ints, Mask
 from gate_pipeline.intake.json_punctuation import depths, outermost, punctuation

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Sequence
 
-from gate_pipeline.contract.model import Member
+from gate_pipeline.contract.columns import Member
 
 
 def _ignore_case(name: str) -> str:

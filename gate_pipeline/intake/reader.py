@@ -8,7 +8,8 @@ from pathlib import Path
 from gate_pipeline.common.progress import Advance
 from gate_pipeline.common.redaction import mask_personal
 from gate_pipeline.common.transient import transient_cause
-from gate_pipeline.contract.model import Contract, Limits
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.source import Limits
 from gate_pipeline.errors import GateError
 from gate_pipeline.intake.amendments import Patch, amend_batches
 from gate_pipeline.intake.archives import Unpacked, Unpacker

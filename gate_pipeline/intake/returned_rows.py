@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gate_pipeline.common.redaction import MASK
-from gate_pipeline.contract.model import Column
+from gate_pipeline.contract.columns import Column
 from gate_pipeline.contract.types import NUMERIC
 from gate_pipeline.errors import UsageError
 from gate_pipeline.intake.exported_rows import (

@@ -7,7 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from gate_pipeline.common.progress import Advance
-from gate_pipeline.contract.model import Contract, Owner, Source
+from gate_pipeline.contract.model import Contract, Owner
+from gate_pipeline.contract.source import Source
 from gate_pipeline.intake.arrays import Ints
 from gate_pipeline.intake.batches import Findings, TypedBatch
 from gate_pipeline.intake.flaws import Unreadable

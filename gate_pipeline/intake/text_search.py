@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gate_pipeline.common.redaction import MASK
-from gate_pipeline.contract.model import Source
+from gate_pipeline.contract.source import Source
 from gate_pipeline.intake.archives import COMPRESSIONS, MAX_LAYERS, ZIP, open_decompressed, open_member
 from gate_pipeline.intake.flaws import Unreadable, parsing, too_large_unpacked
 from gate_pipeline.intake.formats.message_files import SUFFIX, MessageFile

@@ -15,7 +15,8 @@ from gate_pipeline.audit.lineage import NO_SOURCES, Output, Relation, identifier
 from gate_pipeline.common.backlog import tolerate_behind
 from gate_pipeline.common.model import Model
 from gate_pipeline.contract import sql
-from gate_pipeline.contract.model import Column, Contract
+from gate_pipeline.contract.columns import Column
+from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import inputs_of, references_to
 from gate_pipeline.errors import GateError, Interrupted, UsageError, translate_os_errors
 from gate_pipeline.files import cache

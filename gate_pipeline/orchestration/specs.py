@@ -10,7 +10,8 @@ from typing import Any
 import dagster as dg
 
 from gate_pipeline.contract.audiences import table_name
-from gate_pipeline.contract.model import PARTITION_KEY, Column, Contract
+from gate_pipeline.contract.columns import Column
+from gate_pipeline.contract.model import PARTITION_KEY, Contract
 from gate_pipeline.contract.rules import Rule, datasets_read, inputs_of, rules_of
 from gate_pipeline.orchestration.events import BLOCKING, SUMMARY, check_names
 from gate_pipeline.orchestration.partitions import partition_mapping

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from gate_pipeline.common.text import plural
-from gate_pipeline.contract.model import Column, Contract
+from gate_pipeline.contract.columns import Column
+from gate_pipeline.contract.model import Contract
 from gate_pipeline.producer.check import CheckResult
 from gate_pipeline.records.report import RuleResult
 from gate_pipeline.reports import findings, wording

@@ -14,7 +14,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from gate_pipeline.contract.model import Limits
+from gate_pipeline.contract.source import Limits
 from gate_pipeline.intake.formats import avro
 from gate_pipeline.intake.formats.avro_schema import parse_schema
 from tests.support.avro import container, encoded, record_of

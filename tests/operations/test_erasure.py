@@ -10,7 +10,7 @@ import fastavro
 import pytest
 
 from gate_pipeline import GateError, operations
-from gate_pipeline.contract.model import Source
+from gate_pipeline.contract.source import Source
 from gate_pipeline.errors import UsageError
 from gate_pipeline.intake.text_search import Phrases, texts_of
 from gate_pipeline.ledger.ledger import chain_hash

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from gate_pipeline import UsageError, operations
-from gate_pipeline.contract import model
+from gate_pipeline.contract.origin import Origin
 from gate_pipeline.operations.pending import pending_runs
 from tests.support.project import DAY, PAYMENTS, payments
 from tests.support.stores import SIGNED
@@ -103,7 +103,7 @@ def test_a_rollback_goes_only_to_what_was_served(project, gate):
 
 
 def test_a_clock_that_ran_fast_once_stops_no_later_edit_or_waiver(project, gate):
-    early = gate.contract("payments").with_origin(model.Origin(read_ns=time.time_ns() + 10**15))
+    early = gate.contract("payments").with_origin(Origin(read_ns=time.time_ns() + 10**15))
     project.deliver(payments("a"))
     gate.run(early, DAY)
     project.contract(PAYMENTS, "volume: {max_shrink: 100%}", "samples: 5")

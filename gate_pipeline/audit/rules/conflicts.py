@@ -12,10 +12,10 @@ from gate_pipeline.audit.rules.keys import possible_repeats
 from gate_pipeline.common.redaction import display_value
 from gate_pipeline.common.text import plural
 from gate_pipeline.contract import checks
-from gate_pipeline.contract.change_feeds import placing_columns
 from gate_pipeline.contract.message_columns import is_metadata
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.quoting import quoted, sql_list
+from gate_pipeline.contract.rules import placing_columns
 from gate_pipeline.engines.relations import PART, ROW, Candidate, Slice
 from gate_pipeline.records.manifest import layout_of
 from gate_pipeline.records.measurement import Finding

@@ -9,7 +9,8 @@ from gate_pipeline.audit.samples import row_samples
 from gate_pipeline.common.redaction import CARD, EMAIL, IBAN, MASK, PHONE
 from gate_pipeline.common.text import plural
 from gate_pipeline.contract import checks
-from gate_pipeline.contract.model import Column, Contract
+from gate_pipeline.contract.columns import Column
+from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.quoting import sql_value
 from gate_pipeline.contract.rules import Rule
 from gate_pipeline.contract.types import NESTED

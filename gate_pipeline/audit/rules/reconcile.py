@@ -16,7 +16,6 @@ from gate_pipeline.audit.exposure import hidden_outputs
 from gate_pipeline.common.redaction import display_value
 from gate_pipeline.common.text import plural
 from gate_pipeline.contract import checks, sql
-from gate_pipeline.contract.aggregates import aggregate_flags
 from gate_pipeline.contract.quoting import empty_select, quoted
 from gate_pipeline.contract.rules import Rule
 from gate_pipeline.contract.scalars import allowed_amount
@@ -82,7 +81,7 @@ def reconciled(context: AuditContext, rule: Rule, check: checks.Reconciled) -> F
     (first, reference), *others = results.items()
     if reference.num_rows > _MAX_GROUPS:
         return errored(f"the query gives more than {_MAX_GROUPS:,} groups", "Group more coarsely.")
-    measures = aggregate_flags(statement.node)
+    measures = sql.aggregate_flags(statement.node)
     names = _column_names(context, select)
     hidden = hidden_outputs(context, statement, names)
     samples = []

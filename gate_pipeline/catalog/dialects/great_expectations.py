@@ -10,7 +10,8 @@ from math import ceil, floor
 from gate_pipeline.catalog.dialects.output import Data, leftovers
 from gate_pipeline.catalog.dialects.python_regex import python_pattern
 from gate_pipeline.contract import checks
-from gate_pipeline.contract.model import Column, Contract, RuleSettings
+from gate_pipeline.contract.columns import Column, RuleSettings
+from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import Rule, rules_of
 from gate_pipeline.contract.scalars import allowed_amount
 from gate_pipeline.contract.types import NESTED, TEMPORAL, parse_literal

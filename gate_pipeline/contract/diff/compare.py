@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import get_args
 
+from gate_pipeline.contract.columns import Shape
 from gate_pipeline.contract.diff.audiences import audience_changes
 from gate_pipeline.contract.diff.changes import Change, Difference, Kind, change
 from gate_pipeline.contract.diff.rules import RuleChanges
@@ -11,7 +12,7 @@ from gate_pipeline.contract.diff.settings import setting_changes
 from gate_pipeline.contract.diff.side_effects import SideEffects, Surroundings, reordered
 from gate_pipeline.contract.diff.targets import target_changes
 from gate_pipeline.contract.diff.values import value_changes
-from gate_pipeline.contract.model import Contract, Shape
+from gate_pipeline.contract.model import Contract
 
 
 def compare(old: Contract, new: Contract, now: datetime, surroundings: Surroundings | None = None) -> Difference:

@@ -11,11 +11,13 @@ from typing import Any, NamedTuple, get_args
 
 from gate_pipeline.common.model import Model
 from gate_pipeline.contract import model
+from gate_pipeline.contract.columns import Column, Member, RuleSettings, Shape
 from gate_pipeline.contract.delivery import DeliverySettings
 from gate_pipeline.contract.diff import strictness
 from gate_pipeline.contract.diff.changes import Change, Kind, change
 from gate_pipeline.contract.model import Contract, dataset_name
 from gate_pipeline.contract.scalars import Weekday, fraction
+from gate_pipeline.contract.source import Batch, Limits, Source
 from gate_pipeline.files.listing import is_unfinished
 
 #: Classifies a key's change from its two values, each None for the default. It returns None to report nothing.
@@ -90,31 +92,31 @@ _KEYS: dict[tuple[type[Model], str], Classifier] = {
     # Joining only adds a condition to each release. Leaving ends a promise, and takes a view from the group's file.
     (Contract, "release_group"): lambda old, _: "breaking" if old else "neutral",
     # Another path or control file may leave out the very file for which a delivery was refused.
-    **_keys(model.Source, _LOOSENING, "path control format encoding delimiter decimal sheet records header footer"),
-    **_keys(model.Source, _LOOSENING, "connection query cursor topic"),
-    (model.Source, "limits"): _NESTED,
-    **_keys(model.Source, _LOOSENING, "registry dead_letter envelope"),
-    (model.Source, "batch"): _NESTED,
-    **_keys(model.Batch, _NEUTRAL, "seconds records"),
+    **_keys(Source, _LOOSENING, "path control format encoding delimiter decimal sheet records header footer"),
+    **_keys(Source, _LOOSENING, "connection query cursor topic"),
+    (Source, "limits"): _NESTED,
+    **_keys(Source, _LOOSENING, "registry dead_letter envelope"),
+    (Source, "batch"): _NESTED,
+    **_keys(Batch, _NEUTRAL, "seconds records"),
     **{
-        (model.Limits, name): _limit(getattr(model.Limits(), name))
+        (Limits, name): _limit(getattr(Limits(), name))
         for name in ("field_bytes", "columns", "nesting", "unpacked_bytes")
     },
-    (model.Source, "null_values"): _unordered,
-    (model.Source, "ready"): _ready,
-    (model.Source, "sql"): lambda old, new: "loosening" if strictness.query_moves(old, new) else None,
-    **_keys(model.RuleSettings, _SILENT, "severity tolerance warn_until"),
-    (model.RuleSettings, "owner"): _NEUTRAL,
-    **_keys(model.Shape, _SILENT, "type description required pattern enum minimum maximum"),
-    **_keys(model.Shape, _SILENT, "min_length max_length required_keys"),
-    **_keys(model.Shape, _LOOSENING, "format round coerce"),
-    **_keys(model.Shape, _NESTED, "fields items keys values"),
-    (model.Shape, "classification"): _classification,
-    (model.Member, "name"): _SILENT,
-    (model.Column, "position"): _LOOSENING,
-    (model.Member, "aliases"): _unordered,
-    **_keys(model.Column, _SILENT, "unique references"),
-    (model.Column, "deprecated"): _NEUTRAL,  # Unmarking it only starts its notice again.
+    (Source, "null_values"): _unordered,
+    (Source, "ready"): _ready,
+    (Source, "sql"): lambda old, new: "loosening" if strictness.query_moves(old, new) else None,
+    **_keys(RuleSettings, _SILENT, "severity tolerance warn_until"),
+    (RuleSettings, "owner"): _NEUTRAL,
+    **_keys(Shape, _SILENT, "type description required pattern enum minimum maximum"),
+    **_keys(Shape, _SILENT, "min_length max_length required_keys"),
+    **_keys(Shape, _LOOSENING, "format round coerce"),
+    **_keys(Shape, _NESTED, "fields items keys values"),
+    (Shape, "classification"): _classification,
+    (Member, "name"): _SILENT,
+    (Column, "position"): _LOOSENING,
+    (Member, "aliases"): _unordered,
+    **_keys(Column, _SILENT, "unique references"),
+    (Column, "deprecated"): _NEUTRAL,  # Unmarking it only starts its notice again.
     **_keys(model.PartitionSettings, _NEUTRAL, "start end except"),  # `side_effects` judges what follows from them.
     **_keys(model.PartitionSettings, _BREAKING, "grain serve"),
     **_keys(model.PartitionSettings, _SILENT, "column late_days"),

@@ -11,10 +11,11 @@ from functools import cached_property
 from gate_pipeline.common.redaction import mask_personal
 from gate_pipeline.common.text import letters_and_digits
 from gate_pipeline.contract import checks, sql
+from gate_pipeline.contract.columns import Column
 from gate_pipeline.contract.diff import binding
 from gate_pipeline.contract.diff.changes import Change, change
 from gate_pipeline.contract.diff.settings import unknown_keys
-from gate_pipeline.contract.model import Column, Contract
+from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.periods import Calendar
 from gate_pipeline.contract.rules import Rule, inputs_of, rules_of
 from gate_pipeline.contract.total_labels import listed_total_labels

@@ -7,7 +7,8 @@ from decimal import Decimal
 from typing import Any, Literal
 
 from gate_pipeline.contract import checks, sql
-from gate_pipeline.contract.model import Contract, Shape
+from gate_pipeline.contract.columns import Shape
+from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.scalars import fraction, is_number
 from gate_pipeline.contract.types import parse_literal
 

@@ -10,7 +10,7 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
-from gate_pipeline.contract.model import Limits
+from gate_pipeline.contract.source import Limits
 from gate_pipeline.intake.batches import TypedBatch
 from gate_pipeline.intake.flaws import Unreadable, max_row_bytes, over_limit, parsing, too_large_unpacked
 from gate_pipeline.intake.formats.avro_schema import SchemaError, parse_schema

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from gate_pipeline.contract.model import Limits
+from gate_pipeline.contract.source import Limits
 from gate_pipeline.intake.arrays import from_strings
 from gate_pipeline.intake.formats import avro_values
 from gate_pipeline.intake.formats.avro_values import AvroType

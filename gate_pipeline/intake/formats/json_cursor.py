@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gate_pipeline.contract.model import Limits
+from gate_pipeline.contract.source import Limits
 from gate_pipeline.intake import json_punctuation, jsontext
 from gate_pipeline.intake.arrays import Bytes, Ints, byte_lengths, substrings
 from gate_pipeline.intake.charsets import Undecodable

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gate_pipeline.contract import message_columns
-from gate_pipeline.contract.change_feeds import placing_columns
 from gate_pipeline.contract.message_columns import KEY, OFFSET, OPERATION, PARTITION, SOURCE_PREFIX, TIMESTAMP
+from gate_pipeline.contract.rules import placing_columns
 from gate_pipeline.contract.types import NESTED
 from gate_pipeline.intake import arrays
 from gate_pipeline.intake.arrays import Ints

@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator
 import numpy as np
 import pyarrow as pa
 
-from gate_pipeline.contract.model import Limits
+from gate_pipeline.contract.source import Limits
 from gate_pipeline.intake import decoded_size
 from gate_pipeline.intake.batches import TypedBatch
 from gate_pipeline.intake.flaws import max_row_bytes, over_limit, parsing, too_large_unpacked

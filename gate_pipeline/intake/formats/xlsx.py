@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from openpyxl.utils import get_column_letter
 
-from gate_pipeline.contract.model import Column
+from gate_pipeline.contract.columns import Column
 from gate_pipeline.contract.types import NUMERIC, TEMPORAL
 from gate_pipeline.errors import did_you_mean
 from gate_pipeline.intake.batches import TypedBatch

@@ -7,7 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel, ConfigDict
 
-from gate_pipeline.contract.model import Contract, Member, Shape, Source
+from gate_pipeline.contract.columns import Member, Shape
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.source import Source
 from gate_pipeline.intake import arrays
 from gate_pipeline.intake.survey import columnless_contract
 from gate_pipeline.intake.table import RawColumn

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gate_pipeline.contract.columns import Member
 from gate_pipeline.contract.message_columns import SOURCE_PREFIX
-from gate_pipeline.contract.model import Member
 from gate_pipeline.intake import arrays
 from gate_pipeline.intake.arrays import Ints, Mask
 from gate_pipeline.intake.messages.payloads import Fields, HasRoom, Payloads, SetAside

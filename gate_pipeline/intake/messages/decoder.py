@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import ValidationError
 
-from gate_pipeline.contract.model import Member, Source
+from gate_pipeline.contract.columns import Member
+from gate_pipeline.contract.source import Source
 from gate_pipeline.intake import arrays, jsontext
 from gate_pipeline.intake.arrays import Ints, Mask
 from gate_pipeline.intake.formats.avro_schema import SchemaError, parse_schema

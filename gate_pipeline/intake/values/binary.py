@@ -5,7 +5,7 @@ import binascii
 import numpy as np
 import pyarrow as pa
 
-from gate_pipeline.contract.model import Shape
+from gate_pipeline.contract.columns import Shape
 from gate_pipeline.intake import arrays
 from gate_pipeline.intake.arrays import byte_lengths, not_null
 from gate_pipeline.intake.values.conversion import Converted, Style, refuse_where

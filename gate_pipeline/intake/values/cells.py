@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gate_pipeline.contract.model import Shape
+from gate_pipeline.contract.columns import Shape
 from gate_pipeline.contract.types import NESTED, NUMERIC, TEMPORAL, arrow_type
 from gate_pipeline.intake import arrays, jsontext
 from gate_pipeline.intake.arrays import Bytes

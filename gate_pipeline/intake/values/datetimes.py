@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gate_pipeline.contract import date_formats
-from gate_pipeline.contract.model import Shape
+from gate_pipeline.contract.columns import Shape
 from gate_pipeline.contract.types import arrow_type
 from gate_pipeline.intake import arrays
 from gate_pipeline.intake.arrays import Ints, Mask

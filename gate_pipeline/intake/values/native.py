@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gate_pipeline.contract.model import Shape
+from gate_pipeline.contract.columns import Shape
 from gate_pipeline.contract.types import NUMERIC, TEMPORAL, arrow_type
 from gate_pipeline.intake.arrays import Ints, byte_lengths, not_null, not_utf8, take, to_ints, to_mask
 from gate_pipeline.intake.names import NameMatcher

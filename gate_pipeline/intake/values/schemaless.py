@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from gate_pipeline.contract.model import Shape
+from gate_pipeline.contract.columns import Shape
 from gate_pipeline.contract.types import arrow_type
 from gate_pipeline.intake import arrays
 from gate_pipeline.intake.values import datetimes

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gate_pipeline.contract.model import Shape
+from gate_pipeline.contract.columns import Shape
 from gate_pipeline.contract.types import NUMERIC, TEMPORAL, arrow_type
 from gate_pipeline.intake.arrays import from_strings, matches, not_null, null_where, take, text_buffers, to_mask
 from gate_pipeline.intake.values import binary, datetimes, numbers

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from gate_pipeline.contract.model import Contract, Source
+from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.source import Source
 from gate_pipeline.producer.infer.column_types import options_for
 from gate_pipeline.producer.infer.constraints import observed_columns
 from gate_pipeline.producer.infer.sample import read_sample

@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gate_pipeline.common.redaction import CARD, EMAIL, IBAN, PHONE, mask_personal
-from gate_pipeline.contract.model import Shape, Source
+from gate_pipeline.contract.columns import Shape
+from gate_pipeline.contract.source import Source
 from gate_pipeline.intake import jsontext
 from gate_pipeline.intake.arrays import filter_by, from_strings, matches, not_null, to_mask
 from gate_pipeline.intake.header_signs import NULL_WORDS

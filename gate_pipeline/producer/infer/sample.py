@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gate_pipeline.common.redaction import mask_personal
-from gate_pipeline.contract.model import Source
+from gate_pipeline.contract.source import Source
 from gate_pipeline.errors import UsageError
 from gate_pipeline.files.listing import display_path, files_in
 from gate_pipeline.intake.batches import Flaw

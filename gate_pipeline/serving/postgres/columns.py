@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from gate_pipeline.contract.model import PARTITION_KEY, Member, Shape
+from gate_pipeline.contract.columns import Member, Shape
+from gate_pipeline.contract.model import PARTITION_KEY
 from gate_pipeline.contract.quoting import quoted, sql_value
 from gate_pipeline.contract.types import NESTED, arrow_type
 from gate_pipeline.serving.tables import Table

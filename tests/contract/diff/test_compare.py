@@ -4,6 +4,7 @@ import pytest
 
 from gate_pipeline.catalog.loader import contract_from_document
 from gate_pipeline.contract import model
+from gate_pipeline.contract.columns import Column
 from gate_pipeline.contract.diff import settings
 from gate_pipeline.contract.diff.compare import compare
 from gate_pipeline.contract.yaml_document import parse_document
@@ -209,7 +210,7 @@ def test_an_edit_that_changes_nothing(old, new):
 
 def test_a_key_that_the_comparison_does_not_know_needs_approval(monkeypatch):
     monkeypatch.delitem(settings._KEYS, (model.Contract, "samples"))
-    monkeypatch.delitem(settings._KEYS, (model.Column, "deprecated"))
+    monkeypatch.delitem(settings._KEYS, (Column, "deprecated"))
     assert list(map(str, edit(*top("samples: 3")).to_approve)) == ["samples: not set → 3, which cannot be judged"]
     assert edit(*column("{name: more, type: string, deprecated: true}")).needs_approval
 

@@ -8,10 +8,12 @@ import pytest
 from gate_pipeline.catalog.loader import contract_from_document
 from gate_pipeline.common.model import Model
 from gate_pipeline.contract import model
+from gate_pipeline.contract.columns import Column, Member, Shape
 from gate_pipeline.contract.dagster_settings import DagsterSettings
 from gate_pipeline.contract.database_query import QueryCursor
 from gate_pipeline.contract.diff import settings
 from gate_pipeline.contract.diff.compare import compare
+from gate_pipeline.contract.source import Limits, Source
 from gate_pipeline.contract.yaml_document import parse_document
 from tests.contract.diff.test_compare import NOW
 
@@ -56,11 +58,11 @@ OTHER_VALUES = {
     **dict.fromkeys(("minimum", "maximum", "equals", "tolerance", "max_quarantined"), "7"),
     **dict.fromkeys(("max_deviation", "max_shrink", "max_shift", "target"), "7%"),
     **dict.fromkeys(("min_length", "max_length", "min_rows", "max_rows", "baseline", "late_days", "sla_hours"), 7),
-    **dict.fromkeys(("notice_days", "quarantine_days", "superseded_days", *model.Limits.model_fields), 7),
+    **dict.fromkeys(("notice_days", "quarantine_days", "superseded_days", *Limits.model_fields), 7),
     **dict.fromkeys(("enum", "required_keys", "aliases", "null_values", "except_", "to", "allow"), ("n",)),
     **dict.fromkeys(("columns", "unique"), ("n",)),
     **dict.fromkeys(("start", "end"), "2024-07-01"),
-    (model.Limits, "columns"): 7,
+    (Limits, "columns"): 7,
     "by": {"shop": ("b",)},
     "column": "n",
     "days": ("mon",),
@@ -113,7 +115,7 @@ def edits(value, kind, name):
 
 def test_a_change_to_any_key_is_reported_and_to_an_unknown_one_needs_approval():
     keys = every_key()
-    assert {(model.Audience, "rows"), (model.Limits, "nesting"), (model.Member, "aliases")} <= set(keys)
+    assert {(model.Audience, "rows"), (Limits, "nesting"), (Member, "aliases")} <= set(keys)
     ignored = []
     for kind, name in keys:
         key = kind.model_fields[name].alias or name
@@ -125,14 +127,10 @@ def test_a_change_to_any_key_is_reported_and_to_an_unknown_one_needs_approval():
     assert ignored == []
 
 
-@pytest.mark.parametrize(
-    ("kind", "key"), [(model.Source, "path"), (model.Shape, "max_length"), (model.Audience, "columns")]
-)
+@pytest.mark.parametrize(("kind", "key"), [(Source, "path"), (Shape, "max_length"), (model.Audience, "columns")])
 def test_under_an_unknown_key_columns_are_neither_added_nor_reordered_freely(monkeypatch, kind, key):
-    old = CONTRACT.model_copy(
-        update={"columns": (*CONTRACT.columns, model.Column(name="k", type="date", required=True))}
-    )
-    layouts = (old.columns[::-1], (*old.columns, model.Column(name="note", type="string")))
+    old = CONTRACT.model_copy(update={"columns": (*CONTRACT.columns, Column(name="k", type="date", required=True))})
+    layouts = (old.columns[::-1], (*old.columns, Column(name="note", type="string")))
     edited = [old.model_copy(update={"columns": columns}) for columns in layouts]
     assert [compare(old, new, NOW).needs_approval for new in edited] == [False, False]
     monkeypatch.delitem(settings._KEYS, (kind, key))

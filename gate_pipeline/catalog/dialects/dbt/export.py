@@ -4,7 +4,8 @@ import re
 
 from gate_pipeline.catalog.dialects.dbt.spelling import needs_quotes, sql_name, without_jinja
 from gate_pipeline.catalog.dialects.output import Data, as_number, leftovers
-from gate_pipeline.contract.model import Column, Contract, dataset_name
+from gate_pipeline.contract.columns import Column
+from gate_pipeline.contract.model import Contract, dataset_name
 from gate_pipeline.contract.quoting import sql_type, sql_value
 from gate_pipeline.contract.rules import Rule, rules_of
 from gate_pipeline.contract.types import NUMERIC, parse_literal

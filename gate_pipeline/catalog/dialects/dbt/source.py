@@ -3,7 +3,8 @@
 from gate_pipeline.catalog.dialects.dbt.spelling import needs_quotes, without_jinja
 from gate_pipeline.catalog.dialects.output import Data
 from gate_pipeline.contract.audiences import audience_contract, table_name
-from gate_pipeline.contract.model import PARTITION_KEY, Column, Contract
+from gate_pipeline.contract.columns import Column
+from gate_pipeline.contract.model import PARTITION_KEY, Contract
 from gate_pipeline.contract.quoting import sql_type
 
 #: The name of the source, and by default of its database.
