@@ -144,6 +144,10 @@ class Ledger:
         """The fingerprint of the active contract."""
         return self._last_subject(dataset, Activated)
 
+    def active_contract(self, dataset: str) -> Contract | None:
+        active = self.active(dataset)
+        return self.contract(dataset, active) if active else None
+
     def release(self, dataset: str) -> int:
         """The number of the dataset's last release; 0 if it has had none."""
         return int(self._last_subject(dataset, Released) or 0)
@@ -151,9 +155,9 @@ class Ledger:
     def _last_subject(self, dataset: str, kind: type[Event]) -> str | None:
         return next((row[0] for row in self.database.read(queries.LAST_SUBJECT, dataset=dataset, kind=kind.kind)), None)
 
-    def released_contract(self, dataset: str, release: int) -> Contract | None:
-        """The contract that shapes the served table as of that release."""
-        released = self.last(dataset, Released, subject=str(release))
+    def released_contract(self, dataset: str, release: int | None = None) -> Contract | None:
+        """The contract that shapes the served table as of a release, by default the last."""
+        released = self.last(dataset, Released, subject=str(self.release(dataset) if release is None else release))
         return self.contract(dataset, released.contract) if released else None
 
     def pointers(self, dataset: str) -> list[Pointer]:
@@ -183,13 +187,13 @@ class Ledger:
     def ever_served(
         self,
         dataset: str,
-        as_of: int,
+        as_of: int | None = None,
         through: str | None = None,
         limit: int | None = None,
         generation: str | None = None,
         partition: str | None = None,
     ) -> list[Pointer]:
-        """Every pointer to a generation up to a release: the newest partition, and its newest release, first."""
+        """Every pointer to a generation, up to a release if one is given, by partition and release, newest first."""
         return self._pointers(
             dataset, limit, serving=True, as_of=as_of, through=through, generation=generation, partition=partition
         )

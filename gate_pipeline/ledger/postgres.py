@@ -251,9 +251,8 @@ class Postgres(Database):
 
     def _has_receipt(self, session: _Session, receipt: str) -> bool:
         def look(connection: sa.Connection) -> bool:
-            self._call_lock(
-                connection, "pg_advisory_xact_lock", _WRITING
-            )  # By then our transaction has ended, either way.
+            # Once this is granted, our transaction has ended, either way.
+            self._call_lock(connection, "pg_advisory_xact_lock", _WRITING)
             return connection.scalar(sa.select(_receipts.c.id).where(_receipts.c.id == receipt)) is not None
 
         return self._execute(session, look)

@@ -1,5 +1,6 @@
-"""Queries that read only the recent end of a long ledger."""
+"""Queries for monitoring, which read only the recent end of a long ledger, or only its indexes."""
 
+from dataclasses import dataclass
 from datetime import datetime
 from itertools import takewhile
 
@@ -7,6 +8,7 @@ import sqlalchemy as sa
 
 from gate_pipeline.ledger.database import events
 from gate_pipeline.ledger.ledger import E, Ledger
+from gate_pipeline.records.events import Decided
 
 
 def since(ledger: Ledger, dataset: str, kind: type[E], start: datetime) -> list[E]:
@@ -39,3 +41,18 @@ def last_by_subject(ledger: Ledger, dataset: str, kind: type[E]) -> list[E]:
         events.c.dataset == dataset, events.c.number.in_(numbers.group_by(events.c.subject).correlate(None))
     )
     return [kind.from_body(row[0]) for row in ledger.database.read(select.order_by(events.c.number))]
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """Where in the ledger a partition was decided."""
+
+    count: int
+    #: The number of the last one's event.
+    last: int
+
+
+def decisions_by_partition(ledger: Ledger, dataset: str) -> dict[str, Decisions]:
+    select = sa.select(events.c.partition, sa.func.count(), sa.func.max(events.c.number))
+    select = select.where(events.c.dataset == dataset, events.c.kind == Decided.kind).group_by(events.c.partition)
+    return {partition: Decisions(count, last) for partition, count, last in ledger.database.read(select)}

@@ -17,7 +17,7 @@ from gate_pipeline.contract.partitions import key_order
 from gate_pipeline.errors import GateError, UsageError, translate_os_errors
 from gate_pipeline.files.digests import digest
 from gate_pipeline.ledger.database import LockBusy
-from gate_pipeline.ledger.decisions import Decisions, decisions_by_partition
+from gate_pipeline.ledger.recent import Decisions, decisions_by_partition
 from gate_pipeline.operations.monitoring.status import DatasetStatus, dataset_status, known_contracts
 from gate_pipeline.operations.monitoring.targets import TargetStatus
 from gate_pipeline.orchestration import event_log, events, status_checks

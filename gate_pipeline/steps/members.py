@@ -118,7 +118,8 @@ def rollback_target(store: Store, sibling: Contract, target: Generation) -> Gene
     landing = rebuilds.served_landing(store, sibling, then)
     if now and (now.partition, now.landing) == (then.partition, then.landing):
         return build(store, landing)
-    if taken_out.was_rolled_back(store, landing) and not taken_out.was_rolled_back(store, target.landing):
+    returns = taken_out.was_rolled_back(store, sibling.dataset, landing.event)
+    if returns and not taken_out.was_rolled_back(store, dataset, target.landing.event):
         raise UsageError(
             f"Generation {target.id} was last served with rows of {sibling.name} that have been rolled back. To serve "
             f"those again: gate rollback {command_target(sibling, request.partition)} --to {then.generation} "

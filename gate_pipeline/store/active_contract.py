@@ -1,5 +1,6 @@
 """An edited contract becomes its dataset's active contract when it is run, if it needs no approval or has one."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -63,23 +64,26 @@ def enforced_contract(store: Store, contract: Contract) -> Contract:
     """The contract, or the active one if a run could not make this one active."""
     state = review(store, contract)
     if state.overtaken or state.unapproved_difference:
-        return store.ledger.contract(contract.dataset, store.ledger.active(contract.dataset) or "")
+        return store.ledger.active_contract(contract.dataset) or contract
     return contract
 
 
 def _surroundings(store: Store, contract: Contract) -> Surroundings:
     ledger, dataset = store.ledger, contract.dataset
-    others = {name: event for name in ledger.datasets() if name != dataset and (event := ledger.last(name, Activated))}
-    inputs = (ledger.released_contract(name, ledger.release(name)) for name in sorted(inputs_of(contract)))
+    readers = (
+        ledger.active_contract(name) for name in readers_of(store, dataset, ledger.datasets()) if name != dataset
+    )
+    inputs = (ledger.released_contract(name) for name in sorted(inputs_of(contract)))
     return Surroundings(
         history=contracts_since_first_release(store, dataset),
-        readers=[
-            ledger.contract(name, event.contract.fingerprint)
-            for name, event in others.items()
-            if dataset in event.reads
-        ],
+        readers=list(filter(None, readers)),
         inputs=list(filter(None, inputs)),
     )
+
+
+def readers_of(store: Store, dataset: str, among: Iterable[str]) -> list[str]:
+    """The datasets whose active contracts read this one."""
+    return [name for name in among if (active := store.ledger.last(name, Activated)) and dataset in active.reads]
 
 
 def contracts_since_first_release(store: Store, dataset: str) -> list[Contract]:
@@ -138,7 +142,7 @@ def _slicing(contract: Contract) -> str:
 
 def require_same_grain(store: Store, contract: Contract) -> None:
     """No approval could make partitions of two grains one table, or turn deliveries back into partitions."""
-    released = store.ledger.released_contract(contract.dataset, store.ledger.release(contract.dataset))
+    released = store.ledger.released_contract(contract.dataset)
     if released and _slicing(released) != _slicing(contract):
         raise UsageError(
             f"{contract.name} was released as {_slicing(released)}, so it cannot become {_slicing(contract)}. "

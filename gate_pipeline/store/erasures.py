@@ -50,12 +50,10 @@ def unfinished(store: Store, dataset: str) -> list[str]:
 def require_erased_columns(store: Store, contract: Contract) -> None:
     """Refuse an edit that may rename a column by which rows were erased: under its new name they would be served."""
     ledger, dataset = store.ledger, contract.dataset
-    if not (erased := sorted({erasure.column for erasure in ledger.find(dataset, Erased)})):
+    erased = sorted({erasure.column for erasure in ledger.find(dataset, Erased)})
+    if not (erased and (active := ledger.active_contract(dataset))):
         return
-    old, new = (
-        NameMatcher(ledger.contract(dataset, ledger.active(dataset) or "").columns),
-        NameMatcher(contract.columns),
-    )
+    old, new = NameMatcher(active.columns), NameMatcher(contract.columns)
     added = [column.name for column in contract.columns if not old.declared(column.name)]
     for name in erased:
         if added and old.declared(name) and not new.declared(name):

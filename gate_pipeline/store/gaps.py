@@ -91,14 +91,13 @@ def partitions_of(store: Store, dataset: str, unit: str) -> tuple[str, ...]:
 def outdated_partitions(store: Store, contract: Contract) -> Callable[[str], bool]:
     """A test of whether what happened to a partition no longer matters.
 
-    A later snapshot is served in its place,
-    or the contract has no such key: it lost that value, changed mode, or was partitioned anew before any release.
+    A later snapshot is served in its place, or the contract has no such key: it lost that value, changed mode, or was
+    partitioned anew before any release.
     """
     partitioning = partitioning_of(contract)
     served = partitioning.newest_in_slots(store.ledger.served(contract.dataset) if partitioning.snapshots else ())
 
-    active = store.ledger.active(contract.dataset)
-    modes = (mode_of(contract), mode_of(store.ledger.contract(contract.dataset, active) if active else contract))
+    modes = (mode_of(contract), mode_of(store.ledger.active_contract(contract.dataset) or contract))
 
     def is_outdated(key: str) -> bool:
         if not any(mode.takes(key) for mode in modes):

@@ -69,6 +69,10 @@ class Generation:
         folder = with_digests(self.folder, self.event.digests)
         return replace(self.candidate_in(folder, self.event.manifest), screening=self.screening)
 
+    def is_installed(self) -> bool:
+        """Whether its folder is stored. That says nothing of the bytes in it."""
+        return folders.is_installed(self.folder, self.event.digests)
+
     def candidate_in(self, folder: Location, manifest: Manifest) -> Candidate:
         """Its landing as a candidate, built in that folder."""
         name = delivery_of(self.event.partition)
@@ -101,15 +105,20 @@ def no_landing(contract: Contract, at: datetime) -> Landing:
     return Landing(contract, Landed(at=at, partition=UNPARTITIONED, landing=0, origin="source", files=()))
 
 
-def find_released(store: Store, contract: Contract, pointer: Pointer) -> Generation:
-    generation = find_by_id(store, contract, pointer.generation or "")
+def recorded(store: Store, contract: Contract, name: str) -> Generation:
+    """A generation that the ledger itself names, and therefore has."""
+    generation = find_by_id(store, contract, name)
     assert generation
     return generation
 
 
+def find_released(store: Store, contract: Contract, pointer: Pointer) -> Generation:
+    return recorded(store, contract, pointer.generation or "")
+
+
 def has_files(store: Store, generation: Generation) -> bool:
     """Whether its files and raw files are stored. Under the dataset's lock, which clean-up takes, that stays true."""
-    return folders.is_installed(generation.folder, generation.event.digests) and has_raw(store, generation.landing)
+    return generation.is_installed() and has_raw(store, generation.landing)
 
 
 def require_files(store: Store, generation: Generation) -> None:
@@ -233,7 +242,7 @@ def damaged_files(store: Store, generation: Generation) -> list[str]:
 
 
 def verify(store: Store, generation: Generation) -> None:
-    if not folders.is_installed(generation.folder, generation.event.digests):
+    if not generation.is_installed():
         raise missing_files_error(generation)
     if changed := damaged_files(store, generation):
         raise GateError(

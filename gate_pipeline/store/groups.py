@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.errors import UsageError
@@ -75,11 +75,9 @@ def lock_all(store: Store, datasets: Iterable[str], wait: bool = True) -> Iterat
         yield
 
 
-@contextmanager
-def locked(store: Store, dataset: str, wait: bool = True) -> Iterator[None]:
+def locked(store: Store, dataset: str, wait: bool = True) -> AbstractContextManager[None]:
     """The locks that a sync of the dataset takes. Whoever syncs under a lock takes them all, to keep their order."""
-    with lock_all(store, synced_with(store, dataset), wait):
-        yield
+    return lock_all(store, synced_with(store, dataset), wait)
 
 
 def last_releases_beside(store: Store, dataset: str, landed: Landed) -> dict[str, int]:

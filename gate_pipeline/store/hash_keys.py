@@ -51,5 +51,4 @@ def built_with_wrong_key(store: Store, contract: Contract, built: Built) -> bool
             return False
     except UsageError:
         return False
-    ledger, dataset = store.ledger, contract.dataset
-    return not ledger.ever_served(dataset, ledger.release(dataset), generation=built.generation)
+    return not store.ledger.ever_served(contract.dataset, generation=built.generation)

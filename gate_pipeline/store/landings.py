@@ -120,8 +120,6 @@ def match_delivery(
     else:
         digests = {path: stamps.proven_digest(path, by_stamp) or "" for path in paths}
         unproven = [path for path in paths if not digests[path]]
-        for path, sha256 in zip(
-            unproven, run_file_jobs(store, contract, digest_if_exists, unproven, unproven), strict=True
-        ):
-            digests[path] = sha256 or ""
+        computed = run_file_jobs(store, contract, digest_if_exists, unproven, unproven)
+        digests |= {path: sha256 or "" for path, sha256 in zip(unproven, computed, strict=True)}
     return match_contents(known, [(file.name, digests[file.path]) for file in delivery.all_files], origin)

@@ -11,7 +11,6 @@ from gate_pipeline.audit.merged import MergedTable
 from gate_pipeline.audit.rules import dependents
 from gate_pipeline.builder import parquet_options
 from gate_pipeline.builder.merge import merge_changes
-from gate_pipeline.contract.audiences import audience_fingerprint
 from gate_pipeline.contract.fingerprints import shaping_fingerprint
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import UNPARTITIONED
@@ -26,6 +25,7 @@ from gate_pipeline.records.manifest import Manifest, WriterSettings
 from gate_pipeline.records.measurement import Finding
 from gate_pipeline.store import erasures, generations, hash_keys
 from gate_pipeline.store.generations import Generation
+from gate_pipeline.store.rebuilds import audiences_of
 from gate_pipeline.store.store import Store
 
 
@@ -39,12 +39,10 @@ class Member:
 
 def is_outdated(store: Store, contract: Contract) -> bool:
     """Whether the served table lacks an audience of the contract, or has another. Then it is made again."""
-    ledger = store.ledger
-    pointer = ledger.pointer(contract.dataset, UNPARTITIONED) if contract.delivery.merges else None
+    pointer = store.ledger.pointer(contract.dataset, UNPARTITIONED) if contract.delivery.merges else None
     if pointer is None or pointer.generation is None:
         return False
-    served = {audience.name: audience.fingerprint for audience in pointer.audiences}
-    return served != {name: audience_fingerprint(contract, name) for name in contract.audiences}
+    return {(each.name, each.fingerprint) for each in pointer.audiences} != audiences_of(contract)
 
 
 def recipe_with(store: Store, dataset: str, release: int, incoming: Sequence[Built], again: bool = False) -> Recipe:
@@ -67,7 +65,7 @@ def members_of(store: Store, contract: Contract, recipe: Recipe) -> list[Member]
     staying = [pointer for pointer in pointers if pointer.partition not in recipe.without]
     return [
         *(Member(pointer.generation or "", store.slice(contract.dataset, pointer)) for pointer in staying),
-        *(Member(name, _find(store, contract, name).candidate.slice) for name in recipe.added),
+        *(Member(name, generations.recorded(store, contract, name).candidate.slice) for name in recipe.added),
     ]
 
 
@@ -79,7 +77,7 @@ def for_audit(
     return MergedTable(
         result,
         list(names),
-        lambda slice_: _find(store, contract, names[slice_]).candidate,
+        lambda slice_: generations.recorded(store, contract, names[slice_]).candidate,
         may_revive=_may_revive(store, contract.dataset, release, members),
     )
 
@@ -97,12 +95,6 @@ def _may_revive(
     for pointer in staying:
         groups[contracts[pointer.release]].append(slices[pointer.generation or ""])
     return [(store.ledger.contract(dataset, fingerprint), own) for fingerprint, own in groups.items()]
-
-
-def _find(store: Store, contract: Contract, name: str) -> Generation:
-    generation = generations.find_by_id(store, contract, name)
-    assert generation
-    return generation
 
 
 def build_table(store: Store, contract: Contract, recipe: Recipe) -> Generation:
@@ -126,10 +118,6 @@ def build_table(store: Store, contract: Contract, recipe: Recipe) -> Generation:
         return generations.store_generation(store, landing, folder, manifest, seconds, name=name, recipe=recipe)
 
 
-def is_intact(store: Store, table: Generation) -> bool:
-    return folders.is_installed(table.folder, table.event.digests) and not generations.damaged_files(store, table)
-
-
 def _starting_point(store: Store, contract: Contract, release: int, members: Sequence[Member]) -> Generation | None:
     """The release's table, if the members only add to it."""
     pointer = store.ledger.pointer(contract.dataset, UNPARTITIONED, release)
@@ -139,7 +127,8 @@ def _starting_point(store: Store, contract: Contract, release: int, members: Seq
     merged = [each.generation for each in in_merge_order(store.ledger.deliveries(contract.dataset, release))]
     only_adds = merged == [member.generation for member in members[: len(merged)]]
     same_shape = table.event.shaping == shaping_fingerprint(contract)
-    return table if only_adds and same_shape and is_intact(store, table) else None
+    is_usable = only_adds and same_shape and table.is_installed() and not generations.damaged_files(store, table)
+    return table if is_usable else None
 
 
 def _merge(
@@ -153,7 +142,7 @@ def _merge(
     start = earlier.candidate if earlier and earlier.event.manifest.writer == writer else None
     rest = members[start.manifest.merged.deliveries :] if start and start.manifest.merged else members
     for member in rest:
-        generations.verify(store, _find(store, contract, member.generation))
+        generations.verify(store, generations.recorded(store, contract, member.generation))
     return merge_changes(contract, start, [member.slice for member in rest], folder, writer, store.restricted)
 
 
@@ -170,16 +159,16 @@ def derive(store: Store, table: Generation, folder: Location) -> Manifest:
 
 def restore(store: Store, contract: Contract, name: str) -> Generation:
     """A table by its id, derived again if clean-up has removed it. Then it stays for another hour."""
-    table = _find(store, contract, name)
-    if table.event.recipe is None or folders.is_installed(table.folder, table.event.digests):
+    table = generations.recorded(store, contract, name)
+    if table.event.recipe is None or table.is_installed():
         return table
     if name in erasures.barred_generations(store, contract.dataset):
         raise UsageError(f"The merged table {name} of {contract.name} held rows that were erased, so it is gone.")
     shaper = generations.shaping_contract(store, table)
     hash_keys.require_keys_of(shaper, table.event)
     for member in members_of(store, shaper, table.event.recipe):
-        delivery = _find(store, shaper, member.generation)
-        if not folders.is_installed(delivery.folder, delivery.event.digests):
+        delivery = generations.recorded(store, shaper, member.generation)
+        if not delivery.is_installed():
             raise UsageError(
                 f"The merged table {name} of {contract.name} cannot be derived again: retention has removed "
                 f"generation {delivery.id}, one of its deliveries. To keep a release, use gate pin."
@@ -206,7 +195,7 @@ def as_audited(
         recipe = recipe_with(store, contract.dataset, release, [each.event for each in group])
         merged = for_audit(store, contract, release, members_of(store, contract, recipe), record.unmerged)
     elif record:
-        built = _find(store, contract, record.table or "").event
+        built = generations.recorded(store, contract, record.table or "").event
         assert built.recipe
         result = table or restore(store, contract, built.generation).candidate
         merged = for_audit(store, contract, release, members_of(store, contract, built.recipe), result)

@@ -16,19 +16,20 @@ def _types(contract: Contract) -> dict[str, tuple[str, str]]:
     return {column.name.lower(): (column.name, full_type(column)) for column in contract.columns}
 
 
-def _audiences(contract: Contract) -> set[tuple[str, str]]:
+def audiences_of(contract: Contract) -> set[tuple[str, str]]:
+    """The name and fingerprint of each audience."""
     return {(name, audience_fingerprint(contract, name)) for name in contract.audiences}
 
 
 def outdated_pointers(store: Store, contract: Contract) -> list[Pointer]:
     """The pointers to rebuild, newest first. Old files still hold a removed column, so its return can clash too."""
     ledger, dataset, wanted = store.ledger, contract.dataset, _types(contract)
-    released = ledger.released_contract(dataset, ledger.release(dataset))
+    released = ledger.released_contract(dataset)
     merges = contract.delivery.merges
-    audiences = set() if merges else _audiences(contract)  # They get the merged table, not its deliveries.
+    audiences = set() if merges else audiences_of(contract)  # They get the merged table, not its deliveries.
     if merges and released and merge_settings(released) != merge_settings(contract):
         return ledger.deliveries(dataset)[::-1]  # Each was judged by another key, order or meaning of a delete.
-    if released is None or (wanted.items() <= _types(released).items() and audiences <= _audiences(released)):
+    if released is None or (wanted.items() <= _types(released).items() and audiences <= audiences_of(released)):
         return []  # Every release leaves all that is served in agreement with its own contract.
     stored = {name.lower(): (name, kind) for name, kind in layout_of(contract)}
 

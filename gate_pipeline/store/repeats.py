@@ -7,9 +7,9 @@ from functools import lru_cache
 
 from gate_pipeline.contract.modes import mode_of
 from gate_pipeline.contract.units import delivery_of, is_delivery, shown_name, unit_label
-from gate_pipeline.records.events import Built, Landed, Pointer, RawFile
-from gate_pipeline.records.upkeep_events import RolledBack
+from gate_pipeline.records.events import Landed, Pointer, RawFile
 from gate_pipeline.store.store import Store
+from gate_pipeline.store.taken_out import was_rolled_back
 
 #: How the finding begins for a file that has changed since it was served as part of a whole partition.
 CHANGED_FILE = "it would be added to, and not replace,"
@@ -34,7 +34,7 @@ def describe_repeat(
             continue
         if together.get(twin.partition) == twin.landing and twin.partition < landed.partition:
             return f"{same}, which comes with it"
-        if _was_rolled_back(store, dataset, twin, release):
+        if was_rolled_back(store, dataset, twin, release):
             return f"{same}, which was rolled back"
     return None if own_since else _repeat_of_partition(store, dataset, landed, partitions, release)
 
@@ -45,7 +45,7 @@ def describe_return(store: Store, dataset: str, landed: Landed, release: int) ->
     if any(_served_since(store, dataset, twin, release) for twin in twins):
         return None
     for twin in reversed(twins):
-        if twin.partition != landed.partition and _was_rolled_back(store, dataset, twin, release):
+        if twin.partition != landed.partition and was_rolled_back(store, dataset, twin, release):
             return f"it has the same bytes as {unit_label(twin.partition)}, which was rolled back"
     return None
 
@@ -57,15 +57,6 @@ def _served_since(store: Store, dataset: str, landed: Landed, release: int) -> i
         return None
     pointers = store.ledger.ever_served(dataset, release, partition=landed.partition)
     return min(each.release for each in pointers if each.landing == landed.landing)
-
-
-def _was_rolled_back(store: Store, dataset: str, landed: Landed, release: int) -> bool:
-    ledger = store.ledger
-    rollbacks = [
-        each for each in ledger.find(dataset, RolledBack, partition=landed.partition) if each.release <= release
-    ]
-    removed = (ledger.last(dataset, Built, subject=each.removed or "") for each in rollbacks)
-    return any(built and built.landing == landed.landing for built in removed)
 
 
 def _repeat_of_partition(

@@ -9,8 +9,8 @@ from gate_pipeline.contract.partitions import UNPARTITIONED, newest_first, parti
 from gate_pipeline.contract.units import is_delivery
 from gate_pipeline.engines.relations import Slice, whole_partitions
 from gate_pipeline.files.locations import Location
-from gate_pipeline.records.events import Activated, Pointer
-from gate_pipeline.store.active_contract import contracts_since_first_release
+from gate_pipeline.records.events import Pointer
+from gate_pipeline.store.active_contract import contracts_since_first_release, readers_of
 from gate_pipeline.store.gaps import by_partition
 from gate_pipeline.store.generations import Generation
 from gate_pipeline.store.key_index import binding
@@ -75,14 +75,11 @@ class ServedState:
         return self._sibling_contracts.get(dataset) or self._store.ledger.released_contract(dataset, release)
 
     def described_by(self, dataset: str) -> Contract | None:
-        ledger = self._store.ledger
-        release = self.basis.get(dataset) or ledger.release(dataset)
-        return self._sibling_contracts.get(dataset) or ledger.released_contract(dataset, release)
+        release = self.basis.get(dataset) or None  # Asking pins nothing.
+        return self._sibling_contracts.get(dataset) or self._store.ledger.released_contract(dataset, release)
 
     def active_contract(self, dataset: str) -> Contract | None:
-        ledger = self._store.ledger
-        active = ledger.active(dataset)
-        return ledger.contract(dataset, active) if active else None
+        return self._store.ledger.active_contract(dataset)
 
     def history(self, dataset: str) -> Sequence[Contract]:
         if dataset not in self._histories:
@@ -146,10 +143,8 @@ class ServedState:
         return slices[:count]
 
     def dependents(self) -> list[Contract]:
-        ledger, own = self._store.ledger, self._own.dataset
-        names = self.basis if self._replaying else ledger.datasets()
-        readers = [name for name in names if (active := ledger.last(name, Activated)) and own in active.reads]
-        return list(filter(None, map(self.contract, readers)))
+        names = self.basis if self._replaying else self._store.ledger.datasets()
+        return list(filter(None, map(self.contract, readers_of(self._store, self._own.dataset, names))))
 
     def _with_candidates(self, slices: list[Slice]) -> list[Slice]:
         merged = {part.partition: part for part in slices}

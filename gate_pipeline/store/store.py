@@ -33,7 +33,7 @@ class Store:
         #: The folders that hold every generation.
         self.readable = [self.restricted]
         self.now = clock
-        self._identity: LedgerBinding | None = None
+        self._binding: LedgerBinding | None = None
         self._digests = cache(self._read_digests)
         self.ledger = Ledger(self._database(settings.ledger))
         #: Cached, because each day of a range asks for all that is served.
@@ -44,22 +44,22 @@ class Store:
             return Sqlite(ledger, translate_os_errors()(lambda: require_sqlite_fits(self.root, ledger)))
         from gate_pipeline.ledger.postgres import Postgres
 
-        database = Postgres(ledger, translate_os_errors()(lambda: identity.require()))
-        identity: LedgerBinding = LedgerBinding(self.root, ledger, database)
-        self._identity = identity
+        database = Postgres(ledger, translate_os_errors()(lambda: binding.require()))
+        binding: LedgerBinding = LedgerBinding(self.root, ledger, database)
+        self._binding = binding
         return database
 
     def prepare(self) -> None:
         """Call before writing: raw and refused data must never lie in a folder that others can read."""
         self.ledger.head("")  # Opening it refuses a newer format, before anything is touched.
-        if self._identity:
-            self._identity.bind()
+        if self._binding:
+            self._binding.bind()
         folders.make_private(self.restricted)
 
     def follow_move(self) -> None:
         """Tell a ledger that did not move with the store where that is now."""
-        if self._identity:
-            self._identity.follow()
+        if self._binding:
+            self._binding.follow()
 
     def raw(self, dataset: str) -> Location:
         return self.restricted / dataset / "raw"

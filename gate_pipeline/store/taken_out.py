@@ -68,16 +68,15 @@ def served_pointers(store: Store, dataset: str, landed: Landed) -> list[Pointer]
     """Each release that served these very files in the landing's partition, by whichever landing, newest first."""
     ledger, partition = store.ledger, landed.partition
     landings = ledger.find(dataset, Landed, partition=partition)
-    same = {(partition, other.landing) for other in landings if digests_of(other) == digests_of(landed)}
-    pointers = ledger.ever_served(dataset, ledger.release(dataset), partition=partition)
-    return [pointer for pointer in pointers if (pointer.partition, pointer.landing) in same]
+    same = {other.landing for other in landings if digests_of(other) == digests_of(landed)}
+    return [pointer for pointer in ledger.ever_served(dataset, partition=partition) if pointer.landing in same]
 
 
-def was_rolled_back(store: Store, landing: Landing) -> bool:
-    """Whether a rollback has ever taken the landing out of service."""
-    dataset, landed = landing.contract.dataset, landing.event
+def was_rolled_back(store: Store, dataset: str, landed: Landed, as_of: int | None = None) -> bool:
+    """Whether a rollback has ever taken the landing out of service, or had by that release."""
     rollbacks = store.ledger.find(dataset, RolledBack, partition=landed.partition)
-    return any(landing_of(store, dataset, rollback.removed) == landed for rollback in rollbacks)
+    removed = (each.removed for each in rollbacks if as_of is None or each.release <= as_of)
+    return any(landing_of(store, dataset, generation) == landed for generation in removed)
 
 
 def first_judged(store: Store, landing: Landing) -> datetime:

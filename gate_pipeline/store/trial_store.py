@@ -56,7 +56,7 @@ class TrialStore(Store):
         super().__init__(replace(settings, store=folder, ledger=folder / SQLITE_FILE), lambda: self._time)
         self._real = real
         self._dataset = contract.dataset
-        self.ledger = self._ledger = _PinnedLedger(self.ledger.database)
+        self.ledger: _PinnedLedger = _PinnedLedger(self.ledger.database)
         self.readable = [self.restricted, real.restricted]
         self._is_stored = cache(self._find_stored)
         #: The datasets that were read as they are today, because their state at the time is not there.
@@ -79,7 +79,7 @@ class TrialStore(Store):
             if not (release and all(self._is_stored(name, p.generation) for p in self.ledger.served(name, release))):
                 release = 0
                 self.read_as_today.update([name] if releases else [])
-            self._ledger.pinned[name] = release
+            self.ledger.pinned[name] = release
 
     def _find_stored(self, dataset: str, generation: str) -> bool:
         built = self.ledger.last(dataset, Built, subject=generation)

@@ -11,6 +11,7 @@ from gate_pipeline.files.digests import digest_if_exists
 from gate_pipeline.files.locations import Location, is_within, relative
 from gate_pipeline.records.events import Built
 from gate_pipeline.records.manifest import data_file
+from gate_pipeline.store.compactions import recorded_digests
 from gate_pipeline.store.key_index import index
 from gate_pipeline.store.key_index.segments import ID_BYTES
 from gate_pipeline.store.released_files import ReleasedFiles
@@ -64,10 +65,8 @@ def narrow(
 
 def _require_audited(store: Store, dataset: str, file: Location) -> None:
     generation, _, name = relative(file, store.generations(dataset)).partition("/")
-    built = store.ledger.last(dataset, Built, subject=generation)
-    assert built
     sha256 = digest_if_exists(cache.local_copy(file))
     if sha256 is None:
         raise index.IncompleteScan
-    if sha256 != built.digests[name]:
+    if sha256 != recorded_digests(store, dataset, generation)[name]:
         raise GateError(f"{file} has changed since it was audited, so it was not read. Run: gate repair {dataset}")

@@ -42,14 +42,14 @@ class IndexCleanup:
 
     @cached_property
     def _served(self) -> set[bytes]:
-        ledger, dataset = self._store.ledger, self._dataset
-        contract = ledger.released_contract(dataset, ledger.release(dataset))
+        dataset = self._dataset
+        contract = self._store.ledger.released_contract(dataset)
         slices = ServedState(self._store, contract).slices(dataset) if contract else []
         return set(filter(None, slice_ids(self._store, dataset, slices)))
 
     def _wanted(self) -> set[str]:
         ledger, dataset = self._store.ledger, self._dataset
-        active = {name: ledger.contract(name, found) for name in ledger.datasets() if (found := ledger.active(name))}
+        active = {name: found for name in ledger.datasets() if (found := ledger.active_contract(name))}
         if dataset not in active:
             return set()
         own = (rule.check for rule in rules_of(active[dataset]))
