@@ -1,9 +1,7 @@
 """Reconcile queries on DataFusion, which ships inside deltalake."""
 
-import tempfile
 import threading
 from concurrent.futures import Future
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,7 +10,7 @@ from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.quoting import quoted, sql_value
 from gate_pipeline.engines.duckdb import EngineError, timeout_error
 from gate_pipeline.engines.relations import Candidate
-from gate_pipeline.files.cache import local_copy
+from gate_pipeline.files.cache import local_copy, temporary_folder
 
 
 def run(contract: Contract, candidate: Candidate, select: str) -> pa.Table:
@@ -36,11 +34,11 @@ def _run(contract: Contract, candidate: Candidate, select: str) -> pa.Table:
     from deltalake import QueryBuilder
 
     session = QueryBuilder()
-    with tempfile.TemporaryDirectory(prefix="gate-") as temp:
+    with temporary_folder() as empty:
         if candidate.slice.files:
             folder = local_copy(candidate.folder / "data")
         else:
-            folder = Path(temp)
+            folder = empty
             pq.write_table(contract.arrow_schema.empty_table(), folder / "empty.parquet")
         columns = _select_list(contract, dict(candidate.manifest.layout))
         for statement in (

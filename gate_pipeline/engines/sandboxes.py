@@ -6,7 +6,7 @@ with the same limits. Each caller has a connection of its own, and its temporary
 
 import atexit
 import os
-import tempfile
+import secrets
 import threading
 from dataclasses import dataclass
 
@@ -14,6 +14,7 @@ import duckdb
 
 from gate_pipeline.contract.quoting import sql_list, sql_value
 from gate_pipeline.contract.sql import SANDBOX_CONFIG
+from gate_pipeline.files.cache import private_folder
 
 _MAX_IDLE = 4
 # A database caches what it has read. These two keep that from adding up.
@@ -34,8 +35,9 @@ class Sandbox:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self.uses = 0
-        self._spill = tempfile.TemporaryDirectory(prefix="gate-")
-        config: dict[str, str | int] = {"threads": limits.threads, "temp_directory": self._spill.name}
+        # DuckDB makes this folder if it spills, and deletes it on closing. It would let everyone read the files.
+        spill = private_folder() / secrets.token_hex(8)
+        config: dict[str, str | int] = {"threads": limits.threads, "temp_directory": str(spill)}
         if limits.memory_bytes:
             config["memory_limit"] = f"{limits.memory_bytes}B"
         self._database = duckdb.connect(config={**SANDBOX_CONFIG, **config})
@@ -54,7 +56,6 @@ class Sandbox:
 
     def close(self) -> None:
         self._database.close()
-        self._spill.cleanup()
 
 
 _lock = threading.Lock()

@@ -33,24 +33,45 @@ _readers = 0
 def private_folder() -> Path:
     """This process's owner-only folder. It is deleted at exit or, after a kill, by the next process."""
     with _lock:
+        if not _create_folder(os.getpid()).is_dir():  # The system clears out old temporary files.
+            _create_folder.cache_clear()
         return _create_folder(os.getpid())
+
+
+@contextmanager
+def temporary_folder() -> Iterator[Path]:
+    """An empty folder for the block. It lies in the private one, so that a kill does not leave its rows for good."""
+    with tempfile.TemporaryDirectory(dir=private_folder()) as name:
+        yield Path(name)
+
+
+def remove_abandoned_folders() -> None:
+    """Delete the private folders of the processes that were killed."""
+    for other in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        with suppress(OSError), (other / "alive").open("rb") as mark:
+            if _try_lock(mark.fileno()):
+                shutil.rmtree(other)
 
 
 @cache
 def _create_folder(process: int) -> Path:
-    import fcntl  # Not on Windows, where local files can still be checked.
-
-    temporary = Path(tempfile.gettempdir()).resolve()
-    for other in temporary.glob(f"{_PREFIX}*"):
-        with suppress(OSError), (other / "alive").open("rb") as mark:
-            fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(other)
-    folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=temporary))
+    remove_abandoned_folders()
+    folder = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
     # Locked before it has the name that others look for, and for as long as the process lives.
-    fcntl.flock(os.open(folder / "starting", os.O_CREAT | os.O_WRONLY, 0o600), fcntl.LOCK_EX)
-    (folder / "starting").rename(folder / "alive")
+    if _try_lock(os.open(folder / "starting", os.O_CREAT | os.O_WRONLY, 0o600)):
+        (folder / "starting").rename(folder / "alive")
     atexit.register(lambda: shutil.rmtree(folder, ignore_errors=True) if os.getpid() == process else None)
     return folder
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        import fcntl  # Not on Windows, where local files can still be checked.
+
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (ImportError, OSError):
+        return False
+    return True
 
 
 @contextmanager

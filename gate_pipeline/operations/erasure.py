@@ -109,7 +109,7 @@ def erase(
                 results.append(_erase_from(store, name, own, phrases, dry_run, remaining, failures))
         if not dry_run:
             _mask_in_readers(store, requests.keys(), phrases)
-            cache.private_folder()  # Making it deletes the copies that killed runs left on this host.
+            cache.remove_abandoned_folders()  # They may hold rows.
             store.ledger.database.wipe_free_space()
             if failures:
                 ending = "All else was erased. Run the same gate erase again when that is fixed."

@@ -1,9 +1,7 @@
 """Rebuild an attempt from the raw bytes and audit it as recorded. Nothing is decided or published."""
 
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from pathlib import Path
 
 from gate_pipeline.audit.runner import measure
 from gate_pipeline.builder.dispatch import build_landing
@@ -13,6 +11,7 @@ from gate_pipeline.contract.units import is_delivery, unit_label
 from gate_pipeline.engines.python_rules import allow_changed_code
 from gate_pipeline.engines.relations import Candidate
 from gate_pipeline.errors import UsageError, translate_os_errors
+from gate_pipeline.files.cache import temporary_folder
 from gate_pipeline.files.digests import file_digest
 from gate_pipeline.files.locations import Location
 from gate_pipeline.gate import Gate
@@ -54,7 +53,7 @@ def replay(gate: Gate, dataset: str, attempt: str) -> Replay:
         raise UsageError(f"That attempt ran the Python rule {gone[0]}, whose code is gone. List it in GATE_RULES.")
     with ExitStack() as stack:
         stack.enter_context(allow_changed_code())
-        folder: Location = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gate-"))).resolve()
+        folder: Location = stack.enter_context(temporary_folder())
         if generation.contract.engine == "spark":
             folder = stack.enter_context(generations.workspace(store, generation.contract))
         candidate, same_bytes = _rebuilt(store, generation, folder, evidence.digests)
@@ -62,7 +61,7 @@ def replay(gate: Gate, dataset: str, attempt: str) -> Replay:
         if table is None and evidence.merge and evidence.merge.table:
             merged = generations.find_by_id(store, generation.contract, evidence.merge.table)
             assert merged
-            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="gate-"))).resolve()
+            scratch = stack.enter_context(temporary_folder())
             table, same_table = _rebuilt(store, merged, scratch, evidence.merge.digests)
             same_bytes &= same_table
         with reopen_context(store, evidence, candidate, table) as context:

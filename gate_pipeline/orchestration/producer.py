@@ -6,12 +6,11 @@ import inspect
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, get_type_hints
 
 import dagster as dg
 
+from gate_pipeline.files.cache import temporary_folder
 from gate_pipeline.orchestration.assets import Steps
 from gate_pipeline.sources.results import data_of
 
@@ -26,9 +25,9 @@ class Producer:
         def deliver(*args: Any, **kwargs: Any) -> Any:
             context = dg.AssetExecutionContext.get().op_execution_context
             result = _awaited(self.function(*args, **kwargs))
-            with TemporaryDirectory(prefix="gate-") as folder:
+            with temporary_folder() as folder:
                 with steps.delivering(context):
-                    data = data_of(steps.contract, result, Path(folder))
+                    data = data_of(steps.contract, result, folder)
                 return steps.land(context, data)
 
         described = {"description": spec.description, "kinds": {"python"}, "owners": spec.owners}

@@ -1,6 +1,5 @@
 """`gate check`: the audit of files against a contract, with no store."""
 
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -19,6 +18,7 @@ from gate_pipeline.contract.partitions import partitioning_of
 from gate_pipeline.engines.duckdb import EngineError
 from gate_pipeline.engines.relations import Candidate
 from gate_pipeline.errors import MissingDelivery
+from gate_pipeline.files.cache import temporary_folder
 from gate_pipeline.files.locations import Location
 from gate_pipeline.intake.delivery import Delivery
 from gate_pipeline.producer.prefilter import prefilter
@@ -54,8 +54,7 @@ def check_delivery(data: paths.Data, contract: Contract | PathLike, partition: s
     contract = contract if isinstance(contract, Contract) else load_contract(contract)
     known = partitioning_of(contract).parse(partition) if partition else None
     now = datetime.now(UTC)
-    with tempfile.TemporaryDirectory(prefix="gate-") as temp:
-        folder = Path(temp).resolve()
+    with temporary_folder() as folder:
         try:
             delivery = paths.delivery_from_data(contract, data, known, folder)
         except MissingDelivery as error:

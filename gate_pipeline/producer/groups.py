@@ -1,6 +1,5 @@
 """`gate check` on the deliveries of a release group: the rules between members, and one verdict for all."""
 
-import tempfile
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +14,7 @@ from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import partitioning_of
 from gate_pipeline.contract.rules import datasets_read, rules_of
 from gate_pipeline.engines.relations import Candidate, Slice
+from gate_pipeline.files.cache import temporary_folder
 from gate_pipeline.files.locations import Location
 from gate_pipeline.producer.check import NEXT_STEP, CheckResult, missing_result
 
@@ -26,8 +26,7 @@ def check_groups(results: Sequence[CheckResult]) -> list[CheckResult]:
         by_group[result.contract.release_group].append(result)
     checked = by_group.pop(None, [])
     for members in by_group.values():
-        with tempfile.TemporaryDirectory(prefix="gate-") as temp:
-            folder = Path(temp).resolve()
+        with temporary_folder() as folder:
             deliveries = [_Delivery(each, folder / str(n)) for n, each in enumerate(members)]
             judged = [_with_sibling_rules(each, deliveries, folder) for each in deliveries]
         judged += _missing(judged)

@@ -6,13 +6,13 @@ from dataclasses import replace
 from datetime import datetime
 from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import sqlalchemy as sa
 
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import datasets_read
 from gate_pipeline.files import folders
+from gate_pipeline.files.cache import temporary_folder
 from gate_pipeline.files.locations import Location
 from gate_pipeline.ledger.database import Database, events, pointers
 from gate_pipeline.ledger.ledger import Ledger
@@ -112,5 +112,5 @@ def _upstream(ledger: Ledger, contract: Contract) -> set[str]:
 
 @contextmanager
 def open_trial_store(real: Store, settings: Settings, contract: Contract) -> Iterator[TrialStore]:
-    with TemporaryDirectory(prefix="gate-") as folder:
-        yield TrialStore(real, settings, Path(folder).resolve(), contract)
+    with temporary_folder() as folder:
+        yield TrialStore(real, settings, folder, contract)

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from deltalake import DeltaTable
 
 from gate_pipeline import Gate
-from gate_pipeline.engines import sandboxes
+from gate_pipeline.files import cache
 from gate_pipeline.serving.delta import log
 from tests.support.project import Project
 
@@ -120,8 +120,7 @@ def killed_at_write(root, line, ahead, nth, describe=str):
 
         setattr(owner, attribute, watched)
 
-    # A database that was busy for long is closed, which deletes its folder. The clock must not change the count.
-    sandboxes._MAX_SECONDS = float("inf")
+    cache.private_folder()  # Making it deletes what earlier kills left, which must not change the count.
 
     def at_commit(name):
         return lambda _connection, _cursor, statement, *_: reach(name) if statement == "COMMIT" else None

@@ -1,7 +1,6 @@
 """A commented contract to start from, which its sample is known to pass."""
 
 import re
-import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +16,7 @@ from gate_pipeline.contract.database_query import parameters_of
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.yaml_document import parse_document
 from gate_pipeline.errors import UsageError
+from gate_pipeline.files.cache import temporary_folder
 from gate_pipeline.producer.check import check
 from gate_pipeline.producer.infer.column_types import options_for
 from gate_pipeline.producer.infer.constraints import guess_columns
@@ -127,8 +127,8 @@ def from_batches(
 ) -> StarterContract:
     """Infer a contract from Arrow batches. There must be a first batch, even if it has no rows."""
     first = next(batches)
-    with tempfile.TemporaryDirectory(prefix="gate-") as temp:
-        path = Path(temp, "served.arrow")
+    with temporary_folder() as folder:
+        path = folder / "served.arrow"
         with pa.ipc.new_stream(str(path), first.schema) as writer:
             writer.write_batch(first)
             for batch in batches:
@@ -146,8 +146,8 @@ def from_query(
             f"${min(parameters)} has no value yet. Infer from a query without it, and add it to the draft."
         )
     bare = _bare_contract(name, owner, source)
-    with tempfile.TemporaryDirectory(prefix="gate-") as temp:
-        return from_files([fetch(bare, Path(temp))], name, owner, source, next_steps=_NEXT_STEPS_FOR_QUERY)
+    with temporary_folder() as folder:
+        return from_files([fetch(bare, folder)], name, owner, source, next_steps=_NEXT_STEPS_FOR_QUERY)
 
 
 def from_printed_schema(text: str, name: str | None = None, owner: str | None = None) -> StarterContract | None:

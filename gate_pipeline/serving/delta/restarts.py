@@ -8,12 +8,11 @@ no commit follows an old snapshot, and its reader must load the checkpoint, as a
 import json
 import re
 import secrets
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from gate_pipeline.files import durable
+from gate_pipeline.files.cache import temporary_folder
 from gate_pipeline.files.listing import files_below, list_entries, sort_key
 from gate_pipeline.files.locations import Location, relative
 from gate_pipeline.serving.delta.erasure import LAST_CHECKPOINT
@@ -84,8 +83,7 @@ def _new_log(
 
     deltalake begins every log at 0. Only a file's name holds its version, so they are made elsewhere and renamed.
     """
-    with tempfile.TemporaryDirectory(prefix="gate-log-") as name:
-        folder = Path(name)
+    with temporary_folder() as folder:
         ServedTable(folder).commit(table, files, None, release, {**metadata, RESTART: str(version)})
         ServedTable(folder).checkpoint()
         log = folder / LOG

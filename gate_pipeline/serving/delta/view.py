@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple, TypeGuard, overload
 
 import duckdb
@@ -16,6 +15,7 @@ from gate_pipeline.contract.sql import short_error
 from gate_pipeline.engines import relations
 from gate_pipeline.errors import GateError, Unavailable
 from gate_pipeline.files import durable
+from gate_pipeline.files.cache import temporary_folder
 from gate_pipeline.files.listing import literal_glob
 from gate_pipeline.files.locations import Location, is_local
 from gate_pipeline.records.manifest import Layout, layout_of
@@ -95,9 +95,9 @@ def has_all(file: Path, views: Sequence[View]) -> bool:
 def _spellings(views: Sequence[View]) -> Iterator[list[tuple[str, str]]]:
     """The views as read back from each file format that the gate has used. Those spell some types differently."""
     for file_format in (PORTABLE, DUCKDB_DEFAULT):
-        with TemporaryDirectory() as folder:
-            _write(Path(folder, "view.duckdb"), views, file_format)
-            yield read_views(Path(folder, "view.duckdb"))
+        with temporary_folder() as folder:
+            _write(folder / "view.duckdb", views, file_format)
+            yield read_views(folder / "view.duckdb")
 
 
 def _write(file: Path, views: Sequence[View], file_format: FileFormat) -> None:
