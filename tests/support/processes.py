@@ -105,8 +105,21 @@ def killed_at_write(root, line, ahead, nth, describe=str):
 
     def reach(name):
         if len(writes) == nth:
-            os.kill(os.getpid(), signal.SIGKILL)
+            die()
         writes.append(describe(name))
+
+    watch_writes(reach)
+    [ran] = commands(root, [line], ahead)
+    assert ran.code == 0, ran
+    return writes
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def watch_writes(reach):
+    """From now on, call `reach` with the name of each write that this process is about to make, or has just committed."""
 
     def watch(owner, attribute, name, also_after=False):
         real = getattr(owner, attribute)
@@ -132,6 +145,3 @@ def killed_at_write(root, line, ahead, nth, describe=str):
     watch(log, "create_table_with_add_actions", "Delta commit", also_after=True)
     sa.event.listen(sa.Engine, "before_cursor_execute", at_commit("ledger commit"))
     sa.event.listen(sa.Engine, "after_cursor_execute", at_commit("after ledger commit"))
-    [ran] = commands(root, [line], ahead)
-    assert ran.code == 0, ran
-    return writes
