@@ -89,14 +89,19 @@ _OS_REMEDIES = {
 }
 
 
+def explain_os_error(error: OSError) -> GateError:
+    """A failure of the disk as an error that says what to do."""
+    file = f" ({error.filename})" if error.filename else ""
+    remedy = _OS_REMEDIES.get(error.errno or 0, "Fix that, then run again.")
+    return GateError(f"{error.strerror or error}{file}. {remedy}")
+
+
 @contextmanager
 def translate_os_errors() -> Iterator[None]:
-    """Turn a failure of the disk into a `GateError` that says what to do."""
+    """Turn each failure of the disk in the block into a `GateError`."""
     try:
         yield
     except BrokenPipeError:
         raise
     except OSError as error:
-        file = f" ({error.filename})" if error.filename else ""
-        remedy = _OS_REMEDIES.get(error.errno or 0, "Fix that, then run again.")
-        raise GateError(f"{error.strerror or error}{file}. {remedy}") from error
+        raise explain_os_error(error) from error

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from gate_pipeline.alerts.apprise_client import Level, Message
-from gate_pipeline.common.text import plural
+from gate_pipeline.common.text import first_few, plural
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import key_order, partitioning_of, sorted_keys
 from gate_pipeline.contract.units import is_delivery, unit_label
@@ -18,9 +18,7 @@ from gate_pipeline.records.events import Decided
 from gate_pipeline.release.outcomes import command_target
 from gate_pipeline.reports import wording
 from gate_pipeline.reports.links import report_for, run_link
-from gate_pipeline.store.whole_partitions import (
-    served_partitions,
-)
+from gate_pipeline.store.whole_partitions import served_partitions
 
 #: By topic: what has happened, and what a recovery says.
 _WORDS = {
@@ -162,7 +160,7 @@ class MessageWriter:
         if decided.reason:
             yield _defuse(f"{decided.reason[0].upper()}{decided.reason[1:]}.")
         if is_delivery(decided.partition) and (partitions := list(filter(None, decided.partitions))):
-            yield f"It belongs to {wording.first_few(partitions, _MAX_PARTITIONS)}."
+            yield f"It belongs to {first_few(partitions, _MAX_PARTITIONS)}."
         if incident.detail:
             yield incident.detail
         for fault in incident.faults[:_MAX_RULES]:

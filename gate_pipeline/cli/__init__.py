@@ -13,22 +13,10 @@ from gate_pipeline.cli.app import app
 from gate_pipeline.cli.output import note, printable
 from gate_pipeline.common.backlog import tolerate_behind
 from gate_pipeline.contract.time_limit import has_abandoned_statement
-from gate_pipeline.errors import GateError
+from gate_pipeline.errors import GateError, explain_os_error
 
 #: The modules that add commands, in the order that `--help` lists them.
-_MODULES = (
-    "quickstart",
-    "run",
-    "inspection",
-    "waivers",
-    "amendments",
-    "upkeep",
-    "erasure",
-    "monitoring",
-    "producer",
-    "contracts",
-    "approvals",
-)
+_MODULES = ("quickstart", "run", "inspection", "refusals", "upkeep", "monitoring", "producer", "contracts", "approvals")
 
 for _module in _MODULES:
     import_module(f"{__name__}.{_module}")
@@ -61,8 +49,7 @@ def _run(arguments: list[str]) -> None:
         if isinstance(error, GateError):
             _fail(str(error), error.exit_code)
         if isinstance(error, OSError):
-            file = f" ({error.filename})" if error.filename else ""
-            _fail(f"{error.strerror or error}{file}.", 3)
+            _fail(str(explain_os_error(error)), 3)
         _fail(f"The gate failed unexpectedly ({type(error).__name__}). Add --debug to see where and why.", 3)
 
 

@@ -12,6 +12,7 @@ import typer
 from gate_pipeline.cli import options
 from gate_pipeline.cli.app import Project, app, project_command
 from gate_pipeline.cli.output import note, printable, say
+from gate_pipeline.common.text import first_and_more
 from gate_pipeline.errors import ContractError, UsageError
 from gate_pipeline.settings import Settings
 
@@ -123,9 +124,7 @@ def _check_matched(files: list[str], contracts: str | None, partition: str | Non
             f"after a dataset ({', '.join(list(loaded)[:10]) or 'there is none'}), or give --contract."
         )
     if unmatched:
-        listed = ", ".join(map(display_path, unmatched[:10]))
-        if len(unmatched) > 10:
-            listed += f" and {len(unmatched) - 10:,} more"
+        listed = first_and_more([display_path(path) for path in unmatched], 10)
         note(printable(f"Not checked, for want of a contract: {listed}"))
     return checks
 

@@ -176,17 +176,8 @@ def replay(
     gate replay payments --attempt 3f9c2a71
     """
     from gate_pipeline import operations
-    from gate_pipeline.reports.wording import subject
+    from gate_pipeline.reports.upkeep import replay_text
 
     result = operations.replay(project.gate, dataset, attempt)
-    verdict = "SAME" if result.same else "DIFFERENT"
-    files = "byte for byte the audited ones" if result.same_bytes else "not the same bytes"
-    lines = [
-        f"{subject(result.dataset, result.delivery or result.partition)}  attempt {result.attempt}  {verdict}",
-        *(f"  ✗ {difference}" for difference in result.differences),
-        f"  The rebuilt files are {files}.",
-        *(f"  Upgraded since: {change}" for change in result.upgraded),
-        *(f"  Code changed since: {change}" for change in result.changed_code),
-    ]
-    emit(result, format, "\n".join(lines))
+    emit(result, format, replay_text(result))
     raise typer.Exit(0 if result.same else 1)

@@ -1,6 +1,7 @@
-"""Commands that look after releases and the store: rollback, pin, unpin, compact, gc, verify, repair and migrate."""
+"""Commands that look after releases and the store, from rollback to erase."""
 
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -8,6 +9,7 @@ import typer
 from gate_pipeline.cli import options
 from gate_pipeline.cli.app import Project, project_command
 from gate_pipeline.cli.output import Format, emit, note
+from gate_pipeline.common.text import first_few
 from gate_pipeline.errors import UsageError
 
 if TYPE_CHECKING:
@@ -62,7 +64,7 @@ def pin(
     pinned = operations.pin(project.gate, dataset, partition, release=release, owner=owner, reason=reason)
     emit(pinned, format, f"{dataset}  {pinned.describe()}")
     if lost := lost_input_releases(project.gate, dataset, pinned):
-        named = ", ".join(lost[:3]) + (", …" if len(lost) > 3 else "")
+        named = first_few(lost, 3)
         note(f"The rows are pinned, but gate replay may fail: their audits read {named}, which retention has removed.")
 
 
@@ -190,3 +192,31 @@ def migrate(
         raise UsageError("Give the new ledger's URL after --to-ledger.")
     result = operations.migrate(project.gate, to_ledger=to_ledger)
     emit(result, format, migration_text(result))
+
+
+@project_command
+def erase(
+    project: Project,
+    dataset: options.Dataset,
+    column: Annotated[str, typer.Option("--column", metavar="NAME", help="The column that identifies the rows.")],
+    owner: options.Owner,
+    reason: options.Reason,
+    value: Annotated[str | None, typer.Option("--value", metavar="VALUE", help="One value to erase.")] = None,
+    values: Annotated[Path | None, typer.Option("--values", metavar="FILE", help="A file with one a line.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    format: options.OutputFormat = Format.text,
+) -> None:
+    """Remove rows from all that the gate holds or serves, and keep them out. It cannot be undone.
+
+    \b
+    gate erase payments --column account_id --values requests.txt --owner privacy --reason "request 4711"
+    """
+    from gate_pipeline import operations
+    from gate_pipeline.operations.erasure import read_values
+    from gate_pipeline.reports.upkeep import erasure_text
+
+    if (value is None) == (values is None):
+        raise UsageError("Give either --value or --values.")
+    given = read_values(values) if values else [value or ""]
+    result = operations.erase(project.gate, dataset, column, given, owner=owner, reason=reason, dry_run=dry_run)
+    emit(result, format, erasure_text(result))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from time import monotonic
 
 from gate_pipeline.contract.partitions import sorted_keys
-from gate_pipeline.errors import GateError, translate_os_errors
+from gate_pipeline.errors import GateError, explain_os_error, translate_os_errors
 from gate_pipeline.operations.pending import PendingRun, Step
 
 # How long after the deadline a step may end. One that takes longer waits for a server or a mount that is down.
@@ -63,18 +63,10 @@ def _follow(steps: Iterator[Step], found: Look, deadline: float) -> None:
                 if run:
                     found.runs[run.partition] = run
                 if error:
-                    found.problem = _explain(error)
+                    found.problem = str(explain_os_error(error) if isinstance(error, OSError) else error)
                 found.position = position
                 if monotonic() > deadline and position != began:
                     return
         found.is_complete = True
     except GateError as error:
         found.problem = str(error)
-
-
-def _explain(error: OSError | GateError) -> str:
-    try:
-        with translate_os_errors():
-            raise error
-    except GateError as explained:
-        return str(explained)

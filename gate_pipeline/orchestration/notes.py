@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 from gate_pipeline.audit.judge import causes
+from gate_pipeline.common.text import first_few
 from gate_pipeline.operations.monitoring.status import Refusal, WaiverStatus
 from gate_pipeline.records.events import Revoked
 from gate_pipeline.records.report import Report
 from gate_pipeline.records.upkeep_events import RolledBack
 from gate_pipeline.reports import findings
-from gate_pipeline.reports.wording import first_few, format_time, printable
+from gate_pipeline.reports.wording import format_time, printable
 
 _MAX_RULES = 5
 _MAX_PLACES = 5

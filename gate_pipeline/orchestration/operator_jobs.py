@@ -276,8 +276,8 @@ def replay(scope: Scope, config: ReplayConfig, context: dg.OpExecutionContext) -
     """Rebuild an attempt from raw and audit it as recorded. It publishes nothing, and fails if the result differs."""
     result = operations.replay(scope.gate, config.dataset, config.attempt)
     if not result.same:
-        raise final_failure(context, "\n".join(["The result differs:", *result.differences]))
-    context.log.info(f"Attempt {result.attempt} gives the same result.")
+        raise final_failure(context, upkeep.replay_text(result))
+    context.log.info(upkeep.replay_text(result))
 
 
 class RollbackConfig(DatasetConfig, DeliveryName, SignedConfig):

@@ -8,6 +8,7 @@ from typing import Self
 
 import dagster as dg
 
+from gate_pipeline.common.text import first_few
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.units import is_delivery, unit_label
 from gate_pipeline.files.digests import digest
@@ -17,12 +18,12 @@ from gate_pipeline.orchestration import events, notes, status_checks
 from gate_pipeline.orchestration.hints import Hints
 from gate_pipeline.orchestration.keys import AssetKeys, target_keys
 from gate_pipeline.orchestration.scope import Scope
-from gate_pipeline.records.events import Decided, Landed, Rechecked, Revoked
+from gate_pipeline.records.events import Decided, Landed, Revoked
 from gate_pipeline.records.report import Report
 from gate_pipeline.records.upkeep_events import RolledBack
-from gate_pipeline.reports.links import report_for
+from gate_pipeline.reports.links import decision_of, report_for
 from gate_pipeline.reports.markdown import escape
-from gate_pipeline.reports.wording import first_few, printable, readers_see
+from gate_pipeline.reports.wording import printable, readers_see
 from gate_pipeline.store import gaps
 from gate_pipeline.store.whole_partitions import (
     WholePartition,
@@ -60,9 +61,7 @@ class Dataset:
         return report_for(self.gate, ledger.contract(name, active) if active else self.contract, decided)
 
     def refusal_report(self, refusal: Refusal) -> Report | None:
-        ledger, name = self.gate.store.ledger, self.contract.dataset
-        decided = ledger.last(name, Decided, subject=refusal.attempt)
-        decided = decided or ledger.last(name, Rechecked, subject=refusal.attempt)
+        decided = decision_of(self.gate, self.contract.dataset, refusal.attempt)
         return self.report(decided) if decided else None
 
 

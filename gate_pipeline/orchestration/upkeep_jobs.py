@@ -12,7 +12,6 @@ from gate_pipeline.operations.erasure import read_values
 from gate_pipeline.orchestration.failures import final_failure
 from gate_pipeline.orchestration.scope import Scope
 from gate_pipeline.reports import upkeep
-from gate_pipeline.reports.erasure import erasure_text
 
 
 class StoreConfig(dg.Config):
@@ -44,7 +43,7 @@ def erase(scope: Scope, config: EraseConfig, context: dg.OpExecutionContext) -> 
         reason=config.reason,
         dry_run=config.dry_run,
     )
-    context.log.info(erasure_text(result))
+    context.log.info(upkeep.erasure_text(result))
 
 
 def compact(scope: Scope, config: StoreConfig, context: dg.OpExecutionContext) -> None:

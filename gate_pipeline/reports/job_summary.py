@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from gate_pipeline.common.text import first_few
 from gate_pipeline.producer.check import CheckResult
 from gate_pipeline.records.report import Report, RuleResult
 from gate_pipeline.reports import findings, markdown, wording
@@ -33,7 +34,7 @@ def _blocks(report: Report) -> Iterator[str]:
     if report.outcome == "missing":
         yield f"Found {_escape(report.reason or '')}."
         return
-    names = wording.first_few([file.name for file in report.files], 5)
+    names = first_few([file.name for file in report.files], 5)
     yield f"{wording.headline(report)} in {_escape(names)}. {wording.status_counts(report)}."
     for number, result in enumerate(wording.noteworthy(report), 1):
         yield from _failure(number, result)

@@ -2,7 +2,7 @@
 
 from calendar import month_abbr
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -13,12 +13,13 @@ from gate_pipeline.errors import translate_os_errors
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations.monitoring.figures import EXPIRY_WARNING, DatasetFigures, Figures
 from gate_pipeline.operations.monitoring.status import Refusal, known_contracts
-from gate_pipeline.records.events import Decided, Rechecked
+from gate_pipeline.records.events import Decided
 from gate_pipeline.records.report import Report
 from gate_pipeline.records.upkeep_events import RolledBack
 from gate_pipeline.reports import wording
-from gate_pipeline.reports.links import report_for, run_link
+from gate_pipeline.reports.links import decision_of, report_for, run_link
 from gate_pipeline.reports.status import behind_text, lateness_text, refusal_label
+from gate_pipeline.reports.templating import render_page
 
 #: Each state of a cell has a mark and a name, so that none depends on its colour.
 _STATES = {
@@ -58,38 +59,26 @@ class _Section:
 
 @translate_os_errors()
 def page_html(gate: Gate, figures: Figures) -> str:
-    import jinja2
-
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "templates"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: wording.printable(value) if type(value) is str else value,
-    )
-
-    templates.filters |= {
+    filters: dict[str, Callable[..., object]] = {
         "age": lambda moment: wording.duration(figures.at - moment),
-        "when": wording.format_time,
         "percent": percent,
         "label": refusal_label,
         "unit": unit_label,
         "plural": plural,
-        "place": lambda sample: sample.place,
         "number": "{:,}".format,
         "span": lambda seconds: wording.duration(timedelta(seconds=seconds)),
         "late": lambda timeliness: lateness_text(timeliness, figures.at),
         "behind": behind_text,
     }
     ordered = sorted(figures.datasets, key=_urgency)
-    return templates.get_template("page.html").render(
+    return render_page(
+        "page.html",
+        filters,
         figures=figures,
         sections=[_section(gate, each, number) for number, each in enumerate(ordered)],
         producers=_by_producer(figures),
         states=_STATES,
         months=month_abbr,
-        wording=wording,
         soon=figures.at + EXPIRY_WARNING,
     )
 
@@ -118,10 +107,9 @@ def _section(gate: Gate, figures: DatasetFigures, number: int) -> _Section:
 def _evidence(gate: Gate, dataset: str, attempts: list[str]) -> Iterator[_Evidence]:
     if not attempts:
         return
-    ledger = gate.store.ledger
     [contract] = known_contracts(gate, dataset)[0].values()
     for index, attempt in enumerate(attempts):
-        decided = ledger.last(dataset, Decided, subject=attempt) or ledger.last(dataset, Rechecked, subject=attempt)
+        decided = decision_of(gate, dataset, attempt)
         assert decided
         yield _Evidence(
             decided, report_for(gate, contract, decided) if index < _MAX_SAMPLED else None, run_link(decided)

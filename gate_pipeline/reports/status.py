@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 
-from gate_pipeline.common.text import percent, plural
+from gate_pipeline.common.text import first_few, percent, plural
 from gate_pipeline.contract.partitions import partition_option
 from gate_pipeline.contract.units import is_delivery, unit_label
 from gate_pipeline.ledger.ledger import Entry
@@ -12,15 +12,7 @@ from gate_pipeline.operations.monitoring.lateness import Timeliness
 from gate_pipeline.operations.monitoring.status import DatasetStatus, Refusal, ValueStatus
 from gate_pipeline.operations.monitoring.targets import TargetStatus
 from gate_pipeline.release.groups import cause_of_hold
-from gate_pipeline.reports.wording import (
-    duration,
-    first_few,
-    format_time,
-    printable,
-    printable_lines,
-    readers_see,
-    subject,
-)
+from gate_pipeline.reports.wording import duration, format_time, printable, printable_lines, readers_see, subject
 
 _MAX_LISTED = 10
 _EVENT_FIELDS = ("landing", "generation", "attempt", "outcome", "release", "id", "rule", "owner", "reason", "expires")
@@ -37,17 +29,45 @@ def behind_text(target: TargetStatus, release: int) -> str:
 
 
 def status_text(status: DatasetStatus, now: datetime, everything: bool) -> str:
-    return printable_lines(_lines(status, now, None if everything else _MAX_LISTED))
-
-
-def _lines(status: DatasetStatus, now: datetime, limit: int | None) -> Iterator[str]:
+    """Without `everything`, a long list is cut short, and says so."""
+    limit = None if everything else _MAX_LISTED
     version = status.contract_version and f"version {status.contract_version}"
     about = ", ".join(filter(None, (status.owner, version, status.lifecycle)))
-    yield f"{status.dataset}  ({about})" if about else status.dataset
+    lines = [
+        f"{status.dataset}  ({about})" if about else status.dataset,
+        *_contract_lines(status, limit),
+        *_serving_lines(status, limit),
+        *_refusal_lines(status, now, limit),
+        *_alert_lines(status),
+        *(_timeliness_lines(status.timeliness, now) if status.timeliness else ()),
+        *_decision_lines(status, limit),
+    ]
+    if next_step := _next_step(status):
+        lines.append(f"  Next: {next_step}")
+    return printable_lines(lines)
+
+
+def _first(lines: list[str], label: str, dataset: str, limit: int | None) -> list[str]:
+    if not limit or len(lines) <= limit:
+        return lines
+    return [*lines[:limit], f"  {label}  … and {len(lines) - limit:,} more. See all with  gate status {dataset}"]
+
+
+def _last(lines: list[str], label: str, dataset: str, limit: int | None) -> list[str]:
+    if not limit or len(lines) <= limit:
+        return lines
+    return [*lines[-limit:], f"  {label}  … and {len(lines) - limit:,} earlier. See all with  gate status {dataset}"]
+
+
+def _contract_lines(status: DatasetStatus, limit: int | None) -> Iterator[str]:
     for line in (status.contract_error or "").splitlines():
         yield f"  BROKEN CONTRACT  {line}"
     if status.unapproved:
-        yield from (f"  UNAPPROVED  {change} ({change.kind})" for change in status.unapproved.to_approve[:limit])
+        changes = [f"  UNAPPROVED  {change} ({change.kind})" for change in status.unapproved.to_approve]
+        yield from _first(changes, "UNAPPROVED", status.dataset, limit)
+
+
+def _serving_lines(status: DatasetStatus, limit: int | None) -> Iterator[str]:
     if status.newest:
         partitions = f" in {plural(status.served_partitions, 'partition')}, the newest {status.newest.partition}"
         aside = f"; {status.quarantined_rows:,} set aside" if status.quarantined_rows else ""
@@ -57,9 +77,8 @@ def _lines(status: DatasetStatus, now: datetime, limit: int | None) -> Iterator[
         yield f"  serving  {rows} (release {status.release}){aside}"
     else:
         yield "  serving  nothing"
-    yield from (f"    {status.by} {_value_text(value)}" for value in status.values[:limit])
-    if limit and len(status.values) > limit:
-        yield f"    … and {len(status.values) - limit:,} more. See all with  gate status {status.dataset}"
+    values = [f"    {status.by} {_value_text(value)}" for value in status.values]
+    yield from _first(values, "", status.dataset, limit)
     if status.release_group:
         others = f", with {', '.join(status.siblings)}" if status.siblings else ""
         yield f"  group    {status.release_group}{others}"
@@ -77,23 +96,34 @@ def _lines(status: DatasetStatus, now: datetime, limit: int | None) -> Iterator[
         how_much = "" if status.served_deliveries else f" for {plural(status.outdated, 'partition')}"
         waiting = f"an earlier type or audience is still served{how_much}"
         yield f"  OUTDATED  {waiting}. Rebuild with  gate run {status.dataset}"
-    refused = tuple(refusal for refusal in status.blocked if not refusal.held)
-    for label, refusals in (("BLOCKED", refused), ("FAILING", status.failing)):
-        yield from (f"  {label}  {_refusal_text(refusal, now)}" for refusal in refusals[-(limit or 0) :])
-        if limit and len(refusals) > limit:
-            yield f"  {label}  … and {len(refusals) - limit:,} earlier. See all with  gate status {status.dataset}"
-    yield from _hold_lines(status, limit)
+
+
+def _refusal_lines(status: DatasetStatus, now: datetime, limit: int | None) -> Iterator[str]:
+    refused = [_refusal_text(each, now) for each in status.blocked if not each.held]
+    listed = {
+        "BLOCKED": refused,
+        "FAILING": [_refusal_text(each, now) for each in status.failing],
+        "HELD   ": [f"{each.label}  {cause_of_hold(each.reason)}".strip() for each in status.blocked if each.held_by],
+        "HOLDS  ": [f"{subject(each.dataset, each.partition)}  {each.reason}" for each in status.holds],
+    }
+    for label, texts in listed.items():
+        yield from _last([f"  {label}  {text}" for text in texts], label, status.dataset, limit)
     if held := [refusal.label for refusal in status.blocked if refusal.held and not refusal.held_by]:
         why = "behind a refused delivery" if refused else f"until  gate run {status.dataset}"
         yield f"  HELD     {plural(len(held), 'delivery')}, {why}: {first_few(held, limit or len(held))}"
+
+
+def _alert_lines(status: DatasetStatus) -> Iterator[str]:
     if unrouted := [alert for alert in status.alert_problems if alert.route is None]:
         teams = ", ".join(alert.team for alert in unrouted)
         yield f"  alerts   none for {teams}: {unrouted[0].problem}, nor is GATE_ALERTS_DEFAULT"
     for alert in status.alert_problems:
         if alert.route:
             yield f"  alerts   the last to {alert.team} by {alert.route} was not delivered: {alert.problem}"
-    if status.timeliness:
-        yield from _timeliness_lines(status.timeliness, now)
+
+
+def _decision_lines(status: DatasetStatus, limit: int | None) -> Iterator[str]:
+    """What people have decided: waivers, rollbacks and pins."""
     for waiver in status.waivers:
         what = " ".join(filter(None, (waiver.label, waiver.rule)))
         signed = f"({waiver.id}, {waiver.owner}: {waiver.reason})"
@@ -103,29 +133,23 @@ def _lines(status: DatasetStatus, now: datetime, limit: int | None) -> Iterator[
         else:
             ended = f"expired {format_time(waiver.expires)}" if waiver.state == "expired" else "was revoked"
             yield f"  {waiver.state.upper()}  {what} is served under a waiver that {ended} {signed}"
-    for rollback in status.rollbacks[-(limit or 0) :]:
+    rollbacks = []
+    for rollback in status.rollbacks:
         what = f"{unit_label(rollback.partition)} {rollback.describe()}".strip()
-        yield f"  {'ROLLED BACK' if rollback.restored else 'WITHDRAWN'}  {what}"
+        rollbacks.append(f"  {'ROLLED BACK' if rollback.restored else 'WITHDRAWN'}  {what}")
+    yield from _last(rollbacks, "ROLLED BACK or WITHDRAWN", status.dataset, limit)
     yield from (f"  pinned   {pin.describe()}" for pin in status.pins)
+
+
+def _next_step(status: DatasetStatus) -> str | None:
     if status.unapproved:
         first = "give the contract a new version, then  " if status.unapproved.needs_version else ""
-        yield f"  Next: {first}gate approve {status.dataset} --owner YOU --reason WHY  or undo the edit"
-    elif status.blocked and status.blocked[-1].held_by:
-        yield f"  Next: gate status {status.blocked[-1].held_by[0]}"
-    elif status.blocked:
-        yield f"  Next: gate show {status.dataset}{partition_option(status.blocked[-1].unit)}"
-    elif status.failing:
-        yield f"  Next: gate show {status.dataset} --attempt {status.failing[-1].attempt}"
-
-
-def _hold_lines(status: DatasetStatus, limit: int | None) -> Iterator[str]:
-    """Who holds whom in its release group."""
-    held = [f"{each.label}  {cause_of_hold(each.reason)}".strip() for each in status.blocked if each.held_by]
-    holds = [f"{subject(each.dataset, each.partition)}  {each.reason}" for each in status.holds]
-    for label, lines in (("HELD   ", held), ("HOLDS  ", holds)):
-        yield from (f"  {label}  {line}" for line in lines[-(limit or 0) :])
-        if limit and len(lines) > limit:
-            yield f"  {label}  … and {len(lines) - limit:,} earlier. See all with  gate status {status.dataset}"
+        return f"{first}gate approve {status.dataset} --owner YOU --reason WHY  or undo the edit"
+    if status.blocked and status.blocked[-1].held_by:
+        return f"gate status {status.blocked[-1].held_by[0]}"
+    if status.blocked:
+        return f"gate show {status.dataset}{partition_option(status.blocked[-1].unit)}"
+    return f"gate show {status.dataset} --attempt {status.failing[-1].attempt}" if status.failing else None
 
 
 def _lag_lines(lag: LagStatus, dataset: str) -> Iterator[str]:

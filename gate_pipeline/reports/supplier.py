@@ -3,14 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from gate_pipeline.common.text import plural
 from gate_pipeline.contract.columns import Column
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.producer.check import CheckResult
 from gate_pipeline.records.report import RuleResult
 from gate_pipeline.reports import findings, wording
+from gate_pipeline.reports.templating import render_page
 
 #: How messages set off what the contract's owner could do. It is no advice to give a supplier.
 _CONTRACT_ADVICE = re.compile(r" \(or, in the contract, [^()]*\)")
@@ -39,17 +38,11 @@ _TOPICS = {
 
 
 def render(checks: Sequence[CheckResult]) -> str:
-    environment = Environment(
-        loader=PackageLoader("gate_pipeline.reports"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: wording.printable(value) if isinstance(value, str) else value,
-    )
-    environment.filters |= {"when": wording.format_time, "cell": wording.display_value}
-    environment.globals |= {"wording": wording, "findings": findings, "plural": plural}
-    page = environment.get_template("supplier.html").render(
+    page = render_page(
+        "supplier.html",
+        {"cell": wording.display_value},
+        findings=findings,
+        plural=plural,
         checks=sorted(checks, key=lambda check: check.report.ok),
         noteworthy=lambda report: [_for_sender(result) for result in wording.noteworthy(report)],
         effect=_effect,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gate_pipeline.audit.judge import causes
-from gate_pipeline.common.text import plural
+from gate_pipeline.common.text import first_and_more, plural
 from gate_pipeline.records.measurement import PROSE_ONLY
 from gate_pipeline.records.report import Report, RuleResult
 from gate_pipeline.reports import findings, wording
@@ -22,8 +22,7 @@ def one_line(report: Report) -> str:
     failing = [result.id for result in causes(report.rules)]
     parts = [report.reason] if report.reason else []
     if failing:
-        more = f" and {len(failing) - _MAX_RULES_NAMED} more" if len(failing) > _MAX_RULES_NAMED else ""
-        parts.append(f"failed: {', '.join(failing[:_MAX_RULES_NAMED])}{more}")
+        parts.append(f"failed: {first_and_more(failing, _MAX_RULES_NAMED)}")
     if warnings := len(wording.noteworthy(report)) - len(failing):
         parts.append(plural(warnings, "warning"))
     if skipped := findings.skipped(report):

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from gate_pipeline.common.text import plural
+from gate_pipeline.common.text import first_and_more, plural
 from gate_pipeline.records.trial import RuleTotal, Trial, TriedLanding
 
 _SHOWN = 10
@@ -23,9 +23,8 @@ def trial_lines(trial: Trial) -> Iterator[str]:
         yield f"{trial.dataset}  has no landing there that can be tried"
     for total in trial.rules:
         yield from _rule_lines(trial, total)
-    if freed := [each for each in tried if each.outcome == "passed" and not each.was_released]:
-        more = f" and {len(freed) - _SHOWN:,} more" if len(freed) > _SHOWN else ""
-        yield f"  Passes, but was never released: {', '.join(map(_label, freed[:_SHOWN]))}{more}"
+    if freed := [_label(each) for each in tried if each.outcome == "passed" and not each.was_released]:
+        yield f"  Passes, but was never released: {first_and_more(freed, _SHOWN)}"
     for reason, count in Counter(each.reason for each in trial.landings if each.reason).items():
         yield f"  Not tried: {plural(count, 'landing')}, as {reason}."
     yield from (f"  {note}" for note in trial.notes)

@@ -1,17 +1,19 @@
-"""Rollbacks, clean-up, verification and repair as plain text."""
+"""The results of rollbacks, replays and the store's upkeep as plain text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from gate_pipeline.audit.judge import causes
-from gate_pipeline.common.text import plural
+from gate_pipeline.common.text import first_few, plural
 from gate_pipeline.operations.compaction import Compaction
+from gate_pipeline.operations.erasure import DatasetErasure, Erasure
 from gate_pipeline.operations.migration import MigrationResult
 from gate_pipeline.operations.repairs import Repair
+from gate_pipeline.operations.replays import Replay
 from gate_pipeline.operations.retention import Removal
 from gate_pipeline.operations.rollbacks import RollbackResult
 from gate_pipeline.operations.verification import Verification
 from gate_pipeline.reports.text import report_text
-from gate_pipeline.reports.wording import first_few, readers_see, subject
+from gate_pipeline.reports.wording import readers_see, subject
 
 
 def rollback_text(result: RollbackResult) -> str:
@@ -43,6 +45,19 @@ def rollback_text(result: RollbackResult) -> str:
     lines += [
         f"  ! {label} was removed from serve_to, and may still show these rows. Drop that table if it exists."
         for label in result.former_targets
+    ]
+    return "\n".join(lines)
+
+
+def replay_text(result: Replay) -> str:
+    verdict = "SAME" if result.same else "DIFFERENT"
+    files = "byte for byte the audited ones" if result.same_bytes else "not the same bytes"
+    lines = [
+        f"{subject(result.dataset, result.delivery or result.partition)}  attempt {result.attempt}  {verdict}",
+        *(f"  ✗ {difference}" for difference in result.differences),
+        f"  The rebuilt files are {files}.",
+        *(f"  Upgraded since: {change}" for change in result.upgraded),
+        *(f"  Code changed since: {change}" for change in result.changed_code),
     ]
     return "\n".join(lines)
 
@@ -102,3 +117,25 @@ def migration_text(result: MigrationResult) -> str:
         lines.append(f"{plural(result.events, 'event')} of {plural(result.datasets, 'dataset')} are in {result.ledger}")
         lines.append("Next: set GATE_LEDGER to that URL on every host, restart Dagster, then  gate verify")
     return "\n".join(lines) or f"The store has format {result.format}, and needs no migration."
+
+
+def erasure_text(result: Erasure) -> str:
+    lines = [line for each in result.datasets for line in _erasure_lines(each, result.dry_run)]
+    for heading, places in (("Not removed:", result.remaining), ("Out of the gate's reach:", result.out_of_reach)):
+        if places:
+            lines += [heading, *(f"  {place}" for place in places)]
+    return "\n".join(lines)
+
+
+def _erasure_lines(result: DatasetErasure, dry_run: bool) -> Iterator[str]:
+    verb = "would erase" if dry_run else "erased"
+    held = f"{plural(result.raw_files, 'raw file')} and {plural(result.generations, 'generation')}"
+    yield f"{result.dataset}  {verb} {plural(result.rows, 'row')} by {', '.join(result.columns)}, from {held}"
+    if result.whole_files:
+        yield f"  Whole, since no single row can be taken out: {plural(result.whole_files, 'file')}"
+    if result.release:
+        yield f"  Release {result.release} serves the other rows"
+    if result.failing_rules:
+        yield f"  They are served although they fail: {', '.join(result.failing_rules)}"
+    if result.overridden_pins:
+        yield f"  Overrides the pins: {', '.join(result.overridden_pins)}"

@@ -2,11 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from gate_pipeline.audit.judge import causes
-from gate_pipeline.common.text import plural
+from gate_pipeline.common.text import first_few, plural
 from gate_pipeline.contract.units import delivery_unit, is_delivery, unit_label
 from gate_pipeline.records.measurement import Sample
 from gate_pipeline.records.report import Report, RuleResult, Serving
@@ -22,10 +22,6 @@ def printable(text: str) -> str:
 
 def printable_lines(lines: Iterable[str]) -> str:
     return "\n".join(map(printable, lines))
-
-
-def first_few(names: Sequence[str], limit: int) -> str:
-    return ", ".join(names[:limit]) + (", …" if len(names) > limit else "")
 
 
 def subject(dataset: str, unit: str | None) -> str:

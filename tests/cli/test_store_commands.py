@@ -115,3 +115,16 @@ def test_a_store_that_cannot_be_used_exits_with_3(project):
     ):
         ran = project.cli("run", "payments", *options)
         assert (ran.code, message in ran.err, "Traceback" in ran.err) == (3, True, False), ran.err
+
+
+def test_a_status_of_all_datasets_says_how_many_rollbacks_and_unapproved_edits_it_leaves_out(project, monkeypatch):
+    monkeypatch.setattr("gate_pipeline.reports.status._MAX_LISTED", 1)
+    project.contract()
+    for day in (DAY, DAY2):
+        project.run(payments(day), day)
+        assert project.cli("rollback", "payments", "--partition", day, "--withdraw", *SIGNED[:4]).code == 0
+    project.contract(PAYMENTS.replace("minimum: 0.01", "minimum: 0").replace("unique: true", "unique: false"))
+    short, whole = project.cli("status").out, project.cli("status", "payments").out
+    assert "WITHDRAWN  … and 1 earlier. See all with  gate status payments" in short
+    assert "UNAPPROVED  … and 1 more. See all with  gate status payments" in short
+    assert (whole.count("WITHDRAWN"), whole.count("UNAPPROVED"), whole.count("See all")) == (2, 2, 0)
