@@ -73,8 +73,10 @@ class ChangesSource(DatabaseSource):
         known = last.position if last and last.position and last.position.get("cursor") == column.identity else {}
         is_again = last is not None and not self._is_passed(last)
         highest = known.get("from" if is_again else "to", "")
-        path = fetch_result(Query.of(self.contract, {"cursor": column.bound(highest), "now": now}), scratch)
+        query = Query.of(self.contract, {"cursor": column.bound(highest), "now": now})
+        path = fetch_result(query, scratch)
         schema = result_schema(path)
+        column.require_ordered(schema, query.database == "sqlite")
         rows = digest_as_text(schema, read_result(path))
         if rows == known.get("rows"):
             return

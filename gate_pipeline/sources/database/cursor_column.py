@@ -63,6 +63,16 @@ class CursorColumn:
                 found.append(value)
         return str(max(found, default=""))
 
+    def require_ordered(self, result: pa.Schema, is_sqlite: bool) -> None:
+        """Raise if the database compares the column letter by letter. Only SQLite can be told to compare times."""
+        kind = result.field(self._position(result)).type
+        if kind in (pa.string(), pa.large_string()) and not (is_sqlite and self._is_time):
+            raise UsageError(
+                f"The query gives its cursor '{self._column.name}' as text, in whose order it could skip rows. "
+                f"Cast it to {'a time' if self._is_time else 'an integer'}, both where it is selected and where it is "
+                "compared with $cursor."
+            )
+
     def rows_after(self, batch: pa.RecordBatch, highest: str, compare: Callable[..., pa.Array]) -> pa.RecordBatch:
         """The rows whose value compares so with the next `$cursor`."""
         bound = self.bound(highest)
@@ -70,10 +80,13 @@ class CursorColumn:
         return batch.filter(compare(self._values(self._sent(batch)), limit))
 
     def _sent(self, batch: pa.RecordBatch) -> pa.Array:
+        return batch.column(self._position(batch.schema))
+
+    def _position(self, result: pa.Schema) -> int:
         names = NameMatcher(self._contract.columns)
-        for name, array in zip(batch.schema.names, batch.columns, strict=True):
+        for position, name in enumerate(result.names):
             if names.declared(name) == self._column.name:
-                return array
+                return position
         raise UsageError(f"The query does not give '{self._column.name}', which is its cursor. Select that column.")
 
     def _values(self, sent: pa.Array) -> pa.Array:

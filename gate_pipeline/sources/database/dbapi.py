@@ -4,7 +4,8 @@ import re
 import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
@@ -47,6 +48,10 @@ class _Database:
     def parameter(self, value: Value | None) -> object:
         return value.astimezone(UTC) if isinstance(value, datetime) and value.tzinfo else value
 
+    def collation(self, parameter: str) -> str:
+        """What follows the parameter's placeholder, to say how it is compared."""
+        return ""
+
     def to_arrow(self, values: Sequence[Any], name: str, type_code: object) -> pa.Array:
         return from_python(values)
 
@@ -68,6 +73,7 @@ class _SQLite(_Database):
         deadline = time.monotonic() + self.query.timeout_seconds
         driver: Any = connection.connection.driver_connection
         driver.set_progress_handler(lambda: time.monotonic() > deadline, 100_000)
+        driver.create_collation("gate_time", _compare_times)
         connection.exec_driver_sql("BEGIN")
         connection.exec_driver_sql("SELECT count(*) FROM sqlite_master").all()  # Only now is the file read.
 
@@ -76,6 +82,12 @@ class _SQLite(_Database):
         if isinstance(value, datetime):
             return f"{super().parameter(value):%Y-%m-%d %H:%M:%S}".removesuffix(" 00:00:00")
         return value if isinstance(value, int) else str(value)
+
+    def collation(self, parameter: str) -> str:
+        """As text, 06:00-05:00 would come before a cursor at 10:00 UTC, and its row would never be read."""
+        return (
+            " COLLATE gate_time" if parameter == "cursor" and isinstance(self.query.value_of(parameter), date) else ""
+        )
 
     def translate(self, error: sa.exc.DBAPIError) -> GateError:
         code, message = getattr(error.orig, "sqlite_errorname", ""), str(error.orig)
@@ -147,6 +159,21 @@ class _MySQL(_Database):
 _DATABASES = {"sqlite": _SQLite, "mysql": _MySQL, "mariadb": _MySQL}
 
 
+def _compare_times(one: str, other: str) -> int:
+    left, right = _time_order(one), _time_order(other)
+    return (left > right) - (left < right)
+
+
+@lru_cache(maxsize=4)  # One side is always the cursor.
+def _time_order(text: str) -> tuple[int, datetime | str]:
+    """A sort key. Text that is no ISO time comes last, so that its row is read and the contract judges it."""
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        return 1, text
+    return 0, moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
 def _clock_text(span: timedelta) -> str:
     """A TIME as MySQL shows it. It may be negative, or longer than a day."""
     hours, rest = divmod(abs(span), timedelta(hours=1))
@@ -155,7 +182,7 @@ def _clock_text(span: timedelta) -> str:
 
 def read_batches(query: Query) -> Generator[pa.RecordBatch]:
     """The result. Its last batch is empty, and its batches may differ in their types."""
-    database = _DATABASES.get(query.connection.scheme.partition("+")[0], _Database)(query)
+    database = _DATABASES.get(query.database, _Database)(query)
     with _connect(database) as connection:
         cursor = None
         try:
@@ -207,9 +234,10 @@ def _execute(database: _Database, connection: sa.Connection) -> sa.CursorResult[
     """Start the query. `sa.text` would take each `:word` in it for a parameter, even inside a string."""
     text = QueryText(database.query.text, database.is_mysql)
     style = connection.dialect.paramstyle
-    values = [database.parameter(database.query.value_of(name)) for name in text.parameters]
+    names = text.parameters
+    values = [database.parameter(database.query.value_of(name)) for name in names]
     statement = text.render(
-        lambda index: _PLACEHOLDERS[style].format(index + 1),
+        lambda index: _PLACEHOLDERS[style].format(index + 1) + database.collation(names[index]),
         lambda piece: piece.replace("%", "%%") if values and style in ("format", "pyformat") else piece,
     )
     named = {f"p{number}": value for number, value in enumerate(values, 1)}

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from gate_pipeline import operations
+from gate_pipeline.errors import UsageError
 from gate_pipeline.sources.database.changes import POLL_SECONDS
 from tests.support.databases import query_contract
 from tests.support.deployment import Daemon, deployment  # noqa: F401
@@ -59,6 +60,34 @@ def test_only_changes_are_read_and_a_late_commit_within_the_lookback_is_found(pr
     shop.put(1, "11:00:00", amount=7)
     assert (shop.run(), shop.run()) == ([(3, "published", 3)], [])
     assert project.served("id, amount", "shop") == [(1, 7), (2, 1), (3, 1)]
+
+
+def test_sqlite_compares_a_cursor_as_a_time_however_it_is_written(project, sqlite):
+    shop = Shop(project, sqlite)
+    shop.put(1, "10:00:00")
+    shop.run()
+    shop.put(2, "06:00:00-05:00")
+    shop.put(3, "12:00:00+09:00")  # Before the cursor.
+    shop.put(4, "10:30:00", day="03/01/2024")
+    assert shop.run() == [(2, "blocked", 3)]
+    shop.put(4, "10:30:00Z")
+    assert (shop.run(), shop.served) == ([(2, "published", 3)], [1, 2, 4])
+
+
+@pytest.mark.parametrize(
+    ("database", "type_", "start"),
+    [
+        ("sqlite", "integer", 1),
+        *(pytest.param(name, "date", DAY, marks=pytest.mark.services) for name in ("pg", "maria")),
+    ],
+    indirect=["database"],
+)
+def test_a_cursor_that_the_database_compares_as_text_is_an_error(project, database, type_, start):
+    shop = Shop(project, database, "TEXT")
+    shop.contract(type_=type_, start=start, lookback_seconds=0)
+    database.execute(f"INSERT INTO t VALUES (1, 1, '{start}')")
+    with pytest.raises(UsageError, match="gives its cursor 'at' as text"):
+        shop.run()
 
 
 @pytest.mark.services
