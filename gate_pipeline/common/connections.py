@@ -37,6 +37,12 @@ class Connection:
     def scheme(self) -> str:
         return self.url.partition(":")[0].lower()
 
+    @property
+    def kind(self) -> str:
+        """The kind of server: the scheme without a driver's name, and with one spelling of postgresql."""
+        kind = self.scheme.partition("+")[0]
+        return "postgresql" if kind == "postgres" else kind
+
     def libpq_url(self, defaults: Mapping[str, object], *forced: str) -> str:
         """The URL with no driver in its scheme. Of two values for an option, libpq takes the later."""
         place, _, given = self.url.partition("://")[2].partition("?")

@@ -1,15 +1,16 @@
-"""One ADBC connection to PostgreSQL, and its errors in words that hold neither a password nor a row's value."""
+"""A target's session with PostgreSQL, and its errors in words that hold neither a password nor a row's value."""
 
 import os
 import re
-from collections.abc import Generator, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from gate_pipeline.common.connections import Connection, connection
 from gate_pipeline.common.extras import require_extra
+from gate_pipeline.engines.adbc import AdbcSession, connect
 from gate_pipeline.errors import GateError, Unavailable, UsageError
 from gate_pipeline.serving.external import ANSWER_SECONDS
 
@@ -62,40 +63,12 @@ def literal(text: str) -> str:
     return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
 
 
-class Session:
-    """Every statement is part of a transaction, which is rolled back unless `commit` is called."""
+class Session(AdbcSession):
+    """Every failure is a `GateError`."""
 
-    def __init__(self, server: Connection, opened: "AdbcConnection") -> None:
+    def __init__(self, server: Connection, connection: "AdbcConnection") -> None:
+        super().__init__(connection)
         self._server = server
-        self._connection = opened
-
-    def begin(self, isolation: str = "READ COMMITTED", **settings: str) -> None:
-        """Start a transaction. Settings last only as long as it does, so a pooler may stand in between."""
-        self.execute(f"SET TRANSACTION ISOLATION LEVEL {isolation}")
-        self.configure(**settings)
-
-    def configure(self, **settings: str) -> None:
-        calls = (f"set_config({literal(name)}, {literal(value)}, true)" for name, value in settings.items())
-        self.execute(f"SELECT {', '.join(calls)}")
-
-    def execute(self, sql: str) -> int:
-        """Run a statement, and return how many rows it changed."""
-        with self._statement() as statement:
-            statement.set_sql_query(sql)
-            return int(statement.execute_update())
-
-    def rows(self, sql: str) -> list[tuple[Any, ...]]:
-        return [row for batch in self.stream(sql) for row in zip(*(c.to_pylist() for c in batch.columns), strict=True)]
-
-    def stream(self, sql: str) -> Generator[pa.RecordBatch]:
-        from adbc_driver_manager._reader import AdbcRecordBatchReader  # Unlike Arrow's, it raises with the SQLSTATE.
-
-        with self._statement() as statement:
-            statement.set_sql_query(sql)
-            handle, _ = statement.execute_query()
-            with AdbcRecordBatchReader._import_from_c(handle.address) as reader, suppress(StopIteration):
-                while True:
-                    yield reader.read_next_batch()
 
     def append(self, schema: str, table: str, columns: pa.Schema, batches: Iterator[pa.RecordBatch]) -> None:
         """COPY rows in binary form. The driver checks no type: each column must be what the table's reads."""
@@ -108,7 +81,7 @@ class Session:
             except BaseException as error:
                 failures.append(error)
 
-        with self._statement() as statement:
+        with self.statement() as statement:
             options = {"target_db_schema": schema, "target_table": table, "mode": "adbc.ingest.mode.append"}
             statement.set_options(**{f"adbc.ingest.{name}": value for name, value in options.items()})
             statement.bind_stream(pa.RecordBatchReader.from_batches(columns, guarded()).__arrow_c_stream__())
@@ -118,13 +91,11 @@ class Session:
 
     def commit(self) -> None:
         with self._translate_errors():
-            self._connection.commit()
+            self.connection.commit()
 
     @contextmanager
-    def _statement(self) -> Iterator["AdbcStatement"]:
-        from adbc_driver_manager import AdbcStatement
-
-        with self._translate_errors(), AdbcStatement(self._connection) as statement:
+    def statement(self, sql: str | None = None) -> Iterator["AdbcStatement"]:
+        with self._translate_errors(), super().statement(sql) as statement:
             yield statement
 
     @contextmanager
@@ -167,17 +138,15 @@ def _first_line(error: Exception) -> str:
 def open_session(name: str) -> Iterator[Session]:
     """Connect, once: a server that is down is not waited for, since the next run catches up."""
     with require_extra("postgres", "A PostgreSQL target"):
-        # Not the DB-API modules, which import pandas and Polars.
-        import adbc_driver_postgresql
-        from adbc_driver_manager import AdbcConnection, Error
+        import adbc_driver_postgresql  # noqa: F401
+        from adbc_driver_manager import Error
     server = connection(name)
-    if server.scheme.partition("+")[0] not in ("postgresql", "postgres"):  # A source may share it, and name a driver.
+    if server.kind != "postgresql":
         raise UsageError(f"A target's connection is to PostgreSQL. Write {server.variable} as postgresql://...")
     url = server.libpq_url(_OPTIONS, "client_encoding=UTF8")
     with ExitStack() as stack:
         try:
-            opened = AdbcConnection(stack.enter_context(adbc_driver_postgresql.connect(url)))
-            stack.enter_context(opened).set_autocommit(False)
+            opened = stack.enter_context(connect(url))
         except Error as error:
             raise server.unavailable(_first_line(error).replace(url, server.url)) from None
         yield Session(server, opened)

@@ -150,14 +150,14 @@ class PostgresTable:
                 PERFORM pg_sleep({_PAUSE_SECONDS});
             END;
         END LOOP; END"""
-        self.session.configure(lock_timeout=_EXCLUSIVE_TIMEOUT)
+        self.session.configure({"lock_timeout": _EXCLUSIVE_TIMEOUT})
         try:
             self.session.execute(f"DO {literal(trying)}")
         except Refused as error:
             if error.code != _LOCK_NOT_AVAILABLE:
                 raise
             raise GateError("Its columns must change, but a long transaction is using it. Run again.") from None
-        self.session.configure(lock_timeout=LOCK_TIMEOUT)
+        self.session.configure({"lock_timeout": LOCK_TIMEOUT})
 
     def delete_all(self) -> None:
         # TRUNCATE would make readers wait, and show an empty table to those with an older snapshot.

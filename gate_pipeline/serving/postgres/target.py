@@ -40,7 +40,7 @@ _MAX_NAMED = 10
 class PostgresTarget(ExternalTarget):
     def read_mark(self) -> Mark | None:
         with open_session(self.settings.server) as session:
-            session.begin(statement_timeout=f"{ANSWER_SECONDS}s")
+            session.begin("READ COMMITTED", {"statement_timeout": f"{ANSWER_SECONDS}s"})
             return self._table(session).inspect().mark
 
     def catch_up(self) -> None:
@@ -81,7 +81,7 @@ class PostgresTarget(ExternalTarget):
     def compare(self) -> Comparison:
         release = self.store.ledger.release(self.dataset)
         with open_session(self.settings.server) as session:
-            session.begin("REPEATABLE READ READ ONLY", **_SETTINGS)
+            session.begin("REPEATABLE READ READ ONLY", _SETTINGS)
             table = self._table(session)
             state = table.inspect()
             self.require_follows(state.mark)
@@ -156,7 +156,7 @@ class _Switch:
     def _attempt(self) -> None:
         self.working_on = None
         with open_session(self._targets[0].settings.server) as session:
-            session.begin(**_SETTINGS)
+            session.begin("READ COMMITTED", _SETTINGS)
             moves = {}
             for target in self._targets:
                 self.working_on = target
@@ -169,7 +169,7 @@ class _Switch:
                 if move.prepare():
                     require_locks()
                     session.commit()
-                    session.begin(**_SETTINGS)
+                    session.begin("READ COMMITTED", _SETTINGS)
             for target, move in moves.items():
                 self.working_on = target
                 with _engine(target) as engine:

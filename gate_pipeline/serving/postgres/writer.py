@@ -87,9 +87,9 @@ class Move:
         if any((column.name in self.state.made) != (column.name in self.state.types) for column in self.rows.columns):
             return False  # Someone dropped it with its values, or may have added it with theirs.
         # The planner's statistics know nothing of these parts, and must not make it read the whole table.
-        self.table.session.configure(enable_seqscan="off")
+        self.table.session.configure({"enable_seqscan": "off"})
         done = self._apply_rows(engine, earlier) if self.rows.is_merged else self._apply_files(engine, earlier)
-        self.table.session.configure(enable_seqscan="on")
+        self.table.session.configure({"enable_seqscan": "on"})
         return done
 
     def _apply_files(self, engine: DuckDB, earlier: ReleaseRows) -> bool:

@@ -76,7 +76,7 @@ class ChangesSource(DatabaseSource):
         query = Query.of(self.contract, {"cursor": column.bound(highest), "now": now})
         path = fetch_result(query, scratch)
         schema = result_schema(path)
-        column.require_ordered(schema, query.database == "sqlite")
+        column.require_ordered(schema, query.connection.kind == "sqlite")
         rows = digest_as_text(schema, read_result(path))
         if rows == known.get("rows"):
             return

@@ -182,7 +182,7 @@ def _clock_text(span: timedelta) -> str:
 
 def read_batches(query: Query) -> Generator[pa.RecordBatch]:
     """The result. Its last batch is empty, and its batches may differ in their types."""
-    database = _DATABASES.get(query.database, _Database)(query)
+    database = _DATABASES.get(query.connection.kind, _Database)(query)
     with _connect(database) as connection:
         cursor = None
         try:

@@ -3,9 +3,8 @@
 import math
 import re
 import time
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator
 from contextlib import ExitStack
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,8 +13,9 @@ import pyarrow.compute as pc
 from gate_pipeline.common.extras import require_extra
 from gate_pipeline.contract.database_query import QueryText
 from gate_pipeline.contract.quoting import quoted
+from gate_pipeline.engines.adbc import AdbcSession, connect
 from gate_pipeline.errors import GateError
-from gate_pipeline.intake.arrays import byte_lengths, from_strings, matches, not_null, take, to_ints
+from gate_pipeline.intake.arrays import byte_lengths, matches, not_null, take, to_ints
 from gate_pipeline.intake.values.conversion import cast_or_none
 from gate_pipeline.sources.database.query import Query
 from gate_pipeline.sources.python_values import dense_union
@@ -34,7 +34,7 @@ _SESSION = {
 }
 _CONNECT_DEFAULTS = {"connect_timeout": "10", "keepalives_idle": "60", "fallback_application_name": "gate"}
 _INSTANTS = ("start", "end", "now")
-# An error in the middle of a result has no SQLSTATE. These say nothing of a row.
+# The errors in the middle of a result that say nothing of a row.
 _ABOUT_QUERY = re.compile(r"ERROR: +(permission denied for .*|cannot execute .* read-only .*|division by zero)")
 _ABOUT_SERVER = re.compile(r"ERROR: +(canceling statement due to .*|out of (shared )?memory|deadlock detected)")
 _MAX_DIGITS = 38
@@ -43,25 +43,23 @@ _MAX_DIGITS = 38
 def read_batches(query: Query) -> Generator[pa.RecordBatch]:
     """The result. Its first batch may be empty, and its batches may differ in their types."""
     with require_extra("postgres", f"A query on {query.connection}"):
-        import adbc_driver_manager as adbc  # Its `dbapi` would import Polars and pandas.
-        import adbc_driver_postgresql
-    failures = (adbc.Error, OSError, pa.ArrowException)
+        import adbc_driver_postgresql  # noqa: F401
+        from adbc_driver_manager import Error
+    failures = (Error, OSError, pa.ArrowException)
+    limit = str(math.ceil(query.timeout_seconds * 1000))
+    settings = _SESSION | {"TimeZone": query.timezone, "statement_timeout": limit}
     with ExitStack() as stack:
         try:
-            database = stack.enter_context(
-                adbc_driver_postgresql.connect(query.connection.libpq_url(_CONNECT_DEFAULTS))
-            )
-            session = _Session(adbc, stack.enter_context(adbc.AdbcConnection(database)))
-            session.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
-            limit = str(math.ceil(query.timeout_seconds * 1000))
-            session.configure(_SESSION | {"TimeZone": query.timezone, "statement_timeout": limit})
+            session = AdbcSession(stack.enter_context(connect(query.connection.libpq_url(_CONNECT_DEFAULTS))))
+            session.begin("REPEATABLE READ READ ONLY", settings)
         except failures as error:
             raise query.unavailable(_message(error)) from None
         started = time.monotonic()
         fields = None
         try:
             select = _bind(session, query)
-            fields = list(session.describe(select))
+            with session.statement(select) as statement:
+                fields = list(pa.schema(statement.execute_schema()))
             yield pa.record_batch([_decode(pa.nulls(0, _sent_type(each)), each) for each in fields], _names(fields))
             for batch in session.stream(_exact_select(select, fields)):
                 yield pa.record_batch(list(map(_decode, batch.columns, fields)), _names(fields))
@@ -71,51 +69,7 @@ def read_batches(query: Query) -> Generator[pa.RecordBatch]:
             raise _translate(error, query, session, has_run=fields is not None) from None
 
 
-class _Session:
-    def __init__(self, adbc: Any, connection: Any) -> None:
-        self._adbc = adbc
-        self._connection = connection
-
-    def _statement(self, text: str) -> Any:
-        statement = self._adbc.AdbcStatement(self._connection)
-        statement.set_sql_query(text)
-        return statement
-
-    def execute(self, text: str) -> None:
-        with self._statement(text) as statement:
-            statement.execute_update()
-
-    def configure(self, settings: Mapping[str, str]) -> None:
-        """Set these until the transaction ends."""
-        with self._statement("SELECT set_config($1, $2, true)") as statement:
-            columns = [from_strings(list(settings)), from_strings(list(settings.values()))]
-            statement.bind(pa.record_batch(columns, ["name", "value"]))
-            statement.execute_update()
-
-    def parameter_types(self, text: str) -> list[str]:
-        with self._statement(text) as statement:
-            statement.prepare()
-            return list(map(_type_name, pa.schema(statement.get_parameter_schema())))
-
-    def describe(self, text: str) -> pa.Schema:
-        with self._statement(text) as statement:
-            return pa.schema(statement.execute_schema())
-
-    def stream(self, text: str) -> Iterator[pa.RecordBatch]:
-        with self._statement(text) as statement:
-            handle, _ = statement.execute_query()
-            with pa.RecordBatchReader.from_stream(handle) as reader:
-                yield from reader
-
-    def is_alive(self) -> bool:
-        try:
-            self.execute("ROLLBACK")
-        except self._adbc.Error:
-            return False
-        return True
-
-
-def _bind(session: _Session, query: Query) -> str:
+def _bind(session: AdbcSession, query: Query) -> str:
     """The query, reading each parameter from a setting of the transaction.
 
     ADBC streams only a statement without parameters, and holds any other's whole result in memory. So the values
@@ -127,11 +81,12 @@ def _bind(session: _Session, query: Query) -> str:
         return text.render(str)
     session.configure({f"gate.p{index}": str(query.value_of(name)) for index, name in enumerate(names)})
     # Left to the server, `$start - interval '1 day'` would make an interval of $start.
-    types = session.parameter_types(
-        text.render(
-            lambda index: f"CAST(${index + 1} AS timestamptz)" if names[index] in _INSTANTS else f"${index + 1}"
-        )
+    typed = text.render(
+        lambda index: f"CAST(${index + 1} AS timestamptz)" if names[index] in _INSTANTS else f"${index + 1}"
     )
+    with session.statement(typed) as statement:
+        statement.prepare()
+        types = list(map(_type_name, pa.schema(statement.get_parameter_schema())))
     return text.render(lambda index: f"CAST(current_setting('gate.p{index}') AS {quoted(types[index])})")
 
 
@@ -201,8 +156,18 @@ def _message(error: Exception) -> str:
     return re.sub(r"^(?:[A-Z_]+: |\[libpq\] |Failed to [a-z ]+: |Execution error \S+ )*(?:ERROR: )?\s*", "", text)
 
 
-def _translate(error: Exception, query: Query, session: _Session, has_run: bool) -> GateError:
-    if not session.is_alive():
+def _is_alive(session: AdbcSession) -> bool:
+    from adbc_driver_manager import Error
+
+    try:
+        session.connection.rollback()
+    except Error:
+        return False
+    return True
+
+
+def _translate(error: Exception, query: Query, session: AdbcSession, has_run: bool) -> GateError:
+    if not _is_alive(session):
         return query.unavailable(_message(error))
     start = max(0, str(error).find("ERROR:"))
     if about_server := _ABOUT_SERVER.match(str(error), start):

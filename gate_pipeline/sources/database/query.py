@@ -26,11 +26,6 @@ class Query:
         database = connection(source.connection)
         return Query(database, source.query, parameters, contract.timezone, contract.timeout_seconds)
 
-    @property
-    def database(self) -> str:
-        """The kind of database: its URL's scheme, without the driver."""
-        return self.connection.scheme.partition("+")[0]
-
     def value_of(self, parameter: str) -> Value | None:
         values = {name.lower(): value for name, value in self.parameters.items()}
         if parameter not in values:

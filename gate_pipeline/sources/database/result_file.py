@@ -22,7 +22,7 @@ FILE_NAME = "query.arrow"
 
 def fetch_result(query: Query, folder: Path) -> Path:
     """Run the query, and stream its rows into a file in the folder."""
-    if query.database in ("postgres", "postgresql"):
+    if query.connection.kind == "postgresql":
         from gate_pipeline.sources.database.postgres import read_batches
     else:
         from gate_pipeline.sources.database.dbapi import read_batches
