@@ -1,6 +1,6 @@
 """Expanding a contract: each `use` gives way to its library's definition, so nothing later knows of libraries."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,12 +8,12 @@ from typing import Any
 from gate_pipeline import settings
 from gate_pipeline.catalog.libraries import Library, includes_of, is_library, parse_library
 from gate_pipeline.catalog.placeholders import Arguments, PlaceholderError, names_in
-from gate_pipeline.contract.yaml_document import Document, KeyPath
+from gate_pipeline.contract.origin import KeyPath
+from gate_pipeline.contract.yaml_document import MAX_DEPTH, Document, entries_below
 from gate_pipeline.errors import ContractError, LibraryProblem, Problem, did_you_mean
 from gate_pipeline.files.listing import display_path
 
 Reader = Callable[[Path], str]
-_MAX_DEPTH = 100
 
 
 def expand(document: Document, file: Path, read: Reader) -> tuple[Document, dict[Path, str]]:
@@ -26,7 +26,7 @@ def expand(document: Document, file: Path, read: Reader) -> tuple[Document, dict
         texts[path], library = _include(document, where, path, read)
         if other := libraries.get(library.name):
             message = f"{other.document.file} and {library.document.file} are both '{library.name}'. Rename one."
-            raise ContractError([document.problem(where, message)])
+            document.refuse(where, message)
         libraries[library.name] = library
     return Expansion(document, list(libraries.values())).contract(), texts
 
@@ -61,7 +61,7 @@ class Expansion:
         self._nodes_left = settings.MAX_CONTRACT_NODES.read() - len(document.lines)
         self._characters_left = settings.MAX_CONTRACT_BYTES.read()
         if libraries:
-            self._characters_left -= sum(len(text) for _, text in _entries(document.data, ()))
+            self._characters_left -= sum(len(text) for _, text in entries_below(document.data) if isinstance(text, str))
 
     def contract(self) -> Document:
         data = {key: value for key, value in self._written.data.items() if key != "include"}
@@ -88,15 +88,15 @@ class Expansion:
             if found is None:
                 return entry
             library, name = found
-            if (library.name, name) in chain or len(chain) > _MAX_DEPTH:
-                self._refuse((*where, "use"), f"'{name}' is defined by itself, or through too many others.")
+            if (library.name, name) in chain or len(chain) > MAX_DEPTH:
+                self._report((*where, "use"), f"'{name}' is defined by itself, or through too many others.")
                 return entry
             taken = {key: value for key, value in library.definitions("columns")[name].items() if key not in entry}
             self._borrow(taken, where, library, ("columns", name))
             reached |= dict.fromkeys(taken, (*chain, (library.name, name)))
             entry |= taken
-        if len(where) > _MAX_DEPTH:
-            raise ContractError([self._result.problem(where, f"This nests deeper than {_MAX_DEPTH} levels.")])
+        if len(where) > MAX_DEPTH:
+            self._result.refuse(where, f"This nests deeper than {MAX_DEPTH} levels.")
         for key in ("items", "keys", "values"):
             if key in entry:
                 entry[key] = self._shape(entry[key], (*where, key), reached[key])
@@ -110,7 +110,7 @@ class Expansion:
         if not (isinstance(entry, dict) and entry.keys() & {"use", "with"}):
             return entry
         if "use" not in entry:
-            return self._refuse((*where, "with"), "'with' fills in a library's rule. Name one with 'use'.")
+            return self._report((*where, "with"), "'with' fills in a library's rule. Name one with 'use'.")
         found = self._find("rules", entry["use"], where)
         if found is None:
             return None
@@ -119,16 +119,16 @@ class Expansion:
         own = {key: value for key, value in entry.items() if key not in ("use", "with")}
         values = entry.get("with", {})
         if mistake := _argument_problem(values, name, names_in(definition)):
-            return self._refuse((*where, "with"), mistake)
+            return self._report((*where, "with"), mistake)
         arguments = Arguments(values, columns)
         taken = {}
         for key in (key for key in definition if key not in own):
             try:
                 taken[key] = arguments.fill(definition[key], (key,))
             except PlaceholderError as error:
-                line = library.document.problem(("rules", name, key), "").line
+                line = library.document.line(("rules", name, key))
                 message = f"'{name}' ({library.document.file}:{line}) cannot be used. {error}"
-                return self._refuse((*where, "with"), message)
+                return self._report((*where, "with"), message)
         self._borrow(taken, where, library, ("rules", name))
         return {"id": name} | taken | own
 
@@ -156,32 +156,22 @@ class Expansion:
             looked = only_in or " or ".join(library.name for library in self._libraries)
             hint = did_you_mean(wanted, (name for _, name in offered))
             message = f"There is no '{wanted}' among the {section} of {looked}.{hint}"
-        self._refuse((*where, "use"), message)
+        self._report((*where, "use"), message)
         return None
 
     def _borrow(self, taken: dict[str, Any], where: KeyPath, library: Library, source: KeyPath) -> None:
         """Note where each entry was written, and count it against the contract's limits."""
-        for path, text in _entries(taken, ()):
-            written = library.document.problem((*source, *path), "")
-            self._result.borrowed[(*where, *path)] = (written.file, written.line or 1)
+        for path, value in entries_below(taken):
+            self._result.borrowed[(*where, *path)] = (library.document.file, library.document.line((*source, *path)))
             self._nodes_left -= 1
-            self._characters_left -= len(text)
+            self._characters_left -= len(value) if isinstance(value, str) else 0
             if min(self._nodes_left, self._characters_left) < 0:
                 limit = settings.MAX_CONTRACT_NODES if self._nodes_left < 0 else settings.MAX_CONTRACT_BYTES
                 message = f"With its definitions written out, this contract is too large. Raise {limit.name}."
-                raise ContractError([self._written.problem(where, message)])
+                self._written.refuse(where, message)
 
-    def _refuse(self, where: KeyPath, message: str) -> None:
+    def _report(self, where: KeyPath, message: str) -> None:
         self._problems.append(self._result.problem(where, message))
-
-
-def _entries(data: Any, where: KeyPath) -> Iterator[tuple[KeyPath, str]]:
-    """Every entry below a value, each with its text if it is a scalar."""
-    if where:
-        yield where, data if isinstance(data, str) else ""
-    if isinstance(data, dict | list):
-        for key, value in data.items() if isinstance(data, dict) else enumerate(data):
-            yield from _entries(value, (*where, key))
 
 
 def _argument_problem(values: Any, rule: str, placeholders: set[str]) -> str | None:

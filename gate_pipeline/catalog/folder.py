@@ -11,6 +11,7 @@ from time import time_ns
 from gate_pipeline.catalog.libraries import SUFFIXES, included_files, is_library
 from gate_pipeline.catalog.loader import load_file, read_text, split_choice
 from gate_pipeline.contract.model import Contract, dataset_name
+from gate_pipeline.contract.origin import KeyPath
 from gate_pipeline.contract.python_code import changed_code
 from gate_pipeline.contract.rules import datasets_read
 from gate_pipeline.contract.yaml_document import Document
@@ -153,7 +154,7 @@ def _probable_names(file: Path, text: str | None) -> list[str]:
     return [dataset_name(name) for name in names or [file.stem]]
 
 
-def problem_at(contract: Contract, where: tuple[str | int, ...], message: str) -> Problem:
+def problem_at(contract: Contract, where: KeyPath, message: str) -> Problem:
     origin = contract.origin
     file = display_path(origin.file) if origin.file else contract.name
     return Document(file, None, origin.lines, origin.borrowed).problem(where, message)

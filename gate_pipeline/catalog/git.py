@@ -10,11 +10,11 @@ from pathlib import Path
 
 from gate_pipeline.catalog.folder import Catalog
 from gate_pipeline.catalog.libraries import SUFFIXES
-from gate_pipeline.catalog.loader import decode_text, only_contract
+from gate_pipeline.catalog.loader import decode_text, file_error, only_contract
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.python_code import past_modules
-from gate_pipeline.errors import ContractError, Problem, UsageError
-from gate_pipeline.files.listing import display_path, is_finished_below
+from gate_pipeline.errors import ContractError, UsageError
+from gate_pipeline.files.listing import is_finished_below
 
 
 class Revision:
@@ -38,7 +38,7 @@ class Revision:
     def read_text(self, file: Path) -> str:
         _, kind, content = self._at(file)
         if kind != "blob":
-            raise ContractError([Problem(display_path(file), None, f"git has no such file at '{self.name}'.")])
+            raise file_error(file, f"git has no such file at '{self.name}'.")
         return decode_text(content, file)
 
     def _read_module(self, file: Path) -> bytes:

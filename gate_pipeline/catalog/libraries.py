@@ -10,7 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from gate_pipeline import settings
-from gate_pipeline.contract.yaml_document import Document, KeyPath, parse_document
+from gate_pipeline.contract.origin import KeyPath
+from gate_pipeline.contract.yaml_document import (
+    Document,
+    Problems,
+    parse_document,
+)
 from gate_pipeline.errors import ContractError, did_you_mean
 
 SUFFIXES = (".yaml", ".yml")
@@ -45,8 +50,7 @@ def is_library(text: str) -> bool:
 def parse_library(text: str, file: str) -> Library:
     """Read a library's outline. Its definitions are checked where they are used, and by lint."""
     document = _parse(text, file)
-    if problems := [document.problem(where, message) for where, message in _outline_problems(document.data)]:
-        raise ContractError(problems)
+    document.refuse_any(_outline_problems(document.data))
     return Library(document.data["library"], document)
 
 
@@ -60,7 +64,7 @@ def _parse_within(text: str, file: str, max_nodes: int) -> Document:
     return parse_document(text, file)
 
 
-def _outline_problems(data: dict[str, Any]) -> Iterator[tuple[KeyPath, str]]:
+def _outline_problems(data: dict[str, Any]) -> Problems:
     if not (isinstance(data.get("library"), str) and _NAME.fullmatch(data["library"])):
         yield ("library",), "'library' must be a name of letters, digits, _ and -."
     for key in data:
@@ -92,7 +96,7 @@ def includes_of(document: Document, file: Path) -> Iterator[tuple[KeyPath, Path]
         is_path = isinstance(entry, str) and entry.isprintable() and not re.match(r"[/~]|\w+:", entry)
         if not (is_path and entry.lower().endswith(SUFFIXES)):
             message = "'include' lists .yaml files by their paths from this contract's folder, like ../finance.yaml."
-            raise ContractError([document.problem(where, message)])
+            document.refuse(where, message)
         yield where, Path(normpath(file.absolute().parent / entry))
 
 

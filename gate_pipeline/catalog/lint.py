@@ -6,20 +6,19 @@ from datetime import date
 from pathlib import Path
 
 from gate_pipeline.catalog.folder import Catalog, problem_at
-from gate_pipeline.catalog.groups import group_warnings, member_problems, mutual_waits
-from gate_pipeline.catalog.library_validation import library_problems
-from gate_pipeline.catalog.rule_validation import Problems, check_sql, empty_served_table
+from gate_pipeline.catalog.validation.groups import group_warnings, member_problems, mutual_waits
+from gate_pipeline.catalog.validation.libraries import library_problems
+from gate_pipeline.catalog.validation.statements import check_sql, empty_served_table
+from gate_pipeline.common.graphs import reachable
 from gate_pipeline.contract import checks, locations, sql
-from gate_pipeline.contract.columns import Shape
+from gate_pipeline.contract.columns import Member
 from gate_pipeline.contract.model import PARTITION_KEY, Contract
 from gate_pipeline.contract.references import reference_problems
 from gate_pipeline.contract.rules import Rule, datasets_read, inputs_of, rules_of
 from gate_pipeline.contract.time_limit import OutOfTime, time_limit
-from gate_pipeline.contract.yaml_document import UNTYPED
+from gate_pipeline.contract.yaml_document import UNTYPED, Problems, at
 from gate_pipeline.errors import Problem, UsageError, did_you_mean
 from gate_pipeline.files.listing import display_path
-
-_ENGINES = ("duckdb", "datafusion")
 
 
 @dataclass(frozen=True)
@@ -37,9 +36,7 @@ class LintResult:
     is_library: bool = False
 
 
-def lint_files(
-    files: Sequence[Path], folder: Path, today: date, engines: Collection[str] = _ENGINES
-) -> list[LintResult]:
+def lint_files(files: Sequence[Path], folder: Path, today: date, engines: Collection[str]) -> list[LintResult]:
     """Lint the given contracts, or all in the folder. They may refer to those in it and those beside them."""
     catalog = Catalog(folder)
     paths: list[Path] = []
@@ -64,9 +61,7 @@ def lint_files(
 
 
 @time_limit()
-def lint(
-    contract: Contract, others: Mapping[str, Contract], today: date, engines: Collection[str] = _ENGINES
-) -> LintResult:
+def lint(contract: Contract, others: Mapping[str, Contract], today: date, engines: Collection[str]) -> LintResult:
     known = {**others, contract.dataset: contract}
     errors = [problem_at(contract, *problem) for problem in _source_errors(contract, known)]
     errors += [problem_at(contract, *problem) for problem in member_problems(contract, known)]
@@ -96,17 +91,9 @@ def _cannot_run(rule: Rule, engines: Collection[str]) -> Iterator[str]:
         yield f"there is no engine {' or '.join(absent)} here. Choose from: {', '.join(engines)}."
 
 
-def _names_in(shape: Shape) -> Iterator[str]:
-    """The names of the struct fields in a value, at any depth."""
-    yield from (member.name for member in shape.fields or ())
-    for inner in (*(shape.fields or ()), shape.items, shape.keys, shape.values):
-        if inner:
-            yield from _names_in(inner)
-
-
 def _name_warnings(contract: Contract) -> Problems:
     for index, column in enumerate(contract.columns):
-        for name in (column.name, *_names_in(column)):
+        for name in (shape.name for _, shape in column.walk() if isinstance(shape, Member)):
             # Trino puts names in lower case, where İ becomes two characters that match no name in the files.
             if len(name.lower()) != len(name):
                 remedy = "Rename it, and list this name under aliases."
@@ -150,20 +137,14 @@ def _source_errors(contract: Contract, known: Mapping[str, Contract]) -> Problem
     inputs = inputs_of(contract)
     where = ("source", "sql")
     if unknown := _unknown_datasets(inputs, known):
-        yield from ((where, message) for message in unknown)
+        yield from at(where, unknown)
     elif contract.source.sql:
         try:
             relations = {name: empty_served_table(known[name]) for name in inputs}
             sql.result_types(sql.query(contract.source.sql).render({}), relations)
         except (sql.SqlError, OutOfTime) as error:
             yield where, str(error)
-    reached, pending = set[str](), set(inputs)
-    while pending:
-        name = pending.pop()
-        reached.add(name)
-        if name in known:
-            pending |= inputs_of(known[name]) - reached
-    if contract.dataset in reached:
+    if contract.dataset in reachable(inputs, lambda name: inputs_of(known[name]) if name in known else ()):
         yield where, f"{contract.name} is built from datasets that are built from it."
 
 

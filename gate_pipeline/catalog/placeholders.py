@@ -5,9 +5,9 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from gate_pipeline import settings
+from gate_pipeline.contract.origin import KeyPath
 from gate_pipeline.contract.quoting import quoted, sql_value
 from gate_pipeline.contract.rules import BOUNDS
-from gate_pipeline.contract.yaml_document import KeyPath
 
 Argument = str | list[str]
 

@@ -1,11 +1,11 @@
 """Binding a contract's Python rules to their code, so that an edit of the code is an edit of the contract."""
 
-from gate_pipeline.catalog.rule_validation import Problems
 from gate_pipeline.common.text import plural
 from gate_pipeline.contract.model import Contract, Declared
+from gate_pipeline.contract.origin import KeyPath
 from gate_pipeline.contract.python_code import CodeUnavailable, find_code, past_modules
 from gate_pipeline.contract.references import unknown_column_message
-from gate_pipeline.contract.yaml_document import KeyPath
+from gate_pipeline.contract.yaml_document import Problems
 
 
 def bind_code(contract: Contract) -> tuple[Contract, list[tuple[KeyPath, str]]]:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from gate_pipeline.common.model import Model, added_in
+from gate_pipeline.contract.origin import KeyPath
 from gate_pipeline.contract.scalars import (
     Allowance,
     Count,
@@ -88,10 +89,16 @@ class Shape(RuleSettings):
             if child := getattr(self, step):
                 yield step, child
 
-    def places(self) -> Iterator[tuple[tuple[str | int, ...], "Shape"]]:
+    def places(self) -> Iterator[tuple[KeyPath, "Shape"]]:
         """The nested shapes, each with the keys under which the contract states it."""
         for index, (step, child) in enumerate(self.children()):
             yield ("fields", index) if self.fields else (step,), child
+
+    def walk(self, where: KeyPath = ()) -> Iterator[tuple[KeyPath, "Shape"]]:
+        """This shape and all that are nested in it, at any depth, each with the keys that lead to it."""
+        yield where, self
+        for steps, child in self.places():
+            yield from child.walk((*where, *steps))
 
 
 class Member(Shape):

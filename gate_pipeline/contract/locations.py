@@ -6,11 +6,11 @@ A contract keeps the text as it was written. It is expanded each time that it is
 import re
 from collections.abc import Callable
 
+from gate_pipeline import settings
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.errors import UsageError
 from gate_pipeline.files.locations import KINDS
 from gate_pipeline.files.remote import origins
-from gate_pipeline.settings import Variable
 
 TIME_PARTS = ("year", "month", "day", "hour")
 SOURCE_KEYS = ("path", "control", "ready")
@@ -34,7 +34,14 @@ def names_partition(contract: Contract, key: str) -> bool:
 
 
 def unset_variables(contract: Contract, template: str) -> list[str]:
-    return [name for name in variables(contract, template) if not Variable(name).read()]
+    return [name for name in variables(contract, template) if not settings.Variable(name).read()]
+
+
+def secret_variables(contract: Contract, template: str) -> list[str]:
+    """The variables that a location reads and must not, since messages show it."""
+    keys = {settings.HASH_KEY.name, *(audience.key for audience in contract.audiences.values())}
+    names = set(variables(contract, template))
+    return sorted(name for name in names if name in keys or name.startswith(settings.CONNECTION_PREFIX))
 
 
 def expand(contract: Contract, template: str, value_of: Callable[[str], str]) -> str:
@@ -54,7 +61,7 @@ def source_template(contract: Contract, key: str) -> str:
     subject = f"source.{key} of {contract.name}"
 
     def read(name: str) -> str:
-        value = Variable(name).read()
+        value = settings.Variable(name).read()
         if not value:
             raise UsageError(f"{subject} reads ${{{name}}}, which is not set. Set that environment variable.")
         if re.search(r"[{}*?\r\n]", value):

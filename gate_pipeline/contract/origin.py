@@ -4,6 +4,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from time import time_ns
 
+#: The keys and list positions that lead to an entry of a contract.
+KeyPath = tuple[str | int, ...]
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -12,9 +15,9 @@ class Origin:
     file: Path | None = None
     text: str = ""
     read_ns: int = field(default_factory=time_ns)
-    lines: dict[tuple[str | int, ...], int] = field(default_factory=dict, repr=False)
+    lines: dict[KeyPath, int] = field(default_factory=dict, repr=False)
     #: The file and line of each entry that came from a library.
-    borrowed: dict[tuple[str | int, ...], tuple[str, int]] = field(default_factory=dict, repr=False)
+    borrowed: dict[KeyPath, tuple[str, int]] = field(default_factory=dict, repr=False)
     #: The text of each library that it includes.
     libraries: dict[Path, str] = field(default_factory=dict, repr=False)
     #: By store, the fingerprint that was active there when this reading of the contract first met it.

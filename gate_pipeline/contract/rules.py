@@ -11,8 +11,8 @@ from gate_pipeline.contract import checks, message_columns, sql
 from gate_pipeline.contract.cache import per_contract
 from gate_pipeline.contract.columns import Column, RuleSettings, Shape
 from gate_pipeline.contract.model import Contract, Declared, dataset_name
+from gate_pipeline.contract.origin import KeyPath
 from gate_pipeline.contract.scalars import Severity, fraction
-from gate_pipeline.contract.yaml_document import KeyPath
 from gate_pipeline.files.digests import digest
 
 T = TypeVar("T")

@@ -2,16 +2,18 @@
 
 import math
 import re
-from collections.abc import Iterator
 from datetime import UTC, date, datetime, time
 from decimal import Decimal, InvalidOperation
-from typing import Protocol
+from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 
 from gate_pipeline.contract.scalars import is_number
 from gate_pipeline.errors import did_you_mean
+
+if TYPE_CHECKING:
+    from gate_pipeline.contract.columns import Shape
 
 # Delta readers cannot read TIME, UUID or fixed-width columns, so those are stored as text and bytes.
 _ARROW_TYPES = {
@@ -75,17 +77,7 @@ def canonical_type(text: str) -> str:
     return kind
 
 
-class TypeTree(Protocol):
-    """A type with the types nested in it. The model's `Shape` is one."""
-
-    @property
-    def kind(self) -> str: ...
-    @property
-    def sizes(self) -> tuple[int, ...]: ...
-    def children(self) -> Iterator[tuple[str, "TypeTree"]]: ...
-
-
-def arrow_type(shape: TypeTree) -> pa.DataType:
+def arrow_type(shape: "Shape") -> pa.DataType:
     if shape.kind in _ARROW_TYPES:
         return _ARROW_TYPES[shape.kind]
     if shape.kind == "decimal":

@@ -5,18 +5,21 @@ its composer is used.
 """
 
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import yaml
 
 from gate_pipeline import settings
+from gate_pipeline.contract.origin import KeyPath
 from gate_pipeline.errors import ContractError, LibraryProblem, Problem
 
-KeyPath = tuple[str | int, ...]
+#: How every validation reports: messages, each with the keys that lead to its line.
+Problems = Iterator[tuple[KeyPath, str]]
 #: Among a value's lines, this marks that a foreign contract gave it no type.
 UNTYPED = "<untyped>"
-_MAX_DEPTH = 100
+MAX_DEPTH = 100
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
@@ -37,6 +40,41 @@ class Document:
         if nearest in self.borrowed:
             return LibraryProblem(*self.borrowed[nearest], message, self.file, line)
         return Problem(self.file, line, message)
+
+    def line(self, where: KeyPath) -> int:
+        return self.problem(where, "").line or 1
+
+    def refuse(self, where: KeyPath, message: str) -> NoReturn:
+        raise ContractError([self.problem(where, message)])
+
+    def refuse_any(self, problems: Iterable[tuple[KeyPath, str]]) -> None:
+        """Raise one error with all the problems, if there is any."""
+        if placed := [self.problem(where, message) for where, message in problems]:
+            raise ContractError(placed)
+
+
+def at(where: KeyPath, messages: Iterable[str]) -> Problems:
+    """Messages as the problems of one entry."""
+    return ((where, message) for message in messages)
+
+
+def entries_below(data: Any, where: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    """Every entry of a map or list, at any depth, with the keys that lead to it."""
+    if isinstance(data, dict | list):
+        for key, value in data.items() if isinstance(data, dict) else enumerate(data):
+            yield (*where, key), value
+            yield from entries_below(value, (*where, key))
+
+
+def describe_value(value: Any) -> str:
+    """What a message calls a value that is of the wrong kind."""
+    if isinstance(value, str):
+        return f"'{value}'"
+    return "a list" if isinstance(value, list) else "a map"
+
+
+def no_value_message(key: str) -> str:
+    return f"'{key}' has no value. Give one, quoted if it starts with #, or remove the key."
 
 
 def parse_document(text: str, file: str) -> Document:
@@ -62,9 +100,9 @@ def _refuse_deep_nesting(text: str, file: str) -> None:
             depth += 1
         elif isinstance(event, yaml.CollectionEndEvent):
             depth -= 1
-        if depth > _MAX_DEPTH:
+        if depth > MAX_DEPTH:
             line = event.start_mark.line + 1 if event.start_mark else None
-            raise ContractError([Problem(file, line, f"This nests deeper than {_MAX_DEPTH} levels.")])
+            raise ContractError([Problem(file, line, f"This nests deeper than {MAX_DEPTH} levels.")])
 
 
 def _syntax_problem(error: yaml.YAMLError, text: str, file: str) -> Problem:
@@ -101,7 +139,7 @@ class _Reader:
     def read(self, node: yaml.Node, where: KeyPath) -> Any:
         # Long text counts for more, or aliases could multiply it without limit.
         self._nodes_left -= 1 + (len(node.value) // 100 if isinstance(node, yaml.ScalarNode) else 0)
-        if self._nodes_left < 0 or len(where) > _MAX_DEPTH:
+        if self._nodes_left < 0 or len(where) > MAX_DEPTH:
             message = (
                 f"With its aliases expanded, this contract has more than {self._max_nodes:,} entries, or contains "
                 "itself. Simplify it, or raise GATE_MAX_CONTRACT_NODES."

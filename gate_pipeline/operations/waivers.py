@@ -3,7 +3,7 @@
 import secrets
 from datetime import date, datetime
 
-from gate_pipeline.catalog.rule_validation import check_sql
+from gate_pipeline.catalog.validation.statements import check_sql
 from gate_pipeline.contract import checks, sql
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import UNPARTITIONED, By, partition_key

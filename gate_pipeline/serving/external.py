@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Self
 
-from gate_pipeline.catalog.target_validation import table_name_problem
+from gate_pipeline.catalog.validation.serving import table_name_problem
 from gate_pipeline.common.model import Model
 from gate_pipeline.contract import locations
 from gate_pipeline.contract.audiences import audience_fingerprint

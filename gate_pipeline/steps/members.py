@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from gate_pipeline.catalog.folder import Catalog, problem_at
-from gate_pipeline.catalog.groups import member_problems
+from gate_pipeline.catalog.validation.groups import member_problems
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.errors import ContractError, MissingDelivery, UsageError
 from gate_pipeline.records.events import Landed

@@ -11,7 +11,8 @@ from pydantic import ValidationError
 
 from gate_pipeline.catalog.dialects import Translations
 from gate_pipeline.catalog.dialects.nodes import Block, Node, lines_of
-from gate_pipeline.catalog.rule_validation import check_sql, declared_problems
+from gate_pipeline.catalog.validation.rules import declared_problems
+from gate_pipeline.catalog.validation.statements import check_sql
 from gate_pipeline.contract import sql
 from gate_pipeline.contract.model import Contract, dataset_name
 from gate_pipeline.contract.rules import rules_of

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
+from gate_pipeline.contract.origin import KeyPath
 from gate_pipeline.contract.scalars import is_number
-from gate_pipeline.contract.yaml_document import Document, KeyPath
+from gate_pipeline.contract.yaml_document import Document
 from gate_pipeline.errors import ContractError, did_you_mean
 
 _T = TypeVar("_T")

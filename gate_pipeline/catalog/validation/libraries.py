@@ -8,10 +8,12 @@ from pydantic import BaseModel, ValidationError
 
 from gate_pipeline.catalog.expansion import Expansion
 from gate_pipeline.catalog.libraries import SECTIONS, Library, is_library, parse_library
-from gate_pipeline.catalog.loader import explain_errors, read_text
+from gate_pipeline.catalog.loader import read_text
 from gate_pipeline.catalog.placeholders import names_in
+from gate_pipeline.catalog.validation.keys import explain_errors
 from gate_pipeline.contract.columns import Column
 from gate_pipeline.contract.model import Declared
+from gate_pipeline.contract.origin import KeyPath
 from gate_pipeline.contract.yaml_document import Document
 from gate_pipeline.errors import ContractError, Problem
 from gate_pipeline.files.listing import display_path
@@ -45,7 +47,7 @@ def _definition_problems(library: Library, section: str, name: str) -> Iterator[
         for where, message in _model_problems(Declared, "rules", library.definitions(section)[name]):
             yield written.problem((section, name, *where[2:]), message)
         return
-    user = Document(written.file, {"schema": [{"use": name}]}, {(): written.problem((section, name), "").line or 1})
+    user = Document(written.file, {"schema": [{"use": name}]}, {(): written.line((section, name))})
     try:
         expanded = Expansion(user, [library]).contract()
     except ContractError as error:
@@ -55,7 +57,7 @@ def _definition_problems(library: Library, section: str, name: str) -> Iterator[
         yield expanded.problem(where, message)
 
 
-def _model_problems(model: type[BaseModel], key: str, entry: Any) -> list[tuple[tuple[str | int, ...], str]]:
+def _model_problems(model: type[BaseModel], key: str, entry: Any) -> list[tuple[KeyPath, str]]:
     """As of the first entry under a contract's `key`. What a contract or its `with` may yet supply is no problem."""
     try:
         model.model_validate(entry)

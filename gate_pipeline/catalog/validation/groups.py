@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gate_pipeline.catalog.rule_validation import Problems
+from gate_pipeline.common.graphs import reachable
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import Rule, inputs_of, rules_of
+from gate_pipeline.contract.yaml_document import Problems
 from gate_pipeline.errors import did_you_mean
 
 _KEY = ("release_group",)
@@ -51,10 +52,8 @@ def group_warnings(contract: Contract, known: Mapping[str, Contract]) -> Problem
     group = contract.release_group
     others = {each.release_group for name, each in known.items() if each.release_group and name != contract.dataset}
     if group and group not in others:
-        yield (
-            _KEY,
-            f"No other contract names the group '{group}', so it is released alone.{did_you_mean(group, others)}",
-        )
+        hint = did_you_mean(group, others)
+        yield _KEY, f"No other contract names the group '{group}', so it is released alone.{hint}"
 
 
 def _name_clash(group: str) -> str:
@@ -71,13 +70,13 @@ def _partitioning(contract: Contract) -> dict[str, Any]:
 
 def mutual_waits(contract: Contract, rule: Rule, known: Mapping[str, Contract]) -> Iterator[str]:
     """A warning for each dataset that the rule needs served, and that in turn needs this one served."""
+
+    def awaited_by(dataset: str) -> set[str]:
+        other = known[dataset]
+        return {name for own in rules_of(other) for name in _awaited(other, own, known)}
+
     for name in sorted(_awaited(contract, rule, known)):
-        reached, pending = set[str](), [name]
-        while pending:
-            other = known[pending.pop()]
-            reached.add(other.dataset)
-            pending += {each for own in rules_of(other) for each in _awaited(other, own, known)} - reached
-        if contract.dataset in reached:
+        if contract.dataset in reachable([name], awaited_by):
             yield (
                 f"it needs {name} to be served, whose rules in turn need {contract.name}, so neither can go first. "
                 "To release them together, give both the same  release_group: NAME"

@@ -1,16 +1,13 @@
 """Validation of the `delivery` block, and of what the rest of a contract may say beside it."""
 
-import re
 
-from gate_pipeline.catalog.rule_validation import Problems, check_sql, keyword_hint
-from gate_pipeline.contract import checks, locations, message_columns, sql
+from gate_pipeline.catalog.validation.statements import condition_problems
 from gate_pipeline.contract.columns import Column
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.modes import why_partition_is_needed
 from gate_pipeline.contract.references import unknown_column_message
 from gate_pipeline.contract.rules import placing_columns, rules_of
-from gate_pipeline.contract.time_limit import OutOfTime
 from gate_pipeline.contract.types import NESTED, TEMPORAL
+from gate_pipeline.contract.yaml_document import Problems, at
 
 _MERGE_KEYS = ("key", "sequence", "delete_when", "on_refusal")
 
@@ -25,39 +22,6 @@ def delivery_problems(contract: Contract) -> Problems:
                 yield ("delivery", key), f"'{key}' applies to mode merge, not to {delivery.mode}. Remove it."
     if delivery.mode != "replace":
         yield from _feed_problems(contract)
-    yield from _topic_problems(contract)
-
-
-def _topic_problems(contract: Contract) -> Problems:
-    source = contract.source
-    if not source.topic:
-        for key in sorted(source.model_fields_set & {"batch", "registry", "dead_letter", "envelope"}):
-            yield ("source", key), f"'{key}' applies to a 'topic'. Remove it."
-        return
-    for key, name in (("topic", source.topic), ("dead_letter", source.dead_letter)):
-        if name and not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", name):
-            yield ("source", key), f"'{key}' must name one topic, in up to 249 letters, digits, '.', '_' and '-'."
-    if source.dead_letter == source.topic:
-        yield ("source", "dead_letter"), "'dead_letter' is the topic itself, which would loop. Name another."
-    if contract.delivery.mode == "replace":
-        yield ("source", "topic"), "A topic is read in batches. Add delivery: {mode: append}, or mode merge."
-    elif contract.delivery.mode == "append" and (why := why_partition_is_needed(contract)):
-        yield ("source", "topic"), f"A topic's batch is of no one partition, and {why}."
-    if contract.volume.min_rows:
-        message = "A topic's batch is whatever has come, and may have no rows. Remove 'min_rows', and use 'freshness'."
-        yield ("volume", "min_rows"), message
-    yield from _message_problems(contract)
-
-
-def _message_problems(contract: Contract) -> Problems:
-    envelope, sequence = contract.source.envelope, contract.delivery.sequence
-    for index, column in enumerate(contract.columns):
-        wanted = message_columns.TYPES.get(column.name.lower(), column.kind)
-        if column.kind != wanted:
-            yield ("schema", index), f"'{column.name}' comes from the message itself. Give it type {wanted}."
-    if envelope and sequence and not message_columns.is_metadata(sequence, envelope):
-        message = f"A delete has only its row's old '{sequence}', or none, so it could lose to that row."
-        yield ("delivery", "sequence"), f"{message} Declare {message_columns.OFFSET}, and make it the sequence."
 
 
 def _feed_problems(contract: Contract) -> Problems:
@@ -102,7 +66,9 @@ def _merge_problems(contract: Contract) -> Problems:
             yield ("delivery", setting), problem
         seen.add(column.name if column else name)
     if delivery.delete_when:
-        yield from _condition_problems(contract, delivery.delete_when)
+        too_much = "'delete_when' may read only the row's own columns, by name."
+        problems = condition_problems(contract, delivery.delete_when, too_much, allow_batch=False)
+        yield from at(("delivery", "delete_when"), problems)
 
 
 def _key_problem(column: Column) -> str | None:
@@ -122,16 +88,6 @@ def _sequence_problem(column: Column) -> str | None:
     return f"'{column.name}' is of type {column.kind}, which cannot order changes. Use an integer or a timestamp."
 
 
-def _condition_problems(contract: Contract, condition: str) -> Problems:
-    try:
-        statement = sql.expression(condition)
-        if statement.tables or statement.parameters or "batch" in statement.names:
-            raise sql.SqlError("'delete_when' may read only the row's own columns, by name.")
-        check_sql(contract, checks.Filtered(condition), {})
-    except (sql.SqlError, OutOfTime) as error:
-        yield ("delivery", "delete_when"), f"{error}{keyword_hint(contract, error)}"
-
-
 def merge_rule_problems(contract: Contract) -> Problems:
     """The rules without which a change could not be placed must keep out every row that fails them."""
     if not contract.delivery.merges:
@@ -146,14 +102,3 @@ def merge_rule_problems(contract: Contract) -> Problems:
             advice = "On the column, use a map like severity: {pattern: warn}."
             message = f"{rule.id} is block or quarantine, with no tolerance or warn_until: such a row cannot be merged."
             yield rule.where[:2], f"{message} {advice}"
-
-
-def placing_problems(contract: Contract) -> Problems:
-    """A source whose path names no partition leaves it to the rows."""
-    if contract.delivery.mode != "append" or not contract.source.path or locations.names_partition(contract, "path"):
-        return
-    if why := why_partition_is_needed(contract):
-        yield ("source", "path"), f"This names no partition, and {why}. Add {{partition}} to it."
-    for key in ("control", "ready"):
-        if locations.names_partition(contract, key):
-            yield ("source", key), f"'{key}' names a partition, but 'path' does not. Give both the same folders."

@@ -1,15 +1,18 @@
-"""Validation of `serve_to`. What can be known without the rows is refused here; the rest is a rule."""
+"""Validation of `audiences` and `serve_to`. What can be known without the rows is refused here; the rest is a rule."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator
 
-from gate_pipeline import settings
-from gate_pipeline.catalog.rule_validation import Problems
+from gate_pipeline.catalog.validation.statements import condition_problems
 from gate_pipeline.contract import locations
+from gate_pipeline.contract.audiences import table_name
+from gate_pipeline.contract.columns import Shape
 from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.origin import KeyPath
 from gate_pipeline.contract.targets import RELEASES_TABLE, TargetSettings
-from gate_pipeline.contract.types import TEMPORAL, TypeTree
+from gate_pipeline.contract.types import TEMPORAL
+from gate_pipeline.contract.yaml_document import Problems, at
 from gate_pipeline.errors import did_you_mean
 
 #: PostgreSQL cuts a longer name short without an error.
@@ -20,6 +23,34 @@ _ROW_BYTES = 8160 - 160 - 32
 _VALUE_BYTES = dict.fromkeys(("integer", "number", "boolean", "time", *TEMPORAL), 8) | {"uuid": 16}
 _SYSTEM_COLUMNS = frozenset({"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"})
 _ICEBERG_NAMES = {"items": "element", "keys": "key", "values": "value"}
+
+
+def audience_problems(contract: Contract) -> Problems:
+    declared = {column.name: column for column in contract.columns}
+    tables = set()
+    for name, audience in contract.audiences.items():
+        where: KeyPath = ("audiences", name)
+        if not re.fullmatch(r"[a-z][a-z0-9]*([_-][a-z0-9]+)*", name) or len(name) > 60:
+            yield where, f"'{name}' becomes part of a table's name: use lower-case letters, digits, _ and -."
+        elif table_name(contract, name) in tables:
+            yield where, f"Two audiences would be served as {table_name(contract, name)}. Rename one."
+        tables.add(table_name(contract, name))
+        if len(set(audience.columns)) < len(audience.columns):
+            yield (*where, "columns"), "A column is listed twice."
+        for column in audience.columns:
+            if column not in declared:
+                yield (*where, "columns"), f"There is no column '{column}'.{did_you_mean(column, declared)}"
+            elif declared[column].classified and column not in (*audience.masks, *audience.allow):
+                yield (*where, "columns"), f"'{column}' is classified. Give it a mask, or list it under 'allow'."
+        for key, listed in (("masks", audience.masks), ("allow", audience.allow)):
+            for column in listed:
+                if column not in audience.columns:
+                    yield (*where, key), f"'{column}' is not among its columns.{did_you_mean(column, audience.columns)}"
+        for column in sorted(set(audience.allow) & set(audience.masks)):
+            yield (*where, "allow"), f"'{column}' is both masked and allowed as it is. Keep one."
+        if audience.rows:
+            too_much = "'rows' may read only the row's own columns."
+            yield from at((*where, "rows"), condition_problems(contract, audience.rows, too_much, allow_batch=True))
 
 
 def target_problems(contract: Contract) -> Problems:
@@ -37,14 +68,14 @@ def target_problems(contract: Contract) -> Problems:
         if target.label.lower() in labels:
             yield where, f"{target.label} is listed twice."
         labels.add(target.label.lower())
-        yield from (((*where, "table"), problem) for problem in _table_problems(contract, target))
+        yield from at((*where, "table"), _table_problems(contract, target))
         if target.audience is not None and target.audience not in contract.audiences:
             hint = did_you_mean(target.audience, contract.audiences)
             yield (*where, "audience"), f"There is no audience '{target.audience}'.{hint}"
         elif target.kind == "postgres":
-            yield from ((where, problem) for problem in _postgres_column_problems(contract, target))
+            yield from at(where, _postgres_column_problems(contract, target))
         else:
-            yield from ((where, problem) for problem in _iceberg_column_problems(contract, target))
+            yield from at(where, _iceberg_column_problems(contract, target))
 
 
 def table_name_problem(target: TargetSettings, name: str) -> str | None:
@@ -65,10 +96,8 @@ def table_name_problem(target: TargetSettings, name: str) -> str | None:
 
 
 def _table_problems(contract: Contract, target: TargetSettings) -> Iterator[str]:
-    secrets = {settings.HASH_KEY.name, *(audience.key for audience in contract.audiences.values())}
-    for name in locations.variables(contract, target.table):
-        if name in secrets or name.startswith("GATE_CONNECTION_"):
-            yield f"{name} holds a secret, and messages show the names of tables. Use another variable."
+    for name in locations.secret_variables(contract, target.table):
+        yield f"{name} holds a secret, and messages show the names of tables. Use another variable."
     # One variable may hold the whole name.
     expanded = locations.expand(contract, target.table, lambda _: "x" if "." in target.table else "x.x")
     if problem := table_name_problem(target, expanded):
@@ -84,7 +113,7 @@ def _iceberg_column_problems(contract: Contract, target: TargetSettings) -> Iter
         yield f"{cause}, so they would see two fields '{path}'. Rename one of them."
 
 
-def _iceberg_paths(path: str, shape: TypeTree) -> Iterator[str]:
+def _iceberg_paths(path: str, shape: Shape) -> Iterator[str]:
     yield path
     for name, child in shape.children():
         yield from _iceberg_paths(f"{path}.{name if shape.kind == 'struct' else _ICEBERG_NAMES[name]}", child)

@@ -3,12 +3,12 @@
 import re
 from datetime import timedelta
 
-from gate_pipeline.catalog.rule_validation import Problems
 from gate_pipeline.contract import locations, sql
 from gate_pipeline.contract.model import PARTITION_KEY, Contract, PartitionSettings
 from gate_pipeline.contract.periods import Calendar
 from gate_pipeline.contract.references import unknown_column_message
 from gate_pipeline.contract.types import TEMPORAL
+from gate_pipeline.contract.yaml_document import Problems
 from gate_pipeline.errors import UsageError, did_you_mean
 
 # A value becomes part of paths, which every reader must decode alike, and of Dagster's keys.
