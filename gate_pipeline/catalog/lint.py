@@ -141,7 +141,7 @@ def _source_errors(contract: Contract, known: Mapping[str, Contract]) -> Problem
     elif contract.source.sql:
         try:
             relations = {name: empty_served_table(known[name]) for name in inputs}
-            sql.result_types(sql.query(contract.source.sql).render({}), relations)
+            sql.result_columns(sql.query(contract.source.sql).render({}), relations)
         except (sql.SqlError, OutOfTime) as error:
             yield where, str(error)
     if contract.dataset in reachable(inputs, lambda name: inputs_of(known[name]) if name in known else ()):

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from gate_pipeline.common.model import Model
+from gate_pipeline.contract.scalars import as_list
 
 _WORD = r"[A-Za-z0-9_]+"
 _TAG = r"[A-Za-z0-9_.-]"
@@ -19,10 +20,6 @@ def _matching(pattern: str, what: str, advice: str) -> Callable[[str], str]:
         return text
 
     return validate
-
-
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
 
 
 _require_part = _matching(
@@ -44,6 +41,6 @@ def _require_tags(tags: dict[str, str]) -> dict[str, str]:
 class DagsterSettings(Model):
     """Where a dataset's assets stand in a Dagster project."""
 
-    key_prefix: Annotated[tuple[Annotated[str, AfterValidator(_require_part)], ...], BeforeValidator(_as_list)] = ()
+    key_prefix: Annotated[tuple[Annotated[str, AfterValidator(_require_part)], ...], BeforeValidator(as_list)] = ()
     group: Annotated[str, AfterValidator(_require_group)] | None = None
     tags: Annotated[dict[str, str], AfterValidator(_require_tags)] = Field(default_factory=dict)

@@ -116,9 +116,12 @@ class Distribution(Model):
     baseline: Positive = 4
 
 
+ReconcileEngine = Literal["duckdb", "datafusion", "spark", "trino", "snowflake"]
+
+
 class Reconcile(Model):
     query: Text
-    engines: tuple[Literal["duckdb", "datafusion", "spark", "trino", "snowflake"], ...] = ("duckdb", "datafusion")
+    engines: tuple[ReconcileEngine, ...] = ("duckdb", "datafusion")
 
 
 class Declared(Model):

@@ -6,12 +6,13 @@ from datetime import date
 from functools import cached_property
 from typing import TypeVar
 
-from gate_pipeline.common.text import plural
+from gate_pipeline.common.text import first_and_more, plural
 from gate_pipeline.contract import checks, message_columns, sql
 from gate_pipeline.contract.cache import per_contract
 from gate_pipeline.contract.columns import Column, RuleSettings, Shape
 from gate_pipeline.contract.model import Contract, Declared, dataset_name
 from gate_pipeline.contract.origin import KeyPath
+from gate_pipeline.contract.quoting import quoted
 from gate_pipeline.contract.scalars import Severity, fraction
 from gate_pipeline.files.digests import digest
 
@@ -33,7 +34,8 @@ RULE_KINDS = (
     "unsupported",
 )
 BOUNDS = ("minimum", "maximum", "equals")
-_CONSTRAINTS = {
+#: The constraints on a value, each with what it expects.
+CONSTRAINTS = {
     "required": "a value in every row",
     "pattern": "values that match {}",
     "enum": "one of {}",
@@ -249,15 +251,15 @@ class _RuleCompiler:
     def _constraint_rules(
         self, column: str, path: tuple[str, ...], shape: Shape, block: RuleSettings, where: KeyPath
     ) -> Iterator[Rule]:
-        for constraint, wording in _CONSTRAINTS.items():
+        for constraint, wording in CONSTRAINTS.items():
             given = getattr(shape, constraint)
             if given is None or given is False:
                 continue
             value = given if isinstance(given, tuple) else (str(given),)
-            shown = ", ".join(value[:20]) + (f" and {len(value) - 20} more" if len(value) > 20 else "")
+            expected = wording.format(first_and_more(value, 20))
             check = checks.Constraint(column, path, constraint, value)
             name = ".".join((column, *path, constraint))
-            yield self._block_rule(name, block, (*where, constraint), check, wording.format(shown), "block")
+            yield self._block_rule(name, block, (*where, constraint), check, expected, "block")
         for (step, child), (place, _) in zip(shape.children(), shape.places(), strict=True):
             # A nested value is judged like its parent unless it says otherwise.
             settings = {key: getattr(child, key) or getattr(block, key) for key in RuleSettings.model_fields}
@@ -285,7 +287,7 @@ class _RuleCompiler:
             measured_by = freshness.measured_by or "ingested_at"
             means_landing = measured_by.lower().replace(" ", "") in ("ingested_at", "max(ingested_at)")
             if self.contract.column(measured_by):
-                measured_by = 'max("' + measured_by.replace('"', '""') + '")'
+                measured_by = f"max({quoted(measured_by)})"
             elif means_landing and not self.contract.column("ingested_at"):
                 measured_by = ""
             expected = f"{measured_by or 'the landing'} at most {freshness.sla_hours:g} hours old"

@@ -89,7 +89,7 @@ def _clock(text: str) -> str:
     return f"{match[1]:0>2}:{match[2]}"
 
 
-def _as_list(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
@@ -103,8 +103,8 @@ Share = Annotated[Percentage, AfterValidator(_share)]
 Zone = Annotated[str, AfterValidator(_zone)]
 Day = Annotated[date, BeforeValidator(_day)]
 Clock = Annotated[str, AfterValidator(_clock)]
-Texts = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
-Names = Annotated[tuple[Text, ...], BeforeValidator(_as_list), Field(min_length=1)]
+Texts = Annotated[tuple[str, ...], BeforeValidator(as_list)]
+Names = Annotated[tuple[Text, ...], BeforeValidator(as_list), Field(min_length=1)]
 
 # One value for every constraint of a block, or a map by constraint. Tags in <> never show in errors.
 PerConstraint = Annotated[

@@ -123,10 +123,6 @@ def tables_read(text: str) -> set[str]:
     return set(_tables(parse(text), frozenset()))
 
 
-def result_types(select: str, relations: Mapping[str, str]) -> list[str]:
-    return list(result_columns(select, relations).values())
-
-
 def result_columns(select: str, relations: Mapping[str, str]) -> dict[str, str]:
     """Bind a query against empty relations, so that a wrong name or type shows before any data does."""
     views = ", ".join(f'"{name}" AS ({definition})' for name, definition in relations.items())

@@ -1,7 +1,7 @@
 """The served partitions that must be rebuilt for a contract: it retypes a column, or changes an audience."""
 
 from gate_pipeline.contract.audiences import audience_fingerprint
-from gate_pipeline.contract.diff.compare import full_type
+from gate_pipeline.contract.diff.entries import full_type
 from gate_pipeline.contract.fingerprints import merge_settings
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.records.events import Pointer

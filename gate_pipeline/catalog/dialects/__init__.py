@@ -5,7 +5,6 @@ from collections.abc import Callable
 from importlib import import_module
 
 from gate_pipeline.contract.yaml_document import Document
-from gate_pipeline.errors import ContractError
 
 #: The function that translates each dataset. One that cannot be translated does not stop the others in its file.
 Translations = dict[str, Callable[[], Document]]
@@ -16,7 +15,9 @@ def translations(document: Document) -> Translations | None:
     module = _dialect_module(document)
     if module is None:
         return None
-    datasets: Translations = import_module(f"{__name__}.{module}").datasets(document)
+    from gate_pipeline.catalog.dialects.nodes import Node
+
+    datasets: Translations = import_module(f"{__name__}.{module}").datasets(Node(document, (), document.data))
     return datasets
 
 
@@ -25,7 +26,7 @@ def _dialect_module(document: Document) -> str | None:
     data = document.data
     if "dataContractSpecification" in data:
         message = "This is the Data Contract Specification, which ODCS replaced. Export it as ODCS with its own tool."
-        raise ContractError([document.problem(("dataContractSpecification",), message)])
+        document.refuse(("dataContractSpecification",), message)
     if "table_uri" in data:
         return "quality_block"
     if data.get("kind") == "DataContract" or re.match(r"v\d", str(data.get("apiVersion"))):

@@ -14,8 +14,7 @@ from gate_pipeline.contract.yaml_document import Document
 _RENAMED = {"min": "minimum", "max": "maximum", "min_length": "min_length", "max_length": "max_length"}
 
 
-def datasets(document: Document) -> Translations:
-    root = Node(document, (), document.data)
+def datasets(root: Node) -> Translations:
     name = slug(root["contract"]["name"].text())
     return by_dataset([(name, root["contract"]["name"], lambda: _translate(name, root))])
 

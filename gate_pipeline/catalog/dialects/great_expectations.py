@@ -12,7 +12,7 @@ from gate_pipeline.catalog.dialects.python_regex import python_pattern
 from gate_pipeline.contract import checks
 from gate_pipeline.contract.columns import Column, RuleSettings
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.rules import Rule, rules_of
+from gate_pipeline.contract.rules import CONSTRAINTS, Rule, rules_of
 from gate_pipeline.contract.scalars import allowed_amount
 from gate_pipeline.contract.types import NESTED, TEMPORAL, parse_literal
 
@@ -21,10 +21,7 @@ Expectation = tuple[str, Data]
 
 #: Keys that become rules, which are each exported or reported by their id.
 _CONTRACT_RULES = ("rules", "extra_columns", "max_quarantined", "privacy", "volume")
-_COLUMN_RULES = (
-    *("required", "pattern", "enum", "minimum", "maximum", "min_length", "max_length", "required_keys"),
-    *("type", "unique", "references", *RuleSettings.model_fields),
-)
+_COLUMN_RULES = (*CONSTRAINTS, "type", "unique", "references", *RuleSettings.model_fields)
 #: Beyond this, a double stands for several integers.
 _EXACT_INTEGERS = 2**53
 

@@ -7,8 +7,8 @@ from typing import Any, NoReturn, TypeVar
 
 from gate_pipeline.contract.origin import KeyPath
 from gate_pipeline.contract.scalars import is_number
-from gate_pipeline.contract.yaml_document import Document
-from gate_pipeline.errors import ContractError, did_you_mean
+from gate_pipeline.contract.yaml_document import Document, describe_value, entries_below, no_value_message
+from gate_pipeline.errors import did_you_mean
 
 _T = TypeVar("_T")
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -30,7 +30,11 @@ class Node:
 
     @property
     def line(self) -> int:
-        return self.document.problem(self.where, "").line or 1
+        return self.document.line(self.where)
+
+    @property
+    def is_map(self) -> bool:
+        return isinstance(self.value, dict)
 
     @property
     def label(self) -> str:
@@ -38,18 +42,15 @@ class Node:
         return f"An entry of '{name}'" if self.where and isinstance(self.where[-1], int) else f"'{name}'"
 
     def refuse(self, message: str) -> NoReturn:
-        raise ContractError([self.document.problem(self.where, message)])
+        self.document.refuse(self.where, message)
 
     def _refuse_type(self, what: str) -> NoReturn:
         if not self:
             self.refuse(f"{self.label} is missing or empty. Give {what}.")
-        shown = f"'{self.value}'"
-        if not isinstance(self.value, str):
-            shown = "a list" if isinstance(self.value, list) else "a map"
-        self.refuse(f"{self.label} must be {what}, not {shown}.")
+        self.refuse(f"{self.label} must be {what}, not {describe_value(self.value)}.")
 
     def _map(self) -> dict[str, Any]:
-        if self and not isinstance(self.value, dict):
+        if self and not self.is_map:
             self._refuse_type("a map of keys")
         return self.value or {}
 
@@ -95,22 +96,23 @@ class Node:
             self.refuse(f"{self.label} cannot be '{self.value}'.{did_you_mean(self.value, meanings)}")
         return meanings[self.value.lower()]
 
+    def one_of(self, words: Iterable[str], default: str | None = None) -> str:
+        return self.choice({word: word for word in words}, default)
+
     def check_keys(self, constraints: str, optional: str = "") -> None:
         """Refuse a key in neither space-separated list, as it could be a constraint, and a constraint with no value."""
         known = f"{constraints} {optional}".split()
         problems = []
         for key, node in self.items():
             if key not in known:
-                problems.append(self.document.problem(node.where, f"Unknown key '{key}'.{did_you_mean(key, known)}"))
+                problems.append((node.where, f"Unknown key '{key}'.{did_you_mean(key, known)}"))
             elif not node and key in constraints.split():
-                message = f"'{key}' has no value. Give one, quoted if it starts with #, or remove the key."
-                problems.append(self.document.problem(node.where, message))
-        if problems:
-            raise ContractError(problems)
+                problems.append((node.where, no_value_message(key)))
+        self.document.refuse_any(problems)
 
     def one_line(self) -> str:
         """The entry on one line, to quote in a rule that cannot be run."""
-        if isinstance(self.value, dict):
+        if self.is_map:
             return "{" + ", ".join(f"{key}: {node.one_line()}" for key, node in self.items()) + "}"
         if isinstance(self.value, list):
             return "[" + ", ".join(node.one_line() for node in self.entries()) + "]"
@@ -160,7 +162,7 @@ def by_spelling(spellings: Mapping[str, str], separator: str = " ") -> dict[str,
 def _to_native(node: Node) -> Any:
     if isinstance(node.value, list):
         return [_to_native(entry) for entry in node.entries()]
-    if not isinstance(node.value, dict):
+    if not node.is_map:
         return node.value
     block = Block(node)
     for key, child in node.items():
@@ -168,12 +170,9 @@ def _to_native(node: Node) -> Any:
     return block
 
 
-def lines_of(data: Any, where: KeyPath = ()) -> dict[KeyPath, int]:
+def lines_of(data: Block) -> dict[KeyPath, int]:
     lines: dict[KeyPath, int] = {}
-    if isinstance(data, Block):
-        lines = {where: data.line} | {(*where, key): line for key, line in data.lines.items()}
-    if isinstance(data, dict | list):
-        children = data.items() if isinstance(data, dict) else enumerate(data)
-        for key, value in children:
-            lines |= lines_of(value, (*where, key))
+    for where, block in (((), data), *entries_below(data)):
+        if isinstance(block, Block):
+            lines |= {where: block.line} | {(*where, key): line for key, line in block.lines.items()}
     return lines

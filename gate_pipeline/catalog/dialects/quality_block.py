@@ -2,19 +2,17 @@
 
 import re
 from decimal import Decimal
+from typing import get_args
 
 from gate_pipeline.catalog.dialects import Translations
 from gate_pipeline.catalog.dialects.draft import SEVERITIES, Draft, by_dataset, slug
 from gate_pipeline.catalog.dialects.nodes import Block, Node
 from gate_pipeline.catalog.dialects.sql_types import required_shape
-from gate_pipeline.contract.model import dataset_name
+from gate_pipeline.contract.model import ReconcileEngine, dataset_name
 from gate_pipeline.contract.yaml_document import Document
 
-_ENGINES = {"duckdb", "datafusion", "spark", "trino", "snowflake"}
 
-
-def datasets(document: Document) -> Translations:
-    root = Node(document, (), document.data)
+def datasets(root: Node) -> Translations:
     table = re.split(r"[/.]", root["table_uri"].text().rstrip("/"))[-1]
     return by_dataset([(slug(table), root, lambda: _translate(table, root))])
 
@@ -59,12 +57,12 @@ def _field(node: Node) -> Block:
 
 
 def _shape(node: Node, required: Node) -> Block:
-    if not isinstance(node.value, dict):
+    if not node.is_map:
         # Iceberg's timestamp has no zone, at any depth.
         text = re.sub(r"\btimestamp\b(?! *:)", "timestamp_ntz", node.text(), flags=re.IGNORECASE)
         shape = required_shape(Node(node.document, node.where, text))
     else:
-        kind = node["type"].choice({kind: kind for kind in ("struct", "list", "map")})
+        kind = node["type"].one_of(("struct", "list", "map"))
         shape = Block(node, {"type": kind})
         if kind == "struct":
             node.check_keys("type fields")
@@ -85,7 +83,7 @@ def _add_cross_check(draft: Draft, table: str, node: Node) -> None:
     node.check_keys("query engines tolerance severity")
     query = node["query"].text()
     engines = [engine.lower() for engine in node["engines"].texts()]
-    if unknown := [engine for engine in engines if engine not in _ENGINES]:
+    if unknown := [engine for engine in engines if engine not in get_args(ReconcileEngine)]:
         why = f"{' and '.join(engines)} agree on {query} (there is no engine {unknown[0]})"
         draft.add_rule("cross_engine_check", node, {"unsupported": why})
         return

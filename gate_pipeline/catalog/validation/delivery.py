@@ -1,6 +1,5 @@
 """Validation of the `delivery` block, and of what the rest of a contract may say beside it."""
 
-
 from gate_pipeline.catalog.validation.statements import condition_problems
 from gate_pipeline.contract.columns import Column
 from gate_pipeline.contract.model import Contract

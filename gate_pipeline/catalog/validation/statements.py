@@ -107,19 +107,22 @@ def _check_source(contract: Contract, statement: sql.Sql) -> None:
 
 
 def _check_types(check: checks.Check, statement: sql.Sql, relations: _Relations) -> None:
+    def types_of(select: str) -> list[str]:
+        return list(sql.result_columns(select, relations).values())
+
     text = statement.render({})
     if isinstance(check, checks.OnQuery):
-        types = sql.result_types(text, relations)
+        types = types_of(text)
         if isinstance(check, checks.Metric) and (len(types) != 1 or re.match(r"DATE|TIME|INTERV", types[0])):
             raise sql.SqlError(f"A metric yields one number, but this query yields {', '.join(types)}.")
     elif isinstance(check, checks.Fresh):
-        if not re.match(r"DATE|TIMESTAMP", sql.result_types(f"(SELECT {text} FROM batch)", relations)[0]):
+        if not re.match(r"DATE|TIMESTAMP", types_of(f"(SELECT {text} FROM batch)")[0]):
             raise sql.SqlError("'measured_by' must give a time, like max(created_at).")
-        sql.result_types(f"(SELECT {text}, count(*) FROM batch)", relations)
+        types_of(f"(SELECT {text}, count(*) FROM batch)")
     else:
         if any(node.get("class") == "STAR" for node in sql.walk_outside_subqueries(statement.node["select_list"])):
             raise sql.SqlError("A condition must name the columns that it reads.")
-        kind = sql.result_types(f"(SELECT {text} FROM batch WHERE {text} IS NULL)", relations)[0]
+        kind = types_of(f"(SELECT {text} FROM batch WHERE {text} IS NULL)")[0]
         if kind != "BOOLEAN":
             raise sql.SqlError(f"A condition is true or false, but this gives {kind}.")
 

@@ -1,17 +1,13 @@
 """Compare two contracts: their columns, the rules that they compile to, and every other key."""
 
-from collections.abc import Iterator
 from datetime import datetime
 from typing import get_args
 
-from gate_pipeline.contract.columns import Shape
-from gate_pipeline.contract.diff.audiences import audience_changes
-from gate_pipeline.contract.diff.changes import Change, Difference, Kind, change
+from gate_pipeline.contract.diff.changes import Change, Difference, Kind
+from gate_pipeline.contract.diff.entries import audience_changes, column_changes, target_changes, value_changes
 from gate_pipeline.contract.diff.rules import RuleChanges
 from gate_pipeline.contract.diff.settings import setting_changes
-from gate_pipeline.contract.diff.side_effects import SideEffects, Surroundings, reordered
-from gate_pipeline.contract.diff.targets import target_changes
-from gate_pipeline.contract.diff.values import value_changes
+from gate_pipeline.contract.diff.side_effects import SideEffects, Surroundings
 from gate_pipeline.contract.model import Contract
 
 
@@ -37,7 +33,7 @@ def compare(old: Contract, new: Contract, now: datetime, surroundings: Surroundi
 def stated_changes(old: Contract, new: Contract, now: datetime) -> tuple[Change, ...]:
     """What the two contracts say differently, without what follows from that elsewhere."""
     changes = [
-        *_column_changes(old, new),
+        *column_changes(old, new),
         *RuleChanges(old, new, now).all(),
         *setting_changes(old, new),
         *value_changes(old, new),
@@ -49,28 +45,3 @@ def stated_changes(old: Contract, new: Contract, now: datetime) -> tuple[Change,
 
 def _most_serious_first(changes: list[Change]) -> tuple[Change, ...]:
     return tuple(sorted(changes, key=lambda edit: (get_args(Kind).index(edit.kind), not edit.needs_approval)))
-
-
-def full_type(shape: Shape) -> str:
-    """The type with all that is nested in it: `list<struct<sku: string>>`."""
-    inner = [f"{name}: {full_type(child)}" if shape.fields else full_type(child) for name, child in shape.children()]
-    return f"{shape.type}<{', '.join(inner)}>" if inner else shape.type
-
-
-def _column_changes(old: Contract, new: Contract) -> Iterator[Change]:
-    for was in old.columns:
-        column = new.column(was.name)
-        if column is None:
-            yield change("breaking", was.name, "column removed", retires=was.name)
-            continue
-        if full_type(was) != full_type(column):
-            yield change("breaking", was.name, f"retyped {full_type(was)} → {full_type(column)}", retires=was.name)
-        if was.name != column.name:
-            yield change("breaking", was.name, f"respelled {column.name}", retires=was.name)
-    for column in new.columns:
-        if not old.column(column.name):
-            kind: Kind = "tightening" if column.required else "additive"
-            wanted = "required" if column.required else "optional"
-            yield change(kind, column.name, f"{wanted} column added ({full_type(column)})")
-    if reordered(old, new):
-        yield change("neutral", "schema", "columns reordered")

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, datetime
 
+from gate_pipeline.common.text import first_and_more
 from gate_pipeline.contract import checks
 from gate_pipeline.contract.diff import strictness
 from gate_pipeline.contract.diff.changes import Change, change
@@ -66,10 +67,8 @@ class RuleChanges:
             yield change("loosening", rule.id, f"removed (it expected {rule.expected})")
 
     def _addition(self, rule: Rule) -> Iterator[Change]:
-        if isinstance(rule.check, checks.AudienceConfined):
-            return  # It comes with its audience, and no delivery can fail it.
-        if rule.where == ("delivery",):
-            return  # It comes with its mode, whose change needs approval.
+        if isinstance(rule.check, checks.AudienceConfined) or rule.where == ("delivery",):
+            return  # It comes with its audience, and no delivery can fail it; or with its mode, which needs approval.
         check = rule.check
         column = self.new.columns[int(rule.where[1])] if rule.where[:1] == ("schema",) else None
         # Files without a new column pass all of its rules. But rows that are set aside escape every other rule.
@@ -111,7 +110,7 @@ def _describe_edit(old: Rule, new: Rule) -> str:
         gained = [value for value in after.value if value not in before.value]
         lost = [value for value in before.value if value not in after.value]
         parts = (("new values" if len(gained) > 1 else "new value", gained), ("no longer allows", lost))
-        return " and ".join(f"{verb} {_join_values(values)}" for verb, values in parts if values)
+        return " and ".join(f"{verb} {first_and_more(values, 20)}" for verb, values in parts if values)
     if isinstance(before, checks.PythonRule) and isinstance(after, checks.PythonRule) and old.expected == new.expected:
         return f"the code of {after.function} was edited ({before.code or 'not found'} → {after.code})"
     if old.expected != new.expected:
@@ -120,9 +119,5 @@ def _describe_edit(old: Rule, new: Rule) -> str:
     return ", ".join(f"{key} {_format_value(was)} → {_format_value(now)}" for key, was, now in edits if was != now)
 
 
-def _join_values(values: list[str]) -> str:
-    return ", ".join(values[:20]) + (f" and {len(values) - 20:,} more" if len(values) > 20 else "")
-
-
 def _format_value(value: object) -> str:
-    return f"[{_join_values(list(map(str, value)))}]" if isinstance(value, tuple) else str(value)
+    return f"[{first_and_more(list(map(str, value)), 20)}]" if isinstance(value, tuple) else str(value)

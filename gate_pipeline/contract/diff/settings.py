@@ -76,13 +76,10 @@ _KEYS: dict[tuple[type[Model], str], Classifier] = {
     **_keys(Contract, _NEUTRAL, "version status owner consumers schedule timeout_seconds engine dagster"),
     (Contract, "samples"): lambda old, _: "loosening" if old == 0 else "neutral",  # 0 hides the failing rows.
     **_keys(Contract, _SILENT, "description extra_columns max_quarantined"),
-    (Contract, "audiences"): _NESTED,
     **_keys(model.Audience, _SILENT, "columns masks allow rows key"),
-    **_keys(
-        Contract, _NESTED, "source partition schema freshness volume privacy rules breaking_change_policy retention"
-    ),
+    **_keys(Contract, _NESTED, "source partition schema freshness volume privacy rules"),
+    **_keys(Contract, _NESTED, "audiences breaking_change_policy retention delivery"),
     (Contract, "serve_to"): _SILENT,  # See `target_changes`.
-    (Contract, "delivery"): _NESTED,
     (DeliverySettings, "mode"): lambda old, new: "loosening" if (old, new) == (None, "append") else "breaking",
     (DeliverySettings, "key"): lambda old, new: "breaking" if _folded(old) != _folded(new) else "neutral",
     **_keys(DeliverySettings, _LOOSENING, "sequence delete_when"),
@@ -93,10 +90,8 @@ _KEYS: dict[tuple[type[Model], str], Classifier] = {
     (Contract, "release_group"): lambda old, _: "breaking" if old else "neutral",
     # Another path or control file may leave out the very file for which a delivery was refused.
     **_keys(Source, _LOOSENING, "path control format encoding delimiter decimal sheet records header footer"),
-    **_keys(Source, _LOOSENING, "connection query cursor topic"),
-    (Source, "limits"): _NESTED,
-    **_keys(Source, _LOOSENING, "registry dead_letter envelope"),
-    (Source, "batch"): _NESTED,
+    **_keys(Source, _LOOSENING, "connection query cursor topic registry dead_letter envelope"),
+    **_keys(Source, _NESTED, "limits batch"),
     **_keys(Batch, _NEUTRAL, "seconds records"),
     **{
         (Limits, name): _limit(getattr(Limits(), name))

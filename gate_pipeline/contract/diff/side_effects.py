@@ -14,6 +14,7 @@ from gate_pipeline.contract import checks, sql
 from gate_pipeline.contract.columns import Column
 from gate_pipeline.contract.diff import binding
 from gate_pipeline.contract.diff.changes import Change, change
+from gate_pipeline.contract.diff.entries import reordered
 from gate_pipeline.contract.diff.settings import unknown_keys
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.periods import Calendar
@@ -41,8 +42,7 @@ class SideEffects:
 
     @cached_property
     def added(self) -> list[Column]:
-        declared = {column.name.lower() for column in self.old.columns}
-        return [column for column in self.new.columns if column.name.lower() not in declared]
+        return [column for column in self.new.columns if not self.old.column(column.name)]
 
     def all(self) -> Iterator[Change]:
         for column in self.added:
@@ -122,10 +122,8 @@ class SideEffects:
 
     def _calendar_effects(self) -> Iterator[Change]:
         was, now = self.old.partition, self.new.partition
-        if was is None or now is None or (was.grain, self.old.timezone) != (now.grain, self.new.timezone):
-            return  # Those edits need approval themselves.
-        if was.grain is None:
-            return
+        if not (was and was.grain and now) or (was.grain, self.old.timezone) != (now.grain, self.new.timezone):
+            return  # Another grain or zone needs approval itself.
         before, after = Calendar(self.old), Calendar(self.new)
         if not before.covers(after):
             yield change("loosening", "partition", "it takes deliveries for partitions that it refused")
@@ -134,13 +132,6 @@ class SideEffects:
                 if self.old.dataset in inputs_of(reader):
                     message = f"it stops waiting for the partitions that {self.new.name} does not owe any more"
                     yield change("loosening", f"{reader.name}: source.sql", message)
-
-
-def reordered(old: Contract, new: Contract) -> bool:
-    """Whether the columns that both contracts have stand in another order."""
-    before, after = ([column.name.lower() for column in contract.columns] for contract in (old, new))
-    shared = set(before) & set(after)
-    return [name for name in before if name in shared] != [name for name in after if name in shared]
 
 
 def _statements(contract: Contract) -> Iterator[tuple[str, sql.Sql, frozenset[str], bool]]:

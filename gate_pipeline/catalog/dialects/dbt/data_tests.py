@@ -197,7 +197,7 @@ class DataTestReader:
 
     def _add_constraint(self, node: Node, column: Block | None) -> None:
         node.check_keys("type expression columns to to_columns", "name warn_unenforced warn_unsupported")
-        kind = node["type"].choice({name: name for name in _CONSTRAINTS})
+        kind = node["type"].one_of(_CONSTRAINTS)
         title = _title(node["name"], kind, column)
         try:
             if kind == "custom":

@@ -2,7 +2,7 @@
 
 import re
 
-from gate_pipeline.catalog.dialects.dbt.spelling import needs_quotes, sql_name, without_jinja
+from gate_pipeline.catalog.dialects.dbt.spelling import column_entry, described, sql_name, without_jinja
 from gate_pipeline.catalog.dialects.output import Data, as_number, leftovers
 from gate_pipeline.contract.columns import Column
 from gate_pipeline.contract.model import Contract, dataset_name
@@ -21,9 +21,8 @@ def to_dbt(contract: Contract) -> tuple[Data, list[str]]:
     lost: list[str] = []
     rules = {rule.id: rule for rule in rules_of(contract)}
     del rest["name"]
-    model: Data = {"name": contract.dataset}
-    _move_description(rest, model)
-    model["config"] = {"meta": {"owner": rest["owner"].pop("team")}}
+    model: Data = {"name": contract.dataset, **described(rest.pop("description", None))}
+    model["config"] = {"meta": {"owner": without_jinja(rest["owner"].pop("team"))}}
     lost += leftovers(rest.pop("owner"), "owner.")
     columns = zip(contract.columns, rest.pop("schema"), strict=True)
     model["columns"] = [_column(column, keys, contract, rules, lost) for column, keys in columns]
@@ -35,18 +34,10 @@ def to_dbt(contract: Contract) -> tuple[Data, list[str]]:
     return {"version": 2, "models": [model]}, lost + leftovers(rest)
 
 
-def _move_description(source: Data, target: Data) -> None:
-    if "description" in source:
-        target["description"] = without_jinja(source.pop("description"))
-
-
 def _column(column: Column, rest: Data, contract: Contract, rules: dict[str, Rule], lost: list[str]) -> Data:
     name, kind = column.name, column.kind
     data_type = _TYPES.get(kind) or sql_type(column)
-    entry: Data = {"name": name, "data_type": data_type if '"' in data_type else data_type.lower()}
-    if needs_quotes(name):
-        entry["quote"] = True
-    _move_description(rest, entry)
+    entry = column_entry(column, data_type if '"' in data_type else data_type.lower())
     if column.classification == "personal":
         entry["config"] = {"meta": {"pii": True}}
         del rest["classification"]
@@ -63,15 +54,11 @@ def _column(column: Column, rest: Data, contract: Contract, rules: dict[str, Rul
         tests["enum"] = ("accepted_values", {"values": numbers, "quote": False} if bare else {"values": escaped})
     if column.references:
         parent, _, key = column.references.partition(".")
-        tests["references"] = (
-            "relationships",
-            {"to": f"ref('{dataset_name(parent)}')", "field": sql_name(key or name)},
-        )
+        tests["references"] = ("relationships", _relationship(parent, key or name))
     for key in ("minimum", "maximum"):
         if key in rest:
-            bound = (kind in NUMERIC and as_number(rest[key])) or sql_value(
-                parse_literal(rest[key], kind, contract.zone)
-            )
+            number = as_number(rest[key]) if kind in NUMERIC else None
+            bound = number or sql_value(parse_literal(rest[key], kind, contract.zone))
             tests[key] = ("dbt_utils.accepted_range", {f"{key[:3]}_value": bound})
     if '"' in name or _JINJA.search(name):  # dbt cannot quote such a name.
         lost += [f"{name}.{key}" for key in tests]
@@ -81,7 +68,7 @@ def _column(column: Column, rest: Data, contract: Contract, rules: dict[str, Rul
         lost.append(f"{name}: the length of {column.type}")
     if rules[f"{name}.type"].severity == "quarantine":
         lost.append(f"{name}.type: severity quarantine")
-    lost += leftovers(rest, f"{name}.", exported=("name", "type", *tests, *_SEVERITY_KEYS))
+    lost += leftovers(rest, f"{name}.", exported=("name", "type", "description", *tests, *_SEVERITY_KEYS))
     return entry
 
 
@@ -99,15 +86,17 @@ def _rule_as_test(keys: Data, contract: Contract) -> tuple[str, Data] | None:
         if not_null:
             existing = [f"({keys['where']})"] if "where" in keys else []
             keys["where"] = " AND ".join(existing + not_null)
-        return "dbt_utils.unique_combination_of_columns", {
-            "combination_of_columns": list(map(sql_name, keys["unique"]))
-        }
+        arguments = {"combination_of_columns": list(map(sql_name, keys["unique"]))}
+        return "dbt_utils.unique_combination_of_columns", arguments
     if (reference := keys.get("references")) and len(reference["columns"]) == 1 and "except" not in reference:
-        parent = dataset_name(reference["dataset"])
         [field] = reference.get("to", reference["columns"])
         column_name = sql_name(reference["columns"][0])
-        return "relationships", {"column_name": column_name, "to": f"ref('{parent}')", "field": sql_name(field)}
+        return "relationships", {"column_name": column_name, **_relationship(reference["dataset"], field)}
     return None
+
+
+def _relationship(parent: str, field: str) -> Data:
+    return {"to": f"ref('{dataset_name(parent)}')", "field": sql_name(field)}
 
 
 def _test(kind: str, arguments: Data, rule: Rule, lost: list[str], declared: Data | None = None) -> Data | str:
@@ -123,7 +112,7 @@ def _test(kind: str, arguments: Data, rule: Rule, lost: list[str], declared: Dat
         config |= {"error_if": f">{rule.tolerance}", "warn_if": f">{rule.tolerance}"}
     named: Data = {}
     if declared:
-        named = {"name": rule.id, **({"description": without_jinja(rule.description)} if rule.description else {})}
+        named = {"name": rule.id, **described(rule.description)}
         config |= {"where": declared["where"]} if "where" in declared else {}
         exported = ("id", "description", "where", "assert", "unique", "scope", "references", *_SEVERITY_KEYS)
         lost += leftovers(declared, f"{rule.id}: ", exported)

@@ -36,8 +36,7 @@ _NEVER_CONFIG = ("tests", "data_tests", "constraints", "columns", "data_type")
 _MINUTES = {"minute": 1, "hour": 60, "day": 1440}
 
 
-def datasets(document: Document) -> Translations:
-    root = Node(document, (), document.data)
+def datasets(root: Node) -> Translations:
     tables = [[table] for kind in ("models", "seeds", "snapshots") for table in root[kind].entries()]
     tables += [[table, source] for source in root["sources"].entries() for table in source["tables"].entries()]
     if not tables:
@@ -106,7 +105,7 @@ def _translate(root: Node, scopes: list[Node], dataset_names: dict[str, str]) ->
 
 
 def _owner_name(node: Node) -> str | None:
-    if isinstance(node.value, dict):
+    if node.is_map:
         node = node["team"] or node["name"] or node["email"]
     return ", ".join(node.texts()) or None
 

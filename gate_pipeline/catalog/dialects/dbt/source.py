@@ -1,6 +1,6 @@
 """A contract's served tables as a dbt source. It has no tests: what is served has passed them."""
 
-from gate_pipeline.catalog.dialects.dbt.spelling import needs_quotes, without_jinja
+from gate_pipeline.catalog.dialects.dbt.spelling import column_entry, described, without_jinja
 from gate_pipeline.catalog.dialects.output import Data
 from gate_pipeline.contract.audiences import audience_contract, table_name
 from gate_pipeline.contract.columns import Column
@@ -28,9 +28,7 @@ def _variable(name: str, default: str) -> str:
 
 
 def _table(name: str, contract: Contract) -> Data:
-    table: Data = {"name": name}
-    if contract.description:
-        table["description"] = without_jinja(contract.description)
+    table: Data = {"name": name, **described(contract.description)}
     asset_key = [*map(without_jinja, contract.dagster.key_prefix), contract.dataset]
     table["config"] = {"meta": {"owner": without_jinja(contract.owner.team), "dagster": {"asset_key": asset_key}}}
     added = [Column(name=PARTITION_KEY, type="string")] if contract.partition else []
@@ -39,12 +37,8 @@ def _table(name: str, contract: Contract) -> Data:
 
 
 def _column(column: Column) -> Data:
-    entry: Data = {"name": without_jinja(column.name), "data_type": without_jinja(sql_type(column))}
-    if needs_quotes(column.name):
-        entry["quote"] = True
-    if column.description:
-        entry["description"] = without_jinja(column.description)
+    entry = column_entry(column, sql_type(column))
     if column.classification:
         pii = {"pii": True} if column.classification == "personal" else {}
-        entry["config"] = {"meta": {"classification": column.classification, **pii}}
+        entry["config"] = {"meta": {"classification": without_jinja(column.classification), **pii}}
     return entry

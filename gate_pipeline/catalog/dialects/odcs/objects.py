@@ -33,8 +33,7 @@ _SECONDS: dict[str, Decimal | int] = {
 }
 
 
-def datasets(document: Document) -> Translations:
-    root = Node(document, (), document.data)
+def datasets(root: Node) -> Translations:
     if not re.fullmatch(r"v3\.[0-2](\.\d+)?", root["apiVersion"].text()):
         root["apiVersion"].refuse(f"This is ODCS {root['apiVersion'].value}. The gate reads v3.0.0 to v3.2.")
     objects = root["schema"].entries()
@@ -57,7 +56,7 @@ def _translate(root: Node, node: Node) -> Document:
     data = draft.data
     data.copy_text("version", root["version"])
     _add_status(draft, root, node)
-    purpose = root["description"]["purpose"] if _is_map(root["description"]) else root["description"]
+    purpose = root["description"]["purpose"] if root["description"].is_map else root["description"]
     data.copy_text("description", node["description"] or purpose)
     if not node["properties"].entries():
         node.refuse(f"The object '{node['name'].value}' has no 'properties'. List its columns.")
@@ -89,15 +88,11 @@ def _add_status(draft: Draft, root: Node, table: Node) -> None:
     draft.data.put("status", "draft", node)
 
 
-def _is_map(node: Node) -> bool:
-    return isinstance(node.value, dict)
-
-
 def _team(root: Node) -> str | None:
     team = root["team"]
-    if _is_map(team) and team["name"]:
+    if team.is_map and team["name"]:
         return team["name"].text()
-    listing = team["members"] if _is_map(team) else team
+    listing = team["members"] if team.is_map else team
     members = [member for member in listing.entries() if not member["dateOut"]]
     members.sort(key=lambda member: "owner" not in str(member["role"].value).lower())
     name = (members[0]["username"] or members[0]["name"]) if members else root["domain"]
@@ -161,13 +156,13 @@ def _time_column(draft: Draft, name: str) -> str | None:
 
 def _add_prose_rules(draft: Draft, root: Node, table: Node) -> None:
     """Add prose rules for what the contract asks of people, which no audit can test."""
-    if _is_map(root["description"]) and (limits := root["description"]["limitations"]) and limits.text().strip():
+    if root["description"].is_map and (limits := root["description"]["limitations"]) and limits.text().strip():
         draft.add_rule("limitations", limits, {"prose": limits.text()})
     if roles := root["roles"].entries():
         names = ", ".join(entry["role"].text() for entry in roles)
         draft.add_rule("roles", root["roles"], {"prose": f"access is granted through the roles {names}"})
-    for context in filter(_is_map, (root["context"], table["context"])):
-        for entry in context["constraints"].entries():
+    for context in (root["context"], table["context"]):
+        for entry in context["constraints"].entries() if context.is_map else ():
             draft.add_rule(entry["id"].value or "constraint", entry, {"prose": entry["constraint"].text()})
     if table["deprecated"].flag() or str(root["status"].value).lower() == "deprecated":
         draft.add_rule("deprecated", table["deprecated"] or root["status"], {"prose": "this dataset is deprecated"})

@@ -32,8 +32,7 @@ _LOGICAL = {
     "vector": ("list", "", "dimensions elementType normalized distanceMetric embeddingModel embeddingModelVersion"),
 }
 _LENGTHS = {"minLength": "min_length", "maxLength": "max_length", "minItems": "min_length", "maxItems": "max_length"}
-_WIDTHS = {f"{sign}{bits}": f"{sign}{bits}" for sign in "iu" for bits in (8, 16, 32, 64, 128)}
-_NUMBER_FORMATS = _WIDTHS | {"f32": "f", "f64": "f"}
+_WIDTHS = [f"{sign}{bits}" for sign in "iu" for bits in (8, 16, 32, 64, 128)]
 
 
 class PropertyReader:
@@ -117,9 +116,9 @@ class PropertyReader:
         if node["required"].flag():
             shape.put("required", True, node["required"])
         if node["enum"]:
-            values = [entry["value"] if isinstance(entry.value, dict) else entry for entry in node["enum"].entries()]
+            values = [entry["value"] if entry.is_map else entry for entry in node["enum"].entries()]
             for entry in node["enum"].entries():
-                if isinstance(entry.value, dict):
+                if entry.is_map:
                     entry.check_keys("", f"value label {DESCRIPTIVE}")
             shape.put("enum", [entry.text() for entry in values if entry], node["enum"])
         for key, option in node["logicalTypeOptions"].items():
@@ -170,7 +169,7 @@ def _base_shape(node: Node) -> Block:
     physical, options = _physical_type(node), node["logicalTypeOptions"]
     if node["logicalType"] or node["properties"] or node["items"]:
         implied = "object" if node["properties"] else "array"
-        kind, narrower, known = _LOGICAL[node["logicalType"].choice({name: name for name in _LOGICAL}, implied)]
+        kind, narrower, known = _LOGICAL[node["logicalType"].one_of(_LOGICAL, implied)]
         options.check_keys(known)
         shape = shape_of(physical.text(), physical) if physical else None
         if shape is None or shape["type"].partition("(")[0] not in narrower.split():
@@ -255,7 +254,7 @@ def _apply_format(ref: ValueRef, node: Node) -> None:
         if strptime := date_format(node):
             ref.shape.put("format", strptime, node)
     elif ref.kind in NUMERIC:
-        if (width := node.choice(_NUMBER_FORMATS)) in _WIDTHS and width not in ("i64", "i128"):
+        if (width := node.one_of([*_WIDTHS, "f32", "f64"])) in _WIDTHS and width not in ("i64", "i128"):
             bits = min(int(width[1:]), 64)
             low, high = (0, 2**bits - 1) if width[0] == "u" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
             ref.require("format", node, f"{ref.sql} BETWEEN {low} AND {high}")

@@ -56,7 +56,7 @@ _VIOLATIONS = re.compile(rf"{_COUNT_FROM}\((?P<violations>.+)\) AS violations", 
 def add_quality(draft: Draft, table: Node, element: Node, ref: ValueRef | None) -> None:
     for node in element["quality"].entries():
         implied = next((kind for key, kind in _TYPE_IMPLIED_BY.items() if node[key]), "text")
-        kind = node["type"].choice({name: name for name in _KEYS}, implied)
+        kind = node["type"].one_of(_KEYS, implied)
         node.check_keys(f"type severity {_KEYS[kind]}", _COMMON)
         if kind == "custom" and node["engine"].text() == ENGINE:
             _add_native_rule(draft, node)

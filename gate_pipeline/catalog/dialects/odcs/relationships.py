@@ -19,7 +19,7 @@ def has_name(element: Node, name: str) -> bool:
 def add_relationships(draft: Draft, root: Node, table: Node, element: Node, column: Block | None) -> None:
     for node in element["relationships"].entries():
         node.check_keys("type to" if column else "type from to", "id description customProperties")
-        node["type"].choice({"foreignkey": "key"}, "key")
+        node["type"].one_of(["foreignkey"], "foreignkey")
         sources = [(dataset_of(table), column["name"])] if column else _resolve_all(root, node["from"])
         targets = _resolve_all(root, node["to"])
         title = node["id"].text() if node["id"] else f"{'_'.join(name for _, name in sources) or 'key'}_references"
