@@ -1,5 +1,6 @@
 import random
 import uuid
+from datetime import timedelta
 
 import pyarrow as pa
 import pytest
@@ -94,6 +95,19 @@ def test_classified_values_reach_no_report_and_no_evidence(project):
     assert report.rule("counted").value == "1"
     shown = report.model_dump_json() + "".join(path.read_text() for path in project.store.rglob("evidence/*.json"))
     assert [s for s in ("hush", "7654321", "8765432", "8,765", "9876543", "9,876", "1987-06") if s in shown] == []
+
+
+def test_when_data_goes_stale_is_not_stored_if_its_time_is_classified(project):
+    schema = "schema: [{name: seen, type: timestamp, classification: pii}]"
+    project.contract(HEAD, schema, "freshness: {sla_hours: 3, measured_by: seen}")
+    seen = (project.now - timedelta(hours=1)).replace(microsecond=654321)
+    file = project.write("a.csv", f"seen\n{seen.isoformat()}\n")
+    generation = project.gate.build(project.gate.land("payments", data=file))
+    assert project.gate.audit(generation).ok
+    evidence = "".join(path.read_text() for path in project.store.rglob("evidence/*.json"))
+    assert "freshness.sla" in evidence and "654321" not in evidence
+    project.wait(hours=3)
+    assert project.gate.publish(generation).outcome == "blocked"
 
 
 @pytest.mark.parametrize(("setting", "value"), [("samples: 0", "hush"), ("samples: 5", "hush@example.com")])

@@ -50,7 +50,9 @@ def fresh(context: AuditContext, rule: Rule, check: checks.Fresh) -> Finding:
     message = f"{check.measured_by or 'the landing'} is {when}, {abs(hours):,.2f} hours "
     message += f"{'before' if hours >= 0 else 'after'} {'the end of the partition' if ended else 'now'}"
     finding = verdict(age <= limit, message, _FIX, f"{hours:.2f}")
+    valid_until = newest + limit
     if any(classified_columns(context, statement) for statement in check.statements()):
         finding = verdict(age <= limit, f"{check.measured_by} is {MASK}", _FIX)
+        valid_until = context.now  # The true time would give the value away, so it is measured again each time.
     will_age = age <= limit and (period is None or newest + limit < period.end)
-    return finding.model_copy(update={"valid_until": newest + limit}) if will_age else finding
+    return finding.model_copy(update={"valid_until": valid_until}) if will_age else finding
