@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gate_pipeline.common.redaction import CARD, EMAIL, IBAN, PHONE
 from gate_pipeline.contract import checks
 from gate_pipeline.contract.columns import Column
-from gate_pipeline.intake.arrays import Bytes, Mask, from_strings, matches, text_lengths
+from gate_pipeline.intake.arrays import Bytes, Mask, from_strings, matches, text_lengths, to_mask
 
 PERSONAL = "|".join(f"(?:{pattern})" for pattern in (EMAIL, CARD, IBAN, PHONE))
 #: As a number, no card number is below this.
@@ -62,6 +62,11 @@ def is_harmless(values: pa.Array) -> bool:
         if longest < 11 or (longest < 15 and data.min() > ord(".")) or _lacks_long_numbers(data, lengths):
             return True
     return len(pc.unique(values[:1000])) < 250 and not pc.match_substring_regex(pc.unique(values), PERSONAL).true_count
+
+
+def looks_personal(text: pa.Array) -> Mask:
+    """The values that the privacy rule would look at more closely."""
+    return np.zeros(len(text), np.bool_) if is_harmless(text) else to_mask(pc.match_substring_regex(text, PERSONAL))
 
 
 def _lacks_long_numbers(data: Bytes, lengths: NDArray[np.int32]) -> bool:

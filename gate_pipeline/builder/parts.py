@@ -16,7 +16,7 @@ from gate_pipeline.intake.batches import TypedBatch
 from gate_pipeline.records.manifest import Part
 
 
-def may_be_personal(undeclared: pa.Array) -> pa.Array:
+def _may_be_personal(undeclared: pa.Array) -> pa.Array:
     """Which values hold an @, or eight digits close together. No others can be personal."""
     return pc.match_substring_regex(undeclared.cast(pa.string()), r"@|(\d\D{0,2}){8}")
 
@@ -93,7 +93,7 @@ class PartWriter:
                 self._mistyped[name] += count
         if batch.undeclared is not None:
             for name, text in zip(batch.undeclared.schema.names, batch.undeclared.columns, strict=True):
-                self._write_cells("undeclared", name, may_be_personal(text), text=text.cast(pa.string()))
+                self._write_cells("undeclared", name, _may_be_personal(text), text=text.cast(pa.string()))
         self._rows += len(rows)
 
     def close(self) -> Part:
@@ -108,12 +108,8 @@ class PartWriter:
         if len(indices):
             positions = from_numpy(to_ints(indices) + self._rows)
             taken = {key: column.take(indices) for key, column in columns.items()}
-            self._write(
-                kind,
-                pa.record_batch(
-                    {"position": positions, "name": pa.repeat(from_strings([name])[0], len(indices)), **taken}
-                ),
-            )
+            names = pa.repeat(from_strings([name])[0], len(indices))
+            self._write(kind, pa.record_batch({"position": positions, "name": names, **taken}))
         return len(indices)
 
     def _write(self, kind: str, batch: pa.RecordBatch, **options: object) -> None:

@@ -13,17 +13,18 @@ from pathlib import Path
 
 import numpy as np
 
+from gate_pipeline.audit.fast_paths import looks_personal
 from gate_pipeline.audit.screen import Screen, is_full_group, names_its_columns
 from gate_pipeline.builder import quarantine
 from gate_pipeline.builder.generation import Builder, BuildResources, numbered_rows, read_delivery
-from gate_pipeline.builder.parts import Rows, may_be_personal
+from gate_pipeline.builder.parts import Rows
 from gate_pipeline.builder.routing import Router
 from gate_pipeline.contract import checks
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import Partition
 from gate_pipeline.contract.rules import Rule, rules_of
 from gate_pipeline.engines.relations import Candidate
-from gate_pipeline.intake.arrays import Mask, from_numpy, not_null, to_mask
+from gate_pipeline.intake.arrays import Mask, from_numpy, not_null
 from gate_pipeline.intake.batches import TypedBatch
 from gate_pipeline.intake.delivery import Delivery
 
@@ -114,11 +115,11 @@ class _RowFilter:
 
 
 def _flawed_rows(batch: TypedBatch) -> Mask:
-    """The rows with a value that failed its type, or an undeclared one that may be personal."""
+    """The rows with a value that failed its type, or an undeclared one that looks personal."""
     flawed = np.zeros(len(batch.rows), np.bool_)
     for cells in batch.mistyped.values():
         flawed |= not_null(cells)
     if batch.undeclared is not None:
         for text in batch.undeclared.columns:
-            flawed |= to_mask(may_be_personal(text))
+            flawed |= looks_personal(text)
     return flawed

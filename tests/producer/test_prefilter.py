@@ -76,6 +76,16 @@ def test_only_doubtful_rows_and_the_columns_still_to_be_read_are_written(project
     assert [name for name, _ in whole.manifest.layout] == ["id"]
 
 
+def test_ids_and_times_in_undeclared_columns_put_no_row_in_doubt(project):
+    project.contract(SCHEMA)
+    contract = project.gate.contract("payments")
+    extras = [f"2024-03-01 10:00:{at:02},T{at:012}" for at in range(50)] + ["x,4111 1111 1111 1111"]
+    file = project.write("a.csv", "id,at,ref\n" + "".join(f"P{at:04},{extra}\n" for at, extra in enumerate(extras)))
+    given = paths.delivery_from_data(contract, file, None, project.root)
+    _, suspects = prefilter(contract, given, None, project.now, project.root / "out")
+    assert suspects.manifest.rows.accepted == 1
+
+
 #: Each with some text that it takes.
 PLACES = {"P": "P", r"\.": ".", r"\d": "7", r"\w": "_", "[A-C]": "B", "[a-cx-z]": "x", "[0-9]{2}": "09", "[-+]": "+"}
 PLACES |= {"[^a]": "b", ".": "q", r"\d{02}": "1{02}", "a?": "", "$": "", "|": "", "[]a]": "]"}
