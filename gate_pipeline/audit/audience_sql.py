@@ -69,5 +69,5 @@ def audience_sources(candidate: Candidate, name: str, wanted: Layout | None = No
     sources = {}
     for path, share in candidate.manifest.audience_files(name).items():
         rows = relations.share_slice(candidate.folder, share, layout, None) if share else candidate.slice
-        sources[path] = f"({relations.table([rows], wanted or layout, None)})"
+        sources[path] = f"({relations.table([rows], wanted or layout)})"
     return sources

@@ -20,7 +20,7 @@ from gate_pipeline.contract.sql import Sql
 from gate_pipeline.contract.types import Value
 from gate_pipeline.engines import relations
 from gate_pipeline.engines.duckdb import DuckDB, Engine, EngineError
-from gate_pipeline.engines.relations import PART, QUARANTINED, ROWS, Candidate, Screening, Slice
+from gate_pipeline.engines.relations import PART, QUARANTINED, ROWS, Candidate, Screening, Slice, served_table
 from gate_pipeline.files.locations import Location
 from gate_pipeline.intake.batches import WHOLE_MESSAGE
 from gate_pipeline.records.manifest import CONTROL_FILE, FileRead, Manifest, layout_of
@@ -196,10 +196,13 @@ class AuditContext:
             self._defined.add(name)
         return quoted(name)
 
-    def contract_of(self, table: str) -> Contract | None:
-        if table in ("batch", "landed", self.contract.dataset):
-            return self.contract
-        return None if table == "control" else self.store().contract(table)
+    def served_dataset(self, name: str) -> tuple[Contract, list[Slice]]:
+        """Another dataset's contract and rows. A rule that needs them errors until it serves some."""
+        contract = self.store().contract(name)
+        slices = self.store().slices(name)
+        if contract is None or not slices:
+            raise NoResult(errored(f"{name} serves nothing yet", f"Publish it first: gate run {name}"))
+        return contract, slices
 
     def _select(self, name: str) -> str:
         if name in ("batch", "landed"):
@@ -217,25 +220,11 @@ class AuditContext:
             return served_table(self.contract, [self.merged.candidate.slice])
         if name == self.contract.dataset:
             return served_table(self.contract, [*self.others(), *self.candidate.slices])
-        contract = self.store().contract(name)
-        slices = self.store().slices(name)
-        if contract is None or not slices:
-            raise NoResult(errored(f"{name} serves nothing yet", f"Publish it first: gate run {name}"))
-        return served_table(contract, slices)
-
-    @cached_property
-    def outdated_types(self) -> dict[str, str | None]:
-        """For each column that was built as another type than the contract's, that type."""
-        stored = self.stored_types
-        return {name: stored.get(name) for name, kind in layout_of(self.contract) if stored.get(name) != kind}
+        return served_table(*self.served_dataset(name))
 
     def mistyped(self, quarantined_too: bool) -> set[str]:
         """The columns in which some value failed its type."""
         return self._mistyped[quarantined_too]
-
-    def missing(self) -> dict[str, list[int]]:
-        """For each required column that some file lacks, the parts of those files."""
-        return self._missing
 
     # Every rule asks for these, so working them out each time would cost the square of the columns.
     @cached_property
@@ -247,7 +236,8 @@ class AuditContext:
         }
 
     @cached_property
-    def _missing(self) -> dict[str, list[int]]:
+    def missing(self) -> dict[str, list[int]]:
+        """For each required column that some file lacks, the parts of those files."""
         required = {column.name for column in self.contract.columns if column.required}
         required.discard(self.contract.partitioned_by or "")
         lacking: dict[str, list[int]] = {}
@@ -281,7 +271,7 @@ class AuditContext:
     def require_valid_columns(self, names: Iterable[str] | None, quarantined_too: bool = False) -> None:
         """Stop a rule on the whole batch that would see nulls left by a failed cast. None means every column."""
         read = {column.name for column in self.contract.columns if names is None or column.name.lower() in names}
-        if read & self.missing().keys():
+        if read & self.missing.keys():
             raise NoResult(unevaluated("schema.missing_columns"))
         if broken := read & self.mistyped(quarantined_too):
             fix = f"Correct those values of {min(broken)}."
@@ -295,7 +285,3 @@ class AuditContext:
     def require_valid_inputs(self, statement: Sql) -> None:
         if statement.tables & {"batch", "landed", self.contract.dataset}:
             self.require_valid_columns(None if statement.has_star else statement.names, "landed" in statement.tables)
-
-
-def served_table(contract: Contract, slices: Sequence[Slice]) -> str:
-    return relations.table(slices, layout_of(contract), relations.key_by_file if contract.partition else None)

@@ -60,6 +60,11 @@ def measures_every_rule(contract: Contract, measurements: Iterable[Measurement])
     return all((rule.id, rule.fingerprint) in measured for rule in rules_of(contract) if rule.check.scope != "contract")
 
 
+def is_on_trial(contract: Contract, rule: Rule, now: datetime) -> bool:
+    """Whether the rule only warns for now, because its `warn_until` has not passed."""
+    return rule.warn_until is not None and now < end_of_day(contract, rule.warn_until)
+
+
 def _as_measurement(rule: Rule, finding: Finding) -> Measurement:
     about = {name: getattr(rule, name) for name in ("id", "severity", "owner", "expected", "fingerprint")}
     return Measurement(**dict(finding), **about)
@@ -67,7 +72,7 @@ def _as_measurement(rule: Rule, finding: Finding) -> Measurement:
 
 def _result(contract: Contract, rule: Rule, measurement: Measurement, now: datetime) -> RuleResult:
     fields: dict[str, Any] = dict(measurement)
-    if rule.warn_until and now < end_of_day(contract, rule.warn_until):
+    if is_on_trial(contract, rule, now):
         fields |= {"severity": "warn", "warn_until": rule.warn_until}
     failed = fields["status"] == "failed" and fields["severity"] in ("block", "waivable")
     return RuleResult(**fields, blocking=failed or fields["status"] == "errored")

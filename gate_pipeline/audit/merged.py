@@ -1,6 +1,5 @@
 """What the audit of a change feed sees besides the delivery: the merged table, and the deliveries behind it."""
 
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -14,7 +13,7 @@ from gate_pipeline.engines import relations
 from gate_pipeline.engines.duckdb import Engine
 from gate_pipeline.engines.relations import PART, ROW, ROWS, Candidate, Slice
 from gate_pipeline.files.locations import Location
-from gate_pipeline.records.manifest import Layout, Manifest, layout_of
+from gate_pipeline.records.manifest import Manifest, layout_of
 from gate_pipeline.records.measurement import Finding, NoResult, Sample, skipped, unevaluated
 
 #: Where a change lies: its delivery's place in a list, its data file's place in the delivery, and its row there.
@@ -89,17 +88,18 @@ def needs_no_delivery(contract: Contract, check: checks.Check) -> bool:
 
 def changes_sql(contract: Contract, deliveries: Sequence[Slice]) -> str:
     """Every accepted row of the deliveries, with its PLACE."""
-    places: defaultdict[Layout, dict[Location, tuple[int, int]]] = defaultdict(dict)
-    for index, delivery in enumerate(deliveries):
-        for number, file in enumerate(delivery.files):
-            places[delivery.layout][file] = (index, number)
-    scans = []
-    for stored, files in places.items():
-        indices, numbers = (relations.key_by_file(each) for each in zip(*files.values(), strict=True))
-        place = f", struct_pack(delivery := {indices}, file := {numbers}, nth := file_row_number) AS {PLACE}"
-        scans.append(relations.scan(list(files), stored, layout_of(contract), place))
-    nothing = relations.table([], layout_of(contract), None)
-    return " UNION ALL ".join(scans) or f"SELECT *, {{delivery: 0, file: 0, nth: 0}} AS {PLACE} FROM ({nothing})"
+
+    def place_sql(places: list[tuple[int, int]]) -> str:
+        indices, numbers = (relations.key_by_file(each) for each in zip(*places, strict=True))
+        return f", struct_pack(delivery := {indices}, file := {numbers}, nth := file_row_number) AS {PLACE}"
+
+    files = (
+        (file, delivery.layout, (index, number))
+        for index, delivery in enumerate(deliveries)
+        for number, file in enumerate(delivery.files)
+    )
+    changes = relations.scan_keyed(files, layout_of(contract), place_sql)
+    return changes or relations.empty_table(layout_of(contract), f", {{delivery: 0, file: 0, nth: 0}} AS {PLACE}")
 
 
 def find_origin(engine: Engine, delivery: Candidate, place: Mapping[str, int]) -> Sample:

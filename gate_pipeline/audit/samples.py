@@ -1,22 +1,35 @@
 """Failing rows with their file and line. Fetched only for rules that failed."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 
 from gate_pipeline.audit.context import AuditContext
+from gate_pipeline.audit.exposure import hidden_columns
 from gate_pipeline.audit.merged import find_origins
 from gate_pipeline.audit.origins import origins_of
+from gate_pipeline.audit.predicates import batch_column
 from gate_pipeline.common.redaction import display_value
+from gate_pipeline.contract.model import Contract
 from gate_pipeline.engines.relations import PART, ROW
 from gate_pipeline.records.measurement import Sample
 
 
-def row_samples(
-    context: AuditContext, select: str, names: Sequence[str], classified: Collection[str], order: str = ""
-) -> tuple[Sample, ...]:
+def sample_sql(names: Sequence[str], rows: str, note: str = "NULL") -> str:
+    """A query for `row_samples`. `rows` is a FROM clause that names its rows `batch`, and `note` is SQL."""
+    values = "".join(f", CAST({batch_column(name)} AS VARCHAR)" for name in names)
+    return f"SELECT {PART}, {ROW}, {note}{values} {rows}"
+
+
+def declared_names(contract: Contract, names: Iterable[str]) -> list[str]:
+    """Columns as the contract spells them, which is how samples show them."""
+    return [column.name for name in names if (column := contract.column(name))]
+
+
+def row_samples(context: AuditContext, select: str, names: Sequence[str] = (), order: str = "") -> tuple[Sample, ...]:
     """The first rows of `select`, which gives a part, a row, a note and then the named values as text."""
     if not context.contract.samples:
         return ()
+    classified = hidden_columns(context) if names else set()
     rows = context.engine.rows(f"{select} ORDER BY {order}{PART}, {ROW}, 3 LIMIT {context.contract.samples}")
     origins = _origins(context, [(row[0], row[1]) for row in rows])
 

@@ -69,7 +69,7 @@ class Screen:
             return sql.render(values)
 
         def can_judge(check: checks.Check) -> bool:
-            lacks_partition = partition is None and check.needs_partition(contract.partitioned_by)
+            lacks_partition = not check.can_judge(partition, contract.partitioned_by)
             lacks_clock = now is None and any(sql.uses("now") for sql in check.statements())
             runs_code = isinstance(check, checks.PythonRule)  # If it hung, it would be waited for twice.
             return names_its_columns(check) and not (lacks_partition or lacks_clock or runs_code)
@@ -137,11 +137,7 @@ class Screen:
                 counts[asked.failed] = self._counts[predicate.failed]
                 if not counts[asked.failed]:
                     counts[asked.failed_as_null] = 0
-        distinct = set()
-        for (columns, predicate), hashes in self._keys.items():
-            repeats = hashes.take_repeats()
-            if repeats is not None and not len(repeats):
-                distinct.add((columns, predicate.tested))
+        distinct = ((columns, key.tested) for (columns, key), hashes in self._keys.items() if hashes.finish())
         return Screening(self._rows, counts, frozenset(distinct))
 
     def _all_predicates(self) -> list[Predicate]:

@@ -9,12 +9,10 @@ from dataclasses import replace
 from functools import partial
 
 import duckdb
-import numpy as np
-import pyarrow as pa
 
 from gate_pipeline.audit.context import AuditContext, Hashes
-from gate_pipeline.audit.predicates import batch_column
-from gate_pipeline.audit.repeats import hash_memory
+from gate_pipeline.audit.predicates import key_sql
+from gate_pipeline.audit.repeats import hash_memory, sorted_hashes, to_hashes
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.quoting import quoted
 from gate_pipeline.engines import relations
@@ -31,15 +29,12 @@ def index_name(key: Layout) -> str:
     return digest(["segments-1", duckdb.__version__, duckdb.__git_revision__, platform.machine(), key])[:16]
 
 
-def sorted_hashes(context: AuditContext, columns: Sequence[str], rows: str) -> Hashes | None:
-    """The hash of the key of each of the candidate's `rows`, a FROM clause. None if they cannot be held here."""
+def candidate_hashes(context: AuditContext, columns: Sequence[str], rows: str) -> Hashes | None:
+    """The sorted hashes of the keys of the candidate's `rows`, a FROM clause. None if they cannot be held here."""
     # On another engine, the hashes would pass through the driver.
     if context.manifest.rows.landed * 16 > hash_memory() or not isinstance(context.engine, DuckDB):
         return None
-    select = f"SELECT hash({', '.join(map(batch_column, columns))}) {rows}"
-    hashes = np.concatenate([_to_numpy(batch.column(0)) for batch in context.engine.stream(select)])
-    hashes.sort()
-    return hashes
+    return sorted_hashes(context.engine, f"SELECT hash({key_sql(columns)}) {rows}")
 
 
 def slices_with_keys(
@@ -70,13 +65,7 @@ def slices_with_keys(
 
 def _hash_keys(engine: Engine, key: Layout, slices: Sequence[Slice]) -> Iterator[tuple[Hashes, Hashes]]:
     numbered = [replace(slice_, partition=str(place)) for place, slice_ in enumerate(slices)]
-    rows = relations.table(numbered, tuple(dict(key).items()), key_name=_PLACE)
+    rows = relations.table(numbered, tuple(dict(key).items()), _PLACE)
     select = f"SELECT CAST({_PLACE} AS UBIGINT), hash({', '.join(quoted(name) for name, _ in key)}) FROM ({rows})"
     for batch in engine.stream(select):
-        yield _to_numpy(batch.column(0)), _to_numpy(batch.column(1))
-
-
-def _to_numpy(column: pa.Array) -> Hashes:
-    if not len(column):
-        return np.zeros(0, np.uint64)
-    return np.frombuffer(column.buffers()[1], np.uint64, len(column), column.offset * 8)
+        yield to_hashes(batch.column(0)), to_hashes(batch.column(1))

@@ -26,41 +26,26 @@ def build_landing(
     screen: BackgroundScreen | None = None,
 ) -> Manifest:
     """Build a landing, whose stored files are `delivery`."""
-    if not is_delivery(landed.partition):
-        return build_partition(
-            contract, delivery, landed.partition, folder, landed.origin == "split", writer, screen=screen
-        )
-    partition = partitioning_of(contract).of_delivery(landed.given, landed.arrived)
+    partitioning = partitioning_of(contract)
+    split = False
     router = None
-    if mode_of(contract).serves_deliveries:
-        router = Router(contract, landed.given, landed.arrived)
-    else:  # The audiences get the merged table.
-        contract = contract.model_copy(update={"audiences": {}})
-    with folders.local_stand_in(folder) as local:
-        manifest = build(contract, delivery, partition, local, writer, screen=screen, router=router)
-        folders.upload_files(local, folder)
-    return manifest
-
-
-def build_partition(
-    contract: Contract,
-    delivery: Delivery,
-    key: str,
-    folder: Location,
-    split: bool,
-    writer: WriterSettings,
-    *,
-    screen: BackgroundScreen | None = None,
-) -> Manifest:
-    """Build one partition from a landing. Of a `split` delivery, only the partition's own rows are taken."""
-    partition = partitioning_of(contract).find(key)
-    if contract.engine == "spark" and not split:
-        return build_on_executors(contract, delivery, partition, folder, writer)
+    if is_delivery(landed.partition):
+        partition = partitioning.of_delivery(landed.given, landed.arrived)
+        if mode_of(contract).serves_deliveries:
+            router = Router(contract, landed.given, landed.arrived)
+        else:  # The audiences get the merged table.
+            contract = contract.model_copy(update={"audiences": {}})
+    else:
+        partition = partitioning.find(landed.partition)
+        split = landed.origin == "split"
+        if contract.engine == "spark" and not split:
+            return build_on_executors(contract, delivery, partition, folder, writer)
     with folders.local_stand_in(folder) as local:
         if split:
             assert partition
-            manifest = split_delivery(contract, delivery, [partition], lambda _: local, True, writer).manifests[key]
+            own = split_delivery(contract, delivery, [partition], lambda _: local, always=True, writer=writer)
+            manifest = own.manifests[partition.key]
         else:
-            manifest = build(contract, delivery, partition, local, writer, screen=screen)
+            manifest = build(contract, delivery, partition, local, writer, screen=screen, router=router)
         folders.upload_files(local, folder)
     return manifest

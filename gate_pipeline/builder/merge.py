@@ -5,7 +5,6 @@ SQL, and adding deliveries to an earlier table gives the very bytes that merging
 """
 
 import shutil
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -17,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gate_pipeline.audit.predicates import batch_column, is_delete
-from gate_pipeline.audit.repeats import HashCollector
+from gate_pipeline.audit.repeats import repeated, sorted_hashes
 from gate_pipeline.builder.audiences import write_audiences
 from gate_pipeline.builder.parquet_options import data_options
 from gate_pipeline.common import progress, resources
@@ -187,14 +186,11 @@ def _extend(plans: list[_Plan], runs: list[_Run], writer: WriterSettings) -> Non
 
 def _rows_sql(runs: list[_Run], wanted: Layout) -> str:
     """The rows of the runs' files, each with its position."""
-    starts: defaultdict[Layout, dict[Location, int]] = defaultdict(dict)
-    for run in runs:
-        starts[run.layout].setdefault(run.file, run.start)
-    scans = []
-    for stored, files in starts.items():
-        position = f", CAST({relations.key_by_file(list(files.values()))} AS BIGINT) + file_row_number AS __gate_at"
-        scans.append(relations.scan(list(files), stored, wanted, position))
-    return " UNION ALL ".join(scans)
+    return relations.scan_keyed(
+        ((run.file, run.layout, run.start) for run in runs),
+        wanted,
+        lambda starts: f", CAST({relations.key_by_file(starts)} AS BIGINT) + file_row_number AS __gate_at",
+    )
 
 
 def _deletes_sql(contract: Contract, new: list[_Run]) -> str | None:
@@ -222,11 +218,7 @@ def _losers_sql(engine: DuckDB, contract: Contract, old: list[_Run], new: list[_
 
 def _sharing_a_hash(engine: DuckDB, rows: str, key: str) -> str:
     """The rows whose key may occur again. Sorting hashes takes far less memory than ranking every row."""
-    collector = HashCollector()
-    for batch in engine.stream(f"SELECT hash({key}) FROM ({rows}) AS batch"):
-        collector.add(batch.column(0))
-    repeats = collector.take_repeats()
-    assert repeats is not None
+    repeats = repeated(sorted_hashes(engine, f"SELECT hash({key}) FROM ({rows}) AS batch"))
     engine.attach("__gate_repeats", pa.table({"h": from_numpy(repeats)}))
     return f"SELECT * FROM ({rows}) AS batch WHERE hash({key}) IN (SELECT h FROM __gate_repeats)"
 

@@ -1,14 +1,14 @@
 """Send each row of an appended delivery to the partition of its own time and value."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gate_pipeline.builder.parts import Rows
-from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.model import Column, Contract
 from gate_pipeline.contract.partitions import UNPARTITIONED, Partition, partitioning_of
 from gate_pipeline.contract.periods import Period
 from gate_pipeline.intake.arrays import Ints, from_numpy, from_strings, not_null, to_ints
@@ -56,7 +56,7 @@ class Router:
         if self._column is None or self._span is None or self._span.period is None:
             return periods, places
         values = rows.batch.rows.column(self._column.name)
-        micros = to_ints(values.cast(pa.timestamp("us"), safe=False).cast(pa.int64()).fill_null(0))
+        micros = to_micros(values)
         present = not_null(values)
         start, end = self._on_clock(self._span.period.start), self._on_clock(self._span.period.end)
         # Only a row with no time, or from before the first partition, stays in the delivery's own.
@@ -99,10 +99,7 @@ class Router:
         return period, max(self._on_clock(period.end), micros + 1)
 
     def _on_clock(self, moment: datetime) -> int:
-        """An instant in microseconds on the column's own clock."""
-        if self._column and self._column.kind != "timestamp":
-            moment = moment.astimezone(self._zone).replace(tzinfo=UTC)
-        return (moment - _EPOCH) // _MICROSECOND
+        return on_clock(moment, self._column, self._zone)
 
     def _values(self, rows: Rows) -> tuple[list[str | None], Ints]:
         """Some values of `partition.by`, and for each row the place of its own among them."""
@@ -110,8 +107,25 @@ class Router:
         if by is None or self._given:  # A row of another value fails `partition.value`, which always blocks.
             return [self._given.value if self._given else None], np.zeros(len(rows), np.int64)
         values = sorted(self._partitioning.values)
-        places = pc.index_in(rows.batch.rows.column(by), from_strings(values)).fill_null(_NOWHERE)
-        return [*values], to_ints(places.cast(pa.int64()))
+        return [*values], places_among(rows.batch.rows.column(by), values)
+
+
+def to_micros(times: pa.Array) -> Ints:
+    """Dates or timestamps in microseconds on their own clock, with null as zero."""
+    return to_ints(times.cast(pa.timestamp("us"), safe=False))
+
+
+def on_clock(moment: datetime, column: Column | None, zone: tzinfo) -> int:
+    """An instant in microseconds on the column's own clock."""
+    if column and column.kind != "timestamp":
+        moment = moment.astimezone(zone).replace(tzinfo=UTC)
+    return (moment - _EPOCH) // _MICROSECOND
+
+
+def places_among(column: pa.Array, values: list[str]) -> Ints:
+    """For each row the place of its text among the values, or -1."""
+    places = pc.index_in(column, from_strings(values))
+    return np.where(not_null(places), to_ints(places), _NOWHERE)
 
 
 def group_rows(rows: Rows, places: Ints) -> Iterator[tuple[int, Rows]]:

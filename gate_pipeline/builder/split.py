@@ -7,18 +7,16 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from gate_pipeline.builder.generation import Builder, BuildResources, numbered_rows, read_delivery
 from gate_pipeline.builder.parquet_options import CURRENT_WRITER
 from gate_pipeline.builder.parts import Rows
-from gate_pipeline.builder.routing import group_rows
+from gate_pipeline.builder.routing import group_rows, on_clock, places_among, to_micros
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import Partition, key_order
 from gate_pipeline.contract.periods import Period
 from gate_pipeline.errors import UsageError
-from gate_pipeline.intake.arrays import Ints, from_strings, to_ints
+from gate_pipeline.intake.arrays import Ints, not_null
 from gate_pipeline.intake.batches import Findings
 from gate_pipeline.intake.delivery import Delivery
 from gate_pipeline.records.manifest import Manifest, WriterSettings
@@ -73,9 +71,7 @@ def split_delivery(
             for open_builder in builders.values():
                 open_builder.end_file(reading.name, reading.findings)
             done.append((reading.name, reading.findings))
-            for flaw in reading.findings.broken:
-                where = f"{reading.name}:{flaw.line}" if flaw.line else reading.name
-                split.broken.append(f"{where}: {flaw.message}")
+            split.broken += [flaw.located(reading.name) for flaw in reading.findings.broken]
         for partition in sorted(builders, key=lambda each: key_order(each.key)):
             split.manifests[partition.key] = builders[partition].finish(delivery.control)
     return split
@@ -108,9 +104,7 @@ class _Placer:
     def _find_edges(self) -> Ints:
         """Where each period starts and the last one ends, in microseconds on the column's own clock."""
         moments = [period.start for period in self._periods] + [period.end for period in self._periods[-1:]]
-        if self._column and self._column.kind != "timestamp":
-            moments = [moment.astimezone(self._contract.zone).replace(tzinfo=None) for moment in moments]
-        return to_ints(pa.array(moments, pa.timestamp("us")).cast(pa.int64()))
+        return np.array([on_clock(moment, self._column, self._contract.zone) for moment in moments], np.int64)
 
     def _by_period(self, rows: Rows) -> Iterator[tuple[Period | str | None, Rows]]:
         column, periods = self._column, self._periods
@@ -118,9 +112,8 @@ class _Placer:
             yield None, rows
             return
         values = rows.batch.rows.column(column.name)
-        micros = values.cast(pa.timestamp("us"), safe=False).cast(pa.int64()).fill_null(0).to_numpy()
-        places = np.searchsorted(self._edges, micros, side="right") - 1
-        places[pc.is_null(values).to_numpy(zero_copy_only=False)] = -2
+        places = np.searchsorted(self._edges, to_micros(values), side="right") - 1
+        places[~not_null(values)] = -2
         reasons = {
             -2: f"{column.name} is empty or not a {column.type}",
             -1: f"{column.name} is before {periods[0].key if periods else 'the first partition'}",
@@ -131,9 +124,9 @@ class _Placer:
 
     def _by_value(self, rows: Rows, period: Period | None, by: str) -> Iterator[tuple[Partition | str, Rows]]:
         values = rows.batch.rows.column(by)
-        places = pc.index_in(values, from_strings(self._values)).fill_null(-1).to_numpy().astype(np.int64)
+        places = places_among(values, self._values)
         # With one value to choose from, a row that has none takes it, as in any delivery.
-        places[pc.is_null(values).to_numpy(zero_copy_only=False)] = 0 if len(self._values) == 1 else -2
+        places[~not_null(values)] = 0 if len(self._values) == 1 else -2
         reasons = {-2: f"{by} is empty", -1: f"{by} is not among the values to split into"}
         for place, group in group_rows(rows, places):
             yield reasons.get(place) or self._partitions[period, self._values[place]], group

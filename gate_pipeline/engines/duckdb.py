@@ -200,7 +200,7 @@ class DuckDB:
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             raise self._engine_error(error, select) from None
 
-    def _run(self, statement: str, select: str | None = None) -> list[Any]:
+    def _run(self, statement: str, select: str) -> list[Any]:
         try:
             return self._connection.execute(statement).fetchall()
         except duckdb.Error as error:

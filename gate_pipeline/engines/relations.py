@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from gate_pipeline.contract.model import PARTITION_KEY, Contract
 from gate_pipeline.contract.quoting import quoted, sql_list, sql_value
@@ -12,6 +13,8 @@ from gate_pipeline.engines.duckdb import file_name
 from gate_pipeline.files.locations import Location
 from gate_pipeline.intake.batches import WHOLE_MESSAGE
 from gate_pipeline.records.manifest import Layout, Manifest, Part, Share, data_file, layout_of
+
+K = TypeVar("K")
 
 #: Every landed row, with the hidden columns below. Contract SQL cannot name it.
 ROWS = "__gate_rows"
@@ -113,12 +116,17 @@ def flat_layout(contract: Contract) -> Layout:
     return tuple(entry for column, entry in pairs if column.kind not in NESTED) or (("__gate_none", "BIGINT"),)
 
 
+def positional_names(layout: Layout) -> dict[str, str]:
+    """For each column, a name that any engine can spell: c0, c1 and so on."""
+    return {name: f"c{index}" for index, (name, _) in enumerate(layout)}
+
+
 def scan(files: Sequence[Location | str], stored: Layout, wanted: Layout, extra: str = "") -> str:
     """The files' rows with the wanted columns, null where the files lack one.
 
     Columns are renamed by position, so that none can hide DuckDB's `filename` or `file_row_number`.
     """
-    aliases = {name: f"c{index}" for index, (name, _) in enumerate(stored)}
+    aliases = positional_names(stored)
     columns = ", ".join(f"{aliases.get(name) or f'CAST(NULL AS {kind})'} AS {quoted(name)}" for name, kind in wanted)
     return f"SELECT {columns}{extra} FROM {read_parquet_sql(files)} AS stored({', '.join(aliases.values())})"
 
@@ -128,23 +136,33 @@ def key_by_file(keys: Sequence[str | int]) -> str:
     return f"[{sql_list(keys)}][CAST(file_index AS BIGINT) + 1]"
 
 
-def table(
-    slices: Iterable[Slice],
-    wanted: Layout,
-    key: Callable[[Sequence[str]], str] | None = key_by_file,
-    key_name: str = PARTITION_KEY,
-) -> str:
-    """The slices as one table. `key` gives the column `key_name` from each file's partition; None leaves it out."""
-    groups: defaultdict[Layout, dict[Location, str]] = defaultdict(dict)
-    for slice_ in slices:
-        for piece in slice_.pieces or (slice_,):
-            groups[piece.layout].update(dict.fromkeys(piece.files, slice_.partition))
-    scans = [
-        scan(list(files), stored, wanted, f", {key(list(files.values()))} AS {key_name}" if key else "")
-        for stored, files in groups.items()
-        if files
-    ]
-    return " UNION ALL ".join(scans) or _empty_select(wanted, f", '' AS {key_name}" if key else "")
+def scan_keyed(files: Iterable[tuple[Location, Layout, K]], wanted: Layout, extra: Callable[[list[K]], str]) -> str:
+    """The rows of files that each have a layout and a key, or "" if there are no files.
+
+    Files of one layout share a scan. `extra` is given their keys, and returns the SQL of further columns.
+    """
+    groups: defaultdict[Layout, dict[Location, K]] = defaultdict(dict)
+    for file, layout, key in files:
+        groups[layout].setdefault(file, key)
+    scans = (scan(list(keys), stored, wanted, extra(list(keys.values()))) for stored, keys in groups.items())
+    return " UNION ALL ".join(scans)
+
+
+def table(slices: Iterable[Slice], wanted: Layout, key_name: str | None = None) -> str:
+    """The slices as one table. With `key_name`, a last column of that name holds each row's partition."""
+    files = (
+        (file, piece.layout, slice_.partition)
+        for slice_ in slices
+        for piece in slice_.pieces or (slice_,)
+        for file in piece.files
+    )
+    rows = scan_keyed(files, wanted, lambda keys: f", {key_by_file(keys)} AS {key_name}" if key_name else "")
+    return rows or empty_table(wanted, f", '' AS {key_name}" if key_name else "")
+
+
+def served_table(contract: Contract, slices: Iterable[Slice]) -> str:
+    """The slices with the columns that readers see."""
+    return table(slices, layout_of(contract), PARTITION_KEY if contract.partition else None)
 
 
 def landed_rows_sql(candidate: Candidate, wanted: Layout) -> str:
@@ -158,7 +176,7 @@ def landed_rows_sql(candidate: Candidate, wanted: Layout) -> str:
             hidden += f", {sql_value(quarantined)} AS {QUARANTINED}"
             files = [candidate.folder / part.data for part in parts.values()]
             selects.append(scan(files, manifest.layout, wanted, hidden))
-    rows = " UNION ALL ".join(selects) or _empty_select(wanted, f", 0 AS {PART}, 0 AS {ROW}, FALSE AS {QUARANTINED}")
+    rows = " UNION ALL ".join(selects) or empty_table(wanted, f", 0 AS {PART}, 0 AS {ROW}, FALSE AS {QUARANTINED}")
     mistyped = cells_sql(candidate, lambda part: part.mistyped)
     if mistyped is None:
         return rows
@@ -175,6 +193,7 @@ def cells_sql(candidate: Candidate, file_of: Callable[[Part], str | None]) -> st
     return f"SELECT {key_by_file(list(files))} AS {PART}, position AS {ROW}, * EXCLUDE (position) FROM {source}"
 
 
-def _empty_select(wanted: Layout, extra: str) -> str:
+def empty_table(wanted: Layout, extra: str) -> str:
+    """A query with these columns and no rows."""
     columns = ", ".join(f"CAST(NULL AS {kind}) AS {quoted(name)}" for name, kind in wanted)
     return f"SELECT {columns}{extra} WHERE FALSE"

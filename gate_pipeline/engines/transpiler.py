@@ -4,17 +4,16 @@ import string
 from typing import Any
 
 from gate_pipeline.engines.duckdb import EngineError
+from gate_pipeline.engines.servers import require_client
 
 _UPPER_CASE = str.maketrans(string.ascii_lowercase, string.ascii_uppercase)
 
 
 def transpile(select: str, dialect: str, source: str, dataset: str) -> str:
     """Transpile a query. `source` selects the candidate's rows, which it reads as `batch` or by the dataset's name."""
-    try:
+    with require_client(dialect):
         import sqlglot
         from sqlglot import exp
-    except ImportError:
-        raise EngineError(f"sqlglot is missing. Install it: pip install 'gate-pipeline[{dialect}]'") from None
     try:
         tree = sqlglot.parse_one(select, "duckdb")
         # DuckDB's parser checked the query, but this one decides what is sent, and might read it differently.

@@ -125,13 +125,12 @@ def _trino_type(stored: str) -> str:
 
 def _create_table_sql(candidate: Candidate, table: str) -> str:
     columns = ", ".join(f"c{i} {_trino_type(kind)}" for i, (_, kind) in enumerate(candidate.manifest.layout))
-    folder = candidate.folder / "data"
-    location = as_url(folder)
+    location = as_url(candidate.folder / "data")
     return f"CREATE TABLE {table} ({columns}) WITH (format = 'PARQUET', external_location = {sql_value(location)})"
 
 
 def _select_sql(contract: Contract, candidate: Candidate, table: str) -> str:
-    aliases = {name: f"c{index}" for index, (name, _) in enumerate(candidate.manifest.layout) if candidate.slice.files}
+    aliases = relations.positional_names(candidate.manifest.layout) if candidate.slice.files else {}
     columns = {}
     for name, kind in relations.flat_layout(contract):
         value = aliases.get(name, f"CAST(NULL AS {_trino_type(kind)})")

@@ -46,6 +46,10 @@ class Flaw:
     message: str
     line: int | None = None
 
+    def located(self, file: str) -> str:
+        """The message, after its file and line."""
+        return f"{file}:{self.line}: {self.message}" if self.line else f"{file}: {self.message}"
+
 
 @dataclass(frozen=True)
 class DoubtfulFooter(Flaw):

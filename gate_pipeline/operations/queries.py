@@ -7,9 +7,10 @@ from datetime import UTC, date, datetime, time
 import duckdb
 import pyarrow as pa
 
+from gate_pipeline.contract.model import PARTITION_KEY
 from gate_pipeline.contract.sql import short_error
 from gate_pipeline.engines.duckdb import DuckDB, EngineError
-from gate_pipeline.engines.relations import key_by_file, table
+from gate_pipeline.engines.relations import table
 from gate_pipeline.errors import Unavailable, UsageError, translate_os_errors
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations.arguments import parse_time
@@ -88,4 +89,7 @@ def _tables_as_of(store: Store, as_of: str | date | datetime, sql: str) -> Itera
         for each in tables_of(store, contract):
             copies = [copy for pointer in reversed(served) for copy in each.copies(pointer)]
             slices = slices_of(copies, lambda copy: originals[copy.generation] / copy.name)  # noqa: B023
-            yield each.folder.name, table(slices, layout_of(each.contract), key_by_file if contract.partition else None)
+            yield (
+                each.folder.name,
+                table(slices, layout_of(each.contract), PARTITION_KEY if contract.partition else None),
+            )

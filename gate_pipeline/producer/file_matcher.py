@@ -13,12 +13,13 @@ from gate_pipeline.files.locations import Location, is_local, is_within
 from gate_pipeline.producer.check import CheckResult, check_delivery, missing_result
 from gate_pipeline.producer.groups import check_groups
 from gate_pipeline.settings import PathLike
-from gate_pipeline.sources import paths
 from gate_pipeline.sources.paths import (
     files_given,
     fill_template,
+    find_delivery,
     known_source_path,
     locate,
+    matching,
     partition_of,
     require_existing,
 )
@@ -73,12 +74,12 @@ def _source_files(contract: Contract, given: Sequence[Location]) -> dict[Locatio
     if not is_local(source) and not any(path.parts[0] == source.parts[0] for path in given):
         return partitions_of
     any_partition = re.sub(r"(\{\w+\})+", "?*", source_path)
-    partitions = {partition_of(contract, path) for path in paths.matching(contract, any_partition)}
+    partitions = {partition_of(contract, path) for path in matching(contract, any_partition)}
     if contract.partition:
         partitions.discard(None)
     for each in partitions:
         for template in filter(None, (source_template(contract, key) for key in SOURCE_KEYS)):
-            for path in paths.matching(contract, fill_template(contract, template, each)):
+            for path in matching(contract, fill_template(contract, template, each)):
                 for file in files_in(path):
                     partitions_of[file].append(each)
     return partitions_of
@@ -88,7 +89,7 @@ def _check_partition(contract: Contract, partition: Partition | None) -> CheckRe
     """Audit a whole delivery even if only one of its files was given, as totals and keys hold across them."""
     key = partition.key if partition else None
     try:
-        return check_delivery([file.path for file in paths.find_delivery(contract, partition).files], contract, key)
+        return check_delivery([file.path for file in find_delivery(contract, partition).files], contract, key)
     except MissingDelivery as error:
         return missing_result(contract, key, str(error))
 

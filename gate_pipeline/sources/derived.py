@@ -5,12 +5,13 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gate_pipeline.audit.context import served_table, sql_parameters
+from gate_pipeline.audit.context import sql_parameters
 from gate_pipeline.contract import sql
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import Partition, partitioning_of, sorted_keys
 from gate_pipeline.contract.rules import inputs_of
 from gate_pipeline.engines.duckdb import DuckDB, EngineError
+from gate_pipeline.engines.relations import served_table
 from gate_pipeline.errors import MissingDelivery, UsageError
 from gate_pipeline.files.digests import digest
 from gate_pipeline.intake.delivery import Delivery, Input

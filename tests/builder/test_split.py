@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gate_pipeline.builder import parquet_spool
-from gate_pipeline.builder.dispatch import build_partition
 from gate_pipeline.builder.split import split_delivery
 from gate_pipeline.contract.partitions import partitioning_of
 from gate_pipeline.intake.delivery import Delivery, Input
@@ -66,7 +65,7 @@ def test_a_shuffled_history_is_split_into_whole_row_groups_with_few_open_files(p
             assert file.num_row_groups == 1
             assert file.read()["n"].to_pylist() == [n for n, each in enumerate(hours) if each == hour]
     # A replay builds one partition alone, and spills nothing.
-    build_partition(contract, delivery, spans[7].key, project.root / "alone", split=True, writer=WriterSettings())
+    split_delivery(contract, delivery, [spans[7]], lambda _: project.root / "alone", always=True)
     assert contents(project.root / "alone") == contents(project.root / "split" / spans[7].key)
 
 

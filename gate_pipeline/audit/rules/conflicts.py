@@ -9,6 +9,7 @@ from gate_pipeline.audit.exposure import hidden_columns
 from gate_pipeline.audit.merged import PLACE, changes_sql, find_origin
 from gate_pipeline.audit.predicates import Predicate, batch_column, is_delete
 from gate_pipeline.audit.rules.keys import possible_repeats
+from gate_pipeline.audit.samples import declared_names
 from gate_pipeline.common.redaction import display_value
 from gate_pipeline.common.text import plural
 from gate_pipeline.contract import checks
@@ -84,7 +85,7 @@ def conflict_finding(context: AuditContext, check: checks.NoConflict, failed: in
     contract, engine = context.contract, context.engine
     deliveries = merged_deliveries(context)
     hidden = hidden_columns(context)
-    names = [column.name for name in check.columns if (column := contract.column(name))]
+    names = declared_names(contract, check.columns)
 
     def candidate_at(index: int) -> Candidate:
         return context.merged.candidate_of(deliveries[index]) if context.merged and index else context.candidate

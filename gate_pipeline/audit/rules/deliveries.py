@@ -1,10 +1,10 @@
 """Rules that only a delivery of mode append or merge has."""
 
-from gate_pipeline.audit.context import NEEDS_STORE, AuditContext
+from gate_pipeline.audit.context import AuditContext
 from gate_pipeline.common.text import plural
 from gate_pipeline.contract import checks
 from gate_pipeline.contract.rules import Rule
-from gate_pipeline.records.measurement import Finding, passed, skipped, verdict
+from gate_pipeline.records.measurement import Finding, passed, verdict
 
 _MAX_NAMED = 5
 
@@ -31,8 +31,7 @@ def no_gap(context: AuditContext, rule: Rule, check: checks.NoGap) -> Finding:
 
 
 def placed(context: AuditContext, rule: Rule, check: checks.Placed) -> Finding:
-    if context.served is None:
-        return skipped(NEEDS_STORE)
+    context.store()  # `gate check` does not place rows.
     rows = sum(part.rows for part in context.manifest.parts if part.partition == "")
     if not rows:
         return passed("every row has a partition")

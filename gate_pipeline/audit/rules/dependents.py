@@ -1,12 +1,13 @@
 """The warning that a parent's new generation drops keys to which served rows refer."""
 
-from gate_pipeline.audit.context import AuditContext, served_table
+from gate_pipeline.audit.context import AuditContext
 from gate_pipeline.common.text import plural
 from gate_pipeline.contract import checks
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.quoting import quoted
 from gate_pipeline.contract.references import reference_problems
 from gate_pipeline.contract.rules import Rule, references_to
+from gate_pipeline.engines.relations import served_table
 from gate_pipeline.records.measurement import Finding, verdict
 
 RULE_ID = "references.dropped"

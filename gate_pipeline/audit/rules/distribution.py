@@ -40,7 +40,7 @@ def distribution_shift(context: AuditContext, rule: Rule, check: checks.Distribu
     if context.whole is None:
         context.require_valid_columns(check.names())
     slices = [context.compared, *earlier]
-    tables = [relations.table([slice_], (stored,), None) for slice_ in slices]
+    tables = [relations.table([slice_], (stored,)) for slice_ in slices]
     tables = [f"(SELECT {quoted(column.name)} AS v FROM ({table}))" for table in tables]
     hidden = column.name in hidden_columns(context) or not context.contract.samples
     compare = _numeric_shift if column.kind in NUMERIC and not column.enum else _mix_shift

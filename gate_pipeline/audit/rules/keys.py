@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import ceil
 
-from gate_pipeline.audit.context import AuditContext, served_table
+from gate_pipeline.audit.context import AuditContext
 from gate_pipeline.audit.predicates import Predicate, batch_column, key_predicate, skip_mistyped
-from gate_pipeline.audit.repeats import HashCollector, hash_memory
-from gate_pipeline.audit.served_keys import slices_with_keys, sorted_hashes
+from gate_pipeline.audit.repeats import hash_memory, repeated, sorted_hashes
+from gate_pipeline.audit.served_keys import candidate_hashes, slices_with_keys
 from gate_pipeline.contract import checks
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.quoting import quoted, sql_list, sql_value
@@ -17,7 +17,7 @@ from gate_pipeline.contract.types import parse_literal
 from gate_pipeline.contract.units import unit_label
 from gate_pipeline.engines import relations
 from gate_pipeline.engines.duckdb import DuckDB
-from gate_pipeline.engines.relations import PART, QUARANTINED, ROWS, Slice
+from gate_pipeline.engines.relations import PART, QUARANTINED, ROWS, Slice, served_table
 from gate_pipeline.records.manifest import layout_of
 from gate_pipeline.records.measurement import NoResult, errored
 
@@ -51,8 +51,8 @@ def find_shared_keys(context: AuditContext, check: checks.Unique, name: str) -> 
     own_rows = f"FROM {ROWS} AS batch WHERE NOT {QUARANTINED} AND {predicate.tested}"
     all_differ = (check.columns, predicate.tested) in context.screening.distinct
     others = _rivals(context, check)
-    if others and (hashes := sorted_hashes(context, check.columns, own_rows)) is not None:
-        all_differ = all_differ or not (hashes[1:] == hashes[:-1]).any()
+    if others and (hashes := candidate_hashes(context, check.columns, own_rows)) is not None:
+        all_differ = all_differ or not len(repeated(hashes))
         others = slices_with_keys(context, context.contract, others, check.columns, check.columns, hashes)
     none_shared = SharedKeys(Predicate("FALSE", predicate.applies), 0, 0, "NULL")
     if all_differ and not others:
@@ -102,7 +102,7 @@ def _served_keys(context: AuditContext, check: checks.Unique, others: list[Slice
     selects = []
     for partition, slices in groups.items():
         key = _as_key([*columns, sql_value(partition)] if check.by_partition else columns)
-        table = relations.table(slices, layout_of(context.contract), key_name=_UNIT)
+        table = relations.table(slices, layout_of(context.contract), _UNIT)
         selects.append(f"SELECT {key}, {_UNIT} AS elsewhere FROM ({table}) AS batch WHERE {tested}")
     return " UNION ALL ".join(selects)
 
@@ -118,11 +118,8 @@ def possible_repeats(context: AuditContext, keys: str, aliases: str) -> str:
     passes = ceil(rows * 9 / hash_memory())
     for remainder in range(passes):
         select = f"{hashed} WHERE h % {passes} = {remainder}" if passes > 1 else hashed
-        collector = HashCollector()
-        for batch in context.engine.stream(select):
-            collector.add(batch.column(0))
-        repeats = collector.take_repeats()
-        if repeats is None or len(repeats) > _MAX_REPEATED_HASHES:
+        repeats = repeated(sorted_hashes(context.engine, select))
+        if len(repeats) > _MAX_REPEATED_HASHES:
             return keys
         hashes += sorted(set(repeats.tolist()))
     within = f"hash({aliases}) IN (SELECT unnest(CAST([{sql_list(hashes)}] AS UBIGINT[])))" if hashes else "FALSE"
@@ -131,9 +128,8 @@ def possible_repeats(context: AuditContext, keys: str, aliases: str) -> str:
 
 def orphan_predicate(context: AuditContext, check: checks.References, name: str) -> Predicate:
     """What is true of a row whose key the parent lacks. The parent's keys may be kept under `name`."""
-    parent = context.contract_of(check.dataset)
-    if parent is None or (parent is not context.contract and not context.store().slices(check.dataset)):
-        raise NoResult(errored(f"{check.dataset} serves nothing yet", f"Publish it first: gate run {check.dataset}"))
+    is_own = check.dataset in ("batch", "landed", context.contract.dataset)
+    parent = context.contract if is_own else context.served_dataset(check.dataset)[0]
     for problem in reference_problems(context.contract, check, parent):
         raise NoResult(errored(problem, "Fix the contracts: gate lint"))
     pairs = zip(check.columns, check.to, strict=True)
@@ -153,7 +149,7 @@ def _parent_keys(context: AuditContext, check: checks.References, parent: Contra
     slices = context.others() if own else context.store().slices(check.dataset)
     if not isinstance(context.engine, DuckDB) or sum(each.rows for each in slices) <= context.manifest.rows.landed:
         return context.relation(check.dataset)
-    if len(slices) > 1 and (hashes := sorted_hashes(context, check.columns, f"FROM {ROWS} AS batch")) is not None:
+    if len(slices) > 1 and (hashes := candidate_hashes(context, check.columns, f"FROM {ROWS} AS batch")) is not None:
         slices = slices_with_keys(context, parent, slices, check.to, check.columns, hashes)
     table = served_table(parent, [*slices, *context.candidate.slices] if own else slices)
     # NOT EXISTS would hash the whole parent. A semi join hashes the smaller side, and only scans the other.

@@ -65,7 +65,7 @@ def nothing_personal(context: AuditContext, rule: Rule, check: checks.NothingPer
         "(or, in the contract, give the column classification: personal, or use privacy.except if it is harmless).",
         failed_rows=rows,
         tested_rows=context.manifest.rows.landed,
-        samples=row_samples(context, select, (), ()),
+        samples=row_samples(context, select),
     )
 
 

@@ -2,10 +2,11 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from fractions import Fraction
+from importlib import import_module
 from itertools import zip_longest
 from typing import Any
 
@@ -30,47 +31,9 @@ Number = int | float | Decimal
 # Engines add doubles in different orders.
 _FLOAT_NOISE = Fraction(1, 10**9)
 _MAX_GROUPS = 100_000
-
-
-def _duckdb(context: AuditContext, select: str) -> pa.Table:
-    contract = context.contract
-    select = f"WITH {quoted(contract.dataset)} AS (SELECT * FROM batch) {select}"
-    if isinstance(context.engine, DuckDB):
-        context.relation("batch")
-        return context.engine.table(select)
-    with DuckDB([context.candidate.folder], contract.timezone, contract.timeout_seconds) as engine:
-        engine.define("batch", relations.table([context.candidate.slice], layout_of(contract), None))
-        return engine.table(select)
-
-
-def _spark(context: AuditContext, select: str) -> pa.Table:
-    from gate_pipeline.engines.spark import reconcile
-
-    result, context.versions["spark"] = reconcile.run(context.contract, context.candidate, select)
-    return result
-
-
-def _trino(context: AuditContext, select: str) -> pa.Table:
-    from gate_pipeline.engines import trino
-
-    result, context.versions["trino"] = trino.run(context.contract, context.candidate, select)
-    return result
-
-
-def _snowflake(context: AuditContext, select: str) -> pa.Table:
-    from gate_pipeline.engines.snowflake import reconcile
-
-    result, context.versions["snowflake"] = reconcile.run(context.contract, context.candidate, select)
-    return result
-
-
-ENGINES: dict[str, Callable[[AuditContext, str], pa.Table]] = {
-    "duckdb": _duckdb,
-    "datafusion": lambda context, select: datafusion.run(context.contract, context.candidate, select),
-    "spark": _spark,
-    "trino": _trino,
-    "snowflake": _snowflake,
-}
+#: The engines that the gate does not come with, each with its module. That has a `run`, which also gives the version.
+_OTHER_ENGINES = {"spark": "spark.reconcile", "trino": "trino", "snowflake": "snowflake.reconcile"}
+ENGINES = ("duckdb", "datafusion", *_OTHER_ENGINES)
 
 
 def reconciled(context: AuditContext, rule: Rule, check: checks.Reconciled) -> Finding:
@@ -114,9 +77,26 @@ def _column_names(context: AuditContext, select: str) -> list[str]:
 
 def _run_on(engine: str, context: AuditContext, select: str) -> pa.Table:
     try:
-        return ENGINES[engine](context, select)
+        if engine == "duckdb":
+            return _run_on_duckdb(context, select)
+        if engine == "datafusion":
+            return datafusion.run(context.contract, context.candidate, select)
+        module = import_module(f"gate_pipeline.engines.{_OTHER_ENGINES[engine]}")
+        result, context.versions[engine] = module.run(context.contract, context.candidate, select)
+        return result
     except EngineError as error:
         raise EngineError(str(error), quotes_data=error.quotes_data, transient=error.transient, engine=engine) from None
+
+
+def _run_on_duckdb(context: AuditContext, select: str) -> pa.Table:
+    contract = context.contract
+    select = f"WITH {quoted(contract.dataset)} AS (SELECT * FROM batch) {select}"
+    if isinstance(context.engine, DuckDB):
+        context.relation("batch")
+        return context.engine.table(select)
+    with DuckDB([context.candidate.folder], contract.timezone, contract.timeout_seconds) as engine:
+        engine.define("batch", relations.table([context.candidate.slice], layout_of(contract)))
+        return engine.table(select)
 
 
 def _show_both(ours: Any, theirs: Any) -> str:

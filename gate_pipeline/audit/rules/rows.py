@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 from itertools import chain
 
 from gate_pipeline.audit.context import NEEDS_PARTITION, NEEDS_STORE, AuditContext
-from gate_pipeline.audit.exposure import hidden_columns
 from gate_pipeline.audit.predicates import Predicate, batch_column, row_predicate
 from gate_pipeline.audit.row_counts import count_rows
 from gate_pipeline.audit.rules import conflicts, keys
-from gate_pipeline.audit.samples import row_samples
+from gate_pipeline.audit.samples import row_samples, sample_sql
 from gate_pipeline.common.text import percent, plural
 from gate_pipeline.contract import checks, sql
 from gate_pipeline.contract.quoting import sql_list, sql_value
@@ -72,7 +71,7 @@ def prepare(context: AuditContext, rule: Rule, number: int) -> RowTest:
             )
     for statement in check.statements():
         context.require_valid_inputs(statement)
-    missing = [parts for name, parts in context.missing().items() if name.lower() in check.names()]
+    missing = [parts for name, parts in context.missing.items() if name.lower() in check.names()]
     if lacking := [part for parts in missing for part in parts]:
         predicate = predicate.only(f"{PART} NOT IN ({sql_list(lacking)})")
     if rule.severity != "quarantine" and context.manifest.rows.quarantined:
@@ -146,7 +145,7 @@ def _needs_served_rows(context: AuditContext, check: checks.Check) -> bool:
 
 
 def _no_failures(context: AuditContext, check: checks.Check, counts: Counts) -> Finding:
-    if any(name.lower() in check.names() for name in context.missing()):
+    if any(name.lower() in check.names() for name in context.missing):
         return unevaluated("schema.missing_columns")
     if _needs_served_rows(context, check):
         found = "no changes conflict" if isinstance(check, checks.NoConflict) else "no key repeats"
@@ -206,22 +205,20 @@ def _samples(context: AuditContext, test: RowTest) -> tuple[Sample, ...]:
         # A null says little by itself, so show whose it is.
         read = [column for column in contract.columns if column.unique and column not in read][:1] + read
     names = [column.name for column in read]
-    classified = hidden_columns(context)
     cells = relations.cells_sql(context.candidate, lambda part: part.mistyped)
     if isinstance(check, checks.MessageReadable):
         # Never its bytes: nothing tells which of them are classified.
-        return row_samples(context, f"SELECT {PART}, {ROW}, reason FROM ({cells}) WHERE {UNREADABLE}", (), ())
+        return row_samples(context, f"SELECT {PART}, {ROW}, reason FROM ({cells}) WHERE {UNREADABLE}")
     if isinstance(check, checks.Typed):
         select = (
             f"SELECT {PART}, {ROW}, reason, text FROM ({cells}) SEMI JOIN (SELECT {PART}, {ROW} {test.failing})"
             f" USING ({PART}, {ROW}) WHERE name = {sql_value(check.column)}"
         )
-        return row_samples(context, select, names, classified)
+        return row_samples(context, select, names)
     note = test.shared.served_in if test.shared and test.shared.served else "NULL"
-    values = "".join(f", CAST({batch_column(name)} AS VARCHAR)" for name in names)
     # Rows that share a key are shown together.
     order = "".join(f"{batch_column(name)}, " for name in check.columns) if isinstance(check, checks.Unique) else ""
-    return row_samples(context, f"SELECT {PART}, {ROW}, {note}{values} {test.failing}", names, classified, order)
+    return row_samples(context, sample_sql(names, test.failing, note), names, order)
 
 
 def _coverage(context: AuditContext, test: RowTest) -> tuple[Coverage, ...]:

@@ -30,9 +30,8 @@ def _flaws(context: AuditContext, flaws_of: Callable[[FileRead], Iterable[Flaw]]
         return passed(f"{plural(len(files), 'file')} read")
     first = flaws[0]
     more = f" (and {len(flaws) - 1:,} more)" if len(flaws) > 1 else ""
-    place = f"{first.file}:{first.line}" if first.line else first.file
     samples = tuple(flaws[: context.contract.samples])
-    return Finding(status="failed", message=f"{place}: {first.note}{more}", fix=fix, samples=samples)
+    return Finding(status="failed", message=f"{first.place}: {first.note}{more}", fix=fix, samples=samples)
 
 
 def columns_present(context: AuditContext, rule: Rule, check: checks.ColumnsPresent) -> Finding:

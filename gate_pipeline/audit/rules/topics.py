@@ -4,17 +4,15 @@ from collections.abc import Sequence
 from itertools import chain
 
 from gate_pipeline.audit.context import NEEDS_STORE, AuditContext
-from gate_pipeline.audit.exposure import hidden_columns
 from gate_pipeline.audit.merged import PLACE, changes_sql
-from gate_pipeline.audit.predicates import batch_column
 from gate_pipeline.audit.rules.conflicts import merged_deliveries
-from gate_pipeline.audit.samples import row_samples
+from gate_pipeline.audit.samples import declared_names, row_samples, sample_sql
 from gate_pipeline.common.text import plural
 from gate_pipeline.contract import checks
 from gate_pipeline.contract.message_columns import OFFSET, PARTITION
 from gate_pipeline.contract.quoting import quoted
 from gate_pipeline.contract.rules import Rule
-from gate_pipeline.engines.relations import PART, QUARANTINED, ROW, ROWS, Slice
+from gate_pipeline.engines.relations import QUARANTINED, ROWS, Slice
 from gate_pipeline.records.measurement import Finding, passed, skipped, verdict
 
 _UNORDERED, _MOVED = "__gate_unordered", "__gate_moved"
@@ -30,7 +28,7 @@ def not_truncated(context: AuditContext, rule: Rule, check: checks.NotTruncated)
 
 def offsets_ordered(context: AuditContext, rule: Rule, check: checks.OffsetsOrdered) -> Finding:
     contract, engine = context.contract, context.engine
-    names = [column.name for name in contract.delivery.key or () if (column := contract.column(name))]
+    names = declared_names(contract, contract.delivery.key or ())
     key = ", ".join(map(quoted, names))
     deliveries = merged_deliveries(context)
     own = f"SELECT {key} FROM ({changes_sql(contract, deliveries[:1])})"
@@ -52,14 +50,13 @@ def offsets_ordered(context: AuditContext, rule: Rule, check: checks.OffsetsOrde
         return skipped(f"no key changes partition in these files; the rest {NEEDS_STORE}")
     else:
         return passed("each key is on one partition")
-    values = "".join(f", CAST({batch_column(name)} AS VARCHAR)" for name in names)
     keys = f"SELECT {key} FROM {_UNORDERED} WHERE {among}"
     rows = f"FROM {ROWS} AS batch SEMI JOIN ({keys}) USING ({key}) WHERE NOT {QUARANTINED}"
     return Finding(
         status="failed",
         message=f"{problem}, so offsets do not tell which change is later",
         fix="Order the changes by another delivery.sequence, such as _timestamp or Debezium's _source_lsn.",
-        samples=row_samples(context, f"SELECT {PART}, {ROW}, NULL{values} {rows}", names, hidden_columns(context)),
+        samples=row_samples(context, sample_sql(names, rows), names),
     )
 
 

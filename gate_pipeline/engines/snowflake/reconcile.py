@@ -64,7 +64,7 @@ def run(contract: Contract, candidate: Candidate, select: str) -> tuple[pa.Table
 
 
 def _select_sql(read: Mapping[str, str], layout: Layout, table: str) -> str:
-    aliases = {name: f"c{index}" for index, (name, _) in enumerate(layout)}
+    aliases = relations.positional_names(layout)
     columns = {snowflake_name(name): aliases.get(name, f"CAST(NULL AS {kind})") for name, kind in read.items()}
     return servers.batch_sql(columns or {"PRESENT": "present"}, table)
 

@@ -1,7 +1,6 @@
 """Reconcile queries on Spark, with its own Parquet reader and its own functions."""
 
 import re
-import secrets
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.engines import relations
+from gate_pipeline.engines import relations, servers
 from gate_pipeline.engines.duckdb import EngineError
 from gate_pipeline.engines.relations import Candidate
 from gate_pipeline.engines.spark import sessions
@@ -27,7 +26,7 @@ def run(contract: Contract, candidate: Candidate, select: str) -> tuple[pa.Table
         session = sessions.session(contract.timezone)
     except GateError as error:
         raise EngineError(str(error), transient=True) from None
-    view = f"gate_{secrets.token_hex(8)}"
+    view = servers.new_table_name()
     rows = candidate.slice
     wanted = relations.flat_layout(contract)
     text = transpile(select, "spark", f"SELECT * FROM {view}", contract.dataset)
@@ -36,7 +35,7 @@ def run(contract: Contract, candidate: Candidate, select: str) -> tuple[pa.Table
             frame = _read(session, [Path(str(file)) for file in rows.files], rows.layout, wanted)
         else:  # Spark reads S3 only through a connector that the cluster may not have.
             engine = stack.enter_context(Spark(contract.timezone, contract.timeout_seconds, session))
-            frame = engine.frame(relations.table([rows], wanted, None))
+            frame = engine.frame(relations.table([rows], wanted))
         frame.toDF(*(name for name, _ in wanted)).createTempView(view)
         try:
             result = session.sql(text)
@@ -49,6 +48,6 @@ def run(contract: Contract, candidate: Candidate, select: str) -> tuple[pa.Table
 def _read(session: sessions.Session, files: list[Path], stored: Layout, wanted: Layout) -> Any:
     # Hadoop reads a path as a pattern. Listing each file keeps a folder's name from becoming a column.
     paths = ["file:" + re.sub(r"[\\\[\]{}*?]", r"\\\g<0>", str(file)) for file in files]
-    aliases = {name: f"c{index}" for index, (name, _) in enumerate(stored)}
+    aliases = relations.positional_names(stored)
     frame = session.read.parquet(*paths).toDF(*aliases.values())
     return frame.selectExpr(*(aliases.get(name, "NULL") for name, _ in wanted))

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from gate_pipeline import settings
+from gate_pipeline.common.extras import require_extra
 from gate_pipeline.errors import Unavailable, UsageError
 
 #: A classic or a Connect `SparkSession`. pyspark is an extra, so its types cannot be relied on.
@@ -83,26 +84,26 @@ def _start(url: str, timezone: str) -> Session:
     # It warns of pandas, which no row here passes through; and it logs each error whole, values and all.
     warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
     try:
-        from pyspark.sql import SparkSession
-
-        logging.getLogger("SQLQueryContextLogger").disabled = True
-        active = SparkSession.getActiveSession()
-        if url.startswith("sc://"):
-            spark = _connect(url)
-        elif active is not None:
-            spark = _share_driver(active, url)
-        else:
-            spark = _start_driver(url).newSession()
+        with require_extra("spark", "Spark"):
+            spark = _open(url)
         for name, value in (_FIXED_SETTINGS | {"spark.sql.session.timeZone": timezone}).items():
             spark.conf.set(name, value)
-    except ImportError:
-        raise UsageError("Spark needs pyspark. Install it: pip install 'gate-pipeline[spark]'") from None
     except UsageError:
         raise
     except Exception as error:
         cause = redact(" ".join(str(error).split("\n\tat ")[0].split()))[:300].rstrip(".")
         raise Unavailable(f"Spark at {redact(url)} did not start: {cause}. Check {SETTING}, then run again.") from None
     return spark
+
+
+def _open(url: str) -> Session:
+    from pyspark.sql import SparkSession
+
+    logging.getLogger("SQLQueryContextLogger").disabled = True
+    active = SparkSession.getActiveSession()
+    if url.startswith("sc://"):
+        return _connect(url)
+    return _start_driver(url).newSession() if active is None else _share_driver(active, url)
 
 
 def _unset_error() -> UsageError:

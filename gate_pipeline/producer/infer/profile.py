@@ -75,9 +75,7 @@ class Profile:
         if not isinstance(sent, Cells) and _holds_json_containers(sent):
             sent = Cells.from_json(sent.storage.drop_null().cast(pa.string()))
         if not isinstance(sent, Cells):
-            members = [member for _, member in union_members(sent)] if pa.types.is_union(sent.type) else [sent]
-            for member in members:
-                self._add_stored(canonical(member))
+            self._add_stored(sent)
             return
         filled = not_null(sent.text)
         kinds = np.broadcast_to(np.asarray(sent.kinds, np.uint8), len(sent))
@@ -98,6 +96,7 @@ class Profile:
         return self.parts[step]
 
     def _add_stored(self, array: pa.Array) -> None:
+        array = canonical(array)
         if pa.types.is_union(array.type):
             for _, member in union_members(array):
                 self._add_stored(member)

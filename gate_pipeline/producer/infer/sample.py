@@ -9,7 +9,6 @@ from gate_pipeline.common.redaction import mask_personal
 from gate_pipeline.contract.source import Source
 from gate_pipeline.errors import UsageError
 from gate_pipeline.files.listing import display_path, files_in
-from gate_pipeline.intake.batches import Flaw
 from gate_pipeline.intake.survey import SurveyBatch, survey
 from gate_pipeline.producer.infer.profile import Profile, ensure_profile
 
@@ -66,10 +65,6 @@ def with_flags(message: str) -> str:
     return re.sub(r"source\.(sheet|records|delimiter|encoding|header|footer)", r"--\1", message)
 
 
-def _with_place(name: str, flaw: Flaw) -> str:
-    return f"{name}:{flaw.line}: {flaw.message}" if flaw.line else f"{name}: {flaw.message}"
-
-
 def read_sample(paths: Sequence[Path], source: Source) -> Sample:
     for path in paths:
         if not path.exists():
@@ -80,8 +75,8 @@ def read_sample(paths: Sequence[Path], source: Source) -> Sample:
             raise UsageError(f"{display_path(file)} is not a regular file. Save the data to a file first.")
         for name, findings in survey(file, source, sample.add):
             if findings.broken:
-                raise UsageError(with_flags(_with_place(name, findings.broken[0])))
-            sample.doubts += [_with_place(name, flaw) for flaw in findings.suspicious]
+                raise UsageError(with_flags(findings.broken[0].located(name)))
+            sample.doubts += [flaw.located(name) for flaw in findings.suspicious]
             sample.detected |= findings.detected
             if "header_line" in findings.detected:
                 sample.header_lines.append(findings.detected["header_line"])

@@ -56,7 +56,7 @@ def query_of(table: Table, copies: Sequence[Copy]) -> str | None:
     contract = table.contract
     key = key_from_path(partitioning_of(contract)) if contract.partition else None
     if not copies:
-        return relations.table([], layout_of(contract), relations.key_by_file if key else None)
+        return relations.served_table(contract, [])
     # As text, since making thousands of paths would take as long as writing the view.
     folder = literal_glob(table.folder)
     files: defaultdict[Layout, list[str]] = defaultdict(list)
