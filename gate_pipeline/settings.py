@@ -58,7 +58,7 @@ DAGSTER_URL = Variable("GATE_DAGSTER_URL")
 #: An audience may name another variable for its secret.
 HASH_KEY = Variable("GATE_HASH_KEY")
 _ALERTS_PREFIX = "GATE_ALERTS_"
-CONNECTION_PREFIX = "GATE_CONNECTION_"
+_CONNECTION_PREFIX = "GATE_CONNECTION_"
 
 
 def _suffix(name: str) -> str:
@@ -67,12 +67,18 @@ def _suffix(name: str) -> str:
 
 def connection_url(name: str) -> Variable:
     """The variable that holds the URL of a connection that a contract names."""
-    return Variable(CONNECTION_PREFIX + _suffix(name))
+    return Variable(_CONNECTION_PREFIX + _suffix(name))
 
 
 def alert_routes(team: str) -> Variable:
     """The variable that holds a team's alert URLs. For no team, the default one."""
     return Variable(_ALERTS_PREFIX + (_suffix(team) or "DEFAULT"))
+
+
+def may_hold_secret(name: str) -> bool:
+    """Whether the variable is one of ours that may hold a password, a token or a key."""
+    own = (LEDGER, SPARK, TRINO, SNOWFLAKE, HASH_KEY)
+    return name.startswith((_CONNECTION_PREFIX, _ALERTS_PREFIX)) or any(name == variable.name for variable in own)
 
 
 def has_alert_routes() -> bool:

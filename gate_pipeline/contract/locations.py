@@ -39,9 +39,8 @@ def unset_variables(contract: Contract, template: str) -> list[str]:
 
 def secret_variables(contract: Contract, template: str) -> list[str]:
     """The variables that a location reads and must not, since messages show it."""
-    keys = {settings.HASH_KEY.name, *(audience.key for audience in contract.audiences.values())}
-    names = set(variables(contract, template))
-    return sorted(name for name in names if name in keys or name.startswith(settings.CONNECTION_PREFIX))
+    keys = {audience.key for audience in contract.audiences.values()}
+    return sorted({name for name in variables(contract, template) if name in keys or settings.may_hold_secret(name)})
 
 
 def expand(contract: Contract, template: str, value_of: Callable[[str], str]) -> str:

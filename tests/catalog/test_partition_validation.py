@@ -46,7 +46,10 @@ def by(values, name="region"):
         (f"partition: {DAILY}\nrules: [{{id: r, assert: $strat < $now}}]", "Did you mean 'start'"),
         ("rules: [{id: r, assert: $region = 'eu'}]", "There is no parameter $region"),
         (f"partition: {ALONE}\naudiences: {{a: {{columns: [n], masks: {{region: hash}}}}}}", "cannot be masked"),
-        ("source: {path: '${GATE_HASH_KEY}/a'}", "holds a secret"),
+        *(
+            (f"source: {{path: '${{GATE_{name}}}/a'}}", "holds a secret")
+            for name in ("HASH_KEY", "CONNECTION_BI", "LEDGER", "ALERTS_PAY", "SPARK", "TRINO", "SNOWFLAKE")
+        ),
     ],
 )
 def test_what_is_not_supported_does_not_load(project, rest, message):
