@@ -23,6 +23,8 @@ _READER_KEYS = {
     "envelope",
 }
 _TYPE_KEYS = {"name", "aliases", "type", "format", "round", "coerce", "position"}
+#: Under these the keys are names that users choose, and a column or a value may well be named description.
+_KEYED_BY_NAME = {"audiences", "by", "owed_from", "tags"}
 
 
 @per_contract
@@ -70,7 +72,6 @@ def _type_settings(shape: Shape) -> list[Any]:
 
 def _without_descriptions(data: Any) -> Any:
     if isinstance(data, dict):
-        # Under `audiences` the keys are names, and a column may well be named description.
         kept = {key: value for key, value in data.items() if key != "description"}
-        return {key: value if key == "audiences" else _without_descriptions(value) for key, value in kept.items()}
+        return {key: value if key in _KEYED_BY_NAME else _without_descriptions(value) for key, value in kept.items()}
     return [_without_descriptions(item) for item in data] if isinstance(data, list) else data

@@ -298,7 +298,10 @@ class Contract(Model):
 
     def document(self) -> dict[str, Any]:
         """Plain data that loads as this contract. Defaults are left out, so new keys change no old form."""
-        return self.model_dump(mode="json", exclude_defaults=True)
+        data = self.model_dump(mode="json", exclude_defaults=True)
+        if self.source.cursor and self.volume.min_rows:  # With a cursor the default is 0, so even a 1 must be kept.
+            data.setdefault("volume", {})["min_rows"] = self.volume.min_rows
+        return data
 
 
 @per_contract
