@@ -14,13 +14,14 @@ from gate_pipeline.contract.model import Contract, dataset_name
 from gate_pipeline.contract.rules import datasets_read, inputs_of
 from gate_pipeline.errors import ContractError, UsageError
 from gate_pipeline.gate import Gate
-from gate_pipeline.orchestration import assets, jobs, schedules
+from gate_pipeline.orchestration import assets, jobs
 from gate_pipeline.orchestration.delivery_sensor import deliveries
 from gate_pipeline.orchestration.delivery_steps import steps_of
 from gate_pipeline.orchestration.inputs import ServedRows
 from gate_pipeline.orchestration.keys import AssetKeys, asset_name
 from gate_pipeline.orchestration.operator_jobs import operator_jobs
-from gate_pipeline.orchestration.placement import Options, require_fit
+from gate_pipeline.orchestration.partitions import require_agreement
+from gate_pipeline.orchestration.placement import Options
 from gate_pipeline.orchestration.producer import Producer
 from gate_pipeline.orchestration.scope import Scope
 from gate_pipeline.orchestration.specs import Specs, ignore_preview_warnings, specs_of
@@ -46,12 +47,7 @@ def build_definitions(
     `prefix` starts the names of the sensors and operator jobs; two sets in one code location need different
     ones. With `automate=False` the schedules and sensors wait to be started in the UI.
     """
-    return definitions_of(Gate(contracts, store, ledger), prefix, automate)
-
-
-def definitions_of(gate: Gate, prefix: str, automate: bool, dataset: str | None = None) -> dg.Definitions:
-    """The definitions of a gate about which code declares nothing."""
-    return Assembly(gate, prefix, automate).build(dataset)
+    return Assembly(Gate(contracts, store, ledger), prefix, automate).build()
 
 
 @dataclass(frozen=True)
@@ -110,7 +106,8 @@ class Assembly:
             )
         if contract := scope.contracts.get(dataset):
             try:
-                require_fit(contract, options)
+                if options.partitions_def is not None:
+                    require_agreement(options.partitions_def, contract)
                 if producer and source_type(contract).fetches:
                     raise dg.DagsterInvalidDefinitionError(OWN_SOURCE.format(contract.name))
                 served = _served_asset(scope, contract, specs_of(contract, {}, scope))
@@ -143,7 +140,7 @@ class Assembly:
         targets = [*gate_jobs, operators["backfill"]]
         sensors = [_sensor(scope, deliveries, targets), _sensor(scope, watch)]
         parts += [self._for_broken_contract(scope, name, error) for name, error in scope.broken.items()]
-        gc_schedule = schedules.gc_schedule(operators["gc"], scope.automate)
+        gc_schedule = jobs.gc_schedule(operators["gc"], scope.automate)
         shared = dg.Definitions(jobs=[*operators.values(), *gate_jobs], sensors=sensors, schedules=[gc_schedule])
         return dg.Definitions.merge(dg.Definitions(), shared, *parts)
 
@@ -187,11 +184,10 @@ class Assembly:
             scope.served_rows.attach(assets.candidate_asset(steps, specs)),
             declared.served if declared else _served_asset(scope, contract, specs),
         ]
-        standing = assets.standing_checks(steps)
         return dg.Definitions(
             assets=[*chain, *target_assets(steps, specs.served)],
-            asset_checks=[assets.audit_checks(steps, specs), standing],
-            schedules=[schedules.dataset_schedule(contract, scope.automate)] if contract.schedule else [],
+            asset_checks=[assets.audit_checks(steps, specs), assets.served_checks(steps)],
+            schedules=[jobs.dataset_schedule(contract, scope.automate)] if contract.schedule else [],
         )
 
     def _for_broken_contract(self, scope: Scope, dataset: str, error: ContractError) -> dg.Definitions:

@@ -16,18 +16,21 @@ from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import partition_key
 from gate_pipeline.errors import MissingDelivery
 from gate_pipeline.operations.monitoring.status import dataset_status
-from gate_pipeline.orchestration import event_log, events, status_checks
-from gate_pipeline.orchestration.delivery_sensor import is_unattended, wait_until_settled
+from gate_pipeline.orchestration import event_log, events
+from gate_pipeline.orchestration.display import status_checks
+from gate_pipeline.orchestration.display.expected import expected_state
+from gate_pipeline.orchestration.display.partitions import missing_observations
+from gate_pipeline.orchestration.display.phrases import rollback_line
+from gate_pipeline.orchestration.display.refresh import refresh_from_step
 from gate_pipeline.orchestration.event_log import Target
 from gate_pipeline.orchestration.failures import final_failure, gate_step, log_report, refusal
 from gate_pipeline.orchestration.jobs import job_name
 from gate_pipeline.orchestration.keys import asset_keys
-from gate_pipeline.orchestration.mending import mend_from_step, missing_observations
-from gate_pipeline.orchestration.notes import rollback_line
 from gate_pipeline.orchestration.operator_jobs import JOB_SUFFIXES
 from gate_pipeline.orchestration.partitions import dagster_key, gate_key
-from gate_pipeline.orchestration.screen import Dataset, expected_screen
+from gate_pipeline.orchestration.scope import Dataset
 from gate_pipeline.orchestration.specs import Specs
+from gate_pipeline.orchestration.unattended import is_unattended, wait_until_settled
 from gate_pipeline.records.events import Landed
 from gate_pipeline.records.report import Report
 from gate_pipeline.records.upkeep_events import RolledBack
@@ -56,14 +59,14 @@ class Steps(Dataset):
 
     @contextmanager
     def calling(self, context: dg.OpExecutionContext, last: bool = False) -> Iterator[None]:
-        """Call the gate. If its answer fails the run, mend what Dagster would then show of all that the run planned."""
+        """Call the gate. If its answer fails the run, refresh what Dagster shows of all that the run planned."""
         partition = self._affected(context)
         try:
             with gate_step(context, self.hints, last):
                 yield
         except dg.Failure as failure:
             if not failure.allow_retries:
-                mend_from_step(self, context, partition, failing=True)
+                refresh_from_step(self, context, partition, failing=True)
             raise
 
     @contextmanager
@@ -170,7 +173,7 @@ class Steps(Dataset):
         if report.outcome in ("published", "unchanged") and pointer and pointer.generation:
             metadata = events.served_metadata(self.gate, contract, pointer, report.outcome)
             yield dg.MaterializeResult(metadata=metadata, data_version=dg.DataVersion(events.served_version(pointer)))
-        mend_from_step(self, context, partition, failing=False)
+        refresh_from_step(self, context, partition, failing=False)
 
     def _build(self, context: dg.OpExecutionContext, upstream: dg.AssetKey) -> tuple[Generation, Target | None]:
         """Build the landing that this run's `upstream` asset names, or else the latest. Checks point at the target."""
@@ -265,15 +268,15 @@ def served_asset(steps: Steps, specs: Specs) -> dg.AssetsDefinition:
     return served
 
 
-def standing_checks(steps: Steps) -> dg.AssetChecksDefinition:
-    """The served asset's checks, which run after each publication. In between, mending keeps them true."""
+def served_checks(steps: Steps) -> dg.AssetChecksDefinition:
+    """The served asset's checks, which run after each publication. In between, the watch sensor keeps them true."""
     specs = status_checks.status_specs(steps.keys.served, steps.contract)
 
     @dg.multi_asset_check(name=f"{steps.keys.served.to_python_identifier()}__standing", specs=specs, can_subset=True)
     def standing(context: dg.AssetCheckExecutionContext) -> Iterator[Any]:
         with gate_step(context.op_execution_context, steps.hints):
             status = dataset_status(steps.gate.store, steps.contract)
-            checks = expected_screen(steps, status).checks
+            checks = expected_state(steps, status).checks
         yield from (checks[key.name] for key in context.selected_asset_check_keys)
 
     return standing

@@ -2,41 +2,33 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from time import monotonic, sleep
+from time import monotonic
 from time import time as clock
-from typing import Any
+from typing import Any, NamedTuple
 
 import dagster as dg
 
 from gate_pipeline import settings
-from gate_pipeline.common.text import plural
 from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.modes import mode_of
 from gate_pipeline.contract.rules import datasets_read
 from gate_pipeline.contract.units import is_delivery, unit_label
-from gate_pipeline.errors import GateError, translate_os_errors
 from gate_pipeline.files.digests import digest
-from gate_pipeline.gate import Gate
 from gate_pipeline.operations import selection
 from gate_pipeline.operations.pending import FEED, PendingRun, search
 from gate_pipeline.orchestration import jobs
 from gate_pipeline.orchestration.failures import JUDGED_TAG
-from gate_pipeline.orchestration.looks import Look, look
 from gate_pipeline.orchestration.partitions import dagster_key
 from gate_pipeline.orchestration.scope import DATASET_TAG, Scope
-from gate_pipeline.sources.arrivals import is_settling
-from gate_pipeline.sources.deliveries import Offer
-from gate_pipeline.sources.registry import source_of, source_type
+from gate_pipeline.orchestration.timed_search import SearchResult, search_until
+from gate_pipeline.orchestration.unattended import PULL_TAG, REQUEST_TAG
+from gate_pipeline.sources.registry import source_type
 
-REQUEST_TAG = "gate/request"
-#: Marks a run that first fetches what is new on a topic or after a cursor.
-PULL_TAG = "gate/pull"
 _PARTITION_TAG = "dagster/partition"
-_UNATTENDED_TAGS = {REQUEST_TAG, "dagster/schedule_name", "dagster/sensor_name", "dagster/auto_materialize"}
 # Dagster ends a tick after a minute, and it then launches nothing. What is left over is done by the next.
 _TICK_SECONDS = 30
 _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS = 60, 3600
@@ -46,7 +38,6 @@ _PARENT_WAIT_SECONDS = 900
 _MAX_SEPARATE_RUNS = 20
 # A run of more would take so long that it might be presumed dead.
 _MAX_DELIVERIES = 2000
-_SETTLE_WAIT_SECONDS, _SETTLE_POLL_SECONDS = 900, 5
 
 
 def deliveries(scope: Scope, context: dg.SensorEvaluationContext) -> dg.SensorResult:
@@ -60,40 +51,15 @@ def deliveries(scope: Scope, context: dg.SensorEvaluationContext) -> dg.SensorRe
     return dg.SensorResult(run_requests=requests, skip_reason=reason, cursor=json.dumps(tick.next_cursor))
 
 
-def is_unattended(context: dg.OpExecutionContext) -> bool:
-    return bool(context.run.tags.keys() & _UNATTENDED_TAGS)
+class _Asked(NamedTuple):
+    """What the cursor keeps of a partition or a delivery that a run was requested for."""
 
-
-def wait_until_settled(
-    context: dg.OpExecutionContext, gate: Gate, contract: Contract, partitions: Collection[str]
-) -> None:
-    """Hold an unattended run while its files are being written: a schedule or a queue starts it at any moment."""
-    if not is_unattended(context):
-        return
-    settle = settings.SETTLE_SECONDS.read()
-    source = source_of(gate.store, contract)
-    deadline = clock() + max(_SETTLE_WAIT_SECONDS, 2 * settle)
-    while True:
-        with translate_os_errors():
-            arrivals = [source.poll(key, settle, clock()) for key in partitions]
-        if not any(arrival and arrival.kind == "settling" for arrival in arrivals):
-            return
-        if clock() > deadline:
-            raise GateError("Its files are still changing, so nothing was landed. The sensor runs it once they settle.")
-        context.log.info("Waiting: its files are still arriving.")
-        sleep(_SETTLE_POLL_SECONDS)
-
-
-def without_settling(context: dg.OpExecutionContext, contract: Contract, offers: list[Offer]) -> list[Offer]:
-    """For an unattended run, the settled deliveries. It does not wait: in a feed, some file is always arriving."""
-    if not is_unattended(context):
-        return offers
-    settle = settings.SETTLE_SECONDS.read()
-    with translate_os_errors():
-        settled = [offer for offer in offers if not is_settling(contract, offer, settle, clock())]
-    if arriving := len(offers) - len(settled):
-        context.log.info(f"Left to a later run, as still arriving: {plural(arriving, 'delivery')}.")
-    return settled
+    cause: str
+    tries: int
+    at: float
+    request: str
+    #: The last round of the search that found it pending. An earlier version's cursor has none.
+    round: int | None = None
 
 
 @dataclass
@@ -102,8 +68,7 @@ class Tick:
 
     scope: Scope
     instance: dg.DagsterInstance
-    #: For each `dataset/partition` that was asked for: the cause, how often, when last, the request's id, and the
-    #: last round that found it pending. For each `dataset:search`: its round, how far that has come, and when.
+    #: For each `dataset/partition`, an `_Asked`. For each `dataset:search`: its round, how far that has come, and when.
     #: For each dataset that waits for a parent: since when.
     cursor: dict[str, Any]
     now: float
@@ -124,56 +89,58 @@ class Tick:
         self.next_cursor = {key: value for key, value in self.cursor.items() if re.split("[/:]", key)[0] in contracts}
         running = self.scope.active_runs(self.instance, self.now)
         busy = set(running)
-        looks = self._look(contracts, deadline)
+        results = self._search(contracts, deadline)
         for name, contract in contracts.items():
-            if name not in looks:
+            if name not in results:
                 continue
             # A run that the contract stopped before it could land is worth another under an edited one.
             contract_fingerprint = fingerprint(contract)
-            pending = [replace(work, cause=digest([work.cause, contract_fingerprint])) for work in looks[name].pending]
+            pending = [
+                replace(work, cause=digest([work.cause, contract_fingerprint])) for work in results[name].pending
+            ]
             due = [work for work in pending if self._is_due(name, work) and self._is_free(contract, work, running)]
-            due = self._left_by_siblings(contract, due, _siblings(contract, contracts), looks, running)
+            siblings = _siblings(contract, contracts)
+            due = self._left_by_siblings(contract, due, siblings, results, running)
             if due or any(work.kind == "settling" and not is_delivery(work.partition) for work in pending):
                 busy.add(name)
             self.next_cursor.pop(name, None)
-            if due and self._waits_for_parent(contract, busy - _siblings(contract, contracts).keys()):
+            if due and self._waits_for_parent(contract, busy - siblings.keys()):
                 continue  # The next tick searches the same stretch again.
-            if due:
-                by_delivery = mode_of(contract).by_delivery
-                yield from (
-                    self._launch_deliveries(contract, due) if by_delivery else self._launch(contract, due, contracts)
-                )
-            self._advance(name, looks[name])
+            if due and mode_of(contract).by_delivery:
+                yield self._launch_deliveries(contract, due)
+            elif due:
+                yield from self._launch(contract, due, siblings)
+            self._advance(name, results[name])
 
     def _search_state(self, dataset: str) -> dict[str, Any]:
         state: dict[str, Any] = self.next_cursor.setdefault(f"{dataset}:search", {"round": 0, "after": "", "at": 0})
         return state
 
-    def _look(self, contracts: Mapping[str, Contract], deadline: float) -> dict[str, Look]:
+    def _search(self, contracts: Mapping[str, Contract], deadline: float) -> dict[str, SearchResult]:
         """Search as many datasets as there is time for. The longest unseen go first, so that each gets its turn."""
-        looks: dict[str, Look] = {}
+        results: dict[str, SearchResult] = {}
         settle = settings.SETTLE_SECONDS.read()
         for name in sorted(contracts, key=lambda name: self._search_state(name)["at"]):
-            if looks and monotonic() > deadline:
-                self.notes.append(f"Time ran out, so the next tick looks at {len(contracts) - len(looks)} more.")
+            if results and monotonic() > deadline:
+                self.notes.append(f"Time ran out, so the next tick looks at {len(contracts) - len(results)} more.")
                 break
             state = self._search_state(name)
             steps = partial(search, self.scope.gate.store, contracts[name], settle, self.now)
-            looks[name] = look(f"{self.scope.prefix} {name}", steps, state["after"], deadline)
+            results[name] = search_until(f"{self.scope.prefix} {name}", steps, state["after"], deadline)
             state["at"] = clock()
-            if problem := looks[name].problem:
+            if problem := results[name].problem:
                 self.notes.append(f"{name} cannot be checked for new work: {problem}")
-            elif not looks[name].is_complete:
+            elif not results[name].is_complete:
                 self.notes.append(f"Time ran out, so the next tick searches more of {name}.")
-        return looks
+        return results
 
-    def _advance(self, dataset: str, found: Look) -> None:
+    def _advance(self, dataset: str, found: SearchResult) -> None:
         """Remember how far the search has come. At the end of a round, forget what that did not find pending."""
         state = self._search_state(dataset)
         state["after"] = "" if found.is_complete else found.position
         if found.is_complete:
             for key in [key for key in self.next_cursor if key.startswith(f"{dataset}/")]:
-                if self.next_cursor[key][4:] != [state["round"]]:
+                if _Asked(*self.next_cursor[key]).round != state["round"]:
                     del self.next_cursor[key]
             state["round"] += 1
 
@@ -181,16 +148,17 @@ class Tick:
         key = _cursor_key(dataset, work)
         if key not in self.cursor:
             return work.kind != "settling"
-        cause, tries, last, request, *_ = self.cursor[key]
-        self.next_cursor[key] = [cause, tries, last, request, self._search_state(dataset)["round"]]
+        asked = _Asked(*self.cursor[key])
+        self.next_cursor[key] = asked._replace(round=self._search_state(dataset)["round"])
         if work.kind == "settling":
             return False
         if work.kind != "unfinished":
-            if cause != work.cause[:16]:
+            if asked.cause != work.cause[:16]:
                 return True
-            if self._was_judged(request):
+            if self._was_judged(asked.request):
                 return False
-        return bool(self.now >= last + min(_FIRST_RETRY_SECONDS * 2 ** min(tries - 1, 10), _LONGEST_RETRY_SECONDS))
+        pause: int = min(_FIRST_RETRY_SECONDS * 2 ** min(asked.tries - 1, 10), _LONGEST_RETRY_SECONDS)
+        return self.now >= asked.at + pause
 
     def _was_judged(self, request: str) -> bool:
         if request not in self._judged:
@@ -214,11 +182,11 @@ class Tick:
         contract: Contract,
         due: list[PendingRun],
         siblings: Mapping[str, Contract],
-        looks: Mapping[str, Look],
+        results: Mapping[str, SearchResult],
         running: dict[str, list[dg.DagsterRun]],
     ) -> list[PendingRun]:
         """The work that no run of another member covers, and for which no member's files are still arriving."""
-        pending = (work for name in siblings.keys() & looks.keys() for work in looks[name].pending)
+        pending = (work for name in siblings.keys() & results.keys() for work in results[name].pending)
         settling = {work.partition for work in pending if work.kind == "settling"}
         left = []
         for work in due:
@@ -241,10 +209,10 @@ class Tick:
         return bool(self.now - since < _PARENT_WAIT_SECONDS)
 
     def _launch(
-        self, contract: Contract, due: list[PendingRun], contracts: Mapping[str, Contract]
+        self, contract: Contract, due: list[PendingRun], siblings: Mapping[str, Contract]
     ) -> Iterator[dg.RunRequest]:
         name = contract.dataset
-        members = [contract, *_siblings(contract, contracts).values()]
+        members = [contract, *siblings.values()]
         loaded = {
             each: fingerprint(self.scope.contracts[each])
             for each in self.scope.job_members(name)
@@ -274,7 +242,7 @@ class Tick:
                     asset_selection=_without_landing(self.scope, members),
                 )
 
-    def _launch_deliveries(self, contract: Contract, due: list[PendingRun]) -> Iterator[dg.RunRequest]:
+    def _launch_deliveries(self, contract: Contract, due: list[PendingRun]) -> dg.RunRequest:
         """One run for all. What arrives meanwhile waits for it to end, and then shares the next."""
         name = contract.dataset
         request = f"{name}/deliveries/{self.now:.3f}"
@@ -284,7 +252,7 @@ class Tick:
         tags = {REQUEST_TAG: request, DATASET_TAG: name, "gate/why": due[0].why}
         if any(work.partition == FEED for work in due):
             tags[PULL_TAG] = "true"
-        yield dg.RunRequest(request, {"dataset": name, "deliveries": names}, tags, f"{self.scope.prefix}_backfill")
+        return dg.RunRequest(request, {"dataset": name, "deliveries": names}, tags, f"{self.scope.prefix}_backfill")
 
     def _is_listed(self, contract: Contract, partition: str) -> bool:
         """Whether the dataset's assets have this partition. They may lack the one that has not ended."""
@@ -297,7 +265,7 @@ class Tick:
         cause, tries, *_ = self.cursor.get(key, (None, 0))
         again = work.kind == "unfinished" or cause == work.cause[:16]
         this_round = self._search_state(dataset)["round"]
-        self.next_cursor[key] = [work.cause[:16], tries + 1 if again else 1, self.now, request, this_round]
+        self.next_cursor[key] = _Asked(work.cause[:16], tries + 1 if again else 1, self.now, request, this_round)
 
 
 def _cursor_key(dataset: str, work: PendingRun) -> str:

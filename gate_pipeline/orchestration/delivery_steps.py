@@ -19,13 +19,13 @@ from gate_pipeline.operations.deliveries import run_offers
 from gate_pipeline.operations.monitoring.status import dataset_status
 from gate_pipeline.orchestration import event_log, events
 from gate_pipeline.orchestration.assets import Steps
-from gate_pipeline.orchestration.delivery_sensor import is_unattended, without_settling
+from gate_pipeline.orchestration.display.expected import expected_state
+from gate_pipeline.orchestration.display.refresh import refresh_from_step
 from gate_pipeline.orchestration.failures import conclude
 from gate_pipeline.orchestration.hints import DELIVERY_TAG
-from gate_pipeline.orchestration.mending import mend_from_step
 from gate_pipeline.orchestration.partitions import dagster_key
 from gate_pipeline.orchestration.scope import Scope
-from gate_pipeline.orchestration.screen import expected_screen
+from gate_pipeline.orchestration.unattended import is_unattended, without_settling
 from gate_pipeline.sources import offers
 from gate_pipeline.sources.deliveries import Offer
 from gate_pipeline.sources.paths import Data
@@ -100,20 +100,20 @@ class DeliverySteps(Steps):
             landings = self._landings(context, self.keys.candidate)
             reports = [self.gate.audit(self.gate.build(landing)) for landing in landings]
             conclude(context, self.hints, reports, "deliveries would not be published")
-        mend_from_step(self, context, None, failing=False)
+        refresh_from_step(self, context, None, failing=False)
 
     def publish(self, context: dg.OpExecutionContext) -> Iterator[Any]:
         with self.calling(context, last=True):
             chosen = [Offer(name) for name in self._names(context, self.keys.candidate)]
             reports = list(run_offers(self.gate, self.contract, chosen))
             conclude(context, self.hints, reports, "deliveries were not published")
-            screen = expected_screen(self, dataset_status(self.gate.store, self.contract))
-        own = screen.partitions.get(self._partition(context))
+            state = expected_state(self, dataset_status(self.gate.store, self.contract))
+        own = state.partitions.get(self._partition(context))
         if own and own.served:
             outcome = "published" if any(report.outcome == "published" for report in reports) else "unchanged"
-            metadata = screen.served_metadata(own, outcome)
+            metadata = state.served_metadata(own, outcome)
             yield dg.MaterializeResult(metadata=metadata, data_version=dg.DataVersion(own.served_version))
-        mend_from_step(self, context, None, failing=False)
+        refresh_from_step(self, context, None, failing=False)
 
     def _names(self, context: dg.OpExecutionContext, upstream: dg.AssetKey) -> list[str]:
         """The deliveries that this run's `upstream` asset names, or else those in the store that are not served."""

@@ -20,7 +20,7 @@ from gate_pipeline.files.locations import is_local, parse_location
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations import selection
 from gate_pipeline.orchestration import instance, jobs
-from gate_pipeline.orchestration.assembly import definitions_of
+from gate_pipeline.orchestration.assembly import Assembly
 from gate_pipeline.records.events import Activated
 from gate_pipeline.reports.text import one_line, report_text
 from gate_pipeline.sample import sample_files, write_sample
@@ -50,7 +50,7 @@ def run_demo(settings: Settings, say: Callable[[str], None]) -> None:
     os.environ.update(instance.environment(settings))
     gate = Gate(settings.contracts, settings.store, str(settings.ledger))
     with dg.DagsterInstance.get() as dagster:
-        _Demo(gate, definitions_of(gate, "gate", automate=True), dagster, say).play()
+        _Demo(gate, Assembly(gate, "gate", automate=True).build(), dagster, say).play()
     say(f"\nSee these runs in Dagster:  {change_folder}gate ui")
     say(f"The served table is {display_path(Path(settings.store, 'serving/payments'))}; try  gate status")
 

@@ -16,21 +16,20 @@ from gate_pipeline.contract.units import shown_name, unit_label
 from gate_pipeline.errors import GateError, UsageError, translate_os_errors
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations import ranges
-from gate_pipeline.operations.acknowledgements import acknowledge as record_acknowledgement
 from gate_pipeline.operations.deliveries import run_offers
-from gate_pipeline.orchestration.delivery_sensor import (
+from gate_pipeline.orchestration.display.partitions import missing_observations
+from gate_pipeline.orchestration.display.refresh import refresh_from_step
+from gate_pipeline.orchestration.failures import conclude, final_failure, gate_step
+from gate_pipeline.orchestration.jobs import job_name
+from gate_pipeline.orchestration.partitions import dagster_key
+from gate_pipeline.orchestration.scope import DATASET_TAG, Dataset, Scope
+from gate_pipeline.orchestration.unattended import (
     PULL_TAG,
     REQUEST_TAG,
     is_unattended,
     wait_until_settled,
     without_settling,
 )
-from gate_pipeline.orchestration.failures import conclude, final_failure, gate_step
-from gate_pipeline.orchestration.jobs import job_name
-from gate_pipeline.orchestration.mending import mend_from_step, missing_observations
-from gate_pipeline.orchestration.partitions import dagster_key
-from gate_pipeline.orchestration.scope import DATASET_TAG, Scope
-from gate_pipeline.orchestration.screen import Dataset
 from gate_pipeline.orchestration.upkeep_jobs import compact, erase, gc, verify
 from gate_pipeline.records.report import Report
 from gate_pipeline.reports import upkeep
@@ -87,11 +86,7 @@ def _show_changes(scope: Scope, context: dg.OpExecutionContext, before: dict[str
     """Show the datasets whose ledgers have moved, without waiting for the watch sensor."""
     for name, head in _heads(scope).items():
         if head != before.get(name):
-            mend_from_step(Dataset.of(scope, scope.contracts[name]), context, None, failing)
-
-
-def _say(scope: Scope, text: str) -> str:
-    return scope.hints.text(text)
+            refresh_from_step(Dataset.of(scope, scope.contracts[name]), context, None, failing)
 
 
 class DatasetConfig(dg.Config):
@@ -182,7 +177,7 @@ class AcknowledgeConfig(DatasetConfig, DeliveryName):
 
 def acknowledge(scope: Scope, config: AcknowledgeConfig, context: dg.OpExecutionContext) -> None:
     """Record that the producer has seen a refusal, or that the gate was wrong. It publishes nothing."""
-    context.log.info(record_acknowledgement(scope.gate, **config.model_dump()).describe())
+    context.log.info(operations.acknowledge(scope.gate, **config.model_dump()).describe())
 
 
 class WaiveConfig(DatasetConfig, DeliveryName, RangeConfig, SignedConfig):
@@ -261,7 +256,7 @@ def audit(scope: Scope, config: AuditConfig, context: dg.OpExecutionContext) -> 
                 for key in report.partitions or [report.partition or ""]:
                     yield dg.AssetObservation(served, verdict, metadata, dagster_key(contract, key))
         except GateError as error:
-            unaudited.append(f"{name} was not audited: {_say(scope, str(error))}")
+            unaudited.append(f"{name} was not audited: {scope.hints.text(str(error))}")
             context.log.error(unaudited[-1])
     conclude(context, scope.hints, reports, "served partitions would be refused today")
     if unaudited:
@@ -298,20 +293,7 @@ def rollback(scope: Scope, config: RollbackConfig, context: dg.OpExecutionContex
     log(hints.text(upkeep.rollback_text(result)))
 
 
-_ACTIONS: list[Action] = [
-    backfill,
-    acknowledge,
-    waive,
-    revoke,
-    amend,
-    approve,
-    audit,
-    replay,
-    rollback,
-    compact,
-    erase,
-    gc,
-    verify,
-]
+_ACTIONS: list[Action] = [backfill, acknowledge, waive, revoke, amend, approve, audit, replay, rollback]
+_ACTIONS += [compact, erase, gc, verify]
 #: How the names of jobs and their ops can end.
 JOB_SUFFIXES = (job_name(""), "_op", *(f"_{action.__name__}" for action in _ACTIONS))

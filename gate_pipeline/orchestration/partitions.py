@@ -8,6 +8,9 @@ from gate_pipeline.contract.periods import KEY_FORMATS, Calendar
 
 #: The time dimension of a dataset that is also partitioned by a value.
 DATE = "date"
+_REMEDY = "Change one of them, or leave partitions_def out and give your own assets gate.partitions_def(name)."
+
+Partitions = dg.PartitionsDefinition[str]
 
 
 def dagster_key(contract: Contract, partition: str | None) -> str | None:
@@ -29,10 +32,10 @@ def gate_key(contract: Contract, partition: str | None) -> str:
     return SEPARATOR.join(reversed(parts) if is_value_first else parts)
 
 
-def partitions_def(contract: Contract) -> dg.PartitionsDefinition[str] | None:
-    """A contract's partitions as Dagster's."""
+def partitions_def(contract: Contract, open_partition: bool = True) -> Partitions | None:
+    """A contract's partitions. Without the open one, they equal those of a plain `DailyPartitionsDefinition`."""
     partitioning = partitioning_of(contract)
-    periods = _time_windows(partitioning.calendar) if partitioning.calendar else None
+    periods = _time_windows(partitioning.calendar, open_partition) if partitioning.calendar else None
     if partitioning.by is None:
         return periods
     values = dg.StaticPartitionsDefinition(list(partitioning.values))
@@ -41,7 +44,7 @@ def partitions_def(contract: Contract) -> dg.PartitionsDefinition[str] | None:
     return dg.MultiPartitionsDefinition({DATE: periods, partitioning.by: values})
 
 
-def _time_windows(calendar: Calendar) -> dg.TimeWindowPartitionsDefinition:
+def _time_windows(calendar: Calendar, open_partition: bool) -> dg.TimeWindowPartitionsDefinition:
     weekday = calendar.day(calendar.first).isoweekday() % 7
     cron = {"hourly": "0 * * * *", "daily": "0 0 * * *", "weekly": f"0 0 * * {weekday}", "monthly": "0 0 1 * *"}
     return dg.TimeWindowPartitionsDefinition(
@@ -50,7 +53,7 @@ def _time_windows(calendar: Calendar) -> dg.TimeWindowPartitionsDefinition:
         fmt=KEY_FORMATS[calendar.grain],
         cron_schedule=cron[calendar.grain],
         timezone=calendar.zone.key,
-        end_offset=1,  # The open partition can be run by name.
+        end_offset=1 if open_partition else 0,
     )
 
 
@@ -81,3 +84,38 @@ def partition_mapping(contract: Contract, parent: Contract) -> dg.PartitionMappi
 
 def _is_multi(partitioning: Partitioning) -> bool:
     return bool(partitioning.calendar and partitioning.by)
+
+
+def require_agreement(own: Partitions, contract: Contract) -> None:
+    """Raise unless a project's definition has the contract's keys, for the same spans of time."""
+    if (expected := partitions_def(contract)) is None:
+        raise dg.DagsterInvalidDefinitionError(
+            "partitions_def is given, but the contract has no 'partition'. Add that, or leave partitions_def out."
+        )
+    given, wanted = _traits(own), _traits(expected)
+    for name, value in wanted.items():
+        if given.get(name) != value:
+            raise dg.DagsterInvalidDefinitionError(
+                f"partitions_def has the {name} {given.get(name)}, but the contract has {value}. {_REMEDY}"
+            )
+
+
+def _traits(partitions: Partitions) -> dict[str, object]:
+    """What decides the keys and their meaning. Whether the open partition is among them does not."""
+    if isinstance(partitions, dg.MultiPartitionsDefinition):
+        dimensions = {each.name: each.partitions_def for each in partitions.partitions_defs}
+        inner = {f"{name}'s {trait}": v for name, each in dimensions.items() for trait, v in _traits(each).items()}
+        return {"type": "MultiPartitionsDefinition", "dimensions": sorted(dimensions), **inner}
+    if isinstance(partitions, dg.TimeWindowPartitionsDefinition):
+        return {
+            "type": "TimeWindowPartitionsDefinition",
+            "timezone": partitions.timezone,
+            "cron_schedule": partitions.cron_schedule,
+            "fmt": partitions.fmt,
+            "first partition": partitions.start.strftime(partitions.fmt),
+            "end": partitions.end and partitions.end.strftime(partitions.fmt),
+            "exclusions": partitions.exclusions or None,
+        }
+    if isinstance(partitions, dg.StaticPartitionsDefinition):
+        return {"type": "StaticPartitionsDefinition", "values": sorted(partitions.get_partition_keys())}
+    return {"type": type(partitions).__name__}

@@ -7,10 +7,7 @@ from typing import Any
 import dagster as dg
 
 from gate_pipeline.contract.dagster_settings import DagsterSettings
-from gate_pipeline.contract.model import Contract
 from gate_pipeline.orchestration.keys import AssetKeys, asset_keys
-from gate_pipeline.orchestration.partitions import partitions_def
-from gate_pipeline.orchestration.shared_partitions import require_agreement, without_open_partition
 
 
 @dataclass(frozen=True)
@@ -64,14 +61,3 @@ def placement_of(
 
 def _parts(prefix: str | Sequence[str]) -> Sequence[str]:
     return [prefix] if isinstance(prefix, str) else prefix
-
-
-def default_partitions(contract: Contract, open_partition: bool) -> dg.PartitionsDefinition[str] | None:
-    partitions = partitions_def(contract)
-    return partitions if open_partition or partitions is None else without_open_partition(partitions)
-
-
-def require_fit(contract: Contract, options: Options) -> None:
-    """Raise `DagsterInvalidDefinitionError` if the options contradict the contract."""
-    if options.partitions_def is not None:
-        require_agreement(options.partitions_def, partitions_def(contract))

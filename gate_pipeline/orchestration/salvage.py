@@ -17,8 +17,7 @@ _BARE = "name: bare\nowner: {team: none}\nschema: [{name: bare, type: string}]\n
 def last_active(gate: Gate, dataset: str) -> Contract | None:
     """The contract that the dataset last ran under, if the ledger can say."""
     with suppress(GateError):
-        if active := gate.store.ledger.active(dataset):
-            return gate.store.ledger.contract(dataset, active)
+        return gate.store.ledger.active_contract(dataset)
     return None
 
 

@@ -1,7 +1,8 @@
-"""One set of definitions, as its jobs and sensors see it."""
+"""One set of definitions, and each dataset in it, as its jobs and sensors see them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Self
 
 import dagster as dg
 
@@ -10,11 +11,16 @@ from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract, dataset_name
 from gate_pipeline.errors import ContractError, UsageError, did_you_mean
 from gate_pipeline.gate import Gate
+from gate_pipeline.operations.monitoring.status import Refusal
 from gate_pipeline.orchestration.hints import Hints
 from gate_pipeline.orchestration.inputs import ServedRows
-from gate_pipeline.orchestration.keys import AssetKeys
-from gate_pipeline.orchestration.placement import Options, Placement, default_partitions, placement_of
+from gate_pipeline.orchestration.keys import AssetKeys, target_keys
+from gate_pipeline.orchestration.partitions import partitions_def
+from gate_pipeline.orchestration.placement import Options, Placement, placement_of
 from gate_pipeline.orchestration.salvage import last_active, salvage_partitioning, salvage_settings
+from gate_pipeline.records.events import Decided
+from gate_pipeline.records.report import Report
+from gate_pipeline.reports.links import decision_of, report_for
 
 DATASET_TAG = "gate/dataset"
 
@@ -65,7 +71,7 @@ class Scope:
                 earlier = last_active(self.gate, dataset)
                 settings = salvage_settings(self.broken[dataset], earlier)
                 contract = earlier or salvage_partitioning(self.broken[dataset])
-            partitions = default_partitions(contract, self.open_partition) if contract else None
+            partitions = partitions_def(contract, self.open_partition) if contract else None
             options = self.options.get(dataset, Options())
             self._placements[dataset] = placement_of(dataset, settings, options, partitions)
         return self._placements[dataset]
@@ -86,7 +92,8 @@ class Scope:
         """The runs that have not ended, by dataset, however they were launched."""
         datasets = {key: name for name in self.datasets for key in self.asset_keys(name)}
         runs: dict[str, list[dg.DagsterRun]] = {}
-        for run in _live_runs(instance, now):
+        records = instance.get_run_records(dg.RunsFilter(statuses=_ACTIVE_STATUSES))
+        for run in (record.dagster_run for record in records if is_live(record, now)):
             names = {datasets[key] for key in _planned_assets(instance, run) if key in datasets}
             for name in names | ({run.tags.get(DATASET_TAG, "")} & set(self.datasets)):
                 runs.setdefault(name, []).append(run)
@@ -116,9 +123,34 @@ class Scope:
         return contracts, {name: broken[name] for name in self.datasets if name in broken}
 
 
-def _live_runs(instance: dg.DagsterInstance, now: float) -> Iterator[dg.DagsterRun]:
-    records = instance.get_run_records(dg.RunsFilter(statuses=_ACTIVE_STATUSES))
-    return (record.dagster_run for record in records if is_live(record, now))
+@dataclass(frozen=True)
+class Dataset:
+    """A dataset as Dagster has loaded it."""
+
+    gate: Gate
+    contract: Contract
+    keys: AssetKeys
+    #: It may lack partitions that the ledger has: the open one, or those before a start that was moved.
+    partitions_def: dg.PartitionsDefinition[str] | None
+    hints: Hints
+
+    @classmethod
+    def of(cls, scope: Scope, contract: Contract) -> Self:
+        name = contract.dataset
+        return cls(scope.gate, contract, scope.asset_keys(name), scope.partitions_def(name), scope.hints)
+
+    @property
+    def target_keys(self) -> dict[str, dg.AssetKey]:
+        return target_keys(self.keys.served, self.contract.serve_to)
+
+    def report(self, decided: Decided) -> Report | None:
+        """A decision's report, with no sample that the active contract has since classified."""
+        active = self.gate.store.ledger.active_contract(self.contract.dataset)
+        return report_for(self.gate, active or self.contract, decided)
+
+    def refusal_report(self, refusal: Refusal) -> Report | None:
+        decided = decision_of(self.gate, self.contract.dataset, refusal.attempt)
+        return self.report(decided) if decided else None
 
 
 def is_live(record: dg.RunRecord, now: float) -> bool:

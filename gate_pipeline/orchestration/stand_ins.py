@@ -6,7 +6,7 @@ from typing import Any
 import dagster as dg
 
 from gate_pipeline.errors import ContractError
-from gate_pipeline.orchestration import status_checks
+from gate_pipeline.orchestration.display import status_checks
 from gate_pipeline.orchestration.failures import final_failure
 from gate_pipeline.orchestration.keys import target_keys
 from gate_pipeline.orchestration.salvage import last_active

@@ -14,9 +14,9 @@ from gate_pipeline.errors import GateError, translate_os_errors
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger.database import LockBusy
 from gate_pipeline.operations.monitoring.status import DatasetStatus, dataset_status
-from gate_pipeline.orchestration.mending import mend_if_moved, mend_stand_in
-from gate_pipeline.orchestration.scope import Scope
-from gate_pipeline.orchestration.screen import Dataset
+from gate_pipeline.orchestration.display.checks import refresh_stand_in
+from gate_pipeline.orchestration.display.refresh import refresh_if_moved
+from gate_pipeline.orchestration.scope import Dataset, Scope
 from gate_pipeline.serving.sync import sync
 from gate_pipeline.settings import has_alert_routes
 from gate_pipeline.store import groups
@@ -66,8 +66,8 @@ def _show(
 ) -> str | None:
     # The assets are those of the contract as it was loaded, whatever is on disk now.
     if contract := scope.contracts.get(name):
-        return mend_if_moved(Dataset.of(scope, contract), instance, status, agreed, deadline)
-    mend_stand_in(instance, scope.asset_keys(name).served, status)
+        return refresh_if_moved(Dataset.of(scope, contract), instance, status, agreed, deadline)
+    refresh_stand_in(instance, scope.asset_keys(name).served, status)
     return None
 
 

@@ -2,7 +2,7 @@
 
 import threading
 
-from gate_pipeline.orchestration import delivery_sensor, looks
+from gate_pipeline.orchestration import delivery_sensor, timed_search
 from gate_pipeline.sources.drop_folder import DropSource
 from tests.support.deployment import CUSTOMERS, Daemon
 from tests.support.project import DAY, DAY2, DAY3, payments
@@ -28,11 +28,11 @@ def test_a_source_that_hangs_ends_the_tick_and_holds_one_thread(project, deploym
     daemon, answers, calls = Daemon(deployment, monkeypatch), threading.Event(), []
     with monkeypatch.context() as patch:
         patch.setattr(delivery_sensor, "_TICK_SECONDS", 0)
-        patch.setattr(looks, "_GRACE_SECONDS", 0.05)
+        patch.setattr(timed_search, "_GRACE_SECONDS", 0.05)
         patch.setattr(DropSource, "search", lambda *_: calls.append(1) or (answers.wait() and ()))
         assert daemon.tick() == daemon.tick() == []
         assert "has not answered in time" in daemon.skipped
         answers.set()
-        for search in looks._searches.values():
+        for search in timed_search._searches.values():
             search.result()
     assert (len(calls), daemon.work()) == (1, [("payments_gate", DAY)])

@@ -1,7 +1,7 @@
 """Keys, lineage and warnings of dbt models beside gated datasets, as `dg` lists them."""
 
+import importlib
 import json
-import subprocess
 import sys
 
 import pytest
@@ -128,7 +128,8 @@ def test_keys_never_clash_sources_are_served_assets_and_a_ref_round_the_gate_is_
     )
 
 
-def test_without_dagster_dbt_the_import_names_the_extra():
-    script = "import sys; sys.modules['dagster_dbt'] = None; import gate_pipeline.orchestration.dbt"
-    ran = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, check=False)
-    assert "Install gate-pipeline with its extra 'dbt'" in ran.stderr.splitlines()[-1]
+def test_without_dagster_dbt_the_import_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "dagster_dbt", None)
+    monkeypatch.delitem(sys.modules, "gate_pipeline.orchestration.dbt", raising=False)
+    with pytest.raises(ModuleNotFoundError, match="Install gate-pipeline with its extra 'dbt'"):
+        importlib.import_module("gate_pipeline.orchestration.dbt")

@@ -7,7 +7,8 @@ import pytest
 from gate_pipeline import UsageError, operations
 from gate_pipeline.orchestration import GateResource
 from gate_pipeline.orchestration.assembly import Assembly
-from gate_pipeline.orchestration.screen import Dataset, expected_screen
+from gate_pipeline.orchestration.display.expected import expected_state
+from gate_pipeline.orchestration.scope import Dataset
 from tests.support.deployment import Daemon
 from tests.support.project import DAY
 from tests.support.shop import open_shop
@@ -38,7 +39,7 @@ def test_one_members_assets_run_the_group_even_after_a_rollback(project, deploym
     shop.lines("x")
     refused = shop.gate.run("orders", DAY)
     orders = Dataset.of(Assembly(shop.gate, "gate", False).scope_of("orders"), shop.gate.contract("orders"))
-    shown = expected_screen(orders, *operations.status(shop.gate, "orders")).partitions[DAY].decided
+    shown = expected_state(orders, *operations.status(shop.gate, "orders")).partitions[DAY].decided
     assert (shown.outcome, shown.generation) == ("blocked", refused.generation)
     shop.lines("aa")
     assert deployment.materialize(["orders_raw", "orders_candidate", "orders"]).success

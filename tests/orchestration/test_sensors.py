@@ -1,7 +1,7 @@
 import dagster as dg
 import pytest
 
-from gate_pipeline.orchestration import delivery_sensor
+from gate_pipeline.orchestration import unattended
 from gate_pipeline.orchestration.scope import DATASET_TAG
 from tests.support.deployment import CUSTOMERS, Daemon, latest_checks, values
 from tests.support.project import DAY, DAY2, DAY3, PAYMENTS, payments
@@ -111,7 +111,7 @@ def test_a_scheduled_run_does_not_publish_half_an_upload(project, deployment, da
         project.deliver(payments("a", "b"))
         daemon.ahead += 60
 
-    monkeypatch.setattr(delivery_sensor, "sleep", finish)
+    monkeypatch.setattr(unattended, "sleep", finish)
     project.deliver(payments("a"))
     assert deployment.run(tags=scheduled).success
     assert project.served() == ["a", "b"] and len(project.events("landed")) == 1

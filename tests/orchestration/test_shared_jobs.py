@@ -124,7 +124,8 @@ def test_the_sensor_runs_a_partition_that_the_assets_lack_through_the_backfill_j
     project.contract()
     project.deliver(payments("a"))
     project.deliver(payments("b"), today)
-    monkeypatch.setattr("gate_pipeline.orchestration.delivery_sensor.clock", lambda: time.time() + 60)
+    for module in ("delivery_sensor", "unattended"):
+        monkeypatch.setattr(f"gate_pipeline.orchestration.{module}.clock", lambda: time.time() + 60)
     definitions = gate.build_definitions()
     with dg.DagsterInstance.ephemeral() as instance:
         closed, open_ = tick(definitions, instance).run_requests

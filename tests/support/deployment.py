@@ -3,7 +3,7 @@ import time
 import dagster as dg
 import pytest
 
-from gate_pipeline.orchestration import build_definitions, delivery_sensor
+from gate_pipeline.orchestration import build_definitions, delivery_sensor, unattended
 from tests.support.project import DAY
 
 CUSTOMERS = """
@@ -75,7 +75,8 @@ class Daemon:
     def __init__(self, deployment, monkeypatch):
         self.deployment, self.cursors, self.ahead = deployment, {}, 0
         self.repository = deployment.definitions.get_repository_def()
-        monkeypatch.setattr(delivery_sensor, "clock", lambda: time.time() + self.ahead)
+        for module in (delivery_sensor, unattended):
+            monkeypatch.setattr(module, "clock", lambda: time.time() + self.ahead)
 
     def tick(self, name="gate_deliveries", after=60):
         self.ahead += after

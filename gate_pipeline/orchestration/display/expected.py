@@ -1,68 +1,27 @@
-"""From the ledger to what Dagster should show of a dataset. `mending.py` makes Dagster agree with it."""
+"""From the ledger to what Dagster should show of a dataset."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Self
 
 import dagster as dg
 
 from gate_pipeline.common.text import first_few
-from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.units import is_delivery, unit_label
 from gate_pipeline.files.digests import digest
-from gate_pipeline.gate import Gate
 from gate_pipeline.operations.monitoring.status import DatasetStatus, Refusal, WaiverStatus
-from gate_pipeline.orchestration import events, notes, status_checks
-from gate_pipeline.orchestration.hints import Hints
-from gate_pipeline.orchestration.keys import AssetKeys, target_keys
-from gate_pipeline.orchestration.scope import Scope
-from gate_pipeline.records.events import Decided, Landed, Revoked
-from gate_pipeline.records.report import Report
+from gate_pipeline.orchestration import events
+from gate_pipeline.orchestration.display import phrases, status_checks
+from gate_pipeline.orchestration.scope import Dataset
+from gate_pipeline.records.events import Decided, Landed
 from gate_pipeline.records.upkeep_events import RolledBack
-from gate_pipeline.reports.links import decision_of, report_for
 from gate_pipeline.reports.markdown import escape
 from gate_pipeline.reports.wording import printable, readers_see
 from gate_pipeline.store import gaps
-from gate_pipeline.store.whole_partitions import (
-    WholePartition,
-    group_by_partition,
-    partitions_decided,
-)
+from gate_pipeline.store.whole_partitions import WholePartition, group_by_partition, partitions_decided
 
 _MAX_NAMED = 20
-
-
-@dataclass(frozen=True)
-class Dataset:
-    """A dataset as Dagster has loaded it."""
-
-    gate: Gate
-    contract: Contract
-    keys: AssetKeys
-    #: It may lack partitions that the ledger has: the open one, or those before a start that was moved.
-    partitions_def: dg.PartitionsDefinition[str] | None
-    hints: Hints
-
-    @classmethod
-    def of(cls, scope: Scope, contract: Contract) -> Self:
-        name = contract.dataset
-        return cls(scope.gate, contract, scope.asset_keys(name), scope.partitions_def(name), scope.hints)
-
-    @property
-    def target_keys(self) -> dict[str, dg.AssetKey]:
-        return target_keys(self.keys.served, self.contract.serve_to)
-
-    def report(self, decided: Decided) -> Report | None:
-        """A decision's report, with no sample that the active contract has since classified."""
-        ledger, name = self.gate.store.ledger, self.contract.dataset
-        active = ledger.active(name)
-        return report_for(self.gate, ledger.contract(name, active) if active else self.contract, decided)
-
-    def refusal_report(self, refusal: Refusal) -> Report | None:
-        decided = decision_of(self.gate, self.contract.dataset, refusal.attempt)
-        return self.report(decided) if decided else None
 
 
 @dataclass
@@ -135,7 +94,7 @@ class ExpectedPartition:
 
 
 @dataclass(frozen=True)
-class Screen:
+class ExpectedState:
     dataset: Dataset
     status: DatasetStatus
     #: By the gate's key. One that the ledger does not know is neither green nor red.
@@ -147,12 +106,7 @@ class Screen:
     def checks(self) -> dict[str, dg.AssetCheckResult]:
         """The results of the served asset's checks, by name."""
         withdrawn = {key for key, partition in self.partitions.items() if partition.withdrawn}
-        dataset = self.dataset
-        return status_checks.results(self.status, withdrawn, dataset.refusal_report, self._waiver_line, dataset.hints)
-
-    def _waiver_line(self, waiver: WaiverStatus) -> str:
-        ledger, name = self.dataset.gate.store.ledger, self.dataset.contract.dataset
-        return notes.waiver_line(waiver, ledger.last(name, Revoked, subject=waiver.id))
+        return status_checks.results(self.dataset, self.status, withdrawn)
 
     def served_metadata(self, partition: ExpectedPartition, outcome: str) -> events.Metadata:
         gate, contract, served = self.dataset.gate, self.dataset.contract, partition.served
@@ -174,9 +128,9 @@ class Screen:
         links = ""
         if rollback := partition.rollback:
             if is_delivery(rollback.partition):
-                facts["rolled back"] = printable(f"{unit_label(rollback.partition)}: {notes.rollback_line(rollback)}")
+                facts["rolled back"] = printable(f"{unit_label(rollback.partition)}: {phrases.rollback_line(rollback)}")
             else:
-                facts["withdrawn" if partition.withdrawn else "rolled back"] = notes.signature(rollback)
+                facts["withdrawn" if partition.withdrawn else "rolled back"] = phrases.signature(rollback)
         if names := [
             refusal.delivery for refusal in reversed(partition.refusals) if refusal.delivery and not refusal.held
         ]:
@@ -186,7 +140,7 @@ class Screen:
         for label, refusal in (("refused", partition.refusal), ("fails a later audit", partition.failing)):
             if refusal:
                 report = self.dataset.refusal_report(refusal)
-                facts[label] = "; ".join(notes.rule_lines(refusal, report)) or hints.text(refusal.reason or "")
+                facts[label] = "; ".join(phrases.rule_lines(refusal, report)) or hints.text(refusal.reason or "")
                 if refusal.delivery and len(names) > 1:
                     facts[label] = f"{printable(refusal.delivery)}: {facts[label]}"
                 facts["readers see"] = readers_see(refusal.serving, refusal.unit)
@@ -196,7 +150,7 @@ class Screen:
                     facts["next step"] = hints.text(report.next_step)
                     links = hints.links(report.next_step)
         if partition.waivers:
-            facts["waivers"] = "; ".join(map(self._waiver_line, partition.waivers))
+            facts["waivers"] = "; ".join(phrases.waiver_line(self.dataset, waiver) for waiver in partition.waivers)
         rows = partition.served.rows if partition.served else 0
         metadata: events.Metadata = {
             "outcome": partition.outcome,
@@ -211,7 +165,7 @@ class Screen:
         return f"{description} {links}".strip(), metadata
 
 
-def expected_screen(dataset: Dataset, status: DatasetStatus) -> Screen:
+def expected_state(dataset: Dataset, status: DatasetStatus) -> ExpectedState:
     """What Dagster should show of a dataset with this status."""
     store, contract = dataset.gate.store, dataset.contract
     ledger, name = store.ledger, contract.dataset
@@ -250,7 +204,7 @@ def expected_screen(dataset: Dataset, status: DatasetStatus) -> Screen:
         for partition in of_unit(unit) if rollback.release in standing else ():
             partition.rollback = rollback
     for unit, rollback in gaps.withdrawals(store, contract).items():
-        # Withdrawing a delivery is how a feed is mended, so only a partition that is left empty stays red.
+        # Withdrawing a delivery is how a feed is repaired, so only a partition that is left empty stays red.
         for partition in of_unit(unit) if rollback.removed or not is_delivery(unit) else ():
             if partition.served is None:
                 partition.rollback = rollback
@@ -258,4 +212,4 @@ def expected_screen(dataset: Dataset, status: DatasetStatus) -> Screen:
     for waiver in status.waivers:
         for partition in of_unit(waiver.unit):
             partition.waivers.append(waiver)
-    return Screen(dataset, status, dict(partitions), events.table_metadata(dataset.gate, contract, served))
+    return ExpectedState(dataset, status, dict(partitions), events.table_metadata(dataset.gate, contract, served))

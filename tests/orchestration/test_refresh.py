@@ -1,4 +1,4 @@
-"""What the screen says in the cases that a ledger alone does not settle, and what mending must leave alone."""
+"""What the screen says in the cases that a ledger alone does not settle, and what a refresh must leave alone."""
 
 import dagster as dg
 import pytest
@@ -6,7 +6,8 @@ import pytest
 from gate_pipeline import operations
 from gate_pipeline.errors import Unavailable
 from gate_pipeline.gate import Gate
-from gate_pipeline.orchestration import mending, watch_sensor
+from gate_pipeline.orchestration import watch_sensor
+from gate_pipeline.orchestration.display import comparison
 from tests.support import regions
 from tests.support.deployment import Daemon
 from tests.support.project import DAY, DAY2, DAY3, PAYMENTS, payments
@@ -120,8 +121,8 @@ def test_ticks_with_no_time_gain_ground_and_an_idle_one_compares_nothing(project
     for day, ids in ((DAY, "a"), (DAY2, "b"), (DAY3, "cc")):
         project.run(payments(*ids), day)
     daemon = Daemon(deployment, monkeypatch)
-    in_time = mending.mend_if_moved
-    monkeypatch.setattr(watch_sensor, "mend_if_moved", lambda *arguments: in_time(*arguments[:-1], 0))
+    in_time = watch_sensor.refresh_if_moved
+    monkeypatch.setattr(watch_sensor, "refresh_if_moved", lambda *arguments: in_time(*arguments[:-1], 0))
     with screen_of(deployment) as screen:
         daemon.tick("gate_watch")
         assert screen.colours(SERVED) == {DAY3: "red"}
@@ -129,7 +130,7 @@ def test_ticks_with_no_time_gain_ground_and_an_idle_one_compares_nothing(project
             daemon.tick("gate_watch")
         assert screen.colours(SERVED) == {DAY: "green", DAY2: "green", DAY3: "red"}
         with monkeypatch.context() as patch:
-            patch.delattr(mending, "expected_screen")
+            patch.delattr(comparison, "expected_state")
             daemon.tick("gate_watch")
         deployment.instance.wipe_assets([dg.AssetKey(SERVED)])
         daemon.tick("gate_watch")
@@ -145,7 +146,7 @@ def test_what_an_earlier_version_showed_is_not_materialized_again(project, deplo
     assert (deployment.materialized(), deployment.materialized("payments_raw")) == ([DAY], [DAY])
 
 
-def test_mending_shows_no_classified_value_and_no_live_markdown(project, deployment, monkeypatch):
+def test_a_refresh_shows_no_classified_value_and_no_live_markdown(project, deployment, monkeypatch):
     project.contract(PAYMENTS)
     project.run(payments("Zorp", "Zorp"))
     project.contract(PAYMENTS.replace("unique: true", "unique: true, classification: personal"))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gate_pipeline.audit.judge import causes
 from gate_pipeline.common.text import first_few
 from gate_pipeline.operations.monitoring.status import Refusal, WaiverStatus
+from gate_pipeline.orchestration.scope import Dataset
 from gate_pipeline.records.events import Revoked
 from gate_pipeline.records.report import Report
 from gate_pipeline.records.upkeep_events import RolledBack
@@ -40,9 +41,9 @@ def rollback_line(event: RolledBack) -> str:
     return f"{'Rolled back' if event.restored else 'Withdrawn'} {signature(event)}"
 
 
-def waiver_line(waiver: WaiverStatus, revoked: Revoked | None) -> str:
+def waiver_line(dataset: Dataset, waiver: WaiverStatus) -> str:
     granted = printable(f"{waiver.rule}: waiver {waiver.id} by {waiver.owner} ({waiver.reason})")
-    if revoked:
+    if revoked := dataset.gate.store.ledger.last(dataset.contract.dataset, Revoked, subject=waiver.id):
         return f"{granted} was revoked {signature(revoked)}"
     if waiver.state == "expired":
         return f"{granted} expired {format_time(waiver.expires)}"

@@ -1,6 +1,6 @@
 """Checks on the served asset that say how the whole dataset stands, not how its last run went."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import dagster as dg
@@ -8,10 +8,10 @@ import dagster as dg
 from gate_pipeline.common.text import percent
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.units import unit_label
-from gate_pipeline.operations.monitoring.status import DatasetStatus, Refusal, WaiverStatus
-from gate_pipeline.orchestration import notes
+from gate_pipeline.operations.monitoring.status import DatasetStatus, Refusal
+from gate_pipeline.orchestration.display import phrases
 from gate_pipeline.orchestration.hints import Hints
-from gate_pipeline.records.report import Report
+from gate_pipeline.orchestration.scope import Dataset
 from gate_pipeline.reports.markdown import code_block, escape
 from gate_pipeline.reports.status import refusal_label
 from gate_pipeline.reports.wording import format_time, readers_see
@@ -29,9 +29,6 @@ _DESCRIPTIONS = {
 _WARNINGS = (CONTRACT_APPROVED, WAIVERS_VALID)
 _MAX_LISTED = 10
 
-ReportOf = Callable[[Refusal], Report | None]
-WaiverLine = Callable[[WaiverStatus], str]
-
 
 def status_specs(asset: dg.AssetKey, contract: Contract | None) -> list[dg.AssetCheckSpec]:
     names = [name for name in _DESCRIPTIONS if name != ON_TIME or (contract and contract.freshness)]
@@ -41,16 +38,14 @@ def status_specs(asset: dg.AssetKey, contract: Contract | None) -> list[dg.Asset
     ]
 
 
-def results(
-    status: DatasetStatus, withdrawn: Collection[str], report_of: ReportOf, waiver_line: WaiverLine, hints: Hints
-) -> dict[str, dg.AssetCheckResult]:
+def results(dataset: Dataset, status: DatasetStatus, withdrawn: Collection[str]) -> dict[str, dg.AssetCheckResult]:
     """The checks' results by name. A description changes with the status, and never with the clock alone."""
     checks = [
         contract_loads(status),
-        _contract_approved(status, hints),
-        _nothing_blocked(status, report_of, hints),
+        _contract_approved(status, dataset.hints),
+        _nothing_blocked(dataset, status),
         _nothing_withdrawn(status, withdrawn),
-        _waivers_valid(status, waiver_line, hints),
+        _waivers_valid(dataset, status),
         _on_time(status),
     ]
     return {check.check_name or "": check for check in checks}
@@ -76,7 +71,7 @@ def _contract_approved(status: DatasetStatus, hints: Hints) -> dg.AssetCheckResu
     return _result(CONTRACT_APPROVED, False, paragraphs, metadata | {"changes": len(changes)})
 
 
-def _nothing_blocked(status: DatasetStatus, report_of: ReportOf, hints: Hints) -> dg.AssetCheckResult:
+def _nothing_blocked(dataset: Dataset, status: DatasetStatus) -> dg.AssetCheckResult:
     refusals = [*status.blocked, *status.failing]
     metadata: dict[str, Any] = {"blocked": len(refusals), "lifecycle": status.lifecycle}
     if not refusals:
@@ -84,28 +79,28 @@ def _nothing_blocked(status: DatasetStatus, report_of: ReportOf, hints: Hints) -
     paragraphs: list[str] = []
     for verb, group in (("was refused", status.blocked), ("is served, but failed an audit", status.failing)):
         for refusal in reversed(group[-_MAX_LISTED:]):
-            paragraphs += _refusal_paragraphs(status.dataset, verb, refusal, report_of(refusal), hints)
+            paragraphs += _refusal_paragraphs(dataset, verb, refusal)
         paragraphs += _and_earlier(group)
     owners = sorted({rule.owner for refusal in refusals for rule in refusal.rules})
     attempts = ", ".join(f"{refusal.label} {refusal.attempt}".strip() for refusal in refusals[-20:])
     return _result(NOTHING_BLOCKED, False, paragraphs, metadata | {"owners": ", ".join(owners), "attempts": attempts})
 
 
-def _refusal_paragraphs(
-    dataset: str, verb: str, refusal: Refusal, report: Report | None, hints: Hints
-) -> Iterator[str]:
+def _refusal_paragraphs(dataset: Dataset, verb: str, refusal: Refusal) -> Iterator[str]:
+    name, hints = dataset.contract.name, dataset.hints
+    report = dataset.refusal_report(refusal)
     seen = f" Acknowledged by {escape(refusal.acknowledged_by)}." if refusal.acknowledged_by else ""
     served = escape(readers_see(refusal.serving, refusal.unit))
-    subject = escape(refusal_label(refusal) or dataset)
+    subject = escape(refusal_label(refusal) or name)
     verb = "was held" if refusal.held else verb
     yield f"**{subject}** {verb} on {format_time(refusal.since)}. Readers see {served}.{seen}"
-    lines = list(notes.rule_lines(refusal, report)) or [hints.text(refusal.reason or "")]
+    lines = list(phrases.rule_lines(refusal, report)) or [hints.text(refusal.reason or "")]
     yield "\n".join(f"- {escape(line)}" for line in lines)
     next_step = (report and report.next_step) or ""
     links = [hints.links(next_step)]
     if not (refusal.acknowledged_by or refusal.held):
         named = {"delivery" if refusal.delivery else "partition": refusal.label} if refusal.label else {}
-        links.append(hints.link("acknowledge", {"dataset": dataset, **named}))
+        links.append(hints.link("acknowledge", {"dataset": name, **named}))
     advice = f"Next: {escape(hints.brief(next_step))}. " if next_step else ""
     yield advice + " · ".join(filter(None, links))
 
@@ -113,19 +108,21 @@ def _refusal_paragraphs(
 def _nothing_withdrawn(status: DatasetStatus, withdrawn: Collection[str]) -> dg.AssetCheckResult:
     # What fails the check is listed first, however many rollbacks there are.
     rollbacks = sorted(status.rollbacks, key=lambda event: event.partition in withdrawn)
-    lines = [(unit_label(event.partition) or status.dataset, notes.rollback_line(event)) for event in rollbacks]
+    lines = [(unit_label(event.partition) or status.dataset, phrases.rollback_line(event)) for event in rollbacks]
     verdict = "Readers get nothing here until a new delivery passes:" if withdrawn else "Nothing is withdrawn."
     metadata = {"withdrawn": len(withdrawn), "rolled back": sum(e.partition not in withdrawn for e in rollbacks)}
     return _result(NOTHING_WITHDRAWN, not withdrawn, [verdict, *_listing(lines)], metadata)
 
 
-def _waivers_valid(status: DatasetStatus, waiver_line: WaiverLine, hints: Hints) -> dg.AssetCheckResult:
+def _waivers_valid(dataset: Dataset, status: DatasetStatus) -> dg.AssetCheckResult:
     waivers = sorted(status.waivers, key=lambda waiver: waiver.state != "active")
     ended = sum(waiver.state != "active" for waiver in waivers)
     paragraphs = ["Rows are served under a waiver that has ended:" if ended else "No waiver in use has ended."]
-    paragraphs += _listing([(waiver.label or status.dataset, waiver_line(waiver)) for waiver in waivers])
+    paragraphs += _listing(
+        [(waiver.label or status.dataset, phrases.waiver_line(dataset, waiver)) for waiver in waivers]
+    )
     if ended:
-        rollback = hints.link("rollback", {"dataset": status.dataset})
+        rollback = dataset.hints.link("rollback", {"dataset": status.dataset})
         paragraphs.append(f"Deliver corrected files, or take the rows out of service: {rollback}")
     return _result(WAIVERS_VALID, not ended, paragraphs, {"active": len(waivers) - ended, "ended": ended})
 

@@ -19,7 +19,7 @@ _searches: dict[str, Future[None]] = {}
 
 
 @dataclass
-class Look:
+class SearchResult:
     #: Where the next search goes on, unless this one came to the end.
     position: str
     is_complete: bool = False
@@ -31,11 +31,11 @@ class Look:
         return [self.runs[key] for key in sorted_keys(self.runs)]
 
 
-def look(name: str, search: Callable[[str], Iterator[Step]], after: str, deadline: float) -> Look:
+def search_until(name: str, search: Callable[[str], Iterator[Step]], after: str, deadline: float) -> SearchResult:
     """Search from `after` until the deadline. It takes at least one step, so that every tick gains ground."""
     if name in _searches and not _searches[name].done():
-        return Look(after, problem=_NO_ANSWER)
-    found = Look(after)
+        return SearchResult(after, problem=_NO_ANSWER)
+    found = SearchResult(after)
     ended = _searches[name] = Future()
 
     def work() -> None:
@@ -55,7 +55,7 @@ def look(name: str, search: Callable[[str], Iterator[Step]], after: str, deadlin
     return found
 
 
-def _follow(steps: Iterator[Step], found: Look, deadline: float) -> None:
+def _follow(steps: Iterator[Step], found: SearchResult, deadline: float) -> None:
     began = found.position
     try:
         with translate_os_errors():
