@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gate_pipeline.builder.parts import Rows
-from gate_pipeline.contract.model import Column, Contract
+from gate_pipeline.contract.columns import Column
+from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import UNPARTITIONED, Partition, partitioning_of
 from gate_pipeline.contract.periods import Period
 from gate_pipeline.intake.arrays import Ints, from_numpy, from_strings, not_null, to_ints

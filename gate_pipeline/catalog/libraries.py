@@ -11,11 +11,7 @@ from typing import Any
 
 from gate_pipeline import settings
 from gate_pipeline.contract.origin import KeyPath
-from gate_pipeline.contract.yaml_document import (
-    Document,
-    Problems,
-    parse_document,
-)
+from gate_pipeline.contract.yaml_document import Document, Problems, parse_document
 from gate_pipeline.errors import ContractError, did_you_mean
 
 SUFFIXES = (".yaml", ".yml")

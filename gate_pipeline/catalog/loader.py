@@ -18,10 +18,7 @@ from gate_pipeline.catalog.validation.keys import empty_entry_problems, explain_
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.origin import Origin
 from gate_pipeline.contract.time_limit import time_limit
-from gate_pipeline.contract.yaml_document import (
-    Document,
-    parse_document,
-)
+from gate_pipeline.contract.yaml_document import Document, parse_document
 from gate_pipeline.errors import ContractError, Problem, did_you_mean
 from gate_pipeline.files.listing import display_path
 from gate_pipeline.settings import PathLike
@@ -120,9 +117,8 @@ def read_text(file: Path) -> str:
 def decode_text(content: bytes, file: Path) -> str:
     limit = settings.MAX_CONTRACT_BYTES.read()
     if len(content) > limit:
-        raise file_error(
-            file, f"This file is over {limit:,} bytes. If it is a contract, raise GATE_MAX_CONTRACT_BYTES."
-        )
+        message = f"This file is over {limit:,} bytes. If it is a contract, raise GATE_MAX_CONTRACT_BYTES."
+        raise file_error(file, message)
     is_utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         return content.decode("utf-16" if is_utf16 else "utf-8-sig")

@@ -8,17 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from gate_pipeline.common.model import Model, added_in
 from gate_pipeline.contract.origin import KeyPath
-from gate_pipeline.contract.scalars import (
-    Allowance,
-    Count,
-    Day,
-    Names,
-    PerConstraint,
-    Positive,
-    Severity,
-    Text,
-    Texts,
-)
+from gate_pipeline.contract.scalars import Allowance, Count, Day, Names, PerConstraint, Positive, Severity, Text, Texts
 from gate_pipeline.contract.types import canonical_type
 
 

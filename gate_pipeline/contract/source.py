@@ -7,11 +7,7 @@ from pydantic import BeforeValidator, Field
 
 from gate_pipeline.common.model import Model, added_in
 from gate_pipeline.contract.database_query import QueryCursor
-from gate_pipeline.contract.scalars import (
-    Positive,
-    Text,
-    Texts,
-)
+from gate_pipeline.contract.scalars import Positive, Text, Texts
 
 #: It becomes part of a variable's name, and can never be a URL with a password in it.
 ConnectionName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,63}$")]

@@ -1,6 +1,6 @@
 """What every kind of check must satisfy."""
 
-from dataclasses import MISSING, field, fields, make_dataclass, replace
+from dataclasses import MISSING, fields, replace
 
 import pytest
 
@@ -55,8 +55,8 @@ def test_every_check_of_rows_is_measured(project):
 @pytest.mark.parametrize("cls", CONCRETE, ids=lambda cls: cls.__name__)
 def test_another_class_name_or_a_new_field_at_its_default_keeps_the_fingerprint(cls):
     values = values_for(cls)
-    renamed = make_dataclass("Renamed", [], bases=(cls,), frozen=True)
-    extended = make_dataclass(cls.__name__, [("added", int, field(default=0))], bases=(cls,), frozen=True)
+    renamed = type("Renamed", (cls,), {})
+    extended = type(cls.__name__, (cls,), {"__annotations__": {"added": int}, "added": 0})
     rule = Rule("rule", cls(**values), "something", "block", "team")
     assert replace(rule, check=renamed(**values)).fingerprint == rule.fingerprint
     assert replace(rule, check=extended(**values)).fingerprint == rule.fingerprint

@@ -1,7 +1,7 @@
 """The traits that every check has."""
 
 from dataclasses import MISSING, dataclass, fields
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, dataclass_transform
 
 from gate_pipeline.contract import sql
 from gate_pipeline.contract.partitions import Partition
@@ -10,9 +10,13 @@ from gate_pipeline.contract.partitions import Partition
 Scope = Literal["row", "key", "batch", "file", "contract"]
 
 
+@dataclass_transform(frozen_default=True)
 @dataclass(frozen=True)
 class Check:
-    """The base of every check. Other code asks for these traits rather than for a list of classes."""
+    """The base of every check, which makes each a frozen dataclass.
+
+    Other code asks for these traits rather than for a list of classes.
+    """
 
     #: Its name in stored fingerprints. It never changes, whatever the class is called.
     kind: ClassVar[str]
@@ -31,6 +35,9 @@ class Check:
     compares_partitions: ClassVar[bool] = False
     #: Whether, in mode merge, it judges the rows of the merged table rather than those of the delivery.
     judges_merged: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True)(cls)
 
     @property
     def judges_rows(self) -> bool:
@@ -75,7 +82,6 @@ class Check:
         return frozenset(table for statement in self.statements() for table in statement.tables) - sql.OWN_TABLES
 
 
-@dataclass(frozen=True)
 class OnColumn(Check):
     """A check of one column."""
 

@@ -1,13 +1,11 @@
 """Checks of all rows together, and of the contract itself."""
 
-from dataclasses import dataclass
 
 from gate_pipeline.contract import sql
 from gate_pipeline.contract.checks.base import Check, OnColumn
 from gate_pipeline.contract.scalars import is_number
 
 
-@dataclass(frozen=True)
 class ContractApproved(Check):
     """The contract's last edit is approved. No audit measures this: the decision judges it from the ledger."""
 
@@ -17,19 +15,14 @@ class ContractApproved(Check):
     implied = True
 
 
-@dataclass(frozen=True)
 class OffsetsOrdered(Check):
     """The offsets of the changes to a key tell their order: they are of one partition, and were not used again."""
 
     kind = "OffsetsOrdered"
+    reads_other_partitions = True
     implied = True
 
-    @property
-    def reads_other_partitions(self) -> bool:
-        return True
 
-
-@dataclass(frozen=True)
 class RevivedRowsPass(Check):
     """The rows that come back when a delivery leaves a merged table pass the rules that came after them."""
 
@@ -38,7 +31,6 @@ class RevivedRowsPass(Check):
     implied = True
 
 
-@dataclass(frozen=True)
 class OnQuery(Check):
     """A check of what an SQL query returns."""
 
@@ -48,7 +40,6 @@ class OnQuery(Check):
         return [sql.query(self.query)]
 
 
-@dataclass(frozen=True)
 class Metric(OnQuery):
     """A query's one number lies within bounds."""
 
@@ -62,7 +53,6 @@ class Metric(OnQuery):
         return [*super().statements(), *queries]
 
 
-@dataclass(frozen=True)
 class Violations(OnQuery):
     """A query returns no rows."""
 
@@ -70,7 +60,6 @@ class Violations(OnQuery):
     counts_rows = True
 
 
-@dataclass(frozen=True)
 class Reconciled(OnQuery):
     """Several engines give a query the same answer."""
 
@@ -82,7 +71,6 @@ class Reconciled(OnQuery):
         return frozenset()  # Here the dataset's own name means the candidate.
 
 
-@dataclass(frozen=True)
 class Distribution(OnColumn):
     """A column's mix of values is close to that of earlier partitions."""
 
@@ -95,7 +83,6 @@ class Distribution(OnColumn):
     baseline: int
 
 
-@dataclass(frozen=True)
 class Fresh(Check):
     """The data is no older than some hours."""
 
@@ -110,7 +97,6 @@ class Fresh(Check):
         return [sql.expression(self.measured_by)] if self.measured_by else []
 
 
-@dataclass(frozen=True)
 class VolumeCheck(Check):
     """A check of the number of rows."""
 
@@ -118,7 +104,6 @@ class VolumeCheck(Check):
     detects_shift = True
 
 
-@dataclass(frozen=True)
 class RowCount(VolumeCheck):
     """The number of rows lies within bounds."""
 
@@ -128,7 +113,6 @@ class RowCount(VolumeCheck):
     maximum: int | None
 
 
-@dataclass(frozen=True)
 class Deviation(VolumeCheck):
     """The number of rows is close to that of earlier partitions."""
 
@@ -139,7 +123,6 @@ class Deviation(VolumeCheck):
     baseline: int
 
 
-@dataclass(frozen=True)
 class Shrink(VolumeCheck):
     """The candidate is not much smaller than what it replaces."""
 
@@ -150,7 +133,6 @@ class Shrink(VolumeCheck):
     most: str
 
 
-@dataclass(frozen=True)
 class QuarantineLimit(Check):
     """Not too many rows were set aside."""
 
@@ -161,7 +143,6 @@ class QuarantineLimit(Check):
     most: str
 
 
-@dataclass(frozen=True)
 class NothingPersonal(Check):
     """Unclassified columns hold nothing that looks like personal data."""
 
@@ -172,7 +153,6 @@ class NothingPersonal(Check):
     except_: tuple[str, ...]
 
 
-@dataclass(frozen=True)
 class AudienceConfined(Check):
     """An audience's file holds what it may see, and nothing else."""
 
@@ -182,7 +162,6 @@ class AudienceConfined(Check):
     audience: str
 
 
-@dataclass(frozen=True)
 class Prose(Check):
     """A promise in words, which is reported as skipped."""
 
@@ -190,7 +169,6 @@ class Prose(Check):
     reads_only_named_columns = True
 
 
-@dataclass(frozen=True)
 class Unsupported(Check):
     """Another tool's rule that the gate cannot run, which blocks."""
 
@@ -200,7 +178,6 @@ class Unsupported(Check):
     what: str
 
 
-@dataclass(frozen=True)
 class KeepsReferencedKeys(Check):
     """The candidate drops no key that another dataset's rows refer to."""
 
@@ -208,14 +185,12 @@ class KeepsReferencedKeys(Check):
     judges_merged = True
 
 
-@dataclass(frozen=True)
 class InheritedMasked(Check):
     """No audience is served, unmasked, a column that inherits a classification."""
 
     kind = "InheritedMasked"
 
 
-@dataclass(frozen=True)
 class InputsComplete(Check):
     """A derived dataset's query reads no partition that is refused or withdrawn."""
 

@@ -1,11 +1,9 @@
 """Checks of what reading the files found."""
 
-from dataclasses import dataclass
 
 from gate_pipeline.contract.checks.base import Check
 
 
-@dataclass(frozen=True)
 class FileCheck(Check):
     """A check of what reading the files found."""
 
@@ -14,7 +12,6 @@ class FileCheck(Check):
     implied = True
 
 
-@dataclass(frozen=True)
 class Readable(FileCheck):
     """Every file can be read to its end."""
 
@@ -22,7 +19,6 @@ class Readable(FileCheck):
     fails_on_partial_data = True
 
 
-@dataclass(frozen=True)
 class NotSuspicious(FileCheck):
     """No file shows signs of merged or cut rows."""
 
@@ -30,7 +26,6 @@ class NotSuspicious(FileCheck):
     fails_on_partial_data = True
 
 
-@dataclass(frozen=True)
 class ColumnsPresent(FileCheck):
     """The required columns, or the optional ones, are in every file."""
 
@@ -39,7 +34,6 @@ class ColumnsPresent(FileCheck):
     required: bool
 
 
-@dataclass(frozen=True)
 class NoExtraColumns(FileCheck):
     """No file has a column that the contract does not declare."""
 
@@ -47,19 +41,14 @@ class NoExtraColumns(FileCheck):
     fails_on_partial_data = True
 
 
-@dataclass(frozen=True)
 class NotRepeated(FileCheck):
     """No other delivery that is served has the same bytes."""
 
     kind = "NotRepeated"
+    reads_other_partitions = True
     fails_on_partial_data = True
 
-    @property
-    def reads_other_partitions(self) -> bool:
-        return True
 
-
-@dataclass(frozen=True)
 class NoGap(FileCheck):
     """The source dropped nothing before it was read."""
 
@@ -67,7 +56,6 @@ class NoGap(FileCheck):
     fails_on_partial_data = True
 
 
-@dataclass(frozen=True)
 class NotTruncated(FileCheck):
     """No change event empties the table, which a merge by key cannot follow."""
 
@@ -75,7 +63,6 @@ class NotTruncated(FileCheck):
     fails_on_partial_data = True
 
 
-@dataclass(frozen=True)
 class Placed(FileCheck):
     """Every accepted row of a delivery belongs to some partition, however lenient the rules on its time are."""
 

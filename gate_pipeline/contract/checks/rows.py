@@ -1,6 +1,5 @@
 """Checks that pass or fail each row: alone, or by its key against other rows."""
 
-from dataclasses import dataclass
 from typing import ClassVar
 
 from gate_pipeline.contract import sql
@@ -8,7 +7,6 @@ from gate_pipeline.contract.checks.base import Check, OnColumn, Scope
 from gate_pipeline.files.digests import digest
 
 
-@dataclass(frozen=True)
 class RowCheck(Check):
     """A check that passes or fails each row."""
 
@@ -18,7 +16,6 @@ class RowCheck(Check):
     reads_only_named_columns = True
 
 
-@dataclass(frozen=True)
 class MessageReadable(RowCheck):
     """Each message can be read as a row."""
 
@@ -26,7 +23,6 @@ class MessageReadable(RowCheck):
     implied = True
 
 
-@dataclass(frozen=True)
 class Typed(OnColumn, RowCheck):
     """Each value is of the column's type."""
 
@@ -36,7 +32,6 @@ class Typed(OnColumn, RowCheck):
     type: str
 
 
-@dataclass(frozen=True)
 class Constraint(OnColumn, RowCheck):
     """Each value meets one constraint, such as `minimum` or `pattern`."""
 
@@ -48,7 +43,6 @@ class Constraint(OnColumn, RowCheck):
     value: tuple[str, ...]
 
 
-@dataclass(frozen=True)
 class Window(OnColumn, RowCheck):
     """Each row's time lies within the partition."""
 
@@ -60,7 +54,6 @@ class Window(OnColumn, RowCheck):
         return True
 
 
-@dataclass(frozen=True)
 class PartitionValue(OnColumn, RowCheck):
     """Each row has the partition's value in the column of `partition.by`."""
 
@@ -68,7 +61,6 @@ class PartitionValue(OnColumn, RowCheck):
     implied = True
 
 
-@dataclass(frozen=True)
 class Filtered(RowCheck):
     """A check of only the rows for which `where` holds."""
 
@@ -78,7 +70,6 @@ class Filtered(RowCheck):
         return [sql.expression(self.where)] if self.where else []
 
 
-@dataclass(frozen=True)
 class Assert(Filtered):
     """An SQL condition is true of each row."""
 
@@ -90,7 +81,6 @@ class Assert(Filtered):
         return [sql.expression(self.condition), *super().statements()]
 
 
-@dataclass(frozen=True)
 class PythonRule(Filtered):
     """A Python function is true of each row."""
 
@@ -110,7 +100,6 @@ class PythonRule(Filtered):
         return super().names() | {name.lower() for name in self.columns}
 
 
-@dataclass(frozen=True)
 class NoNul(OnColumn, Filtered):
     """No text that goes to PostgreSQL has a NUL character."""
 
@@ -121,7 +110,6 @@ class NoNul(OnColumn, Filtered):
         return Filtered.names(self) | OnColumn.names(self)
 
 
-@dataclass(frozen=True)
 class OnKey(Filtered):
     """A check of each row's key against other rows."""
 
@@ -134,7 +122,6 @@ class OnKey(Filtered):
         return super().names() | {column.lower() for column in self.columns}
 
 
-@dataclass(frozen=True)
 class Unique(OnKey):
     """No two rows share a key."""
 
@@ -150,7 +137,6 @@ class Unique(OnKey):
         return self.across_partitions
 
 
-@dataclass(frozen=True)
 class References(OnKey):
     """Each key is found in a served table."""
 
@@ -166,11 +152,11 @@ class References(OnKey):
         return super().datasets() | {self.dataset}
 
 
-@dataclass(frozen=True)
 class NoConflict(Check):
     """No two changes that differ share a key and a sequence, within the delivery or with one that is merged."""
 
     kind = "NoConflict"
+    reads_other_partitions = True
     scope = "key"
     counts_rows = True
     fails_on_partial_data = True
@@ -178,10 +164,6 @@ class NoConflict(Check):
 
     #: The key's columns, and then the sequence.
     columns: tuple[str, ...]
-
-    @property
-    def reads_other_partitions(self) -> bool:
-        return True
 
     def names(self) -> frozenset[str]:
         return frozenset(column.lower() for column in self.columns)
