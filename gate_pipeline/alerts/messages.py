@@ -84,7 +84,8 @@ class MessageWriter:
                 lines += ["", f"In detail, {_label(example.partition)}:"]
             lines += self._evidence(example, example.decided)
         elif topic == HOLDING:
-            lines += [f"{_sanitize(newest.detail)}.", f"Next: deliver it, then  gate run {self.name}"]
+            remedy = "set its status to active" if self.contract and self.contract.status == "draft" else "deliver it"
+            lines += [f"{_sanitize(newest.detail)}.", f"Next: {remedy}, then  gate run {self.name}"]
         elif topic == LATE:
             lines += self._lateness(incidents)
         else:

@@ -82,6 +82,17 @@ def test_a_run_of_one_member_sends_the_alerts_of_the_other(project, shop, monkey
     assert "orders waits, because lines is missing." in hook.messages[0]
 
 
+def test_a_draft_that_holds_its_group_is_not_told_to_deliver(project, shop, monkeypatch):
+    project.contract(LINES, "status: draft", name="lines")
+    shop.deliver("a")
+    with webhook() as hook:
+        monkeypatch.setenv("GATE_ALERTS_DEFAULT", hook.url)
+        project.cli("run", "orders")
+    [message] = hook.messages
+    assert "orders waits, because lines is a draft." in message
+    assert "Next: set its status to active, then  gate run lines" in message
+
+
 def test_no_route_publishes_one_member_alone(project):
     shop = open_shop(project, lambda text: text.partition("    rules:")[0])
     file, gate = shop.orders("a"), shop.gate
@@ -271,7 +282,7 @@ def test_a_rebuild_is_judged_by_the_siblings_in_every_partition_that_it_moves(pr
         report = shop.gate.run(through, DAY)
         refused = {(each.dataset, each.partition): failed(each) for each in (report, *report.siblings) if not each.ok}
         assert refused == {("orders", DAY): [], ("lines", DAY2): ["order_id.references"]}
-    assert (shop.served(), alerted(shop.gate)) == (("abc", "abc"), {("warehouse", "refused"), ("warehouse", "holding")})
+    assert (shop.served(), alerted(shop.gate)) == (("abc", "abc"), {("warehouse", "refused")})
     assert operations.replay(shop.gate, "lines", report.siblings[-1].attempt).same
     shop.lines("b", DAY2)
     assert (shop.run(DAY2), shop.served()) == (BOTH, ("ab", "ab"))

@@ -154,11 +154,14 @@ def _late(store: Store, contract: Contract, status: DatasetStatus) -> Iterator[I
 
 
 def _holding(store: Store, contract: Contract, status: DatasetStatus) -> Iterator[Incident]:
-    """The partitions in which it holds its group, unless their refusal or their deadline tells its owner."""
+    """The partitions in which it holds its group, unless a refusal or their deadline tells its owner."""
     refused = {each.unit for each in status.blocked}
     for key, hold in {each.partition or "": each for each in status.holds}.items():
         if key in refused or (status.timeliness and _will_be_late(store, contract, key)):
             continue
+        pointer = store.ledger.pointer(contract.dataset, key)
+        if refused and pointer and pointer.generation and contract.status != "draft":
+            continue  # It owes nothing here. What holds is its refusal in a partition that moves with this one.
         detail = f"{hold.dataset} waits, because {hold.reason}"
         yield Incident(f"holding {key}".strip(), HOLDING, contract.owner.team, key, hold.since, detail=detail)
 
