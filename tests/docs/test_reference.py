@@ -1,5 +1,6 @@
 import re
 from decimal import Decimal
+from typing import get_args
 
 import pytest
 import typer
@@ -15,6 +16,16 @@ from tests.support.rule_cases import DAILY
 REFERENCE = DOCS / "reference"
 TEXT = (REFERENCE / "contracts.md").read_text() + (REFERENCE / "rules.md").read_text()
 EXAMPLES = re.findall(r"```yaml\n(.*?)```", TEXT, re.DOTALL)
+#: The sections that have a table of keys, each with the block that those belong to.
+SECTIONS = {
+    "Top level": "",
+    "Source": "source.",
+    "Partitions": "partition.",
+    "Delivery": "delivery.",
+    "Columns": "schema.",
+    "Freshness, volume and privacy": "",
+    "Rules of your own": "rules.",
+}
 
 
 @pytest.mark.parametrize("at", range(len(EXAMPLES)))
@@ -23,10 +34,42 @@ def test_each_example_loads_and_its_built_in_rules_are_listed(project, at):
     assert [rule.id for rule in rules if rule.where[:1] not in (("schema",), ("rules",)) and rule.id not in TEXT] == []
 
 
-def test_every_key_is_documented():
-    models = [each for each in vars(model).values() if isinstance(each, type) and issubclass(each, model.Model)]
-    keys = {info.alias or name for each in models for name, info in each.model_fields.items()}
-    assert [key for key in keys if not re.search(rf"[`.]{key}[`:]", TEXT)] == []
+def blocks_in(annotation):
+    if isinstance(annotation, type) and issubclass(annotation, model.Model):
+        return [annotation]
+    return [block for argument in get_args(annotation) for block in blocks_in(argument)]
+
+
+def keys_of(block, prefix=""):
+    """Each key by its path, like `source.batch.seconds`. A nested value has a column's keys, so those come once."""
+    for name, info in block.model_fields.items():
+        yield (path := prefix + (info.alias or name))
+        for inner in () if issubclass(block, model.Shape) else blocks_in(info.annotation):
+            yield from keys_of(inner, f"{path}.")
+
+
+def rows_by_key():
+    """By path, the rest of the row that begins with the key."""
+    rows = {}
+    for heading, prefix in SECTIONS.items():
+        [section] = re.findall(rf"^## {heading}\n(.*?)^#+ ", TEXT, re.DOTALL | re.MULTILINE)
+        for table in re.findall(r"^\| (?:Key|Kind) \|.*\n.*\n((?:\|.*\n)+)", section, re.MULTILINE):
+            for first, rest in re.findall(r"^\|(.*?)\|(.*)", table, re.MULTILINE):
+                rows |= {prefix + key: rest for key in re.findall(r"`(.+?)`", first)}
+    return rows
+
+
+def test_every_key_is_documented_in_its_own_place():
+    keys, rows = set(keys_of(model.Contract)), rows_by_key()
+    with_rows = {path.rpartition(".")[0] for path in rows}
+
+    def is_documented(path):
+        """In a row of its own or, if no key of its block has one, in the block's row."""
+        block, _, key = path.rpartition(".")
+        return path in rows if block in with_rows else f"`{key}`" in rows.get(block, "")
+
+    assert [path for path in sorted(keys) if not is_documented(path)] == []
+    assert rows.keys() - keys == {"include", "schema.use", "rules.use"}  # Loading puts a library's text in their place.
 
 
 def test_the_derived_example_renames_columns_and_keeps_every_cent(project):
