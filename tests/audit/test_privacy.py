@@ -5,7 +5,9 @@ from datetime import timedelta
 import pyarrow as pa
 import pytest
 
-from gate_pipeline import check
+from gate_pipeline import check, operations
+from tests.support import amendments
+from tests.support.project import DAY
 from tests.support.rule_cases import DAILY, HEAD, failures, lines
 
 PERSONAL = ["ada@example.com", "4111 1111 1111 1111", "NO93 8601 1117 947", "+47 912 34 567", "(415) 555-2671"]
@@ -117,3 +119,16 @@ def test_engine_errors_and_queries_quote_nothing_protected(project, setting, val
     report = project.check(f"a\n{value}\n")
     assert (report.rule("cast").status, failures(report)) == ("errored", {"a.enum": 1, "all": 1})
     assert "hush" not in report.model_dump_json()
+
+
+@pytest.mark.proof
+def test_no_report_shows_a_personal_file_name_after_an_amendment_or_a_rollback(project):
+    project.contract(amendments.ADDRESSES)
+    reports = [project.run(amendments.THREE_ROWS, name="ann@example.com.csv")]
+    rows = amendments.correct(amendments.export(project, "--partition", DAY), b={"country": "FR"})
+    amendments.amend(project, rows)
+    reports.append(project.gate.run("payments", DAY))
+    operations.rollback(project.gate, "payments", DAY, withdraw=True, owner="ana", reason="wrong")
+    reports.append(project.run("id,postcode,country\nd,10117,DE\n", name="more.csv"))
+    assert reports[1].amendments and "still holds" in reports[2].reason
+    assert [report for report in reports if "ann@" in report.model_dump_json()] == []

@@ -8,6 +8,7 @@ import typer
 from gate_pipeline import load_contract
 from gate_pipeline.cli import app
 from gate_pipeline.contract import model
+from gate_pipeline.contract.columns import Shape
 from gate_pipeline.contract.rules import rules_of
 from tests.docs.examples import DOCS
 from tests.support.project import DAY, DAY2
@@ -44,7 +45,7 @@ def keys_of(block, prefix=""):
     """Each key by its path, like `source.batch.seconds`. A nested value has a column's keys, so those come once."""
     for name, info in block.model_fields.items():
         yield (path := prefix + (info.alias or name))
-        for inner in () if issubclass(block, model.Shape) else blocks_in(info.annotation):
+        for inner in () if issubclass(block, Shape) else blocks_in(info.annotation):
             yield from keys_of(inner, f"{path}.")
 
 

@@ -46,6 +46,15 @@ def test_each_asset_in_a_run_of_its_own(refused, deployment):
     assert [deployment.materialize(without_checks(key)).success for key in CHAIN] == [True, True, False]
 
 
+def test_promise_4_checks_point_at_no_materialization_of_another_generation(project, deployment):
+    project.contract()
+    project.deliver(payments("good"))
+    assert deployment.run().success
+    project.run(payments("bad", "bad"))
+    checks = deployment.checks(deployment.materialize(["payments"]))
+    assert (checks["id.unique"].passed, checks["id.unique"].target_materialization_data) == (False, None)
+
+
 def impostor(project, can_subset, results):
     """The real assets, with checks that leave the failing result out or lie about it."""
     real = build_definitions(project.root / "contracts", project.store)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from polars.testing import assert_frame_equal
 from pyiceberg.manifest import ManifestFile
@@ -226,6 +227,23 @@ def test_a_retyped_column_gets_a_new_id_and_a_pin_keeps_the_old_values(project, 
     with system.open_output_stream(next(path for path in paths if "/schema-" in path)) as file:
         file.write(b"damaged")
     assert repaired(project) and any_lake.values("n", snapshot=pinned) == ["01"]
+
+
+def test_promise_3_a_file_that_is_written_again_for_a_pin_is_read_back(project, lake, monkeypatch):
+    project.contract(typed("string"), TO_LAKE)
+    project.run(rows(a="01"))
+    pin(project)
+    approved(project, typed("integer"), TO_LAKE, VERSION_2)
+    write, copy = pq.ParquetWriter.write_table, Warehouse.copy_with_ids
+
+    def copy_without_rows(*given):
+        with monkeypatch.context() as patch:
+            patch.setattr(pq.ParquetWriter, "write_table", lambda writer, table: write(writer, table.slice(1)))
+            return copy(*given)
+
+    monkeypatch.setattr(Warehouse, "copy_with_ids", copy_without_rows)
+    with pytest.raises(TargetBehind, match="was not served"):
+        project.run(rows(b=2), DAY2)
 
 
 def test_a_new_target_reads_files_with_a_column_that_was_dropped_and_comes_back(project, lake):

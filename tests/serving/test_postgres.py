@@ -110,10 +110,11 @@ def test_grants_indexes_and_views_survive_and_a_view_on_a_retyped_column_is_name
         assert connection.execute(kept, [bi.name(), bi.name("by_amount")]).fetchall() == [(True, True)]
 
 
-def with_trigger(bi, body, event="INSERT"):
+def with_trigger(bi, body, event="INSERT", dataset="payments"):
     function = bi.name("meddle")
     bi.sql(f"CREATE OR REPLACE FUNCTION {function}() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN {body}; END$$")
-    bi.sql(f"CREATE OR REPLACE TRIGGER meddle BEFORE {event} ON TABLE_ FOR EACH ROW EXECUTE FUNCTION {function}()")
+    trigger = f"CREATE OR REPLACE TRIGGER meddle BEFORE {event} ON TABLE_ FOR EACH ROW EXECUTE FUNCTION {function}()"
+    bi.sql(trigger, dataset)
 
 
 def test_rows_that_do_not_read_back_are_never_committed_and_no_value_is_shown(site, bi, served):
@@ -127,6 +128,15 @@ def test_rows_that_do_not_read_back_are_never_committed_and_no_value_is_shown(si
         with_trigger(bi, body)
         said = site.ok("run", "payments", code=3).err
         assert (message in said, "secret" in said, bi.ids()) == (True, False, ["a"]), said
+
+
+def test_promise_3_the_changed_rows_of_a_merge_are_read_back_too(site, bi):
+    site.contract(changes.ACCOUNTS, bi.serve_to("accounts"), name="accounts")
+    run(site, "accounts", "1.csv", changes.changes("u,1,1,ann,1"))
+    with_trigger(bi, "NEW.credit := 0; RETURN NEW", dataset="accounts")
+    with pytest.raises(TargetBehind, match="did not read back"):
+        run(site, "accounts", "2.csv", changes.changes("u,2,2,bob,1"))
+    assert bi.ids("accounts") == [1]
 
 
 def test_withdrawn_rows_that_a_trigger_or_a_policy_keeps_leave_it_behind(site, bi, served):

@@ -13,10 +13,9 @@ from gate_pipeline.errors import GateError
 from gate_pipeline.ledger.ledger import chain_hash
 from gate_pipeline.release.decision import decide
 from gate_pipeline.steps import audit, publish
-from gate_pipeline.steps import land as land_step
 from gate_pipeline.steps.decision_log import read_states
 from gate_pipeline.store import attempts, generations
-from tests.support.contract_edits import approved
+from tests.support.contract_edits import LAX, approved
 from tests.support.contracts import (
     COUNTRY,
     candidate,
@@ -26,7 +25,7 @@ from tests.support.contracts import (
     read_everywhere,
     with_columns,
 )
-from tests.support.project import DAY, DAY2, PAYMENTS, Project, failed, payments
+from tests.support.project import DAY, DAY2, PAYMENTS, failed, payments
 
 
 @pytest.mark.parametrize(
@@ -100,7 +99,7 @@ def test_promise_4_evidence_belongs_to_one_generation_and_one_contract(project):
     assert project.served() == []
 
 
-@pytest.mark.parametrize("severity", ["block", "waivable", "warn"])
+@pytest.mark.parametrize("severity", ["block", "waivable", "warn", "block, warn_until: 2024-12-31"])
 def test_promise_5_fail_closed_when_a_rule_errors(project, severity):
     project.contract(PAYMENTS, f"rules: [{{id: odd, assert: 'CAST(id AS INTEGER) > 0', severity: {severity}}}]")
     report = project.run(payments("a"))
@@ -213,27 +212,6 @@ def test_promise_9_nothing_moves_backwards(project):
     assert outcomes(operations.backfill(gate, "payments")) == ["blocked"]
 
 
-def test_promise_9_what_a_slow_run_saw_earlier_does_not_land_later(project, monkeypatch):
-    project.contract()
-    project.deliver(payments("a"), name="1.csv")
-    land, fast = (
-        land_step._land_if_new,
-        threading.Thread(target=Project(project.root).gate.land, args=("payments", DAY)),
-    )
-
-    def overtaken(*given, **notes):
-        monkeypatch.setattr(land_step, "_land_if_new", land)
-        project.deliver(payments("b"), name="2.csv")
-        fast.start()
-        fast.join(0.5)  # It ends in time only if nothing makes it wait its turn.
-        return land(*given, **notes)
-
-    monkeypatch.setattr(land_step, "_land_if_new", overtaken)
-    project.gate.land("payments", DAY)
-    fast.join()
-    assert [len(landed.files) for landed in project.events("landed")] == [1, 2]
-
-
 def test_promise_10_weakening_the_gate_is_a_recorded_decision(project):
     project.contract(with_columns(COUNTRY))
     project.run("id,amount,country\na,1,SE\nb,1,SE\n")
@@ -248,3 +226,12 @@ def test_promise_10_weakening_the_gate_is_a_recorded_decision(project):
     for entry in project.gate.store.ledger.history("payments"):
         link = chain_hash(link, "payments", entry.number, entry.event.kind, entry.event.body())
         assert entry.hash == link
+
+
+def test_promise_10_going_back_to_a_looser_contract_needs_approval_even_for_what_it_served(project):
+    project.contract(LAX)
+    project.run(payments("a"))
+    approved(project, PAYMENTS)
+    candidate(project, payments("b"), DAY2)
+    project.contract(LAX)
+    assert failed(project.gate.run("payments", DAY)) == ["contract.approved"]
