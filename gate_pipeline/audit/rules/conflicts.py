@@ -4,6 +4,9 @@ A delivery is compared with every merged delivery, not only with the table. Othe
 whether a tie is seen, and withdrawing a later change could bring one to light.
 """
 
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
 from gate_pipeline.audit.context import AuditContext
 from gate_pipeline.audit.exposure import hidden_columns
 from gate_pipeline.audit.merged import PLACE, changes_sql, find_origin
@@ -48,7 +51,9 @@ def conflict_predicate(context: AuditContext, check: checks.NoConflict) -> Predi
     if engine.rows(f"SELECT count(*) FROM {_TIES}") == [(0,)]:
         return Predicate("FALSE")
     ties = f"(SELECT * FROM ({changes_sql(contract, deliveries)}) SEMI JOIN {_TIES} USING ({identity})) AS batch"
-    engine.materialize(_TIED, f"SELECT {identity}, {PLACE}, {_content_sql(contract)} AS __gate_content FROM {ties}")
+    lacking = _lacking_deliveries(context, deliveries, ties) if contract.source.cursor else {}
+    content = _content_sql(contract, identity, lacking)
+    engine.materialize(_TIED, f"SELECT {identity}, {PLACE}, {content} AS __gate_content FROM {ties}")
     # Any row differs from one of two different ones, so a tie of many rows need not be joined with itself.
     versions = (
         f"SELECT {identity}, __gate_content, min({PLACE}) AS __gate_first FROM {_TIED}"
@@ -68,15 +73,42 @@ def conflict_predicate(context: AuditContext, check: checks.NoConflict) -> Predi
     return Predicate(f"EXISTS (SELECT 1 FROM {_CONFLICTS} AS found WHERE {same})")
 
 
-def _content_sql(contract: Contract) -> str:
-    """What a change would do to the table. All deletes do the same."""
+def _candidate_at(context: AuditContext, deliveries: Sequence[Slice], index: int) -> Candidate:
+    return context.merged.candidate_of(deliveries[index]) if context.merged and index else context.candidate
+
+
+def _lacking_deliveries(context: AuditContext, deliveries: Sequence[Slice], ties: str) -> dict[str, list[int]]:
+    """By column, the deliveries with a tied row that lack it: it was not yet declared, or the query did not give it."""
+    lacking = defaultdict(list)
+    for (index,) in context.engine.rows(f"SELECT DISTINCT {PLACE}.delivery FROM {ties}"):
+        manifest = _candidate_at(context, deliveries, index).manifest
+        stored = {name for name, _ in manifest.layout}
+        for name, _ in layout_of(context.contract):
+            if name not in stored or all(name in file.absent for file in manifest.files):
+                lacking[name].append(index)
+    return lacking
+
+
+def _content_sql(contract: Contract, identity: str, lacking: Mapping[str, Sequence[int]]) -> str:
+    """What a change would do to the table. All deletes do the same.
+
+    A cursor reads unchanged rows again, and one that has only gained or lost a column is still the same change. So a
+    column is left out of each tie that has a row of a delivery `lacking` it.
+    """
+
+    def value(name: str) -> str:
+        if name not in lacking:
+            return batch_column(name)
+        is_unknown = f"bool_or({PLACE}.delivery IN ({sql_list(lacking[name])})) OVER (PARTITION BY {identity})"
+        return f"CASE WHEN NOT {is_unknown} THEN {batch_column(name)} END"
+
     source = contract.source
     # A change that is sent twice is the same change, at whatever offset it comes.
     compared = [each for each in layout_of(contract) if not (source.topic and is_metadata(each[0], source.envelope))]
-    values = [batch_column(name) for name, _ in compared] or ["TRUE"]
+    values = [value(name) for name, _ in compared] or ["TRUE"]
     # SQL takes 0.0 and -0.0 for equal, and a reader can tell them apart.
-    values += [f"CAST({batch_column(name)} AS VARCHAR)" for name, kind in compared if "DOUBLE" in kind]
-    fields = ", ".join(f"v{index} := {value}" for index, value in enumerate(values))
+    values += [f"CAST({value(name)} AS VARCHAR)" for name, kind in compared if "DOUBLE" in kind]
+    fields = ", ".join(f"v{index} := {each}" for index, each in enumerate(values))
     return f"CASE WHEN NOT {is_delete(contract)} THEN struct_pack({fields}) END"
 
 
@@ -86,16 +118,16 @@ def conflict_finding(context: AuditContext, check: checks.NoConflict, failed: in
     deliveries = merged_deliveries(context)
     hidden = hidden_columns(context)
     names = declared_names(contract, check.columns)
-
-    def candidate_at(index: int) -> Candidate:
-        return context.merged.candidate_of(deliveries[index]) if context.merged and index else context.candidate
-
     samples = []
     select = f"SELECT place, other, texts FROM {_CONFLICTS} ORDER BY place LIMIT {max(contract.samples, 1)}"
     for *places, texts in engine.rows(select):
-        own, other = (find_origin(engine, candidate_at(place["delivery"]), place) for place in places)
+        own, other = (find_origin(engine, _candidate_at(context, deliveries, at["delivery"]), at) for at in places)
+        note = f"differs from {other.place}"
+        # Every result of a query has the same file name.
+        if other.file == own.file and (index := places[1]["delivery"]):
+            note += f" of {deliveries[index].delivery}"
         values = {name: display_value(text, name in hidden) for name, text in zip(names, texts, strict=True)}
-        samples.append(own.model_copy(update={"values": values, "note": f"differs from {other.place}"}))
+        samples.append(own.model_copy(update={"values": values, "note": note}))
     first = samples[0]
     return Finding(
         status="failed",

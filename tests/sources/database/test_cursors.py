@@ -222,3 +222,32 @@ def test_in_dagster_the_sensor_queries_every_few_minutes_and_not_while_a_refusal
     shop.put(2, "12:00:00")
     assert deployment.run(None, "shop_gate").success  # As a schedule does.
     assert shop.served == [1, 2]
+
+
+@pytest.mark.parametrize("declared_first", [False, True])
+def test_rows_that_are_read_again_with_a_new_column_are_no_conflict(project, sqlite, declared_first):
+    shop = Shop(project, sqlite)
+
+    def declare():
+        path = project.root / "contracts/shop.yaml"
+        path.write_text(path.read_text().replace("schema: [", "schema: [{name: rate, type: number}, "))
+
+    if declared_first:
+        declare()
+    shop.put(1, "10:00:00")
+    shop.run()
+    if not declared_first:
+        declare()
+    sqlite.execute("ALTER TABLE t ADD COLUMN rate REAL DEFAULT 0.5")
+    sqlite.execute(f"INSERT INTO t VALUES (2, 1, '{DAY} 10:01:00', 0.75)")
+    assert shop.run() == [(2, "published", 2)]
+    assert project.served("id, rate", "shop") == [(1, None), (2, 0.75)]
+
+    # The other columns are still compared, and so is the new one where both reads have it.
+    sqlite.execute("UPDATE t SET amount = 9 WHERE id = 1")
+    sqlite.execute("UPDATE t SET rate = 1 WHERE id = 2")
+    [report] = operations.backfill(project.gate, "shop")
+    assert [sample.note for sample in report.rule("merge.conflict").samples] == [
+        "differs from query.arrow:1 of changes-00000001",
+        "differs from query.arrow:2 of changes-00000002",
+    ]
