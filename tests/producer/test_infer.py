@@ -203,6 +203,17 @@ def test_stored_types_stand(project):
     ]
 
 
+def test_decimals_of_several_scales_keep_their_digits_beside_nulls(project):
+    # As a query gives PostgreSQL's `numeric` without a scale.
+    long, short = Decimal("0.14285714285714285714"), Decimal("12.5")
+    members = [pa.array([None], pa.string()), pa.array([long]), pa.array([short])]
+    ratio = pa.UnionArray.from_dense(pa.array([0, 1, 2], pa.int8()), pa.array([0, 0, 0], pa.int32()), members)
+    table, content = pa.table({"id": [1, 2, 3], "ratio": ratio}), io.BytesIO()
+    with pa.ipc.new_stream(content, table.schema) as writer:
+        writer.write_table(table)
+    assert types(inferred(project, content.getvalue(), name="orders.arrow"))["ratio"] == "decimal(38,20)"
+
+
 def test_any_text_survives_as_a_name_or_a_category(project):
     values = ["it's", "a: #b", "NO", "null", "x\ny\u2028é", " pad ", "1.10"]
     frame = pd.DataFrame({"a: {b} #status": values * 2, "012": 1})
@@ -243,6 +254,7 @@ def test_a_sample_that_cannot_pass_gives_no_contract(project, content, message):
     ran = project.cli("infer", project.write("orders.csv", content))
     assert (ran.code, ran.out) == (2, "")
     assert message in ran.err
+    assert ran.err.count("This row") <= 1
 
 
 def test_an_existing_contract_is_never_overwritten(project):

@@ -99,7 +99,9 @@ class Profile:
         array = canonical(array)
         if pa.types.is_union(array.type):
             for _, member in union_members(array):
-                self._add_stored(member)
+                # A union keeps its nulls in any member, whose type then says nothing of the values.
+                if member.null_count < len(member):
+                    self._add_stored(member)
             return
         type_, array = array.type, array.drop_null()
         self.non_null += len(array)

@@ -92,7 +92,8 @@ def from_files(
         text, report = write_and_audit()
     if blocking := causes(report.rules):
         result = blocking[0]
-        places = [f" ({row.file}:{row.line} {row.note})" for row in result.samples[:1] if row.line and row.note]
+        unsaid = [row for row in result.samples[:1] if row.line and row.note and row.note not in result.message]
+        places = [f" ({row.file}:{row.line} {row.note})" for row in unsaid]
         reason = with_flags(result.message + "".join(places)).rstrip(".")
         raise UsageError(
             f"No contract was written, as the sample would fail {result.id}: {reason}. "
