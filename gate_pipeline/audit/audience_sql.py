@@ -25,7 +25,10 @@ def hash_key(audience: Audience) -> bytes | None:
         return None
     key = os.fsencode(settings.Variable(audience.key).read())
     if len(key) < MIN_KEY_LENGTH:
-        raise UsageError(f"The hash mask needs a secret of at least {MIN_KEY_LENGTH} characters in {audience.key}.")
+        raise UsageError(
+            f"The hash mask needs a secret of at least {MIN_KEY_LENGTH} characters in {audience.key}. "
+            "Set it wherever the gate runs, keep it, and run again."
+        )
     return key
 
 

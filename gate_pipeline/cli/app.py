@@ -4,9 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, wraps
 from inspect import Signature, signature
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from gate_pipeline.cli import options
 from gate_pipeline.cli.output import progress_bars
@@ -17,7 +18,18 @@ if TYPE_CHECKING:
     from gate_pipeline.contract.model import Contract
     from gate_pipeline.gate import Gate
 
+
+class _Commands(TyperGroup):
+    """Lists each command with its whole first sentence, which Typer would cut off at the end of the line."""
+
+    def __init__(self, **attributes: Any) -> None:
+        super().__init__(**attributes)
+        for command in self.commands.values():
+            command.short_help = command.get_short_help_str(limit=200)
+
+
 app = typer.Typer(
+    cls=_Commands,
     help="A publish gate: readers only ever see data that passed its contract.",
     epilog="Exit codes: 0 passed; 1 refused or missing; 2 bad usage or a bad contract; 3 the gate could not work. "
     "Add --debug to any command for a traceback.",

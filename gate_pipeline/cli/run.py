@@ -61,6 +61,7 @@ def run(
     from gate_pipeline.contract.partitions import partition_key
     from gate_pipeline.operations import ranges, run_deliveries
     from gate_pipeline.operations.group_runs import first_member, with_siblings
+    from gate_pipeline.store import gaps
 
     if group and (files or split or delivery is not None):
         raise UsageError("--file, --split and --delivery are for one dataset. Name that member, without --group.")
@@ -107,9 +108,10 @@ def run(
         if quarantined:
             selection = "is refused"
         noun = "delivery" if by_delivery else "partition"
-        if_empty = (
-            f"No {noun} of {contract.release_group or contract.name} {selection}. See: gate status {contract.name}"
-        )
+        next_step = f"See: gate status {contract.name}"
+        if not quarantined and gaps.refusals(gate.store, contract):
+            next_step = f"To judge again what was refused: gate run {contract.name} --quarantined"
+        if_empty = f"No {noun} of {contract.release_group or contract.name} {selection}. {next_step}"
         emit_reports(_then_note_failing(reports, gate, contract), format, if_empty)
 
 

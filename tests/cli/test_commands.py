@@ -81,3 +81,16 @@ def test_init_starts_a_project_that_runs_and_overwrites_nothing(project):
     again = project.cli("init")
     assert (again.code, edited.read_text()) == (2, "edited")
     assert "contracts/orders.yaml exists" in again.err
+
+
+def test_a_run_with_nothing_new_points_at_what_is_refused(project):
+    project.contract(PAYMENTS)
+    project.run(payments("a", "a"))
+    assert project.cli("run", "payments").err.endswith("gate run payments --quarantined\n")
+    project.run(payments("a"))
+    assert project.cli("run", "payments").err.endswith("See: gate status payments\n")
+
+
+def test_the_list_of_commands_cuts_no_description_short(project):
+    listed = project.cli("--help").out.partition("Commands:")[2]
+    assert "replay" in listed and "..." not in listed

@@ -1,6 +1,5 @@
 """Checks of all rows together, and of the contract itself."""
 
-
 from gate_pipeline.contract import sql
 from gate_pipeline.contract.checks.base import Check, OnColumn
 from gate_pipeline.contract.scalars import is_number

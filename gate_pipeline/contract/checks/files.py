@@ -1,6 +1,5 @@
 """Checks of what reading the files found."""
 
-
 from gate_pipeline.contract.checks.base import Check
 
 

@@ -38,7 +38,7 @@ class TopicSource(Source):
     is_pulled = True
     dagster_kind = "kafka"
     how_to_deliver = "produce a message"
-    how_to_correct = "edit the contract, or withdraw the batch"
+    how_to_correct = "amend the rows, edit the contract, or withdraw the batch"
 
     @staticmethod
     def address(contract: Contract) -> str:
