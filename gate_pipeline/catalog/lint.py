@@ -1,6 +1,6 @@
 """Lint: errors that involve other contracts, and warnings about what loads but is probably a mistake."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
@@ -36,7 +36,7 @@ class LintResult:
     is_library: bool = False
 
 
-def lint_files(files: Sequence[Path], folder: Path, today: date, engines: Collection[str]) -> list[LintResult]:
+def lint_files(files: Sequence[Path], folder: Path, today: date) -> list[LintResult]:
     """Lint the given contracts, or all in the folder. They may refer to those in it and those beside them."""
     catalog = Catalog(folder)
     paths: list[Path] = []
@@ -56,12 +56,12 @@ def lint_files(files: Sequence[Path], folder: Path, today: date, engines: Collec
         for directory in (*sorted({file.parent for file in paths}), folder):
             if directory.exists():
                 others = Catalog(directory).load()[0] | others
-    results = [lint(contract, others, today, engines) for contract in contracts.values()]
+    results = [lint(contract, others, today) for contract in contracts.values()]
     return [*libraries, *results, *(LintResult(name, 0, list(error.problems), []) for name, error in broken.items())]
 
 
 @time_limit()
-def lint(contract: Contract, others: Mapping[str, Contract], today: date, engines: Collection[str]) -> LintResult:
+def lint(contract: Contract, others: Mapping[str, Contract], today: date) -> LintResult:
     known = {**others, contract.dataset: contract}
     errors = [problem_at(contract, *problem) for problem in _source_errors(contract, known)]
     errors += [problem_at(contract, *problem) for problem in member_problems(contract, known)]
@@ -73,7 +73,9 @@ def lint(contract: Contract, others: Mapping[str, Contract], today: date, engine
         result.errors.extend(_at_rule(contract, rule, _cross_dataset_errors(contract, rule, known)))
         result.warnings.extend(_at_rule(contract, rule, _rule_warnings(contract, rule, today)))
         result.warnings.extend(_at_rule(contract, rule, mutual_waits(contract, rule, known)))
-        result.blocking.extend(_at_rule(contract, rule, _cannot_run(rule, engines)))
+        if isinstance(rule.check, checks.Unsupported):
+            why = f"the gate cannot run this: {rule.expected.rstrip('.')}."
+            result.blocking.extend(_at_rule(contract, rule, [f"{why} Write it as SQL that it can run, or remove it."]))
         if isinstance(rule.check, checks.Prose):
             result.skipped.extend(_at_rule(contract, rule, [f"only words, so never tested: {rule.expected}"]))
     return result
@@ -81,14 +83,6 @@ def lint(contract: Contract, others: Mapping[str, Contract], today: date, engine
 
 def _at_rule(contract: Contract, rule: Rule, messages: Iterable[str]) -> list[Problem]:
     return [problem_at(contract, rule.where, f"{rule.id}: {message}") for message in messages]
-
-
-def _cannot_run(rule: Rule, engines: Collection[str]) -> Iterator[str]:
-    check = rule.check
-    if isinstance(check, checks.Unsupported):
-        yield f"the gate cannot run this: {rule.expected.rstrip('.')}. Write it as SQL that it can run, or remove it."
-    elif isinstance(check, checks.Reconciled) and (absent := [name for name in check.engines if name not in engines]):
-        yield f"there is no engine {' or '.join(absent)} here. Choose from: {', '.join(engines)}."
 
 
 def _name_warnings(contract: Contract) -> Problems:

@@ -31,10 +31,9 @@ def lint(
     gate lint
     gate lint contracts/payments.yaml
     """
-    from gate_pipeline.audit.rules.reconcile import ENGINES
     from gate_pipeline.catalog.lint import lint_files
 
-    results = lint_files(files or [], Settings.resolve(contracts).contracts, date.today(), list(ENGINES))
+    results = lint_files(files or [], Settings.resolve(contracts).contracts, date.today())
     for result in results:
         if format == "json":
             kinds = ("errors", "warnings", "blocking", "skipped")

@@ -14,9 +14,7 @@ def contract(project, name, more=""):
 
 def linted(project, more):
     contract(project, "customers")
-    [found] = lint_files(
-        [contract(project, "orders", more)], project.root / "contracts", date(2024, 6, 1), ["duckdb", "datafusion"]
-    )
+    [found] = lint_files([contract(project, "orders", more)], project.root / "contracts", date(2024, 6, 1))
     return found
 
 
@@ -54,7 +52,7 @@ def test_what_is_probably_not_meant_is_a_warning(project, keys, warning):
 def test_datasets_built_from_each_other_are_an_error(project):
     contract(project, "a", "source: {sql: FROM b}")
     contract(project, "b", "source: {sql: FROM a}")
-    found = lint_files([], project.root / "contracts", date(2024, 6, 1), ["duckdb", "datafusion"])
+    found = lint_files([], project.root / "contracts", date(2024, 6, 1))
     assert ["built from it" in each.errors[0].message for each in found] == [True, True]
 
 

@@ -33,7 +33,6 @@ _FLOAT_NOISE = Fraction(1, 10**9)
 _MAX_GROUPS = 100_000
 #: The engines that the gate does not come with, each with its module. That has a `run`, which also gives the version.
 _OTHER_ENGINES = {"spark": "spark.reconcile", "trino": "trino", "snowflake": "snowflake.reconcile"}
-ENGINES = ("duckdb", "datafusion", *_OTHER_ENGINES)
 
 
 def reconciled(context: AuditContext, rule: Rule, check: checks.Reconciled) -> Finding:

@@ -4,7 +4,6 @@ import sys
 import pytest
 
 from gate_pipeline import load_contract
-from gate_pipeline.catalog.lint import lint
 from gate_pipeline.errors import ContractError
 from tests.support.project import PAYMENTS, failed
 
@@ -63,12 +62,6 @@ def test_lint_names_an_engine_that_is_lacking(project):
     project.contract(QUALITY_BLOCK.replace("datafusion", "dremio"))
     ran = project.cli("lint", "--format", "json")
     assert (ran.code, ran.objects[0]["ok"], ran.objects[0]["blocking"][0]["line"]) == (1, False, 10)
-
-
-def test_lint_knows_which_engines_there_are(project):
-    contract = load_contract(project.contract(QUALITY_BLOCK.replace("datafusion", "trino")))
-    [problem] = lint(contract, {}, project.now.date(), ["duckdb", "datafusion"]).blocking
-    assert "no engine trino" in problem.message
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 from datetime import UTC, datetime
+from functools import cache
 
 import pytest
 
@@ -39,12 +40,14 @@ rules:
 COLUMNS, RULES, TOP = "schema:\n", "rules:\n", "name: payments\n"
 
 
+@cache
+def load(text):
+    return contract_from_document(parse_document(text, "c.yaml"))
+
+
 def edit(old, new):
     assert old in BASE
-    before, after = (
-        contract_from_document(parse_document(text, "c.yaml")) for text in (BASE, BASE.replace(old, new, 1))
-    )
-    return compare(before, after, NOW)
+    return compare(load(BASE), load(BASE.replace(old, new, 1)), NOW)
 
 
 def column(text):
