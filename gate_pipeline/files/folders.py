@@ -1,10 +1,9 @@
 """Whole folders: building, installing, moving and deleting them, on disk and in S3."""
 
-import os
 import secrets
 import stat
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from gate_pipeline.errors import GateError
@@ -124,10 +123,3 @@ def scratch_entries(folder: Location, recursive: bool) -> list[Path]:
         return []
     pattern = f"{durable.SCRATCH_PREFIX}*"
     return list(folder.rglob(pattern) if recursive else folder.glob(pattern))
-
-
-def touch(file: Location) -> None:
-    """Set a file's time to now, if it is there. An object's time cannot be set."""
-    if isinstance(file, Path):
-        with suppress(FileNotFoundError):
-            os.utime(file)

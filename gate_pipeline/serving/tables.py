@@ -104,10 +104,6 @@ class Table:
         path = compacted_path(compaction)
         return f"{self.fingerprint}/{path}" if self.fingerprint else path
 
-    def files(self, pointer: Pointer) -> dict[str, str]:
-        """By its path in the table, each file that a pointer serves, as its generation names it."""
-        return {copy.path: copy.name for copy in self.copies(pointer)}
-
 
 def slices_of(copies: Iterable[Copy], locate: Callable[[Copy], Location]) -> list[Slice]:
     """The files as the slices of a query, which needs no row counts."""

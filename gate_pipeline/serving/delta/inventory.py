@@ -9,7 +9,7 @@ from gate_pipeline.errors import GateError, Unavailable
 from gate_pipeline.files import durable
 from gate_pipeline.files.digests import digest_if_exists
 from gate_pipeline.files.listing import files_below, list_entries, sort_key
-from gate_pipeline.files.locations import Location, is_local, relative
+from gate_pipeline.files.locations import Location, relative
 from gate_pipeline.records.events import Built
 from gate_pipeline.records.upkeep_events import Compacted, RolledBack
 from gate_pipeline.serving.contents import table_contents
@@ -114,18 +114,13 @@ def forbidden_paths(store: Store, dataset: str) -> list[Location]:
 
 
 def unserved_files(store: Store, dataset: str, before: datetime) -> list[Location]:
-    """Data files that neither the ledger nor the Delta log names any more.
-
-    An object's time cannot be set when it is replaced, so in S3 those that the log dropped later are left out.
-    """
+    """Data files that neither the ledger nor the Delta log names any more, unless the log dropped them later."""
     release = store.ledger.release(dataset)
     replaced: list[Location] = []
     for table in released_tables(store, dataset):
         folder = table.folder
         named = {copy.path for copy in table_contents(store, dataset, table, release)}
-        named |= ServedTable(folder).files().keys()
-        if not is_local(folder):
-            named |= removed_since(folder, before)
+        named |= ServedTable(folder).files().keys() | removed_since(folder, before)
         data = {relative(file, folder): file for file in files_below(folder) if file.name.endswith(".parquet")}
         replaced += [file for path, file in data.items() if path not in named and LOG not in path.split("/")]
     return sorted(replaced, key=sort_key)
@@ -155,7 +150,7 @@ def barred_paths(store: Store, dataset: str, table: Table) -> Iterator[Location]
         yield from (file for file in files if 0 < release_of(file.name) < newest)
         return
     barred = [pointer for rollback in rollbacks for pointer in rolled_back_pointers(store, dataset, rollback)]
-    paths = [path for pointer in barred for path in table.files(pointer)]
+    paths = [copy.path for pointer in barred for copy in table.copies(pointer)]
     members = served_members(barred)
     for compaction in store.ledger.find(dataset, Compacted) if barred else ():
         if not members.isdisjoint(compaction.members.items()):

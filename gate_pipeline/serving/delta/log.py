@@ -76,9 +76,13 @@ def _call_deltalake(folder: Location, work: Callable[[bool], T]) -> T:
 
 def removed_since(folder: Location, moment: datetime) -> set[str]:
     """The files that commits have taken out of the table since then."""
-    recent = (path.read_bytes() for path in _commits(folder) if path.stat().st_mtime >= moment.timestamp())
-    actions = (json.loads(line) for commit in recent for line in commit.splitlines())
-    return {unquote(action["remove"]["path"]) for action in actions if "remove" in action}
+    removed = set()
+    for path in _commits(folder):
+        if path.stat().st_mtime >= moment.timestamp():
+            with suppress(ValueError):  # A torn commit is for `log_problems` to report.
+                actions = map(json.loads, path.read_bytes().splitlines())
+                removed |= {unquote(action["remove"]["path"]) for action in actions if "remove" in action}
+    return removed
 
 
 def _first_version(commits: Sequence[Location]) -> int:

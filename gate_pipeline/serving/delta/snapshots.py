@@ -98,7 +98,7 @@ def open_snapshot(store: Store, dataset: str, audience: str | None = None) -> Sn
     pointers = ledger.served(dataset, release)
     if audience is not None:  # It gets no rows that were built for another definition of it.
         own = [each for each in tables_of(store, contract) if each.audience == audience]
-        pointers = [pointer for pointer in pointers if any(each.files(pointer) for each in own)]
+        pointers = [pointer for pointer in pointers if any(each.copies(pointer) for each in own)]
     partitions = frozenset(key for pointer in pointers for key in pointer.partitions)
     return Snapshot(store, contract, release, partitions, table)
 

@@ -140,9 +140,6 @@ class DeltaTarget(Target):
         change = self._change_by_file(table, delta, moved, contents) if by_file else None
         added, removed = change or ([copy for pointer in moved for copy in table.copies(pointer)], None)
         files = copy_files(self.store, dataset, added, table)
-        # On disk, clean-up counts the readers' hour of a replaced copy from its time.
-        for path in self._replaced_paths(table, moved, synced) if removed is None else removed:
-            folders.touch(table.folder / path)
         metadata = commit_metadata(release, moved)
         # A full disk must not leave the table on one release and the view on another.
         with view.replacing(table.folder, view.query_of(table, contents), release):
@@ -170,11 +167,6 @@ class DeltaTarget(Target):
         wanted = {copy.path for copy in contents}
         added = [copy for copy in contents if copy.path not in present]
         return added, {path: partition for path, partition in present.items() if path not in wanted}
-
-    def _replaced_paths(self, table: Table, moved: list[Pointer], release: int) -> Iterator[str]:
-        for pointer in moved if release else ():
-            if replaced := self.store.ledger.pointer(self.dataset, pointer.partition, release):
-                yield from table.files(replaced)
 
     @property
     def _restarts(self) -> LogRestarts:
