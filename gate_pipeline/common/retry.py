@@ -3,7 +3,6 @@
 import random
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import wraps
 from typing import ParamSpec, TypeVar
 
@@ -44,14 +43,22 @@ class RetryBudget:
         return True
 
 
+def retry(step: Callable[[], T], is_worth_retry: Callable[[Exception], bool]) -> T:
+    """Give a step `ATTEMPTS` tries, as long as it fails in a way that is worth another."""
+    for _ in range(ATTEMPTS - 1):
+        try:
+            return step()
+        except Exception as error:
+            if not is_worth_retry(error):
+                raise
+    return step()
+
+
 def retry_if_interrupted(step: Callable[P, T]) -> Callable[P, T]:
     """Start a step again when a broken connection has cost it a transaction or a lock."""
 
     @wraps(step)
     def retrying(*args: P.args, **kwargs: P.kwargs) -> T:
-        for _ in range(ATTEMPTS - 1):
-            with suppress(Interrupted):
-                return step(*args, **kwargs)
-        return step(*args, **kwargs)
+        return retry(lambda: step(*args, **kwargs), lambda error: isinstance(error, Interrupted))
 
     return retrying

@@ -131,7 +131,7 @@ def _restore_compaction(store: Store, dataset: str, compaction: Compacted) -> No
                 durable.copy_exact(copy, folder / file, compaction.digests[file], mode=0o400)
 
     for target in targets_of(store, dataset):
-        restore(target.copies_of(folder))
+        restore(target.copies_of(compaction.generation))
     if all(digest_if_exists(folder / file) == sha256 for file, sha256 in compaction.digests.items()):
         return
     with durable.scratch(store.generations(dataset)) as scratch:
@@ -161,7 +161,7 @@ def _restore(store: Store, dataset: str, name: str) -> None:
 def _copies(store: Store, generation: Generation, scratch: Location) -> Iterator[tuple[str, Location]]:
     """Where each file of a generation might still be: in serving, or in a new build from the raw bytes."""
     for target in targets_of(store, generation.contract.dataset):
-        yield from target.copies_of(generation.folder)
+        yield from target.copies_of(generation.id)
     if generations.damaged_files(store, generation):
         try:
             rebuild(store, generation, scratch)

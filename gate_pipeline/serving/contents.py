@@ -1,5 +1,8 @@
 """Which files a served table holds at a release. Committing, viewing, verifying and cleaning up all ask here."""
 
+from functools import cache, partial
+
+from gate_pipeline.files.locations import Location
 from gate_pipeline.serving.tables import Copy, Table
 from gate_pipeline.store import compactions
 from gate_pipeline.store.store import Store
@@ -18,3 +21,18 @@ def table_contents(store: Store, dataset: str, table: Table, release: int) -> li
             for source in sources:
                 del copies[source]
     return [*joined, *copies.values()]
+
+
+class Originals:
+    """The audited files of which a dataset's targets serve copies."""
+
+    def __init__(self, store: Store, dataset: str) -> None:
+        self._folder = store.generations(dataset)
+        self._digests = cache(partial(compactions.recorded_digests, store, dataset))
+
+    def file(self, copy: Copy) -> Location:
+        return self._folder / copy.source
+
+    def digest(self, copy: Copy) -> str:
+        """The SHA-256 that the ledger has for the file, or nothing, which no file matches."""
+        return self._digests(copy.generation).get(copy.name, "")

@@ -76,9 +76,6 @@ class ExternalTarget(Target):
     def shows(self, release: int) -> bool:
         return self.read_mark() == self.mark_of(release)
 
-    def require_not_ahead(self) -> None:
-        self.require_follows(self.read_mark())
-
     @cached_property
     def name_parts(self) -> tuple[str, ...]:
         """The table's schema or namespace and then its name, with `${NAME}` read from the environment."""
@@ -147,10 +144,22 @@ class ExternalTarget(Target):
         kin = (each for each in self.contract.serve_to if each.kind == self.settings.kind)
         return next((each for each in kin if each.audience == audience), None)
 
+    def is_on_ledger(self, mark: Mark) -> bool:
+        return mark.link == self.store.ledger.release_hash(self.dataset, mark.release)
+
+    def describe_lag(self, mark: Mark | None, release: int) -> list[str]:
+        """How a table with that mark is behind the release, as differences. Empty if it is not."""
+        if mark == self.mark_of(release):
+            return []
+        if mark and mark.release == release:
+            return ["it still serves the rows of another audience"]
+        served = f"release {mark.release}" if mark and mark.release else "nothing"
+        return [f"it serves {served}, not yet release {release}"]
+
     def require_follows(self, mark: Mark | None) -> None:
         """Raise unless the table is this dataset's, and at a release that the ledger has."""
         self.require_own(mark)
-        if mark and mark.link != self.store.ledger.release_hash(self.dataset, mark.release):
+        if mark and not self.is_on_ledger(mark):
             raise GateError(
                 f"The table serves release {mark.release}, but this ledger has no such release, or another one of "
                 f"that number. If the ledger was restored from a backup, run: gate repair {self.dataset}"

@@ -28,10 +28,8 @@ def group_files(store: Store, dataset: str) -> list[GroupFiles]:
 
 def external_targets(store: Store, dataset: str) -> list[ExternalTarget]:
     """The targets of the active contract, so that a new one is filled without a release. None before the first."""
-    ledger = store.ledger
-    active = ledger.active(dataset)
-    contract = ledger.contract(dataset, active) if active else None
-    if contract is None or not contract.serve_to or not ledger.release(dataset):
+    contract = store.ledger.active_contract(dataset)
+    if contract is None or not contract.serve_to or not store.ledger.release(dataset):
         return []
     return [_class_of(settings.kind)(store, contract, settings) for settings in contract.serve_to]
 

@@ -36,10 +36,6 @@ class Target(ABC):
         """Whether that is the release which readers see."""
 
     @abstractmethod
-    def require_not_ahead(self) -> None:
-        """Raise if it serves a release that the ledger lacks, since the next one would then pass for served."""
-
-    @abstractmethod
     def catch_up(self) -> None:
         """Move to the ledger's last release in one step, provided that nobody else has moved it. Safe to repeat."""
 
@@ -55,8 +51,8 @@ class Target(ABC):
         """Keep nothing of rows that the last release lacks, whoever may be reading them. Call it after `catch_up`."""
         return
 
-    def copies_of(self, generation: Location) -> Iterator[tuple[str, Location]]:
-        """Its copies of the files in a generation's folder, by name, from which a damaged one can be restored."""
+    def copies_of(self, generation: str) -> Iterator[tuple[str, Location]]:
+        """Its copies of a generation's files, by name, from which a damaged one can be restored."""
         return iter(())
 
     def unfinished_files(self) -> list[Location]:

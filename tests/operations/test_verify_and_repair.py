@@ -9,7 +9,7 @@ from deltalake import DeltaTable, write_deltalake
 
 from gate_pipeline import operations
 from gate_pipeline.records.events import Released
-from gate_pipeline.serving.delta import view
+from gate_pipeline.serving.delta.view import View
 from gate_pipeline.serving.sync import sync
 from tests.support.project import DAY, DAY2, DAY3, PAYMENTS, Project, payments
 from tests.support.stores import SIGNED, contents, delta_ids, overwrite, problems
@@ -67,7 +67,7 @@ def test_damage_to_serving_is_found_and_mended(served):
     DeltaTable(table).create_checkpoint()
     one(served, commits).unlink()
     repairs(served, "every commit is missing")
-    view.replace(table, "SELECT 'forged' AS id", 2)
+    View(table, 2, "SELECT 'forged' AS id").file.replace()
     repairs(served, "payments.duckdb is not the view of release 2")
     shutil.rmtree(served.store / "serving")
     repairs(served, "not yet release 2")

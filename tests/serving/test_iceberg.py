@@ -347,7 +347,7 @@ def test_verify_finds_and_repair_undoes(project, lake, damage, message):
 def test_verify_finds_a_bound_that_would_hide_rows(project, lake, monkeypatch):
     project.contract(PAYMENTS, TO_LAKE)
     with monkeypatch.context() as wrong:
-        wrong.setattr("gate_pipeline.serving.iceberg.statistics.text_bounds", lambda *_: ("x", "y"))
+        wrong.setattr("gate_pipeline.serving.footers._text_bounds", lambda *_: ("x", "y"))
         project.run(payments("a"))
     assert "a manifest says what is not true" in problems(project)[0]
     assert repaired(project) and lake.table().scan("id = 'a'").count() == 1

@@ -7,7 +7,7 @@ import pytest
 from deltalake import DeltaTable
 
 from gate_pipeline import operations
-from gate_pipeline.serving.delta import view
+from gate_pipeline.serving.delta.view import View
 from gate_pipeline.serving.tables import Table
 from tests.support.contract_edits import approved
 from tests.support.project import DAY2, PAYMENTS, payments
@@ -83,5 +83,5 @@ def test_an_unpartitioned_table_may_have_a_column_named_partition_key(project, m
 
 
 def test_the_view_has_the_storage_version_of_duckdb_1(tmp_path):
-    view.replace(tmp_path / "table", "SELECT 1 AS id", 1)
+    View(tmp_path / "table", 1, "SELECT 1 AS id").file.replace()
     assert int.from_bytes((tmp_path / "table.duckdb").read_bytes()[12:20], "little") == 64

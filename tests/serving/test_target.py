@@ -232,9 +232,8 @@ def test_it_refuses_a_ledger_that_was_restored_from_a_backup_until_it_is_repaire
         site.run(payments("b"), DAY2)
         backup.backup(live)
     site.gate = site.another_gate()
-    for step in (driver.target().require_not_ahead, driver.target().catch_up):
-        with pytest.raises(GateError, match="serves release 2"):
-            step()
+    with pytest.raises(GateError, match="serves release 2"):
+        driver.target().catch_up()
     assert driver.ids() == ["a", "b"]
     site.ok("repair")
     assert column(driver) == ["a"]

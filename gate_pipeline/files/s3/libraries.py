@@ -36,11 +36,11 @@ def open_delta(folder: Location) -> "DeltaTable":
 
 
 def filesystem(folder: Location) -> Any:
-    """pyarrow's file system below the folder. None for a local one, which needs none."""
-    if not isinstance(folder, S3Path):
-        return None
+    """pyarrow's file system below the folder. deltalake's own calls Python from threads, which can hang an exit."""
     from pyarrow import fs
 
+    if not isinstance(folder, S3Path):
+        return fs.SubTreeFileSystem(str(folder), fs.LocalFileSystem())
     aws = access()
     s3 = fs.S3FileSystem(
         access_key=aws.key,

@@ -8,36 +8,28 @@ from gate_pipeline.common import progress
 from gate_pipeline.errors import GateError
 from gate_pipeline.files import durable
 from gate_pipeline.files.locations import Location
+from gate_pipeline.serving.contents import Originals
 from gate_pipeline.serving.delta.log import ServedFile
 from gate_pipeline.serving.delta.statistics import file_statistics
 from gate_pipeline.serving.tables import Copy, Table
-from gate_pipeline.store.compactions import recorded_digests
 from gate_pipeline.store.file_jobs import PortableProgress, run_file_jobs
 from gate_pipeline.store.store import Store
 
 
 def copy_files(store: Store, dataset: str, copies: list[Copy], table: Table) -> list[ServedFile]:
-    digests = {name: recorded_digests(store, dataset, name) for name in {copy.generation for copy in copies}}
-    jobs = [
-        (
-            store.generations(dataset) / copy.generation / copy.name,
-            table.folder / copy.path,
-            digests[copy.generation][copy.name],
-        )
-        for copy in copies
-    ]
-    named = [(copy.path, copy.partition) for copy in copies]
+    originals = Originals(store, dataset)
+    jobs = [(originals.file(copy), table.folder / copy.path, originals.digest(copy)) for copy in copies]
     sizes = [_size(source, dataset) for source, _, _ in jobs]
     with progress.task("Publishing", sum(sizes)) as advance:
-        copy = partial(_copy_one, PortableProgress(advance), frozenset(table.described))
-        copied = run_file_jobs(store, table.contract, copy, jobs)
+        copy_one = partial(_copy_one, PortableProgress(advance), frozenset(table.described))
+        copied = run_file_jobs(store, table.contract, copy_one, jobs)
     served = []
-    for (source, _, _), (path, partition), size, statistics in zip(jobs, named, sizes, copied, strict=True):
+    for (source, _, _), copy, size, statistics in zip(jobs, copies, sizes, copied, strict=True):
         if statistics is None:
             raise GateError(
                 f"{source} has changed since it was audited, so it was not served. Run: gate repair {dataset}"
             )
-        served.append(ServedFile(path, partition, statistics, size))
+        served.append(ServedFile(copy.path, copy.partition, statistics, size))
     return served
 
 

@@ -2,13 +2,13 @@
 
 import json
 from contextlib import suppress
-from pathlib import Path
 
 from gate_pipeline.errors import GateError, Unavailable
 from gate_pipeline.files import durable
 from gate_pipeline.serving.contents import table_contents
-from gate_pipeline.serving.delta import inventory, view
+from gate_pipeline.serving.delta import inventory
 from gate_pipeline.serving.delta.log import ServedTable
+from gate_pipeline.serving.delta.view import View, ViewFile, view_of, view_path
 from gate_pipeline.serving.target import Comparison, Target
 from gate_pipeline.store import groups
 from gate_pipeline.store.store import Store
@@ -21,16 +21,13 @@ class GroupFiles(Target):
         super().__init__(store, dataset)
         self.group = group
         self._versions_file = groups.versions_file(store, group)
-        self._views_file = view.view_file(store.serving / group)
+        self._views_file = view_path(store.serving / group)
 
     def shows(self, release: int) -> bool:
         releases = self._releases()
         if releases.get(self.dataset, release) != release or groups.listed_releases(self._versions_file) != releases:
             return False
-        return self._has_views(releases, exactly=False)
-
-    def require_not_ahead(self) -> None:
-        """It is never ahead of the members' Delta tables, which are asked."""
+        return self._views(releases, exactly=False).is_current()
 
     def catch_up(self) -> None:
         self._write(exactly=False)
@@ -38,7 +35,7 @@ class GroupFiles(Target):
     def compare(self) -> Comparison:
         releases = self._releases()
         differences = []
-        if not self._has_views(releases, exactly=True):
+        if not self._views(releases, exactly=True).is_current():
             differences.append(f"{self._views_file.name} does not have the views of its members' last releases")
         try:
             is_right = self._stored_versions() == self._versions(releases)
@@ -61,11 +58,8 @@ class GroupFiles(Target):
     def _write(self, exactly: bool) -> None:
         releases = self._releases()
         versions = self._versions(releases)
-        if not self._has_views(releases, exactly):
-            if releases and isinstance(self._views_file, Path):
-                view.replace_all(self._views_file, self._views(releases))
-            else:
-                durable.remove(self._views_file)
+        if not self._views(releases, exactly).is_current():
+            self._views(releases, exactly=True).replace()
         if self._stored_versions() == versions:
             return
         if versions is None:
@@ -89,22 +83,13 @@ class GroupFiles(Target):
         except FileNotFoundError:
             return None
 
-    def _has_views(self, releases: dict[str, int], exactly: bool) -> bool:
-        """Whether the views are of those releases; with `exactly`, also that they are the very queries."""
-        file, serving = self._views_file, self.store.serving
-        if not (view.can_exist(file) and view.can_exist(serving)):
-            return True
-        if not releases:
-            return not file.exists()
-        if exactly:
-            return view.has_all(file, self._views(releases))
-        return view.has_all(file, [view.View(serving / name, release) for name, release in releases.items()])
-
-    def _views(self, releases: dict[str, int]) -> list[view.View]:
+    def _views(self, releases: dict[str, int], exactly: bool) -> ViewFile:
+        """The file with the views of those releases; with `exactly`, also with their queries."""
         views = []
         for name, release in releases.items():
-            table = inventory.released_tables(self.store, name)[-1]
-            assert view.can_exist(table.folder)
-            select = view.query_of(table, table_contents(self.store, name, table, release))
-            views.append(view.View(table.folder, release, select))
-        return views
+            if exactly:
+                table = inventory.released_tables(self.store, name)[-1]
+                views.append(view_of(table, table_contents(self.store, name, table, release), release))
+            else:
+                views.append(View(self.store.serving / name, release))
+        return ViewFile(self._views_file, views)

@@ -10,14 +10,13 @@ from gate_pipeline.files import durable
 from gate_pipeline.files.digests import digest_if_exists
 from gate_pipeline.files.listing import files_below, list_entries, sort_key
 from gate_pipeline.files.locations import Location, relative
-from gate_pipeline.records.events import Built
 from gate_pipeline.records.upkeep_events import Compacted, RolledBack
-from gate_pipeline.serving.contents import table_contents
-from gate_pipeline.serving.delta import view
+from gate_pipeline.serving.contents import Originals, table_contents
 from gate_pipeline.serving.delta.log import LOG, ServedTable, log_problems, removed_since
+from gate_pipeline.serving.delta.view import ViewFile, view_of, view_path
 from gate_pipeline.serving.history import has_merged_tables, rolled_back_pointers
 from gate_pipeline.serving.paths import release_of
-from gate_pipeline.serving.tables import Table, tables_of
+from gate_pipeline.serving.tables import Copy, Table, tables_of
 from gate_pipeline.store.compactions import served_members
 from gate_pipeline.store.store import Store
 
@@ -28,27 +27,24 @@ class ExpectedTable:
 
     table: Table
     release: int
-    #: By path in the table: the original, and its audited digest.
-    files: dict[str, tuple[Location, str]]
-    partitions: dict[str, str]
-    select: str | None
+    copies: list[Copy]
+    originals: Originals
 
-    def intact(self, path: str) -> bool:
-        return digest_if_exists(self.table.folder / path) == self.files[path][1]
+    @property
+    def view_file(self) -> ViewFile:
+        return view_of(self.table, self.copies, self.release).file
+
+    def damaged_copies(self) -> list[Copy]:
+        folder = self.table.folder
+        return [copy for copy in self.copies if digest_if_exists(folder / copy.path) != self.originals.digest(copy)]
 
     def restore_files(self) -> bool:
         """Copy again each file that needs it. False if an original is damaged too."""
-        restored = [
-            original.is_file() and durable.copy_exact(original, self.table.folder / path, sha256)
-            for path, (original, sha256) in self.files.items()
-            if not self.intact(path)
-        ]
+        restored = []
+        for copy in self.damaged_copies():
+            original, sha256 = self.originals.file(copy), self.originals.digest(copy)
+            restored.append(original.is_file() and durable.copy_exact(original, self.table.folder / copy.path, sha256))
         return all(restored)
-
-    def file_differences(self) -> list[str]:
-        folder = self.table.folder
-        wrong = [path for path in self.files if not self.intact(path)]
-        return [f"{folder.name}/{path} {'has changed' if (folder / path).exists() else 'is missing'}" for path in wrong]
 
     def log_differences(self) -> list[str]:
         """What is wrong with the Delta log, other than being behind, which a sync puts right."""
@@ -61,7 +57,8 @@ class ExpectedTable:
                 return [f"{name} serves release {delta.release}, but the ledger ends at release {self.release}"]
             if delta.partitioned_unlike(self.table):
                 return [f"{name}: its Delta log is partitioned wrongly, so readers get a wrong {PARTITION_KEY}"]
-            if delta.release == self.release and not delta.holds(self.partitions, self.table.schema):
+            partitions = {copy.path: copy.partition for copy in self.copies}
+            if delta.release == self.release and not delta.holds(partitions, self.table.schema):
                 return [f"{name}: its Delta log names other files or columns than release {self.release}"]
         except Unavailable:
             raise
@@ -69,37 +66,29 @@ class ExpectedTable:
             return [f"{name}: its Delta log cannot be read"]
         return []
 
-    def view_differences(self) -> list[str]:
-        folder = self.table.folder
-        if self.select is None or view.shows(folder, self.release, self.select):
-            return []
-        return [f"{view.view_file(folder).name} is not the view of release {self.release} at this path"]
-
     def differences(self) -> list[str]:
-        log = self.log_differences()
-        if not log and (synced := ServedTable(self.table.folder).release) < self.release:
+        folder = self.table.folder
+        found = self.log_differences()
+        if not found and (synced := ServedTable(folder).release) < self.release:
             served = f"release {synced}" if synced else "nothing"
-            return [f"{self.table.folder.name} serves {served}, not yet release {self.release}"]
-        return [*log, *self.file_differences(), *self.view_differences()]
+            return [f"{folder.name} serves {served}, not yet release {self.release}"]
+        for copy in self.damaged_copies():
+            problem = "has changed" if (folder / copy.path).exists() else "is missing"
+            found.append(f"{folder.name}/{copy.path} {problem}")
+        if not self.view_file.is_current():
+            found.append(f"{view_path(folder).name} is not the view of release {self.release} at this path")
+        return found
 
 
 def released_tables(store: Store, dataset: str) -> list[Table]:
-    contract = store.ledger.released_contract(dataset, store.ledger.release(dataset))
+    contract = store.ledger.released_contract(dataset)
     return tables_of(store, contract) if contract else []
 
 
-def expected_tables(store: Store, dataset: str) -> Iterator[ExpectedTable]:
-    release = store.ledger.release(dataset)
-    digests = {built.generation: built.digests for built in reversed(store.ledger.find(dataset, Built))}
-    digests |= {each.generation: each.digests for each in store.ledger.find(dataset, Compacted)}
-    for table in released_tables(store, dataset):
-        copies = table_contents(store, dataset, table, release)
-        files = {
-            copy.path: (store.generations(dataset) / copy.generation / copy.name, digests[copy.generation][copy.name])
-            for copy in copies
-        }
-        partitions = {copy.path: copy.partition for copy in copies}
-        yield ExpectedTable(table, release, files, partitions, view.query_of(table, copies))
+def expected_tables(store: Store, dataset: str) -> list[ExpectedTable]:
+    release, originals = store.ledger.release(dataset), Originals(store, dataset)
+    tables = released_tables(store, dataset)
+    return [ExpectedTable(each, release, table_contents(store, dataset, each, release), originals) for each in tables]
 
 
 def forbidden_paths(store: Store, dataset: str) -> list[Location]:
@@ -107,7 +96,7 @@ def forbidden_paths(store: Store, dataset: str) -> list[Location]:
     tables = released_tables(store, dataset)
     if not tables:
         folder = store.serving / dataset
-        unreleased = [path for path in (folder, view.view_file(folder)) if path.exists()]
+        unreleased = [path for path in (folder, view_path(folder)) if path.exists()]
         return [*unreleased, *retired_paths(store, dataset, tables)]
     barred_files = [path for table in tables for path in barred_paths(store, dataset, table)]
     return [*retired_paths(store, dataset, tables), *barred_files]

@@ -162,7 +162,7 @@ class ServedTable:
         return {unquote(add["path"]): add.get(f"partition.{PARTITION_KEY}") or "" for add in adds}
 
     def dataset(self) -> Any:
-        """Its rows in S3 as a pyarrow dataset, which reads only the files and columns that a query needs."""
+        """Its rows as a pyarrow dataset, which reads only the files and columns that a query needs."""
         table, folder = self._table, self.folder
         return table and _call_deltalake(
             folder, lambda _: table.to_pyarrow_dataset(filesystem=libraries.filesystem(folder))
@@ -231,11 +231,14 @@ class ServedTable:
 
         self._commit(served, files, release, metadata, swap, same_rows)
 
+    def _overtaken(self) -> Interrupted:
+        return Interrupted(f"Another run has just committed to {self.folder}. Run this one again.")
+
     def _create_commit(self, version: int, content: bytes) -> None:
         file = self.folder / LOG / f"{version:020}.json"
         durable.create(file, content)
         if file.read_bytes() != content:
-            raise Interrupted(f"Another run has just committed to {self.folder}. Run this one again.")
+            raise self._overtaken()
 
     def _commit(
         self,
@@ -260,7 +263,7 @@ class ServedTable:
         if self._table and erase_undescribed(self.folder / LOG, self._table.version(), served.described):
             self._table = _call_deltalake(self.folder, lambda _: self._open())
             if self.release != before:
-                raise Interrupted(f"Another run has just committed to {self.folder}. Run this one again.")
+                raise self._overtaken()
 
         def send(again: bool) -> None:
             if again:  # The last try may have gone through with its reply lost.
@@ -268,7 +271,7 @@ class ServedTable:
                 if (current := _release_of(self._table)) == release:
                     return
                 if current != before:
-                    raise Interrupted(f"Another run has just committed to {self.folder}. Run this one again.")
+                    raise self._overtaken()
             require_locks()
             if self._table is None:
                 create_table_with_add_actions(

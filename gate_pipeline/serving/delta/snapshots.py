@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import pyarrow.dataset as ds
-from pyarrow import fs
 
 from gate_pipeline.common.backlog import tolerate_behind
 from gate_pipeline.common.text import plural
@@ -13,7 +12,6 @@ from gate_pipeline.contract.audiences import table_name
 from gate_pipeline.contract.model import PARTITION_KEY, Contract
 from gate_pipeline.contract.partitions import partitioning_of, sorted_keys
 from gate_pipeline.errors import UsageError, did_you_mean, translate_os_errors
-from gate_pipeline.files.locations import is_local
 from gate_pipeline.serving.delta.log import ServedTable
 from gate_pipeline.serving.sync import is_synced, sync
 from gate_pipeline.serving.tables import tables_of
@@ -57,12 +55,7 @@ class Snapshot:
         if partitions is not None:
             wanted = set(partitions)
             files = [file for file in files if _partition_of(file) in wanted]
-        filesystem = whole.filesystem
-        if is_local(self.table.folder):
-            # deltalake's own file system calls Python from Arrow's threads, which can hang the process at its exit.
-            filesystem = fs.SubTreeFileSystem(str(self.table.folder), fs.LocalFileSystem())
-            files = [whole.format.make_fragment(file.path, filesystem, file.partition_expression) for file in files]
-        return ds.FileSystemDataset(files, whole.schema, whole.format, filesystem)
+        return ds.FileSystemDataset(files, whole.schema, whole.format, whole.filesystem)
 
     @cached_property
     def _causes(self) -> dict[str, str]:

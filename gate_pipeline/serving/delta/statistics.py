@@ -5,14 +5,15 @@ They come from the footer of the audited file. A bound may be wider than the val
 
 import json
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from datetime import date, datetime, timedelta
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gate_pipeline.serving.footers import column_chunks, text_bounds
+from gate_pipeline.serving.footers import column_statistics
 
 #: Some readers take every JSON number for a double, which keeps this many digits.
 _DECIMAL_DIGITS = 15
@@ -25,9 +26,9 @@ Bounds = tuple[str, str]
 def file_statistics(footer: pq.FileMetaData, columns: Collection[str]) -> str:
     """The `stats` of a file's add action: its rows, and what its footer says of these columns."""
     minimums, maximums, nulls = {}, {}, {}
-    for field, chunks in column_chunks(footer, columns):
-        nulls[field.name] = str(sum(chunk.null_count for chunk in chunks))
-        if bounds := _bounds(field.type, [chunk for chunk in chunks if chunk.num_values]):
+    for field, null_count, found in column_statistics(footer, columns):
+        nulls[field.name] = str(null_count)
+        if found and (bounds := _as_json(field.type, *found)):
             minimums[field.name], maximums[field.name] = bounds
     described = {"minValues": minimums, "maxValues": maximums, "nullCount": nulls}
     members = {name: _object(values.items()) for name, values in described.items() if nulls}
@@ -54,30 +55,20 @@ def _scalar(value: object) -> str:
     return f"{value:f}" if isinstance(value, Decimal) else json.dumps(value)
 
 
-def _bounds(kind: pa.DataType, chunks: Sequence[pq.Statistics]) -> Bounds | None:
-    if not chunks or not all(chunk.has_min_max for chunk in chunks):
-        return None
+def _as_json(kind: pa.DataType, low: Any, high: Any) -> Bounds | None:
     if pa.types.is_decimal(kind):
-        return _decimal_bounds(min(chunk.min for chunk in chunks), max(chunk.max for chunk in chunks), kind)
-    low = min(chunk.min_raw for chunk in chunks)
-    high = max(chunk.max_raw for chunk in chunks)
+        return _decimal_bounds(low, high, kind)
+    if pa.types.is_float64(kind) and not (math.isfinite(low) and math.isfinite(high)):
+        return None
     try:
-        if pa.types.is_integer(kind):
-            return str(low), str(high)
-        # A footer's bounds pass over NaN, which readers sort last. But the gate stores NaN as null.
-        if pa.types.is_float64(kind) and math.isfinite(low) and math.isfinite(high):
-            return repr(low), repr(high)
-        if pa.types.is_string(kind) or pa.types.is_large_string(kind):
-            widened = text_bounds(low, high)
-            return (json.dumps(widened[0]), json.dumps(widened[1])) if widened else None
         if pa.types.is_date32(kind):
             return _day(low), _day(high)
-        if pa.types.is_timestamp(kind) and kind.unit == "us":
+        if pa.types.is_timestamp(kind):
             # The log has milliseconds. Not every reader allows for a maximum that was cut short.
             return _moment(low // 1000, kind), _moment(-(-high // 1000), kind)
     except OverflowError:  # After the year 9999.
-        pass
-    return None
+        return None
+    return json.dumps(low), json.dumps(high)
 
 
 def _decimal_bounds(low: Decimal, high: Decimal, kind: pa.Decimal128Type) -> Bounds | None:

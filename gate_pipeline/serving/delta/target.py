@@ -7,17 +7,18 @@ from weakref import WeakKeyDictionary
 
 from gate_pipeline.contract.modes import mode_of
 from gate_pipeline.contract.units import is_delivery
-from gate_pipeline.errors import GateError
+from gate_pipeline.errors import GateError, Unavailable
 from gate_pipeline.files import durable, folders
-from gate_pipeline.files.locations import Location, is_within, relative
+from gate_pipeline.files.locations import Location, relative
 from gate_pipeline.records.events import Pointer
 from gate_pipeline.records.upkeep_events import Compacted
 from gate_pipeline.serving.contents import table_contents
-from gate_pipeline.serving.delta import inventory, view
+from gate_pipeline.serving.delta import inventory
 from gate_pipeline.serving.delta.copies import copy_files
 from gate_pipeline.serving.delta.erasure import erase_replaced
 from gate_pipeline.serving.delta.log import LOG, ServedTable, has_commits
 from gate_pipeline.serving.delta.restarts import LogRestarts
+from gate_pipeline.serving.delta.view import View, can_exist, view_of, view_path
 from gate_pipeline.serving.history import commit_metadata
 from gate_pipeline.serving.tables import Copy, Table
 from gate_pipeline.serving.target import Comparison, Target
@@ -29,9 +30,19 @@ _checked: WeakKeyDictionary[Store, tuple[ServedTable, bytes | None]] = WeakKeyDi
 
 class DeltaTarget(Target):
     def shows(self, release: int) -> bool:
-        return view.shows(self.store.serving / self.dataset, release)
+        """The view answers, since it is swapped in last. Where there is none, the table does."""
+        folder = self.store.serving / self.dataset
+        if can_exist(folder):
+            return View(folder, release).file.is_current()
+        try:
+            return ServedTable(folder).release == release
+        except Unavailable:
+            raise
+        except GateError:
+            return False
 
     def require_not_ahead(self) -> None:
+        """Raise if it serves a release that the ledger lacks, since the next one would then pass for served."""
         _checked.pop(self.store, None)
         table = self._open(self.store.serving / self.dataset)
         _checked[self.store] = (table, table.last_commit())
@@ -60,22 +71,22 @@ class DeltaTarget(Target):
                 _delete(path)
 
     def compare(self) -> Comparison:
-        tables = list(inventory.expected_tables(self.store, self.dataset))
+        tables = inventory.expected_tables(self.store, self.dataset)
         differences = [text for table in tables for text in table.differences()]
         for path in inventory.forbidden_paths(self.store, self.dataset):
             differences.append(f"no release allows {relative(path, self.store.root)}")
-        return Comparison(differences, sum(len(table.files) for table in tables))
+        return Comparison(differences, sum(len(table.copies) for table in tables))
 
     def repair(self) -> None:
-        tables = list(inventory.expected_tables(self.store, self.dataset))
+        tables = inventory.expected_tables(self.store, self.dataset)
         # A table that cannot be made whole keeps its log: readers may still be getting good rows from it.
         whole = [expected for expected in tables if expected.restore_files()]
         for expected in whole:
             if expected.log_differences() or not has_commits(expected.table.folder):
                 self._restart_log(expected.table)
             self._catch_up_table(expected.table)
-            if expected.view_differences():
-                view.replace(expected.table.folder, expected.select, expected.release)
+            if not expected.view_file.is_current():
+                expected.view_file.replace()
         if tables and whole == tables:
             self.catch_up()
 
@@ -86,11 +97,11 @@ class DeltaTarget(Target):
             erase_replaced(table.folder / LOG, ServedTable(table.folder).files())
         durable.remove(self._restarts.replaced_logs)  # In place, so that a second try finds what a kill left.
 
-    def copies_of(self, generation: Location) -> Iterator[tuple[str, Location]]:
+    def copies_of(self, generation: str) -> Iterator[tuple[str, Location]]:
         for expected in inventory.expected_tables(self.store, self.dataset):
-            for path, (original, _) in expected.files.items():
-                if is_within(original, generation):
-                    yield relative(original, generation), expected.table.folder / path
+            for copy in expected.copies:
+                if copy.generation == generation:
+                    yield copy.name, expected.table.folder / copy.path
 
     def unfinished_files(self) -> list[Location]:
         found: list[Location] = [*folders.scratch_entries(self.store.serving, recursive=False)]
@@ -128,10 +139,9 @@ class DeltaTarget(Target):
             self._restart_log(table)
             return
         if synced == release:
-            if view.can_exist(table.folder) and not view.shows(table.folder, release):
+            if not View(table.folder, release).file.is_current():
                 delta.flush()  # The run that made the last commit may have died before it could.
-                contents = table_contents(self.store, dataset, table, release)
-                view.replace(table.folder, view.query_of(table, contents), release)
+                view_of(table, table_contents(self.store, dataset, table, release), release).file.replace()
             return
         moved = ledger.moved_since(dataset, synced)
         contents = table_contents(self.store, dataset, table, release)
@@ -142,7 +152,7 @@ class DeltaTarget(Target):
         files = copy_files(self.store, dataset, added, table)
         metadata = commit_metadata(release, moved)
         # A full disk must not leave the table on one release and the view on another.
-        with view.replacing(table.folder, view.query_of(table, contents), release):
+        with view_of(table, contents, release).file.replacing():
             if removed is None:
                 replacing = [pointer.partition for pointer in moved] if table.contract.partition else None
                 delta.commit(table, files, replacing, release, metadata)
@@ -154,9 +164,7 @@ class DeltaTarget(Target):
     ) -> tuple[list[Copy], dict[str, str]]:
         """The files to add, and the partition of each to remove, by path."""
         ledger, dataset, synced = self.store.ledger, self.dataset, delta.release
-        only_adds = ledger.released_contract(dataset, synced) is ledger.released_contract(
-            dataset, ledger.release(dataset)
-        )
+        only_adds = ledger.released_contract(dataset, synced) is ledger.released_contract(dataset)
         compacted = ledger.last(dataset, Compacted)
         only_adds &= compacted is None or compacted.release <= synced
         if only_adds and all(
@@ -174,7 +182,7 @@ class DeltaTarget(Target):
 
     def _had_log(self, folder: Location) -> bool:
         # A view is swapped in only after a commit.
-        return (view.can_exist(folder) and view.view_file(folder).exists()) or self._restarts.has_record(folder)
+        return view_path(folder).is_file() or self._restarts.has_record(folder)
 
     def _restart_log(self, table: Table) -> None:
         ledger, dataset = self.store.ledger, self.dataset
@@ -182,7 +190,7 @@ class DeltaTarget(Target):
         moved = ledger.moved_since(dataset, 0)
         contents = table_contents(self.store, dataset, table, release)
         files = copy_files(self.store, dataset, contents, table)
-        with view.replacing(table.folder, view.query_of(table, contents), release):
+        with view_of(table, contents, release).file.replacing():
             self._restarts.restart(table, files, release, commit_metadata(release, moved))
 
 

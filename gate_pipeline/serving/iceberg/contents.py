@@ -12,12 +12,11 @@ from pyiceberg.typedef import Record
 from gate_pipeline.common import progress
 from gate_pipeline.errors import GateError
 from gate_pipeline.files.digests import digest_if_exists
-from gate_pipeline.files.locations import Location
+from gate_pipeline.serving.contents import Originals
 from gate_pipeline.serving.external import ExternalTarget
 from gate_pipeline.serving.iceberg.statistics import file_statistics
 from gate_pipeline.serving.iceberg.warehouse import Warehouse
 from gate_pipeline.serving.tables import Copy, Table
-from gate_pipeline.store.compactions import recorded_digests
 
 
 def pinned_copies(target: ExternalTarget, release: int, only: str | None) -> list[Copy]:
@@ -38,22 +37,24 @@ class Contents:
     rewritten_as: Schema | None = None
 
     def __post_init__(self) -> None:
+        self._originals = Originals(self.target.store, self.target.dataset)
         self.files = {self.warehouse.data_url(self._path(copy)): copy for copy in self.copies}
 
     def is_intact(self, url: str) -> bool:
         copy = self.files[url]
         if self.rewritten_as is None:
-            return self.warehouse.digest(url) == self._digest(copy)
-        return self._has_original(copy) and self.warehouse.has_rows_of(self._original(copy), url, self.rewritten_as)
+            return self.warehouse.digest(url) == self._originals.digest(copy)
+        original = self._originals.file(copy)
+        return self._has_original(copy) and self.warehouse.has_rows_of(original, url, self.rewritten_as)
 
     def restore(self, url: str) -> bool:
         """Write the file unless it is there and intact. False if its original is damaged."""
         copy = self.files[url]
-        original = self._original(copy)
+        original = self._originals.file(copy)
         if self.is_intact(url):
             return True
         if self.rewritten_as is None:
-            return original.is_file() and self.warehouse.copy_exact(original, url, self._digest(copy))
+            return original.is_file() and self.warehouse.copy_exact(original, url, self._originals.digest(copy))
         return self._has_original(copy) and self.warehouse.copy_with_ids(original, url, self.rewritten_as)
 
     def upload(self, urls: Collection[str]) -> None:
@@ -61,8 +62,8 @@ class Contents:
             for url in urls:
                 if not self.restore(url):
                     raise GateError(
-                        f"{self._original(self.files[url])} is missing, or has changed since it was audited, so it "
-                        f"was not served. Run: gate repair {self.target.dataset}"
+                        f"{self._originals.file(self.files[url])} is missing, or has changed since it was audited, "
+                        f"so it was not served. Run: gate repair {self.target.dataset}"
                     )
                 advance(1)
 
@@ -93,14 +94,8 @@ class Contents:
         path = PurePosixPath(copy.path)
         if self.table.contract.delivery.merges:
             # Most files of a merged table are those of the last one. Named by their bytes, they need no new copy.
-            path = path.with_name(f"{PurePosixPath(copy.name).stem}-{self._digest(copy)[:24]}.parquet")
+            path = path.with_name(f"{PurePosixPath(copy.name).stem}-{self._originals.digest(copy)[:24]}.parquet")
         return f"schema-{self.rewritten_as.schema_id}/{path}" if self.rewritten_as else str(path)
 
-    def _original(self, copy: Copy) -> Location:
-        return self.target.store.generations(self.target.dataset) / copy.source
-
     def _has_original(self, copy: Copy) -> bool:
-        return digest_if_exists(self._original(copy)) == self._digest(copy)
-
-    def _digest(self, copy: Copy) -> str:
-        return recorded_digests(self.target.store, self.target.dataset, copy.generation)[copy.name]
+        return digest_if_exists(self._originals.file(copy)) == self._originals.digest(copy)

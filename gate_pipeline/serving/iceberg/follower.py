@@ -52,24 +52,18 @@ class Follower:
     def compare(self) -> Comparison:
         target, release = self._target, self._release
         if (served := self._open()) is None:
-            return Comparison([f"it serves nothing, not yet release {release}"], 0)
+            return Comparison(target.describe_lag(None, release), 0)
         target.require_follows(mark := served.mark)
         found = inspect(target, served)
         differences = [*found.metadata, *found.pending]
         differences += [f"{served.warehouse.name(url)} is missing or has changed" for url in found.damaged]
-        if mark.release < release:
-            shown = f"release {mark.release}" if mark.release else "nothing"
-            differences.append(f"it serves {shown}, not yet release {release}")
-        elif mark != target.mark_of(release):
-            differences.append("it still serves the rows of another audience")
-        return Comparison(differences, len(found.checked))
+        return Comparison([*differences, *target.describe_lag(mark, release)], len(found.checked))
 
     def repair(self) -> None:
         target = self._target
         served = self._open() or self._create()
         target.require_own(mark := served.mark)
-        is_on_ledger = mark.link == self._store.ledger.release_hash(self._dataset, mark.release)
-        if is_on_ledger and not (found := inspect(target, served)).metadata:
+        if target.is_on_ledger(mark) and not (found := inspect(target, served)).metadata:
             restored = [contents.restore(url) for url, contents in found.damaged.items()]
             if all(restored):
                 self._follow(served)

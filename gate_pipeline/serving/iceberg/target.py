@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from gate_pipeline.common.extras import require_extra
-from gate_pipeline.common.retry import ATTEMPTS
+from gate_pipeline.common.retry import retry
 from gate_pipeline.serving.external import ExternalTarget, Mark
 from gate_pipeline.serving.target import Comparison
 
@@ -52,10 +52,4 @@ class IcebergTarget(ExternalTarget):
             with open_catalog(self.settings.server) as catalog:
                 return work(Follower(self, catalog))
 
-        for _ in range(ATTEMPTS - 1):
-            try:
-                return attempt()
-            except CatalogError as error:
-                if not error.is_worth_retry:
-                    raise
-        return attempt()
+        return retry(attempt, lambda error: isinstance(error, CatalogError) and error.is_worth_retry)

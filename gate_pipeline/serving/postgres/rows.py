@@ -6,7 +6,6 @@ whole files to change a few rows, so in a merged table the part is a hash of the
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
 from itertools import zip_longest
 
 import pyarrow as pa
@@ -20,9 +19,9 @@ from gate_pipeline.files.cache import local_copy
 from gate_pipeline.files.digests import digest, file_digest
 from gate_pipeline.files.locations import Location
 from gate_pipeline.records.manifest import Layout, layout_of
+from gate_pipeline.serving.contents import Originals
 from gate_pipeline.serving.postgres.columns import PART, PART_COLUMN, columns_of, conform, row_hash
 from gate_pipeline.serving.tables import Copy, Table
-from gate_pipeline.store.compactions import recorded_digests
 from gate_pipeline.store.store import Store
 
 #: In a difference: how many more times the row is there afterwards.
@@ -41,10 +40,9 @@ class ReleaseRows:
     """One served table at one release."""
 
     def __init__(self, store: Store, table: Table, release: int) -> None:
-        self._store = store
         self._dataset = table.contract.dataset
-        self._digests = cache(partial(recorded_digests, store, self._dataset))
-        self._checked: dict[Copy, Location] = {}
+        self._originals = Originals(store, self._dataset)
+        self._checked: set[Copy] = set()
         self.layout = layout_of(table.contract)
         self.is_partitioned = bool(table.partition_columns)
         self.is_merged = table.contract.delivery.merges
@@ -91,17 +89,14 @@ class ReleaseRows:
 
     def _files_not_in(self, other: "ReleaseRows") -> list[Copy]:
         """The files whose bytes the other table does not have as often."""
-        theirs = [other._sha256(copy) for copy in other.files]
+        theirs = [self._originals.digest(copy) for copy in other.files]
         own = []
         for copy in self.files:
-            if self._sha256(copy) in theirs:
-                theirs.remove(self._sha256(copy))
+            if (sha256 := self._originals.digest(copy)) in theirs:
+                theirs.remove(sha256)
             else:
                 own.append(copy)
         return own
-
-    def _sha256(self, copy: Copy) -> str:
-        return self._digests(copy.generation).get(copy.name, "")
 
     def _select(self, files: Sequence[Copy], with_part: bool = False) -> str:
         by_layout: defaultdict[Layout, list[Copy]] = defaultdict(list)
@@ -118,13 +113,13 @@ class ReleaseRows:
 
     def _audited(self, copy: Copy) -> Location:
         """Where the file is, once its bytes are known to be those that were audited."""
+        file = self._originals.file(copy)
         if copy not in self._checked:
-            file = self._store.generations(self._dataset) / copy.source
             try:
-                problem = "" if file_digest(local_copy(file)) == self._sha256(copy) else "has changed since its audit"
+                is_intact = file_digest(local_copy(file)) == self._originals.digest(copy)
             except FileNotFoundError:
-                problem = "is missing"
-            if problem:
-                raise Unreadable(f"{file} {problem}. Run: gate repair {self._dataset}")
-            self._checked[copy] = file
-        return self._checked[copy]
+                raise Unreadable(f"{file} is missing. Run: gate repair {self._dataset}") from None
+            if not is_intact:
+                raise Unreadable(f"{file} has changed since its audit. Run: gate repair {self._dataset}")
+            self._checked.add(copy)
+        return file

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Self
 
-from gate_pipeline.common.retry import ATTEMPTS
+from gate_pipeline.common.retry import retry
 from gate_pipeline.common.text import plural
 from gate_pipeline.engines.duckdb import DuckDB, EngineError
 from gate_pipeline.errors import GateError, Interrupted, translate_os_errors
@@ -85,11 +85,8 @@ class PostgresTarget(ExternalTarget):
             table = self._table(session)
             state = table.inspect()
             self.require_follows(state.mark)
-            if state.mark != self.mark_of(release):
-                served = f"release {state.mark.release}" if state.mark else "nothing"
-                if state.mark and state.mark.release == release:
-                    served = "the rows of another audience"
-                return Comparison([f"it serves {served}, not yet release {release}"], 0)
+            if lag := self.describe_lag(state.mark, release):
+                return Comparison(lag, 0)
             rows = self._rows(release)
             if differences := list(_column_differences(state, rows)):
                 return Comparison(differences, 0)
@@ -138,13 +135,7 @@ class _Switch:
 
     def run(self) -> None:
         """Starting again is safe, also when only the commit's reply was lost: the tables say where they are."""
-        for attempt in range(1, ATTEMPTS + 1):
-            try:
-                return self._attempt()
-            except (Disconnected, Moved, Refused) as error:
-                if attempt == ATTEMPTS or (isinstance(error, Refused) and not _is_race(error)):
-                    raise
-        return None
+        retry(self._attempt, _is_worth_retry)
 
     def error_of(self, target: PostgresTarget, error: GateError) -> GateError:
         """Why this table did not move, after `run` has raised the error."""
@@ -182,7 +173,9 @@ class _Switch:
             session.commit()
 
 
-def _is_race(error: Refused) -> bool:
+def _is_worth_retry(error: Exception) -> bool:
+    if not isinstance(error, Refused):
+        return isinstance(error, Disconnected | Moved)
     return error.code in _RACES or (error.code == _UNIQUE_VIOLATION and '"pg_' in str(error))
 
 
