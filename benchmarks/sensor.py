@@ -11,7 +11,7 @@ from statistics import median
 
 from benchmarks.timing import Command, expect, measure, print_table
 from gate_pipeline import Gate
-from gate_pipeline.files.stamps import stamp
+from gate_pipeline.files.stamps import stamp_of
 from gate_pipeline.ledger.database import events, pointers
 from gate_pipeline.ledger.ledger import chain_hash, index_columns, pointer_row
 from gate_pipeline.records.events import Activated, Event, Landed, RawFile, Released
@@ -81,7 +81,7 @@ def _copies(first: list[Event], file: Path, number: int) -> Iterator[Event]:
         if isinstance(event, Landed):
             content = file.read_bytes()
             sha256 = hashlib.sha256(content).hexdigest()
-            update["files"] = (RawFile(name=file.name, sha256=sha256, bytes=len(content), stamp=stamp(file)),)
+            update["files"] = (RawFile(name=file.name, sha256=sha256, bytes=len(content), stamp=stamp_of(file.stat())),)
         if isinstance(event, Released):
             update["release"] = number + 1
             update["pointers"] = (event.pointers[0].model_copy(update=own | update),)

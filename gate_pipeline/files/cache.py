@@ -18,9 +18,9 @@ from gate_pipeline import settings
 from gate_pipeline.errors import GateError
 from gate_pipeline.files.digests import digest
 from gate_pipeline.files.locations import Location
-from gate_pipeline.files.remote.backend import RemoteStat
 from gate_pipeline.files.remote.paths import RemotePath
 from gate_pipeline.files.s3.objects import S3Path
+from gate_pipeline.files.urls import RemoteStat
 
 _PREFIX = "gate-copies-"
 

@@ -8,12 +8,12 @@ from typing import TypeGuard, TypeVar
 
 from gate_pipeline.errors import UsageError
 from gate_pipeline.files.remote import origins
-from gate_pipeline.files.remote.backend import RemoteStat
 from gate_pipeline.files.remote.paths import RemotePath
-from gate_pipeline.files.s3.objects import SCHEME, S3Path, S3Stat
+from gate_pipeline.files.s3.objects import SCHEME, S3Path
+from gate_pipeline.files.urls import RemoteStat
 
 Location = Path | S3Path | RemotePath
-FileStatus = os.stat_result | S3Stat | RemoteStat
+FileStatus = os.stat_result | RemoteStat
 P = TypeVar("P", bound=Location)
 
 KINDS = "a local path or a location in s3://, sftp://, https://, abfss:// or gs://"
@@ -39,6 +39,11 @@ def parse_location(given: str | os.PathLike[str] | Location) -> Location:
 def is_local(location: Location) -> TypeGuard[Path]:
     """Whether a location is on local disk. Ask only for what S3 cannot do at all; `files` hides other differences."""
     return isinstance(location, Path)
+
+
+def is_reachable_from(location: Location, store: Location) -> bool:
+    """Whether every host that can read the store can read the location. Only this one has a remote one's login."""
+    return isinstance(location, S3Path) or (is_local(location) and is_local(store))
 
 
 def writable(location: Location) -> Path | S3Path:

@@ -7,26 +7,21 @@ from pathlib import Path
 
 from gate_pipeline.files.digests import file_digest
 from gate_pipeline.files.locations import FileStatus, Location
-from gate_pipeline.files.remote.backend import RemoteStat
-from gate_pipeline.files.s3.objects import S3Stat
+from gate_pipeline.files.urls import RemoteStat
 
 # File times are coarse: a file written twice within this long may show the same ones.
 _QUIET_NS = 2 * 10**9
 
 
-def stamp(path: Location, status: FileStatus | None = None) -> str:
-    return stamp_of(status or path.stat())
-
-
 def stamp_of(status: FileStatus) -> str:
-    if isinstance(status, S3Stat | RemoteStat):
+    if isinstance(status, RemoteStat):
         return f"{status.st_size}:{status.st_mtime}:{status.etag}"
     return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
 
 
 def is_reliable(status: FileStatus) -> bool:
     """Whether any later write would change the file's stamp. A download waits until that is so."""
-    return isinstance(status, S3Stat | RemoteStat) or status.st_ctime_ns < time.time_ns() - _QUIET_NS
+    return isinstance(status, RemoteStat) or status.st_ctime_ns < time.time_ns() - _QUIET_NS
 
 
 def proven_digest(path: Location, by_stamp: Mapping[str, str]) -> str | None:
@@ -34,7 +29,7 @@ def proven_digest(path: Location, by_stamp: Mapping[str, str]) -> str | None:
     if isinstance(path, Path):
         return None
     status = path.stat()
-    return None if isinstance(status, RemoteStat) and not status.is_exact else by_stamp.get(stamp_of(status))
+    return by_stamp.get(stamp_of(status)) if status.is_exact else None
 
 
 def likely_digest(path: Location, by_stamp: Mapping[str, str]) -> str:
@@ -42,7 +37,7 @@ def likely_digest(path: Location, by_stamp: Mapping[str, str]) -> str:
     status = path.stat()
     if not is_reliable(status):
         return file_digest(path)
-    return by_stamp.get(stamp(path, status)) or _cached_digest(path, stamp(path, status))
+    return by_stamp.get(stamp_of(status)) or _cached_digest(path, stamp_of(status))
 
 
 @lru_cache(maxsize=100_000)

@@ -65,8 +65,8 @@ def _stage_all(store: Store, contract: Contract, files: list[Input], slots: Sequ
         digests = run_file_jobs(store, contract, partial(_stage_one, PortableProgress(advance)), jobs, paths)
     raw = []
     for file, status, sha256, is_reliable in zip(files, before, digests, reliable, strict=True):
-        stamp = stamps.stamp(file.path, status)
-        if stamps.stamp(uncached(file.path)) != stamp or sha256 is None:
+        stamp = stamps.stamp_of(status)
+        if stamps.stamp_of(uncached(file.path).stat()) != stamp or sha256 is None:
             raise _changed_error(file)
         raw.append(RawFile(name=file.name, sha256=sha256, bytes=status.st_size, stamp=stamp if is_reliable else None))
     return tuple(raw)

@@ -1,1 +1,1 @@
-"""Folders on other servers, which are only read: SFTP, HTTPS, Azure and Google Cloud Storage, through fsspec."""
+"""Folders on other servers, which are only read: SFTP, HTTPS, Azure and Google Cloud Storage."""

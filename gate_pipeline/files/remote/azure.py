@@ -20,8 +20,9 @@ from fsspec.asyn import sync
 
 from gate_pipeline.errors import UsageError
 from gate_pipeline.files.remote import backend
-from gate_pipeline.files.remote.backend import Backend, Entry, Refused, RemoteStat
+from gate_pipeline.files.remote.backend import Backend, Entry, Refused
 from gate_pipeline.files.remote.origins import Login, Origin
+from gate_pipeline.files.urls import RemoteStat
 
 # Without a handler, Python would print the SDK's warning of each failed request.
 logging.getLogger("azure").addHandler(logging.NullHandler())

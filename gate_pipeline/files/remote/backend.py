@@ -1,31 +1,14 @@
 """What each kind of server must answer. To add one, implement `Backend` and name it in `origins` and `servers`."""
 
-import time
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from gate_pipeline.files.remote.origins import Login, Origin
+from gate_pipeline.files.urls import RemoteStat
 
 #: The longest that a server may stay silent.
 TIMEOUT_SECONDS: float = 60
-
-
-@dataclass(frozen=True)
-class RemoteStat:
-    st_size: int
-    #: In whole seconds, by the server's clock. 0 if it tells none.
-    st_mtime: int
-    etag: str = ""
-    #: Whether every write changes `etag`. Otherwise two writes within a second may look alike.
-    is_exact: bool = False
-    #: When the server had said so, by `time.monotonic`.
-    seen_at: float = field(default_factory=time.monotonic, compare=False)
-
-    @property
-    def st_ctime(self) -> int:
-        return self.st_mtime
 
 
 #: A file; a folder; a link to a folder; or something unreadable, such as a link that leads nowhere.

@@ -14,8 +14,9 @@ from google.auth.exceptions import DefaultCredentialsError
 from google.oauth2.service_account import Credentials
 
 from gate_pipeline.files.remote import backend
-from gate_pipeline.files.remote.backend import Backend, Entry, Refused, RemoteStat
+from gate_pipeline.files.remote.backend import Backend, Entry, Refused
 from gate_pipeline.files.remote.origins import Login, Origin
+from gate_pipeline.files.urls import RemoteStat
 
 # Without a handler, Python would print gcsfs's traceback of each failed request.
 logging.getLogger("gcsfs").addHandler(logging.NullHandler())

@@ -15,8 +15,9 @@ from yarl import URL
 
 from gate_pipeline.errors import UsageError
 from gate_pipeline.files.remote import backend
-from gate_pipeline.files.remote.backend import Backend, Entry, Refused, RemoteStat
+from gate_pipeline.files.remote.backend import Backend, Entry, Refused
 from gate_pipeline.files.remote.origins import Login, Origin
+from gate_pipeline.files.urls import RemoteStat
 
 
 class Https(Backend):

@@ -5,13 +5,14 @@ import io
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path, PurePath, PurePosixPath
+from pathlib import Path, PurePath
 from typing import Literal, TypeVar
 
-from gate_pipeline.files.remote.backend import Backend, Entry, RemoteStat
+from gate_pipeline.files.remote.backend import Backend, Entry
 from gate_pipeline.files.remote.origins import Origin, split_url
 from gate_pipeline.files.remote.servers import server_of
 from gate_pipeline.files.s3.client import Changed
+from gate_pipeline.files.urls import RemoteStat, UrlPath
 
 T = TypeVar("T")
 
@@ -22,7 +23,7 @@ _SKEW_SECONDS = 26 * 3600
 
 
 @dataclass(unsafe_hash=True, order=True, repr=False)
-class RemotePath:
+class RemotePath(UrlPath):
     """A file or a folder. It holds no credentials, only the name of the connection that has them."""
 
     origin: Origin
@@ -36,44 +37,22 @@ class RemotePath:
         origin, path = split_url(url)
         return cls(origin, "", connection) / path
 
-    def __str__(self) -> str:
-        return "/".join(self.parts)
-
-    def __repr__(self) -> str:
-        return f"RemotePath({str(self)!r})"
-
     def __truediv__(self, name: str | PurePath) -> "RemotePath":
         names = [each for each in f"{self.key}/{name}".split("/") if each not in ("", ".")]
         return RemotePath(self.origin, "/".join(names), self.connection)
 
     @property
-    def name(self) -> str:
-        return self.key.rpartition("/")[2]
-
-    @property
-    def parts(self) -> tuple[str, ...]:
-        return (str(self.origin), *(self.key.split("/") if self.key else ()))
+    def root(self) -> str:
+        return self.origin.text
 
     @property
     def parent(self) -> "RemotePath":
         return RemotePath(self.origin, self.key.rpartition("/")[0], self.connection)
 
     @property
-    def parents(self) -> list["RemotePath"]:
-        return [self.parent, *self.parent.parents] if self.key else []
-
-    @property
     def is_on_web(self) -> bool:
         """A web server need not list its folders, and may deny access to what it does not have."""
         return self.origin.scheme == "https"
-
-    def is_relative_to(self, other: object) -> bool:
-        return isinstance(other, RemotePath) and self.parts[: len(other.parts)] == other.parts
-
-    def relative_to(self, other: object) -> PurePosixPath:
-        if not (isinstance(other, RemotePath) and self.is_relative_to(other)):
-            raise ValueError(f"{self} is not in {other}")
-        return PurePosixPath(*self.parts[len(other.parts) :])
 
     def stat(self) -> RemoteStat:
         if not isinstance(entry := self._entry(), RemoteStat):

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import paramiko
-from fsspec.implementations.sftp import SFTPFileSystem
 from paramiko.hostkeys import HostKeyEntry, InvalidHostKey
 
 from gate_pipeline.files.remote import backend
-from gate_pipeline.files.remote.backend import Backend, Entry, Refused, RemoteStat
+from gate_pipeline.files.remote.backend import Backend, Entry, Refused
 from gate_pipeline.files.remote.origins import Login, Origin
+from gate_pipeline.files.urls import RemoteStat
 
 # Without a handler, Python would print paramiko's traceback of each failed connection.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
@@ -22,7 +22,7 @@ _RSA_ALGORITHMS = ("rsa-sha2-512", "rsa-sha2-256")
 
 
 class _HostKeyCheck(paramiko.MissingHostKeyPolicy):  # type: ignore[misc]
-    """Accepts a server by the connection's fingerprint, or else by a known_hosts file. fsspec accepts any."""
+    """Accepts a server by the connection's fingerprint, or else by a known_hosts file."""
 
     def __init__(self, origin: Origin, login: Login) -> None:
         host = origin.host.strip("[]")
@@ -73,59 +73,56 @@ def _is_name(written: str, name: str) -> bool:
     return bool(written == paramiko.HostKeys.hash_host(name, written)) if is_hashed else written.lower() == name
 
 
-class _FileSystem(SFTPFileSystem):  # type: ignore[misc]
-    cachable = False
-
-    def _connect(self) -> None:
-        seconds = backend.TIMEOUT_SECONDS
-        timeouts = dict.fromkeys(("timeout", "banner_timeout", "auth_timeout", "channel_timeout"), seconds)
-        self.client = paramiko.SSHClient()
-        self.client.set_missing_host_key_policy(self.host_key_policy)
-        # paramiko has no timeout for the start of SFTP itself.
-        watchdog = threading.Timer(seconds, self.client.close)
-        try:
-            self.client.connect(self.host, **self.ssh_kwargs, **timeouts)
-            watchdog.start()
-            self.ftp = self.client.open_sftp()
-        except BaseException:
-            self.client.close()
-            raise
-        finally:
-            watchdog.cancel()
-        self.ftp.get_channel().settimeout(seconds)
+def _connect(origin: Origin, login: Login) -> tuple[paramiko.SSHClient, paramiko.SFTPClient]:
+    check = _HostKeyCheck(origin, login)
+    key = _private_key(login)
+    uses_own_keys = not (login.password or key)
+    seconds = backend.TIMEOUT_SECONDS
+    client = paramiko.SSHClient()
+    client.set_missing_host_key_policy(check)
+    # paramiko has no timeout for the start of SFTP itself.
+    watchdog = threading.Timer(seconds, client.close)
+    try:
+        client.connect(
+            origin.host.strip("[]"),
+            port=origin.port,
+            username=login.user or origin.user or None,
+            password=login.password or None,
+            pkey=key,
+            allow_agent=uses_own_keys,
+            look_for_keys=uses_own_keys,
+            transport_factory=check.transport,
+            **dict.fromkeys(("timeout", "banner_timeout", "auth_timeout", "channel_timeout"), seconds),
+        )
+        watchdog.start()
+        files = client.open_sftp()
+    except BaseException:
+        client.close()
+        raise
+    finally:
+        watchdog.cancel()
+    files.get_channel().settimeout(seconds)
+    return client, files
 
 
 class Sftp(Backend):
-    """It uses the file system's client, since fsspec's own methods cut a name at a # or a ?."""
+    """By paramiko alone: fsspec's file system accepts any host key, and cuts a name at a # or a ?."""
 
     def __init__(self, origin: Origin, login: Login) -> None:
         login.require_known(("fingerprint", "known_hosts", "key_file", "passphrase"))
-        check = _HostKeyCheck(origin, login)
-        key = _private_key(login)
-        uses_own_keys = not (login.password or key)
         try:
-            self._files = _FileSystem(
-                origin.host.strip("[]"),
-                port=origin.port,
-                username=login.user or origin.user or None,
-                password=login.password or None,
-                pkey=key,
-                allow_agent=uses_own_keys,
-                look_for_keys=uses_own_keys,
-                host_key_policy=check,
-                transport_factory=check.transport,
-            )
+            self._client, self._files = _connect(origin, login)
         except paramiko.SSHException as error:
             if isinstance(error, paramiko.AuthenticationException) or "No authentication methods" in str(error):
                 raise Refused(f"it did not accept the login ({str(error).rstrip('.')})") from None
             raise
 
     def look(self, key: str) -> Entry:
-        return self._entry(_path(key), self._files.ftp.lstat(_path(key)))
+        return self._entry(_path(key), self._files.lstat(_path(key)))
 
     def entries(self, key: str, start: str) -> dict[str, Entry | None]:
         folder = _path(key)
-        found = (each for each in self._files.ftp.listdir_attr(folder) if each.filename.startswith(start))
+        found = (each for each in self._files.listdir_attr(folder) if each.filename.startswith(start))
         return {each.filename: self._listed(f"{folder}/{each.filename}", each) for each in found}
 
     def _listed(self, path: str, attributes: paramiko.SFTPAttributes) -> Entry | None:
@@ -135,7 +132,7 @@ class Sftp(Backend):
     def _entry(self, path: str, attributes: paramiko.SFTPAttributes) -> Entry:
         if is_link := stat.S_ISLNK(attributes.st_mode or 0):
             try:
-                attributes = self._files.ftp.stat(path)
+                attributes = self._files.stat(path)
             except FileNotFoundError:
                 return "broken"
         kind = stat.S_IFMT(attributes.st_mode or 0)
@@ -149,10 +146,10 @@ class Sftp(Backend):
 
     def download(self, key: str, status: RemoteStat, target: Path) -> None:
         with target.open("wb") as writer:
-            self._files.ftp.getfo(_path(key), writer)
+            self._files.getfo(_path(key), writer)
 
     def close(self) -> None:
-        self._files.client.close()
+        self._client.close()
 
     @staticmethod
     def translate(error: Exception) -> Exception:

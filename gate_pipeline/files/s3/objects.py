@@ -8,11 +8,12 @@ import io
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import PurePath, PurePosixPath
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Literal
 
 from gate_pipeline.errors import UsageError
 from gate_pipeline.files.s3.client import request, request_change
+from gate_pipeline.files.urls import RemoteStat, UrlPath
 
 if TYPE_CHECKING:
     from types_boto3_s3 import S3Client
@@ -21,26 +22,14 @@ SCHEME = "s3://"
 PAGE_KEYS = 1000
 
 
-@dataclass(frozen=True)
-class S3Stat:
-    st_size: int
-    #: In whole seconds, on which a listing and the object itself agree.
-    st_mtime: int
-    etag: str
-
-    @property
-    def st_ctime(self) -> int:
-        return self.st_mtime
-
-
 @dataclass(frozen=True, order=True, repr=False)
-class S3Path:
+class S3Path(UrlPath):
     """An object, or the folder of all objects whose keys start with its own and a slash."""
 
     bucket: str
     key: str = ""
     #: What a listing or `pinned` saw. Like `os.DirEntry` it then answers from that, and it reads only that version.
-    seen: S3Stat | Literal["folder"] | None = field(default=None, compare=False)
+    seen: RemoteStat | Literal["folder"] | None = field(default=None, compare=False)
     #: The SHA-256 that each file below it must have, or under "" its own. Local copies are checked against them.
     digests: Mapping[str, str] = field(default_factory=dict, compare=False)
 
@@ -50,12 +39,6 @@ class S3Path:
         if not re.fullmatch(r"[\w.-]+", bucket, re.ASCII):  # Not quoted, since it may be a key and its secret.
             raise UsageError("Write an S3 location as s3://bucket/path, with no credentials, port or wildcard bucket.")
         return cls(bucket, key.rstrip("/"))
-
-    def __str__(self) -> str:
-        return f"{SCHEME}{self.bucket}/{self.key}" if self.key else f"{SCHEME}{self.bucket}"
-
-    def __repr__(self) -> str:
-        return f"S3Path({str(self)!r})"
 
     def __truediv__(self, name: str | PurePath) -> "S3Path":
         name = name if isinstance(name, str) else name.as_posix()
@@ -70,34 +53,18 @@ class S3Path:
         return f"{self.key}/" if self.key else ""
 
     @property
-    def name(self) -> str:
-        return self.key.rpartition("/")[2]
-
-    @property
-    def parts(self) -> tuple[str, ...]:
-        return (f"{SCHEME}{self.bucket}", *(self.key.split("/") if self.key else ()))
+    def root(self) -> str:
+        return SCHEME + self.bucket
 
     @property
     def parent(self) -> "S3Path":
         return S3Path(self.bucket, self.key.rpartition("/")[0])
 
-    @property
-    def parents(self) -> list["S3Path"]:
-        return [self.parent, *self.parent.parents] if self.key else []
-
-    def is_relative_to(self, other: object) -> bool:
-        return isinstance(other, S3Path) and self.bucket == other.bucket and f"{self.key}/".startswith(other._prefix)
-
-    def relative_to(self, other: object) -> PurePosixPath:
-        if not (isinstance(other, S3Path) and self.is_relative_to(other)):
-            raise ValueError(f"{self} is not in {other}")
-        return PurePosixPath(self.key[len(other._prefix) :].lstrip("/"))
-
-    def stat(self) -> S3Stat:
-        if isinstance(self.seen, S3Stat):
+    def stat(self) -> RemoteStat:
+        if isinstance(self.seen, RemoteStat):
             return self.seen
         response = request(self, lambda s3: s3.head_object(Bucket=self.bucket, Key=self.key))
-        return S3Stat(response["ContentLength"], int(response["LastModified"].timestamp()), response["ETag"])
+        return _status(response["ContentLength"], response)
 
     def pinned(self) -> "S3Path":
         """The object as it is now. Reading or copying it raises `Changed` once it has been replaced."""
@@ -138,8 +105,7 @@ class S3Path:
             for item in response.get("Contents", ()):
                 # Consoles and Hadoop mark a folder with an empty object.
                 if item["Size"] or not item["Key"].endswith(("/", "_$folder$")):
-                    seen = S3Stat(item["Size"], int(item["LastModified"].timestamp()), item["ETag"])
-                    yield S3Path(self.bucket, item["Key"], seen)
+                    yield S3Path(self.bucket, item["Key"], _status(item["Size"], item))
             for folder in response.get("CommonPrefixes", ()):
                 yield S3Path(self.bucket, folder["Prefix"][:-1], "folder")
             if not response.get("IsTruncated"):
@@ -158,8 +124,13 @@ class S3Path:
         request_change(self, lambda s3: s3.delete_object(Bucket=self.bucket, Key=self.key))
 
 
+def _status(size: int, described: Mapping[str, Any]) -> RemoteStat:
+    # In whole seconds, on which a listing and the object itself agree.
+    return RemoteStat(size, int(described["LastModified"].timestamp()), described["ETag"], is_exact=True)
+
+
 class _Reader(io.RawIOBase):
-    def __init__(self, path: S3Path, status: S3Stat) -> None:
+    def __init__(self, path: S3Path, status: RemoteStat) -> None:
         self._path, self._status, self._position = path, status, 0
         self._body: Any = None
 
