@@ -94,9 +94,9 @@ def _select(
     if refused:
         chosen = {offer.name: offer for offer in offers.refused(gate.store, contract, keys)}
         if chosen and source_type(contract).pulls_corrections:
-            chosen |= {offer.name: offer for offer in land.pull(gate.store, contract, keys)}
+            chosen |= {offer.name: offer for offer in land.pull(gate.store, contract)}
         return list(chosen.values())
-    land.pull(gate.store, contract, keys)
+    land.pull(gate.store, contract)
     return offers.pending(gate.store, contract, keys)
 
 

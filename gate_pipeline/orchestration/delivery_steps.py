@@ -67,7 +67,7 @@ class DeliverySteps(Steps):
         """What is new, undecided or refused in the partition, or else its last delivery."""
         store, contract = self.gate.store, self.contract
         partitions = [key] if key else None
-        land.pull(store, contract, partitions)
+        land.pull(store, contract)
         waiting = offers.pending(store, contract, partitions)
         if key is None:
             by_name = {offer.name: offer for offer in (*offers.refused(store, contract), *waiting)}

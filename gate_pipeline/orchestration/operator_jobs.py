@@ -148,7 +148,7 @@ def _run_selection(
         require_deliveries(contract)
         chosen = without_settling(context, contract, _offers_shown_as(gate, contract, config.deliveries))
         if PULL_TAG in context.run.tags:
-            chosen += land.pull(gate.store, contract, None)
+            chosen += land.pull(gate.store, contract)
         return run_offers(gate, contract, chosen, atomic, correction, named)
     if config.split:
         return ranges.split(

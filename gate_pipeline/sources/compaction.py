@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from gate_pipeline.intake.arrays import Ints, Mask, byte_lengths, filter_by, from_numpy, not_null, to_ints, to_mask
 from gate_pipeline.intake.values.arrow_text import canonical, flatten_items, is_list, union_slots
 from gate_pipeline.sources.column_errors import Unlandable
+from gate_pipeline.sources.python_values import dense_union
 
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 _BYTES = (pa.binary(), pa.large_binary(), pa.binary_view())
@@ -87,13 +88,11 @@ def _compact_union(array: pa.Array, valid: Mask) -> pa.Array:
         codes[where] = code
         sources[where] = slots
     codes[~valid] = 0
-    offsets = np.zeros(len(array), np.int32)
     members = []
     for code in range(array.type.num_fields):
-        rows = codes == code
-        offsets[rows] = np.arange(np.count_nonzero(rows))
-        members.append(compact(_take(array.field(code), sources[rows], valid[rows])))
-    return pa.UnionArray.from_dense(from_numpy(codes), from_numpy(offsets), members)
+        rows = np.flatnonzero(codes == code)
+        members.append((rows, compact(_take(array.field(code), sources[rows], valid[rows]))))
+    return dense_union(len(array), members)
 
 
 def _compact_lists(array: pa.Array, valid: Mask) -> pa.Array:

@@ -15,10 +15,8 @@ from gate_pipeline.contract.partitions import Partition, partitioning_of
 from gate_pipeline.contract.units import delivery_unit
 from gate_pipeline.errors import MissingDelivery, UsageError
 from gate_pipeline.files import stamps
-from gate_pipeline.files.delta_tables import without_replaced_rows
 from gate_pipeline.files.digests import digest, file_digest
-from gate_pipeline.files.listing import files_in
-from gate_pipeline.files.locations import Location, is_within, parse_location, relative
+from gate_pipeline.files.locations import Location, is_within, relative
 from gate_pipeline.intake.delivery import Delivery, Input
 from gate_pipeline.records.events import Landed
 from gate_pipeline.sources import paths
@@ -119,25 +117,18 @@ def partition_in_name(contract: Contract, name: str) -> str | None:
     """The partition that a delivery of that name would have at the source."""
     if not (contract.partition and paths.known_source_path(contract) and names_partition(contract, "path")):
         return None
-    template = re.sub(r"(?<=\})([^/{]*)/[^{]*$", r"\1", source_template(contract, "path"))
-    partition = paths.partition_named(contract, template, fixed_part(contract) / name)
+    partition = paths.partition_named(contract, paths.partition_template(contract), fixed_part(contract) / name)
     return partition.key if partition else None
 
 
 def _of_partition(contract: Contract, partition: Partition | None) -> list[Offer]:
-    def matches(template: str, markers: bool = False) -> list[Location]:
-        return paths.matching(contract, paths.fill_template(contract, template, partition), markers)
-
-    path = source_template(contract, "path")
-    ready = contract.source.ready and paths.marker_path(path, source_template(contract, "ready"))
+    path, control = source_template(contract, "path"), source_template(contract, "control")
+    ready = paths.marker_template(contract)
     # Before the files, so that those of a folder which is marked meanwhile are not taken for all of them.
-    markers = matches(ready, markers=True) if ready else []
-    controls = matches(source_template(contract, "control")) if contract.source.control else []
-    listed = without_replaced_rows(lambda: [file for found in matches(path) for file in files_in(found)])
-    others = {*markers, *controls}
-    files = [file for file in dict.fromkeys(listed) if file not in others]
-    if partition and partition.by:
-        paths.require_one_value(contract, path, partition, files)
+    markers = paths.matching_for(contract, ready, partition, markers=True) if ready else []
+    controls = paths.matching_for(contract, control, partition) if control else []
+    files = paths.files_at_source(contract, partition, {*markers, *controls})
+    paths.require_one_value(contract, partition, files)
     key, top = partition.key if partition else None, fixed_part(contract)
     if not ready:
         return [offer_of(contract, _name_below(file, top), key, [file]) for file in files]
@@ -229,7 +220,7 @@ def from_data(
 
 def _given_alone(contract: Contract, file: Location, folders: Sequence[Location], partition: str | None) -> Offer:
     files = Delivery(paths.named_inputs(contract, [file]))
-    if _is_at_source(contract, file):  # Or the source would bring it a second time.
+    if paths.is_at_source(contract, file):  # Or the source would bring it a second time.
         name = delivery_name(contract, file)
         return Offer(name, partition or partition_in_name(contract, name), files, "file")
     top = next((folder for folder in folders if is_within(file, folder)), file.parent)
@@ -240,19 +231,11 @@ def _given_together(contract: Contract, given: Sequence[Location], partition: Pa
     first = given[0]
     files = paths.delivery_from_data(contract, given, partition, spare)
     key = partition.key if partition else None
-    if _is_at_source(contract, files.files[0].path):
+    if paths.is_at_source(contract, files.files[0].path):
         own = paths.partition_of(contract, files.files[0].path)
         name = _folder_name(contract, first if first.is_dir() else first.parent, own.key if own else None)
         return Offer(name, key or (own.key if own else None), files, "file")
     return Offer(_as_text(first.name if first.is_dir() else files.files[0].path.name), key, files, "file")
-
-
-def _is_at_source(contract: Contract, file: Location) -> bool:
-    template = paths.known_source_path(contract)
-    if template is None:
-        return False
-    pattern = paths.template_regex(contract, str(paths.locate(contract, template)), partitioning_of(contract).values)
-    return bool(re.fullmatch(f"{pattern}(?:/.*)?", str(parse_location(file))))
 
 
 def _require_distinct(offers: Sequence[Offer]) -> None:

@@ -40,7 +40,7 @@ class DerivedSource(Source):
     def partitions(self) -> list[str]:
         """The partitions for which some partitioned input serves rows; or all, if no input keeps its periods."""
         ledger, own, now = self.store.ledger, partitioning_of(self.contract), self.store.now()
-        parents = [ledger.released_contract(name, ledger.release(name)) for name in inputs_of(self.contract)]
+        parents = [ledger.released_contract(name) for name in inputs_of(self.contract)]
         if None in parents:
             return []
         accumulating = [parent for parent in parents if parent and partitioning_of(parent).keeps_history]

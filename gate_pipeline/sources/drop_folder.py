@@ -3,12 +3,10 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from gate_pipeline.contract.locations import source_template
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import partitioning_of
 from gate_pipeline.errors import MissingDelivery, UsageError
 from gate_pipeline.files.digests import digest
-from gate_pipeline.files.listing import display_path
 from gate_pipeline.files.locations import FileStatus, Location
 from gate_pipeline.files.stamps import stamp_of
 from gate_pipeline.intake.delivery import Delivery
@@ -79,8 +77,7 @@ class DropSource(Source):
             return None
 
     def why_empty(self) -> str:
-        template = source_template(self.contract, "path")
-        return f"no files at {display_path(paths.source_location(self.contract, template, None))}"
+        return paths.why_no_files(self.contract, None)
 
     def _find(self, partition: str) -> Delivery:
         return paths.find_delivery(self.contract, partitioning_of(self.contract).find(partition))

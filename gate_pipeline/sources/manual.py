@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from gate_pipeline.contract.model import Contract
 from gate_pipeline.errors import MissingDelivery
 from gate_pipeline.sources.source import Source
 
@@ -11,19 +10,6 @@ class ManualSource(Source):
     fetches = False
     how_to_deliver = "get the data"
     how_to_correct = "correct the data"
-
-    @staticmethod
-    def address(contract: Contract) -> str:
-        return ""
-
-    def partitions(self) -> list[str]:
-        return []
-
-    def has_new(self, partition: str) -> bool:
-        return False
-
-    def poll(self, partition: str, settle_seconds: float, now: float) -> None:
-        return None
 
     def fetch(self, partition: str, scratch: Path) -> None:
         cause = MissingDelivery(f"{self.contract.name} has no source.path, so its files must be given with --file")

@@ -4,11 +4,10 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from gate_pipeline.contract.fingerprints import fingerprint
-from gate_pipeline.contract.locations import names_partition, source_template
+from gate_pipeline.contract.locations import names_partition
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import partitioning_of
 from gate_pipeline.contract.units import delivery_of, is_delivery
-from gate_pipeline.files.listing import display_path
 from gate_pipeline.records.events import Decided, Landed, Released
 from gate_pipeline.sources import deliveries, paths
 from gate_pipeline.sources.deliveries import Offer
@@ -70,10 +69,7 @@ def why_none(store: Store, contract: Contract, partition: str | None) -> str:
     if contract.source.ready:
         return "no folder at the source is marked as complete"
     if partition and names_partition(contract, "path"):
-        location = paths.source_location(
-            contract, source_template(contract, "path"), partitioning_of(contract).find(partition)
-        )
-        return f"no files at {display_path(location)}"
+        return paths.why_no_files(contract, partitioning_of(contract).find(partition))
     return "no delivery has rows of it" if partition else source_of(store, contract).why_empty()
 
 

@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from fnmatch import fnmatchcase
@@ -62,32 +62,48 @@ def is_on_web(contract: Contract) -> bool:
     return source_template(contract, "path").startswith("https://")
 
 
-def source_location(contract: Contract, template: str, partition: Partition | None) -> Location:
-    return locate(contract, fill_template(contract, template, partition))
+def matching_for(
+    contract: Contract, template: str, partition: Partition | None, markers: bool = False
+) -> list[Location]:
+    return matching(contract, fill_template(contract, template, partition), markers)
+
+
+def _shown(contract: Contract, template: str, partition: Partition | None) -> str:
+    return display_path(locate(contract, fill_template(contract, template, partition)))
+
+
+def why_no_files(contract: Contract, partition: Partition | None) -> str:
+    return f"no files at {_shown(contract, source_template(contract, 'path'), partition)}"
+
+
+def files_at_source(contract: Contract, partition: Partition | None, others: Collection[Location]) -> list[Location]:
+    """The finished files at `source.path`, each once, without the markers and control files that `others` has."""
+    path = source_template(contract, "path")
+    listed = without_replaced_rows(
+        lambda: [file for found in matching_for(contract, path, partition) for file in files_in(found)]
+    )
+    return [file for file in dict.fromkeys(listed) if file not in others]
 
 
 def find_delivery(contract: Contract, partition: Partition | None) -> Delivery:
-    """The finished files at `source.path`. Raises `MissingDelivery`, which says where it looked."""
-    path = source_template(contract, "path")
+    """The partition's delivery at the source. Raises `MissingDelivery`, which says where it looked."""
     control = control_at_source(contract, partition)
-    ready = contract.source.ready and marker_path(path, source_template(contract, "ready"))
-    markers = matching(contract, fill_template(contract, ready, partition), markers=True) if ready else []
-    pattern = fill_template(contract, path, partition)
-    listed = without_replaced_rows(lambda: [file for found in matching(contract, pattern) for file in files_in(found)])
-    files = [file for file in listed if file not in markers and not (control and file == control.path)]
+    ready = marker_template(contract)
+    markers = matching_for(contract, ready, partition, markers=True) if ready else []
+    files = files_at_source(contract, partition, {*markers, *([control.path] if control else [])})
     if not files:
-        raise MissingDelivery(f"no files at {display_path(source_location(contract, path, partition))}")
+        raise MissingDelivery(why_no_files(contract, partition))
     if ready and not markers:
-        raise MissingDelivery(
-            f"the files are not complete until {display_path(source_location(contract, ready, partition))} exists"
-        )
-    if partition and partition.by:
-        require_one_value(contract, path, partition, files)
-    return Delivery(named_inputs(contract, dict.fromkeys(files)), control)
+        raise MissingDelivery(f"the files are not complete until {_shown(contract, ready, partition)} exists")
+    require_one_value(contract, partition, files)
+    return Delivery(named_inputs(contract, files), control)
 
 
-def require_one_value(contract: Contract, template: str, partition: Partition, files: Sequence[Location]) -> None:
+def require_one_value(contract: Contract, partition: Partition | None, files: Sequence[Location]) -> None:
     """Refuse a file that two values would take: `{region}_*.csv` gives eu_west_1.csv to eu and to eu_west."""
+    if not (partition and partition.by):
+        return
+    template = source_template(contract, "path")
     others = [value for value in partitioning_of(contract).values if value != partition.value]
     for file in files if others else ():
         if found := _match(contract, template, file, others):
@@ -97,17 +113,24 @@ def require_one_value(contract: Contract, template: str, partition: Partition, f
             )
 
 
-def marker_path(path: str, marker: str) -> str:
-    """A marker given as a bare name lies in the folder of the files."""
+def marker_template(contract: Contract) -> str:
+    """`source.ready`, or nothing. A marker given as a bare name lies in the folder of the files."""
+    if not contract.source.ready:
+        return ""
+    path, marker = source_template(contract, "path"), source_template(contract, "ready")
     return marker if "/" in marker else posixpath.join(posixpath.dirname(path.rstrip("/")), marker)
+
+
+def partition_template(contract: Contract) -> str:
+    """`source.path` only as deep as its last placeholder."""
+    return re.sub(r"(?<=\})([^/{]*)/[^{]*$", r"\1", source_template(contract, "path"))
 
 
 def control_at_source(contract: Contract, partition: Partition | None) -> Input | None:
     written = expand(contract, contract.source.control or "", lambda _: "x")
     if not written or (contract.partition and partition is None and re.search(r"\{\w+\}", written)):
         return None
-    template = source_template(contract, "control")
-    files = matching(contract, fill_template(contract, template, partition))
+    files = matching_for(contract, source_template(contract, "control"), partition)
     if len(files) > 1:
         raise UsageError(f"source.control names {len(files)} files, such as {files[0].name}. It must name one.")
     return Input(files[0].name, files[0]) if files else None
@@ -219,8 +242,7 @@ def partitions_at_source(contract: Contract, now: datetime) -> list[Partition]:
     """Every partition that has begun and has a file or folder at `source.path`."""
     if is_on_web(contract):
         return [each for each in partitioning_of(contract).between(None, None, now) if _may_be_there(contract, each)]
-    # Only as deep as the last placeholder, so that one partition's unreadable folder hides no other partition.
-    template = re.sub(r"(?<=\})([^/{]*)/[^{]*$", r"\1", source_template(contract, "path"))
+    template = partition_template(contract)  # So that one partition's unreadable folder hides no other partition.
     partitioning = partitioning_of(contract)
     partitions = set()
     # A value at a time, so that other folders beside theirs are never listed.
@@ -234,7 +256,7 @@ def partitions_at_source(contract: Contract, now: datetime) -> list[Partition]:
 
 def _may_be_there(contract: Contract, partition: Partition) -> bool:
     try:
-        return bool(matching(contract, fill_template(contract, source_template(contract, "path"), partition)))
+        return bool(matching_for(contract, source_template(contract, "path"), partition))
     except OSError:
         return True  # Running it says what is wrong, and lets the other partitions go on.
 
@@ -272,10 +294,20 @@ def partition_named(contract: Contract, template: str, path: Location) -> Partit
     return None
 
 
+def is_at_source(contract: Contract, path: Location) -> bool:
+    """Whether `source.path` names this file, or a folder that holds it."""
+    template = known_source_path(contract)
+    return bool(template and _fit(contract, template, path, partitioning_of(contract).values))
+
+
+def _fit(contract: Contract, template: str, path: Location, values: Sequence[str]) -> re.Match[str] | None:
+    pattern = template_regex(contract, str(locate(contract, template)), values)
+    return re.fullmatch(f"{pattern}(?:/.*)?", str(parse_location(path)))
+
+
 def _match(contract: Contract, template: str, path: Location, values: Sequence[str]) -> tuple[str, str] | None:
     """The period and the value that a path gives to the template's placeholders, each empty if it has none."""
-    pattern = template_regex(contract, str(locate(contract, template)), values)
-    match = re.fullmatch(f"{pattern}(?:/.*)?", str(parse_location(path)))
+    match = _fit(contract, template, path, values)
     if match is None:
         return None
     parts = match.groupdict()

@@ -1,7 +1,7 @@
 """The interface of a source. To add one, implement `Source` in a module here and name it in `registry.py`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Literal, NamedTuple
@@ -33,16 +33,6 @@ class Cursor:
 class Fetched:
     delivery: Delivery
     cursor: Cursor = field(default_factory=Cursor)
-
-
-@dataclass(frozen=True)
-class Pulled:
-    """A delivery that a source has made of what was new."""
-
-    name: str
-    fetched: Fetched
-    #: The partition that it was fetched for, if any.
-    partition: str | None = None
 
 
 @dataclass(frozen=True)
@@ -88,13 +78,13 @@ class Source(ABC):
         self.contract = contract
 
     @staticmethod
-    @abstractmethod
     def address(contract: Contract) -> str:
         """The path or query that the contract gives it."""
+        return ""
 
-    @abstractmethod
     def partitions(self) -> list[str]:
         """The keys of a partitioned dataset for which it has anything, in order."""
+        return []
 
     def search(self, after: str = "") -> Iterator[Lead]:
         """Every partition that `has_new` may be true of, in short steps, so that a caller can stop and go on later."""
@@ -102,27 +92,28 @@ class Source(ABC):
             if not after or is_before(after, key):
                 yield Lead(key, key)
 
-    @abstractmethod
     def has_new(self, partition: str) -> bool:
         """Whether it may have something that its last landing did not. It lands nothing."""
+        return False
 
-    @abstractmethod
     def poll(self, partition: str, settle_seconds: float, now: float) -> Arrival | None:
         """`has_new` for an unattended run, which must not start too early. `now` is on the clock that stamps files."""
+        return None
 
-    @abstractmethod
     def fetch(self, partition: str, scratch: Path) -> Fetched | None:
         """The partition's files, written to `scratch` if need be. None if its latest landing stands.
 
         Raises `MissingDelivery` if there is nothing to run.
         """
+        self.require_retained_landing(partition, MissingDelivery(self.why_empty()))
+        return None
 
     @abstractmethod
     def why_empty(self) -> str:
         """Why it has no partition at all."""
 
-    def pull(self, partitions: Sequence[str] | None, scratch: Path) -> Iterator[Pulled]:
-        """What is new, as deliveries, written to `scratch`. `partitions` are those that the run asks for, if any.
+    def pull(self, scratch: Path) -> Iterator[tuple[str, Fetched]]:
+        """What is new, as deliveries with their names, written to `scratch`.
 
         One run at a time pulls, and each delivery has landed before the next is asked for.
         """
@@ -136,7 +127,7 @@ class Source(ABC):
         """Called when a run's deliveries have their verdicts, even if there were none."""
 
     def record_cursor(self, partition: str, cursor: Cursor) -> None:  # noqa: B027
-        """Called after each fetch has landed, or has turned out to be a landing that the store already had."""
+        """Called after each `fetch` has landed, or has turned out to be a landing that the store already had."""
 
     def require_retained_landing(self, partition: str, cause: MissingDelivery) -> None:
         """Raise `cause` unless the store still has the files of the partition's latest landing."""

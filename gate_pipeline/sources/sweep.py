@@ -174,9 +174,10 @@ class Sweep:
         self._partitioning = partitioning_of(contract)
         self._contract = contract
         self._now = now
-        path, control, ready = (source_template(contract, key) for key in ("path", "control", "ready"))
+        path, control = source_template(contract, "path"), source_template(contract, "control")
+        ready = paths.marker_template(contract)
         self._templates = [_Template(contract, template) for template in (path, control) if template]
-        self._marker = _Template(contract, paths.marker_path(path, ready)) if ready else None
+        self._marker = _Template(contract, ready) if ready else None
         self._period = lru_cache(maxsize=1 << 17)(self._parse_period)
 
     @property
@@ -203,8 +204,7 @@ class Sweep:
             if after and not is_before(after, key):
                 continue
             try:
-                patterns = [paths.fill_template(contract, template, partition) for template in templates]
-                found = [each for pattern in patterns for each in paths.matching(contract, pattern)]
+                found = [each for template in templates for each in paths.matching_for(contract, template, partition)]
                 stamps = {str(file): stamp_of(file.stat()) for each in found for file in files_in(each)}
             except OSError as error:
                 yield Sighting(key, error=error)

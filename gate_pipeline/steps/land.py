@@ -97,7 +97,7 @@ def offered(
 def pending_after_pull(store: Store, contract: Contract, partitions: Sequence[str] | None) -> Iterator[list[Offer]]:
     """Pull, and give what awaits a verdict. An outage is raised after the block, so that what has landed is judged."""
     try:
-        pull(store, contract, partitions)
+        pull(store, contract)
     except Unavailable:
         if landed := offers.pending(store, contract, partitions):
             yield landed
@@ -107,7 +107,7 @@ def pending_after_pull(store: Store, contract: Contract, partitions: Sequence[st
 
 @translate_os_errors()
 @retry_if_interrupted
-def pull(store: Store, contract: Contract, partitions: Sequence[str] | None) -> list[Offer]:
+def pull(store: Store, contract: Contract) -> list[Offer]:
     """Land what is new at a source that makes its deliveries on request. They then await their verdicts like any."""
     if not source_type(contract).is_pulled:
         return []
@@ -117,11 +117,9 @@ def pull(store: Store, contract: Contract, partitions: Sequence[str] | None) -> 
     with ledger.lock(f"{dataset}@source"), durable.scratch(store.raw(dataset)) as scratch:
         # A feed's progress cannot be taken back, so an edit that awaits approval must not steer it.
         source = source_of(store, enforced_contract(store, contract))
-        for pulled in source.pull(partitions, scratch):
-            unit = delivery_unit(pulled.name)
-            _land_if_new(store, Request(contract, unit, False, given=pulled.partition), pulled.fetched, "source")
-            source.record_cursor(unit, pulled.fetched.cursor)
-            landed.append(Offer(pulled.name))
+        for name, fetched in source.pull(scratch):
+            _land_if_new(store, Request(contract, delivery_unit(name), False), fetched, "source")
+            landed.append(Offer(name))
     return landed
 
 

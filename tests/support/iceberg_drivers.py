@@ -9,10 +9,10 @@ from pyiceberg.table import Table
 from gate_pipeline.serving.iceberg.warehouse import Warehouse
 from tests.support.proxy import REPLY, Proxy
 from tests.support.services import HOST
-from tests.support.targets import Driver, table_name
+from tests.support.targets import ExternalDriver, table_name
 
 
-class IcebergDriver(Driver):
+class IcebergDriver(ExternalDriver):
     def __init__(self, site, request, monkeypatch, fixture="lake"):
         super().__init__(site, request, monkeypatch)
         self.lake = request.getfixturevalue(fixture)

@@ -1,6 +1,7 @@
 """The far side of each kind of source, as tests/sources/test_source.py drives it."""
 
 import shutil
+from abc import ABC, abstractmethod
 from contextlib import contextmanager
 
 from gate_pipeline.store import raw
@@ -10,7 +11,7 @@ from tests.support.project import DAY, PAYMENTS, payments
 CANARY = "canary-p4ssw0rd"
 
 
-class Feed:
+class Feed(ABC):
     """A subclass writes its contract, with the columns of PAYMENTS, and sets its connection with `monkeypatch`."""
 
     dataset = "payments"
@@ -25,13 +26,13 @@ class Feed:
         self.site, self.request = site, request
         self.monkeypatch = request.getfixturevalue("monkeypatch")
 
+    @abstractmethod
     def offer(self, *ids):
         """Make the source hold these ids, which include all that it was offered before."""
-        raise AssertionError("each feed has its own")
 
+    @abstractmethod
     def gone(self):
         """A block in which the source has vanished, or its server is down."""
-        raise AssertionError("each feed has its own")
 
     def outages(self):
         """Blocks in which fetching must fail, such as `gone` and a wrong password."""

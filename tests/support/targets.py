@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+from abc import ABC, abstractmethod
 from base64 import b64encode
 from contextlib import contextmanager
 from datetime import date, time
@@ -25,61 +26,72 @@ from gate_pipeline.serving.registry import external_targets
 from tests.support.proxy import REPLY, Proxy
 
 
-class Driver:
+class Driver(ABC):
     """One kind of target, set up for one test. A dataset's own table and each audience's have a name of their own."""
 
     def __init__(self, site, request, monkeypatch):
         """`request` gives it other fixtures and finalizers, and `monkeypatch` sets its environment."""
         self.site = site
 
-    def entry(self, dataset, audience=None):
-        """The table's entry under `serve_to`, as a dict without `audience`."""
-        raise NotImplementedError
-
+    @abstractmethod
     def rows(self, dataset, audience=None):
         """What a consumer reads, as dicts in any order. Empty if there is no table."""
-        raise NotImplementedError
 
+    @abstractmethod
     def change_a_row(self, dataset):
         """Behind the gate's back, give one served row another `id`, which is text."""
-        raise NotImplementedError
-
-    def create_foreign(self, dataset):
-        """Create the dataset's table as someone else would, with the one row {"id": "theirs"}."""
-        raise NotImplementedError
-
-    def down(self):
-        """A context in which the gate cannot reach it. The suite does not read it meanwhile."""
-        raise NotImplementedError
 
     @staticmethod
+    @abstractmethod
     def writes():
         """The functions by which the gate writes to it, each as its owner and its name. The suite kills at each."""
-        raise NotImplementedError
 
     @staticmethod
+    @abstractmethod
     def commit():
         """The owner and name of the function that commits a release. Until it is called, another writer can get in."""
-        raise NotImplementedError
 
+    @abstractmethod
     def lose_next_reply(self):
         """Let the next commit succeed, while the gate hears that it failed. Returns a test of whether that happened."""
-        raise NotImplementedError
+
+    @abstractmethod
+    def serve_to(self, dataset="payments", audiences=(None,)):
+        """The contract's key, as YAML."""
+
+    @abstractmethod
+    def target(self, dataset="payments"):
+        """The gate's own `Target`."""
 
     def as_read(self, value, kind):
         """How `rows` gives a value that deltalake reads so, in a column of that type."""
         return value
 
+    def ids(self, dataset="payments", audience=None):
+        return sorted(row["id"] for row in self.rows(dataset, audience))
+
+
+class ExternalDriver(Driver):
+    """A target that a contract lists under `serve_to`."""
+
+    @abstractmethod
+    def entry(self, dataset, audience=None):
+        """The table's entry under `serve_to`, as a dict without `audience`."""
+
+    @abstractmethod
+    def create_foreign(self, dataset):
+        """Create the dataset's table as someone else would, with the one row {"id": "theirs"}."""
+
+    @abstractmethod
+    def down(self):
+        """A context in which the gate cannot reach it. The suite does not read it meanwhile."""
+
     def serve_to(self, dataset="payments", audiences=(None,)):
-        """The contract's key, as YAML."""
         entries = [self.entry(dataset, name) | ({"audience": name} if name else {}) for name in audiences]
         return f"serve_to: {json.dumps(entries, ensure_ascii=False)}"
 
     def target(self, dataset="payments"):
         return external_targets(self.site.gate.store, dataset)[0]
-
-    def ids(self, dataset="payments", audience=None):
-        return sorted(row["id"] for row in self.rows(dataset, audience))
 
 
 def table_name(dataset, audience):
@@ -136,7 +148,7 @@ class DeltaDriver(Driver):
         return lambda: bool(lost)
 
 
-class PostgresDriver(Driver):
+class PostgresDriver(ExternalDriver):
     """Each test has a schema of its own, whose name needs quoting. The gate connects through a line that can be cut."""
 
     def __init__(self, site, request, monkeypatch):

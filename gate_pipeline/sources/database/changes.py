@@ -1,7 +1,7 @@
 """A query with `source.cursor`: the rows that have changed, as deliveries for mode merge."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pyarrow as pa
@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 
 from gate_pipeline.contract.rules import APPROVAL_RULE_ID
 from gate_pipeline.contract.units import delivery_unit
-from gate_pipeline.errors import MissingDelivery
 from gate_pipeline.intake.delivery import Delivery, Input
 from gate_pipeline.records.events import Decided, Landed
 from gate_pipeline.sources.database.cursor_column import CursorColumn
@@ -17,7 +16,7 @@ from gate_pipeline.sources.database.query import Query
 from gate_pipeline.sources.database.result_file import fetch_result, read_result, result_schema
 from gate_pipeline.sources.database.row_digests import digest_as_text
 from gate_pipeline.sources.database.source import DatabaseSource
-from gate_pipeline.sources.source import Arrival, Cursor, Fetched, Pulled
+from gate_pipeline.sources.source import Arrival, Cursor, Fetched
 from gate_pipeline.store import gaps, landings
 
 #: How often the sensor runs a query that has no schedule.
@@ -39,18 +38,6 @@ class ChangesSource(DatabaseSource):
     is_pulled = True
     pulls_corrections = True
 
-    def partitions(self) -> list[str]:
-        return []
-
-    def has_new(self, partition: str) -> bool:
-        return False
-
-    def poll(self, partition: str, settle_seconds: float, now: float) -> Arrival | None:
-        return None
-
-    def fetch(self, partition: str, scratch: Path) -> Fetched | None:
-        raise MissingDelivery(self.why_empty())
-
     def why_empty(self) -> str:
         return "the query gives no rows"
 
@@ -63,7 +50,7 @@ class ChangesSource(DatabaseSource):
             return None
         return Arrival("files", "it is time to query for changes", str(int(now // POLL_SECONDS)))
 
-    def pull(self, partitions: Sequence[str] | None, scratch: Path) -> Iterator[Pulled]:
+    def pull(self, scratch: Path) -> Iterator[tuple[str, Fetched]]:
         now = self.store.now()
         column = CursorColumn(self.contract)
         number = bisect_left(_NUMBERS, True, key=lambda each: self._landing(each) is None)
@@ -90,7 +77,7 @@ class ChangesSource(DatabaseSource):
         tails = f"{tail(pc.greater_equal)} {tail(pc.greater)}"
         position = {"cursor": column.identity, "from": highest, "to": reached, "rows": rows, "tails": tails}
         fetched = Fetched(Delivery([Input(path.name, path)]), Cursor(self.query, position=position))
-        yield Pulled(_name(number if is_again else number + 1), fetched)
+        yield _name(number if is_again else number + 1), fetched
 
     def _landing(self, number: int) -> Landed | None:
         return landings.last_from_source(self.store, self.contract.dataset, delivery_unit(_name(number)))

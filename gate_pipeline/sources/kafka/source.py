@@ -1,7 +1,7 @@
 """The source `source.topic`: ranges of offsets, of which the ledger is the only record."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from itertools import chain, count, islice
@@ -14,14 +14,14 @@ from gate_pipeline.common.extras import require_extra
 from gate_pipeline.common.retry import ATTEMPTS
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.units import delivery_of, delivery_unit
-from gate_pipeline.errors import MissingDelivery, Unavailable
+from gate_pipeline.errors import Unavailable
 from gate_pipeline.files.digests import digest
 from gate_pipeline.intake.delivery import Delivery, Input
 from gate_pipeline.intake.formats.message_files import SUFFIX, MessageWriter, OffsetRange, WriterSchema
 from gate_pipeline.records.events import Landed
 from gate_pipeline.sources.kafka import batches
 from gate_pipeline.sources.kafka.position import Backlog, Bounds, Position, TopicState, backlog_of
-from gate_pipeline.sources.source import Arrival, Cursor, Fetched, Pulled, Source
+from gate_pipeline.sources.source import Arrival, Cursor, Fetched, Source
 from gate_pipeline.store import gaps
 
 if TYPE_CHECKING:
@@ -48,18 +48,6 @@ class TopicSource(Source):
     def _topic(self) -> str:
         return self.address(self.contract)
 
-    def partitions(self) -> list[str]:
-        return []
-
-    def has_new(self, partition: str) -> bool:
-        return False
-
-    def poll(self, partition: str, settle_seconds: float, now: float) -> None:
-        return None
-
-    def fetch(self, partition: str, scratch: Path) -> None:
-        self.require_retained_landing(partition, MissingDelivery(self.why_empty()))
-
     def why_empty(self) -> str:
         return f"the topic {self._topic} has no messages"
 
@@ -85,7 +73,7 @@ class TopicSource(Source):
             return Arrival("files", "dead letters are owed", digest([pointer.generation for pointer in owing]))
         return None
 
-    def pull(self, partitions: Sequence[str] | None, scratch: Path) -> Iterator[Pulled]:
+    def pull(self, scratch: Path) -> Iterator[tuple[str, Fetched]]:
         registry = self._registry()
         scratch.mkdir(exist_ok=True)
         path = scratch / "batch"
@@ -147,7 +135,7 @@ class TopicSource(Source):
                     return False
         return follows_another
 
-    def _with_found_schemas(self, registry: "SchemaRegistry", path: Path) -> Iterator[Pulled]:
+    def _with_found_schemas(self, registry: "SchemaRegistry", path: Path) -> Iterator[tuple[str, Fetched]]:
         """Each refused batch again, if the registry now has a schema that it was landed without."""
         for unit, refusal in gaps.refusals(self.store, self.contract).items():
             landed = self.store.ledger.last(self.contract.dataset, Landed, partition=unit)
@@ -228,6 +216,6 @@ def _schemas(registry: "SchemaRegistry | None", writer: MessageWriter) -> dict[i
     return registry.schemas(sorted(writer.value_schema_ids | writer.key_schema_ids)) if registry else {}
 
 
-def _pulled(name: str, path: Path, position: Position | None) -> Pulled:
+def _pulled(name: str, path: Path, position: Position | None) -> tuple[str, Fetched]:
     cursor = Cursor(position=position.stored() if position else None)
-    return Pulled(name, Fetched(Delivery([Input(name + SUFFIX, path)]), cursor))
+    return name, Fetched(Delivery([Input(name + SUFFIX, path)]), cursor)
