@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -14,7 +13,8 @@ from tests.support.dagster_server import eventually, serving
 
 pytestmark = pytest.mark.proof
 
-FIRST, LAST = ((datetime.now(UTC) - timedelta(days=days)).date().isoformat() for days in (2, 1))
+# The partitions end with LAST. An eager condition sees only the latest one, which must not change at midnight.
+FIRST, LAST, END = "2024-03-01", "2024-03-02", "2024-03-03"
 DAGSTER = Path(sys.executable).with_name("dagster")
 COLUMNS = """
     owner: {team: shop}
@@ -29,7 +29,7 @@ import polars as pl
 from gate_pipeline.orchestration import GateResource
 
 gate = GateResource(contracts="contracts", store=dg.EnvVar("SHOP_STORE"))
-daily = dg.DailyPartitionsDefinition("{FIRST}")
+daily = dg.DailyPartitionsDefinition("{FIRST}", "{END}")
 eager = dg.AutomationCondition.eager()
 
 
@@ -95,7 +95,9 @@ def backfill(server, keys, days):
 
 @pytest.fixture
 def environment(project):
-    project.contract("name: orders", f"partition: {{grain: daily, start: {FIRST}}}", COLUMNS, name="orders")
+    project.contract(
+        "name: orders", f"partition: {{grain: daily, start: {FIRST}, end: {LAST}}}", COLUMNS, name="orders"
+    )
     project.contract("name: rates", COLUMNS, name="rates")
     project.write("shop.py", DEFINITIONS)
     project.write("home/dagster.yaml", "telemetry: {enabled: false}\n")
