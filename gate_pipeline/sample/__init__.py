@@ -10,8 +10,7 @@ from decimal import Decimal
 from importlib.resources import files
 from pathlib import Path
 
-from gate_pipeline.sample.accounts import account_files
-from gate_pipeline.sample.shop import shop_files
+from gate_pipeline.sample.small_files import small_files
 
 Row = dict[str, str]
 
@@ -23,7 +22,7 @@ def sample_files() -> dict[str, str]:
     """The text of each file, by its path in the project."""
     contracts = sorted((file for file in files(__name__).iterdir() if file.name.endswith(".yaml")), key=str)
     texts = {f"contracts/{file.name}": file.read_text() for file in contracts}
-    texts |= _click_files() | account_files() | shop_files()
+    texts |= _click_files() | small_files()
     texts["data/incoming/customers/customers.csv"] = _csv(_customers())
 
     def deliver(folder: str, rows: Sequence[Row], counted: Sequence[Row] | None = None) -> None:
