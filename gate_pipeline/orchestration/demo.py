@@ -4,7 +4,6 @@ import io
 import os
 from collections.abc import Callable
 from contextlib import redirect_stderr
-from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 from textwrap import indent
@@ -22,6 +21,7 @@ from gate_pipeline.operations import selection
 from gate_pipeline.orchestration import instance, jobs
 from gate_pipeline.orchestration.assembly import Assembly
 from gate_pipeline.records.events import Activated
+from gate_pipeline.records.report import Report
 from gate_pipeline.reports.text import one_line, report_text
 from gate_pipeline.sample import sample_files, write_sample
 from gate_pipeline.settings import Settings
@@ -33,8 +33,6 @@ _FIRST_DAY, _SWEDEN_DAY = "2026-10-01", "2026-10-06"
 _REPAIRED_DAYS = ("2026-10-05", "2026-10-07")
 _REFUSED_DAY = "2026-10-03"
 _HELD_DAY = "2026-10-02"
-_BAD_BATCH = "batch-002.csv"
-_CONFLICTING_CHANGES = "0003.csv"
 
 
 def run_demo(settings: Settings, say: Callable[[str], None]) -> None:
@@ -50,7 +48,7 @@ def run_demo(settings: Settings, say: Callable[[str], None]) -> None:
     os.environ.update(instance.environment(settings))
     gate = Gate(settings.contracts, settings.store, str(settings.ledger))
     with dg.DagsterInstance.get() as dagster:
-        _Demo(gate, Assembly(gate, "gate", automate=True).build(), dagster, say).play()
+        _Demo(gate, dagster, say).play()
     say(f"\nSee these runs in Dagster:  {change_folder}gate ui")
     say(f"The served table is {display_path(Path(settings.store, 'serving/payments'))}; try  gate status")
 
@@ -74,14 +72,18 @@ def _is_for_the_sample(settings: Settings) -> bool:
     )
 
 
-@dataclass(frozen=True)
 class _Demo:
-    gate: Gate
-    definitions: dg.Definitions
-    instance: dg.DagsterInstance
-    say: Callable[[str], None]
+    def __init__(self, gate: Gate, instance: dg.DagsterInstance, say: Callable[[str], None]) -> None:
+        self.gate = gate
+        self.instance = instance
+        self.say = say
+        self.definitions = Assembly(gate, "gate", automate=True).build()
+        ledger = gate.store.ledger
+        self.earlier_releases = {name: ledger.release(name) for name in ledger.datasets()}
 
     def play(self) -> None:
+        if self.earlier_releases:
+            self.say("This store has been used before. What it already serves is shown as UNCHANGED.\n")
         self.say("1. The customers, and a good day of payments, are served.")
         self.run("customers", None, None, passes=True)
         self.run("payments", _FIRST_DAY, f"incoming/payments/{_FIRST_DAY}", passes=True)
@@ -105,8 +107,14 @@ class _Demo:
         self.backfill()
         for day in _REPAIRED_DAYS:
             self.run("payments", day, f"redelivered/{day}-repaired", passes=True)
-        self.append()
-        self.merge()
+        heading = "8. Clicks are appended, a file at a time."
+        story = "A bad file holds up no other, and is then replaced."
+        self.feed("clicks", heading, story, "clicks-repaired/batch-002.csv", _FIRST_DAY)
+        heading = "9. Changes to accounts are merged by key."
+        story = "A file with a conflict holds up the next, until it is replaced."
+        self.feed("accounts", heading, story, "accounts/0003.csv", None)
+        [merged] = self.gate.store.ledger.served("accounts")
+        self.say(f"   The merged table now has {plural(merged.rows, 'row')}.")
         self.release_together()
         repaired = display_path(self.folder(f"redelivered/{_REFUSED_DAY}-repaired"))
         if not operations.show(self.gate, "payments", _REFUSED_DAY).ok:
@@ -127,23 +135,7 @@ class _Demo:
             self.say(f"\n7. A backfill finds {left} with new files. Two days get their repaired files.")
         self.execute("gate_backfill", {"dataset": "payments"}, passes=not bad_days)
         for day in days:
-            self.say(f"   {one_line(operations.show(self.gate, 'payments', day))}")
-
-    def append(self) -> None:
-        """Run what is new of the appending feed, and then repair its bad file."""
-        story = "A bad file holds up no other, and is then replaced."
-        self.feed(
-            "clicks", "8. Clicks are appended, a file at a time.", story, f"clicks-repaired/{_BAD_BATCH}", _FIRST_DAY
-        )
-
-    def merge(self) -> None:
-        """The same for the change feed."""
-        story = "A file with a conflict holds up the next, until it is replaced."
-        self.feed(
-            "accounts", "9. Changes to accounts are merged by key.", story, f"accounts/{_CONFLICTING_CHANGES}", None
-        )
-        [served] = self.gate.store.ledger.served("accounts")
-        self.say(f"   With those that waited, the merged table has {plural(served.rows, 'row')}.")
+            self.say(f"   {one_line(self.report('payments', day))}")
 
     def release_together(self) -> None:
         """Run what is new of the release group, and then repair the member that holds it."""
@@ -159,18 +151,19 @@ class _Demo:
 
     def show_group(self) -> None:
         for dataset in ("order_lines", "orders"):
-            self.say(f"   {one_line(operations.show(self.gate, dataset, _HELD_DAY))}")
+            self.say(f"   {one_line(self.report(dataset, _HELD_DAY))}")
 
     def feed(self, dataset: str, heading: str, story: str, repaired: str, partition: str | None) -> None:
+        """Run what is new of a feed, and then repair its bad file."""
         bad = Path(repaired).name
         names = [offer.name for offer in offers.pending(self.gate.store, self.gate.contract(dataset))]
         self.say(f"\n{heading} {story if bad in names else 'A file that was served before adds nothing.'}")
         self.execute("gate_backfill", {"dataset": dataset}, passes=bad not in names)
         for name in names:
-            self.say(f"   {one_line(operations.show(self.gate, dataset, delivery=name))}")
+            self.say(f"   {one_line(self.report(dataset, delivery=name))}")
         config = {"files": [str(self.folder(f"redelivered/{repaired}"))]}
         self.execute(jobs.job_name(dataset), {"ops": {f"{dataset}_raw": {"config": config}}}, partition)
-        self.say(f"   {one_line(operations.show(self.gate, dataset, delivery=bad))}")
+        self.say(f"   {one_line(self.report(dataset, delivery=bad))}")
 
     def run(self, dataset: str, partition: str | None, folder: str | None, passes: bool) -> None:
         # The source's own files must be landed from there once, or the sensor would deliver them over what follows.
@@ -179,7 +172,14 @@ class _Demo:
         files = [str(self.folder(folder))] if folder and not is_new else []
         config = {"ops": {f"{dataset}_raw": {"config": {"files": files}}}}
         self.execute(jobs.job_name(dataset), config, partition, passes)
-        self.say(indent(report_text(operations.show(self.gate, dataset, partition)), "   "))
+        self.say(indent(report_text(self.report(dataset, partition)), "   "))
+
+    def report(self, dataset: str, partition: str | None = None, delivery: str | None = None) -> Report:
+        """The last attempt's report. What was released before this demo began has not been published by it."""
+        report = operations.show(self.gate, dataset, partition, delivery=delivery)
+        if report.ok and report.serving and report.serving.release <= self.earlier_releases.get(dataset, 0):
+            return report.model_copy(update={"outcome": "unchanged"})
+        return report
 
     def execute(self, name: str, config: dict[str, Any], partition: str | None = None, passes: bool = True) -> None:
         job = self.definitions.resolve_job_def(name)

@@ -17,6 +17,7 @@ def test_an_installed_package_runs_the_demo_and_a_day(request, tmp_path, origin,
         demo = gate("demo")
         assert (demo.returncode, demo.stdout.count("BLOCKED")) == (0, refusals), demo.stderr
         assert ("Three are refused" in demo.stdout) == (refusals > 3)
+        assert ("customers  UNCHANGED" in demo.stdout) == (refusals == 3)
     assert gate("run", "payments", "--partition", "2026-10-02").returncode == 0
     assert gate("run", "payments", "--partition", "2026-10-03").returncode == 1
     assert gate("query", "SELECT count(*) AS n FROM payments", "--format", "csv").stdout == "n\n844\n"
