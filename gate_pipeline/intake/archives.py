@@ -15,7 +15,7 @@ from gate_pipeline.contract.source import Limits
 from gate_pipeline.intake.flaws import Unreadable, parsing, too_large_unpacked
 from gate_pipeline.intake.streams import ByteSource
 
-COMPRESSIONS = {
+_COMPRESSIONS = {
     "gzip": rb"\x1f\x8b",
     "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
     "bzip2": rb"BZh\d(?:1AY&SY|\x17rE8P)",
@@ -61,10 +61,9 @@ class Unpacker:
     def _unpack_layer(self, source: ByteSource, stack: ExitStack) -> tuple[list[ByteSource], str, str]:
         """The sources one layer down (none if not packed), the kind of packing, and the skipped members."""
         head = source.head()
-        for compression, magic in COMPRESSIONS.items():
-            if re.match(magic, head):
-                opener = partial(open_decompressed, source, compression)
-                return [ByteSource(source.name, opener, self._add_bytes, compression)], compression, ""
+        if compression := compression_of(head):
+            opener = partial(open_decompressed, source, compression)
+            return [ByteSource(source.name, opener, self._add_bytes, compression)], compression, ""
         if not re.match(ZIP, head):
             return [], "", ""
         stream = stack.enter_context(source.open_seekable())
@@ -94,6 +93,10 @@ class Unpacker:
         self._unpacked_bytes += count
         if self._unpacked_bytes > self._limits.unpacked_bytes:
             raise too_large_unpacked(self._limits)
+
+
+def compression_of(head: bytes) -> str | None:
+    return next((name for name, magic in _COMPRESSIONS.items() if re.match(magic, head)), None)
 
 
 def _is_hidden(name: str) -> bool:

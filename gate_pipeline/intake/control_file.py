@@ -13,6 +13,7 @@ import pyarrow as pa
 from gate_pipeline.common.transient import transient_cause
 
 _MAX_BYTES = 16 << 20
+_NOT_BLANK = re.compile(r"\S")
 # No leading zeros: `007` is an id. Money often comes as text, so text counts too.
 _NUMBER = re.compile(r"-?(0|[1-9]\d{0,27})(\.\d{1,10})?", re.ASCII)
 
@@ -33,6 +34,8 @@ def read_control(path: Path) -> pa.Table:
             raise ControlError("it holds no records")
         names = dict.fromkeys(name for record in records for name in record)
         _record(list(names.items()))
+        if len(names) * len(records) > _MAX_BYTES:
+            raise ControlError("its records have too many different names")
         return pa.table({name: _to_array(name, [record.get(name) for record in records]) for name in names})
     except json.JSONDecodeError as error:
         raise ControlError(f"it is not valid JSON at line {error.lineno}") from None
@@ -47,7 +50,8 @@ def _json_records(text: str) -> list[Any]:
     while position < len(text):
         value, position = decoder.raw_decode(text, position)
         records += value if isinstance(value, list) else [value]
-        position = len(text) - len(text[position:].lstrip())
+        following = _NOT_BLANK.search(text, position)
+        position = following.start() if following else len(text)
     return records
 
 

@@ -46,7 +46,12 @@ def xlsx_cell(text: str) -> str:
 
 
 def from_xlsx_cell(cell: str) -> str:
-    return "" if cell == "'" else XLSX_CODE.sub(lambda match: chr(int(match[1], 16)), cell)
+    return "" if cell == "'" else decode_xlsx_escapes(cell)
+
+
+def decode_xlsx_escapes(text: str) -> str:
+    """The text with a character for each code such as _x000D_. Half of a surrogate pair is none, and stays a code."""
+    return XLSX_CODE.sub(lambda code: code[0] if 0xD800 <= int(code[1], 16) < 0xE000 else chr(int(code[1], 16)), text)
 
 
 def own_column(name: str, declared: Collection[str]) -> str:

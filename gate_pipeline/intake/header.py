@@ -20,11 +20,11 @@ from gate_pipeline.intake.header_signs import (
     is_value,
     stands_apart,
 )
-from gate_pipeline.intake.table import Layout, TableReader
+from gate_pipeline.intake.table import SEARCHED_ROWS, Layout, TableReader
 from gate_pipeline.intake.values.cells import Cells, Kind
 from gate_pipeline.intake.values.conversion import Converted
 
-SEARCHED_ROWS = 100
+REPEATED_HEADER = "The header is repeated here, and was skipped. Check for rows sent twice."
 
 
 @dataclass(frozen=True)

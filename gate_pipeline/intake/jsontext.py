@@ -80,18 +80,18 @@ def _have_distinct_keys(values: pa.Array, max_keys: int) -> bool:
     )
 
 
-class _RepeatedKey(Exception):
-    pass
+class RepeatedKey(ValueError):
+    """An object gives a key twice. Python's parser would keep the last."""
 
 
-def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members = dict(pairs)
     if len(members) != len(pairs):
-        raise _RepeatedKey
+        raise RepeatedKey
     return members
 
 
-_CHECKER = json.JSONDecoder(object_pairs_hook=_refuse_repeated_keys, parse_int=str, parse_float=str, parse_constant=str)
+_CHECKER = json.JSONDecoder(object_pairs_hook=refuse_repeated_keys, parse_int=str, parse_float=str, parse_constant=str)
 
 
 def find_fault(text: str, limits: Limits) -> Fault | None:
@@ -106,7 +106,7 @@ def find_fault(text: str, limits: Limits) -> Fault | None:
             json.dumps(value, ensure_ascii=False).encode()
     except json.JSONDecodeError as error:
         return Fault(f"is not valid JSON ({error.msg.removesuffix(' at').lower()})", error.lineno - 1, True)
-    except _RepeatedKey:
+    except RepeatedKey:
         return Fault("has the same key twice in one object")
     except UnicodeEncodeError:
         return Fault("has half of a surrogate pair, which is no character")

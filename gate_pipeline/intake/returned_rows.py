@@ -26,6 +26,7 @@ from gate_pipeline.intake.exported_rows import (
     xlsx_cell,
 )
 from gate_pipeline.intake.flaws import Unreadable, parsing
+from gate_pipeline.intake.jsontext import refuse_repeated_keys
 from gate_pipeline.intake.values.arrow_text import as_text
 
 #: A row's number as its editor shows it, and its cells by column. Text is `str`, and an empty cell None.
@@ -240,16 +241,11 @@ def _read_xlsx(path: Path) -> Iterator[Record]:
 
 
 def _read_jsonl(path: Path) -> Iterator[Record]:
-    def members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        if len(dict(pairs)) < len(pairs):
-            raise ValueError
-        return dict(pairs)
-
     nested = NotText("is a list or an object. Write it as JSON in a string, as the export does")
     with _open_text(path, "\n") as file:
         for number, line in enumerate(file, 1):
             try:
-                row = json.loads(line.strip() or "{}", parse_float=Decimal, object_pairs_hook=members)
+                row = json.loads(line.strip() or "{}", parse_float=Decimal, object_pairs_hook=refuse_repeated_keys)
             except (ValueError, RecursionError):
                 row = None
             if not isinstance(row, dict):

@@ -21,7 +21,7 @@ class ByteSource:
     name: str
     opener: Opener
     #: Called with the number of new bytes whenever a pass gets further than any before it.
-    on_read: Callable[[int], None]
+    on_read: Callable[[int], None] = lambda _: None
     #: The compression or archive format that held these bytes, named when reading fails.
     packing: str | None = None
     _furthest: int = 0
@@ -41,8 +41,7 @@ class ByteSource:
             with tempfile.TemporaryFile() as spool:
                 shutil.copyfileobj(stream, spool, 1 << 20)
                 spool.seek(0)
-                copy = ByteSource(self.name, self.opener, lambda _: None)
-                yield _CountingStream(spool, copy)  # type: ignore[misc]
+                yield _CountingStream(spool, ByteSource(self.name, self.opener))  # type: ignore[misc]
 
     def head(self) -> bytes:
         with self.open() as stream:

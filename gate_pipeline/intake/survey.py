@@ -15,7 +15,7 @@ from gate_pipeline.intake.flaws import Unreadable
 from gate_pipeline.intake.header_signs import Texts, columns_below, could_be_names, is_value, stands_apart
 from gate_pipeline.intake.names import NameMatcher
 from gate_pipeline.intake.reader import read_file
-from gate_pipeline.intake.table import Layout, RawColumns, TableReader
+from gate_pipeline.intake.table import SEARCHED_ROWS, Layout, RawColumns, TableReader
 
 _MAX_TITLE_ROWS = 20
 
@@ -87,14 +87,15 @@ class _SurveyTable(TableReader):
             header = [name if first[keys[position]] == position else "" for position, name in enumerate(header)]
         return super().match_header(header, line, placed)
 
-    def no_header_error(self, searched: int, advice: str) -> Unreadable:
+    def no_header_error(self, advice: str) -> Unreadable:
         if self.contract.source.header is not None:
             return Unreadable(
                 "There is no row where source.header says. "
                 "Put the header there (or, in the contract, correct that setting)."
             )
         return Unreadable(
-            f"No header was found for certain in the first {searched} rows. Start with a row of the columns' names "
+            f"No header was found for certain in the first {SEARCHED_ROWS} rows. "
+            "Start with a row of the columns' names "
             f"(or, in the contract, set source.header to its line, or to false if there is none, or {advice})."
         )
 

@@ -13,7 +13,7 @@ from gate_pipeline.intake.arrays import Ints, byte_lengths, from_numpy, from_str
 from gate_pipeline.intake.batches import MISTYPED, TEXT_DICTIONARY, Findings, TypedBatch
 from gate_pipeline.intake.decoded_size import row_bytes, slices_within, total_bytes
 from gate_pipeline.intake.exported_rows import is_export
-from gate_pipeline.intake.flaws import Unreadable, add_flaw, over_limit, too_large_unpacked
+from gate_pipeline.intake.flaws import MAX_FLAWS, Unreadable, add_flaw, over_limit, too_large_unpacked
 from gate_pipeline.intake.folder_columns import folder_values
 from gate_pipeline.intake.names import NameMatcher
 from gate_pipeline.intake.shown_names import shown_names
@@ -25,8 +25,12 @@ from gate_pipeline.intake.values.native import from_arrow
 #: A column as it was sent.
 RawColumn: TypeAlias = Cells | pa.Array
 RawColumns: TypeAlias = Mapping[str, RawColumn]
+#: How many rows are looked at for the header.
+SEARCHED_ROWS = 100
 BATCH_ROWS = 131_072
 BATCH_BYTES = 64 << 20
+#: Rows that each bring columns of their own would otherwise make a very large, nearly empty batch.
+MAX_CELLS = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -115,6 +119,14 @@ class TableReader:
     def add_suspicious(self, message: str, line: int | None = None) -> None:
         add_flaw(self.findings.suspicious, message, line)
 
+    def add_broken_rows(self, message: str, lines: Ints) -> None:
+        for line in lines[: MAX_FLAWS + 1]:
+            self.add_broken(message, line)
+
+    def add_suspicious_rows(self, message: str, lines: Ints) -> None:
+        for line in lines[: MAX_FLAWS + 1]:
+            self.add_suspicious(message, line)
+
     def add_count(self, key: str, count: int) -> None:
         """Add to a count in `findings.detected`."""
         if count:
@@ -142,7 +154,7 @@ class TableReader:
             names.pop()
         return {name: position for position, name in enumerate(names)}
 
-    def no_header_error(self, searched: int, advice: str) -> Unreadable:
+    def no_header_error(self, advice: str) -> Unreadable:
         line = self.contract.source.header
         if line is False:
             return Unreadable("The file is empty: it has no rows. Ask for it to be sent again.")
@@ -154,9 +166,9 @@ class TableReader:
                 line,
             )
         return Unreadable(
-            f"No header was found: none of the first {searched} rows names a declared column ({self._first_names()}). "
-            "Start with a row of the columns' names (or, in the contract, give the columns aliases, "
-            f"set source.header to false if there is none, or {advice})."
+            f"No header was found: none of the first {SEARCHED_ROWS} rows names a declared column "
+            f"({self._first_names()}). Start with a row of the columns' names (or, in the contract, give the columns "
+            f"aliases, set source.header to false if there is none, or {advice})."
         )
 
     def _first_names(self) -> str:

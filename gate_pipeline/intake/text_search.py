@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from gate_pipeline.common.redaction import MASK
 from gate_pipeline.contract.source import Source
-from gate_pipeline.intake.archives import COMPRESSIONS, MAX_LAYERS, ZIP, open_decompressed, open_member
+from gate_pipeline.intake.archives import MAX_LAYERS, ZIP, compression_of, open_decompressed, open_member
 from gate_pipeline.intake.flaws import Unreadable, parsing, too_large_unpacked
 from gate_pipeline.intake.formats.message_files import SUFFIX, MessageFile
 from gate_pipeline.intake.streams import ByteSource
@@ -72,7 +72,7 @@ def counted_strings(content: bytes) -> Iterator[str]:
 
 def texts_of(path: Path, name: str, settings: Source) -> Iterator[str]:
     """All the bytes of a file, unpacked, in each form that they may have. Raises `Unreadable` if it cannot."""
-    source = ByteSource(name, lambda: path.open("rb"), lambda _: None)
+    source = ByteSource(name, lambda: path.open("rb"))
     size = 0
     for chunk in _message_bytes(source) if name.endswith(SUFFIX) else _chunks(source, MAX_LAYERS + 1):
         size += len(chunk)
@@ -91,17 +91,17 @@ def texts_of(path: Path, name: str, settings: Source) -> Iterator[str]:
 
 def _chunks(source: ByteSource, layers: int) -> Iterator[bytes]:
     head = source.head()
-    compression = next((name for name, magic in COMPRESSIONS.items() if re.match(magic, head)), None)
+    compression = compression_of(head)
     if not layers and (compression or re.match(ZIP, head)):
         raise Unreadable("The file is packed too many times over.")
     if compression:
         opener = partial(open_decompressed, source, compression)
-        yield from _chunks(ByteSource(source.name, opener, lambda _: None, compression), layers - 1)
+        yield from _chunks(ByteSource(source.name, opener, packing=compression), layers - 1)
     elif re.match(ZIP, head):
         with source.open_seekable() as stream, parsing("zip file"), zipfile.ZipFile(stream) as archive:
             for entry in archive.infolist():
                 yield entry.filename.encode()
-                member = ByteSource(entry.filename, partial(open_member, archive, entry), lambda _: None, "zip")
+                member = ByteSource(entry.filename, partial(open_member, archive, entry), packing="zip")
                 yield from _chunks(member, layers - 1)
     else:
         with source.open() as stream:

@@ -37,6 +37,7 @@ def written(fill):
         (datetime(2026, 10, 1, 10, 0, 1), "d/m/yy h:mm", "timestamp_local", datetime(2026, 10, 1, 10, 0, 1)),
         (time(9, 5), "h:mm", "time", "09:05:00"),
         (timedelta(hours=9, minutes=5), "[h]:mm", "time", "09:05:00"),
+        (-timedelta(hours=1, minutes=30), "[h]:mm", {"type": "string", "coerce": True}, "-01:30:00"),
     ],
 )
 def test_a_cell_reads_as_what_it_means(cell, number_format, shape, value):
@@ -137,3 +138,42 @@ def test_a_hidden_sheet_does_not_win_over_a_visible_one():
     parts = unzipped(xlsx([["id", "name", "age"], [1, "Old", 3]], New=[list(PEOPLE), [1, "Ann"]]))
     parts["xl/workbook.xml"] = parts["xl/workbook.xml"].replace(b'state="visible"', b'state="hidden"', 1)
     assert "source.sheet" in read(zipped(parts), PEOPLE | {"age": "integer"}).broken
+
+
+def edited(part, old, new):
+    parts = unzipped(written(lambda sheet: [sheet.write_row(n, 0, [n, f"name {n}"]) for n in (1, 2)]))
+    assert old in parts[part]
+    return zipped(parts | {part: parts[part].replace(old, new, 1)})
+
+
+SHEET = "xl/worksheets/sheet1.xml"
+SHEET_ENTRY = b'<sheet name="Sheet1" sheetId="1" r:id="rId1"/>'
+
+
+@pytest.mark.parametrize(
+    ("part", "old", "new"),
+    [
+        (SHEET, b'<row r="3"', b'<row r="1"'),
+        (SHEET, b'<row r="3"', b'<row r="2"'),
+        (SHEET, b'<row r="3"', b'<row r="0"'),
+        (SHEET, b'<row r="3"', b'<row r="1e30"'),
+        (SHEET, b'<c r="B2"', b'<c r="A2"'),
+        (SHEET, b'<c r="A2"', b'<c s="-1" r="A2"'),
+        (SHEET, b"<v>3</v>", b"<v>-2</v>"),
+        (SHEET, b"</sheetData>", b'</sheetData><mergeCells><mergeCell ref="B3:A1"/></mergeCells>'),
+        ("xl/workbook.xml", SHEET_ENTRY, 2 * SHEET_ENTRY),
+    ],
+)
+def test_a_value_with_no_place_of_its_own_is_neither_dropped_nor_taken_for_another(part, old, new):
+    assert "corrupt" in read(edited(part, old, new), PEOPLE).broken
+
+
+def test_rows_out_of_order_are_read_unless_they_belong_above_the_header():
+    assert read(edited(SHEET, b'<row r="2"', b'<row r="9"'), PEOPLE).lines == [9, 3]
+    assert "above the header" in read(edited(SHEET, b'<row r="1"', b'<row r="9"'), PEOPLE).broken
+
+
+def test_a_fault_in_how_cells_look_neither_refuses_the_file_nor_is_printed(capsys):
+    content = edited("xl/styles.xml", b'name="Normal" xfId="0"', b'name="Normal" xfId="7"')
+    assert read(content, PEOPLE).clean_rows == [(1, "name 1"), (2, "name 2")]
+    assert capsys.readouterr().out == ""

@@ -17,7 +17,7 @@ from gate_pipeline.intake.formats.avro_schema import SchemaError, parse_schema
 from gate_pipeline.intake.formats.avro_values import AvroType, read_long
 from gate_pipeline.intake.formats.record_batches import BATCH_BYTES
 from gate_pipeline.intake.streams import ByteSource
-from gate_pipeline.intake.table import BATCH_ROWS, TableReader
+from gate_pipeline.intake.table import BATCH_ROWS, MAX_CELLS, TableReader
 
 _LABEL = "Avro file"
 _MAGIC_BYTES, _SYNC_BYTES, _CHECKSUM_BYTES = 4, 16, 4
@@ -43,8 +43,10 @@ def read(source: ByteSource, table: TableReader) -> Iterator[TypedBatch]:
         if not pa.types.is_struct(no_rows.type):
             raise Unreadable("This Avro file does not hold records. Send each row as a record.")
         layout = table.match_header(no_rows.type.names)
+        # A null takes one byte, however many fields it stands for.
+        batch_rows = max(1, min(BATCH_ROWS, 4 * MAX_CELLS // record.width))
         row = 1
-        for data, starts in _runs(_blocks(stream, sync, codec, table), record, table.limits):
+        for data, starts in _runs(_blocks(stream, sync, codec, table), record, batch_rows, table.limits):
             rows = _decode(record, data, starts, row)
             columns = [rows.field(index) for index in range(rows.type.num_fields)]
             yield from table.batches_by_position(layout, columns, np.arange(row, row + len(rows)))
@@ -117,7 +119,9 @@ def _snappy_size(packed: bytes) -> int:
     return 2 * signed if signed >= 0 else -2 * signed - 1
 
 
-def _runs(blocks: Iterator[tuple[int, bytes]], record: AvroType, limits: Limits) -> Iterator[tuple[bytes, list[int]]]:
+def _runs(
+    blocks: Iterator[tuple[int, bytes]], record: AvroType, batch_rows: int, limits: Limits
+) -> Iterator[tuple[bytes, list[int]]]:
     """The bytes of a batch of records, and where each begins. Small blocks are joined and large ones cut."""
     pieces: list[bytes] = []
     starts: list[int] = []
@@ -134,7 +138,7 @@ def _runs(blocks: Iterator[tuple[int, bytes]], record: AvroType, limits: Limits)
                 starts.append(size)
                 size += end - at
                 at = end
-                if len(starts) == BATCH_ROWS or size >= BATCH_BYTES:
+                if len(starts) == batch_rows or size >= BATCH_BYTES:
                     yield b"".join(pieces), starts
                     pieces, starts, size = [], [], 0
             if at != len(data):

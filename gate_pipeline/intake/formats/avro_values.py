@@ -78,6 +78,11 @@ def read_long(data: bytes, at: int) -> tuple[int, int]:
 
 
 class AvroType(ABC):
+    @property
+    def width(self) -> int:
+        """How many arrays have an entry for each value."""
+        return 1
+
     @abstractmethod
     def read(self, cursors: Cursors) -> pa.Array:
         """The value at each cursor, which moves past it."""
@@ -194,6 +199,10 @@ class Enum(AvroType):
 class Record(AvroType):
     fields: dict[str, AvroType]
 
+    @property
+    def width(self) -> int:
+        return 1 + sum(field.width for field in self.fields.values())
+
     def read(self, cursors: Cursors) -> pa.Array:
         if not self.fields:
             return pa.array([{}] * len(cursors.at), pa.struct([]))
@@ -208,6 +217,10 @@ class Record(AvroType):
 @dataclass
 class Union(AvroType):
     branches: Sequence[AvroType]
+
+    @property
+    def width(self) -> int:
+        return max(branch.width for branch in self.branches)
 
     def read(self, cursors: Cursors) -> pa.Array:
         size = len(cursors.at)
@@ -288,6 +301,10 @@ class Logical(AvroType):
     name: str
     scale: int
     precision: int
+
+    @property
+    def width(self) -> int:
+        return self.stored.width
 
     def read(self, cursors: Cursors) -> pa.Array:
         return with_logical_type(self.stored.read(cursors), self.name, self.scale, self.precision)

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from gate_pipeline.intake.flaws import Unreadable
-from gate_pipeline.intake.header import SEARCHED_ROWS, Header, Row, find_header
-from gate_pipeline.intake.table import TableReader
+from gate_pipeline.intake.header import Header, Row, find_header
+from gate_pipeline.intake.table import SEARCHED_ROWS, TableReader
 
 _USUAL_DELIMITERS = ",;\t|"
 
@@ -43,7 +43,7 @@ def find_dialect(head: str, whole: bool, table: TableReader) -> Dialect:
             if candidate.row.line and candidate.score == len(table.contract.columns) > 1:
                 break  # No other delimiter could name every column too.
     if not headers:
-        raise table.no_header_error(SEARCHED_ROWS, "set source.delimiter")
+        raise table.no_header_error("set source.delimiter")
     delimiter, header = max(headers, key=lambda pair: _rank(pair[1]))
     if not header.row.line:
         _check_one_delimiter([mark for mark, other in headers if _rank(other) == _rank(header)], header)

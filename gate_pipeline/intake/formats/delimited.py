@@ -15,18 +15,20 @@ from gate_pipeline.intake import arrays
 from gate_pipeline.intake.arrays import Bytes, Ints, Mask
 from gate_pipeline.intake.batches import TypedBatch
 from gate_pipeline.intake.charsets import Undecodable, text_blocks
+from gate_pipeline.intake.decoded_size import slices_within
 from gate_pipeline.intake.flaws import MAX_FLAWS, Unreadable, max_row_bytes, over_limit
 from gate_pipeline.intake.formats.csv_dialect import Dialect, find_dialect, parse_rows
 from gate_pipeline.intake.formats.csv_rows import QUOTE, Rows, find_rows
-from gate_pipeline.intake.header import Row, skip_footer, use_header
+from gate_pipeline.intake.header import REPEATED_HEADER, Row, skip_footer, use_header
 from gate_pipeline.intake.lines import LF, line_ends
 from gate_pipeline.intake.streams import ByteSource
-from gate_pipeline.intake.table import TableReader
+from gate_pipeline.intake.table import MAX_CELLS, TableReader
 from gate_pipeline.intake.values.cells import Cells, Kind
 
 HEAD_BYTES = 1 << 20
 # Arrow splits on one byte, so a wider delimiter is swapped for this one.
 _SUBSTITUTE = 0x1F
+_MAX_PADDING = 4 * MAX_CELLS
 
 
 def read(source: ByteSource, table: TableReader) -> Iterator[TypedBatch]:
@@ -192,23 +194,36 @@ class _Reader:
         if self._dialect.max_fields == 1:
             self._check_blank_lines(keep, lines)
         misquoted = rows.rows_at(rows.quotes.stray)
-        for line in lines[misquoted][: MAX_FLAWS + 1]:
-            self._table.add_broken('Text follows a closing quote. Write a quote inside a quoted cell twice ("").', line)
+        message = 'Text follows a closing quote. Write a quote inside a quoted cell twice ("").'
+        self._table.add_broken_rows(message, lines[misquoted])
         keep[misquoted] = False
         columns = block.columns if keep.all() else self._split_fields(arrays.filter_by(texts, keep))
         if columns is None:
             widths = rows.widths(self._delimiter)
             keep &= self._check_widths(widths, keep, lines)
-            columns = self._split_fields(self._pad_rows(arrays.filter_by(texts, keep), widths[keep]))
-        for line in lines[keep & rows.merged_rows(self._delimiter, self._dialect.min_fields)][: MAX_FLAWS + 1]:
-            self._table.add_suspicious("A quoted cell here seems to hold whole rows. Check for stray quotes.", line)
+        merged = keep & rows.merged_rows(self._delimiter, self._dialect.min_fields)
+        message = "A quoted cell here seems to hold whole rows. Check for stray quotes."
+        self._table.add_suspicious_rows(message, lines[merged])
         if not keep.any():
             return
-        if columns is None or len(columns[0]) != np.count_nonzero(keep):
+        if columns is None:
+            yield from self._padded_batches(arrays.filter_by(texts, keep), widths[keep], lines[keep])
+        else:
+            yield from self._typed_batches(columns, lines[keep])
+
+    def _padded_batches(self, texts: pa.Array, widths: Ints, lines: Ints) -> Iterator[TypedBatch]:
+        """Add to each row the empty fields that it leaves out at the end, which may be thousands."""
+        missing = self._dialect.max_fields - widths
+        for part in slices_within(_MAX_PADDING, missing.astype(np.float64)):
+            padding = pc.binary_repeat(chr(self._delimiter), pa.array(missing[part]))
+            padded = pc.binary_join_element_wise(pc.ascii_rtrim(texts[part], "\r\n"), padding, "\n", "")
+            yield from self._typed_batches(self._split_fields(padded), lines[part])
+
+    def _typed_batches(self, columns: list[pa.Array] | None, lines: Ints) -> Iterator[TypedBatch]:
+        if columns is None or len(columns[0]) != len(lines):
             raise Unreadable("The rows from here on cannot be split into fields. Check their quotes.", int(lines[0]))
         self._last_column = columns[-1]
-        cells = [Cells(text, Kind.TEXT) for text in columns]
-        yield from self._table.batches_by_position(self._layout, cells, lines[keep])
+        return self._table.batches_by_position(self._layout, [Cells(text, Kind.TEXT) for text in columns], lines)
 
     def _blank_rows(self, rows: Rows, texts: pa.Array) -> Mask:
         starts = rows.bounds[:-1]
@@ -244,8 +259,7 @@ class _Reader:
         if len(candidates):
             bare = pc.utf8_trim(arrays.take(texts, candidates), "\ufeff\r\n")
             repeated[candidates] = arrays.to_mask(pc.is_in(bare, arrays.from_strings([self._header.decode()])))
-        for line in lines[repeated][: MAX_FLAWS + 1]:
-            self._table.add_suspicious("The header is repeated here, and was skipped. Check for rows sent twice.", line)
+        self._table.add_suspicious_rows(REPEATED_HEADER, lines[repeated])
         return repeated
 
     def _check_widths(self, widths: Ints, keep: Mask, lines: Ints) -> Mask:
@@ -261,14 +275,6 @@ class _Reader:
             noun = "field" if width == 1 else "fields"
             self._table.add_broken(f"This row has {width} {noun}, not {expected}. {advice}", lines[row])
         return regular
-
-    def _pad_rows(self, texts: pa.Array, widths: Ints) -> pa.Array:
-        """Add to each row the empty fields that it leaves out at the end."""
-        missing = self._dialect.max_fields - widths
-        if not missing.any():
-            return texts
-        padding = pc.binary_repeat(chr(self._delimiter), pa.array(missing))
-        return pc.binary_join_element_wise(pc.ascii_rtrim(texts, "\r\n"), padding, "\n", "")
 
     def _split_fields(self, texts: pa.Array) -> list[pa.Array] | None:
         """The columns of rows, or None unless all are of full width."""

@@ -69,10 +69,10 @@ def _looks_like_json_lines(source: ByteSource, table: TableReader) -> bool:
     """Whether the text starts like JSON Lines, even if its first line is the broken one."""
     with source.open() as stream:
         text = preview(stream.read(1 << 18), table.contract.source.encoding)
-    lines = re.split(r"\s*[\r\n]", text.strip(), maxsplit=3)[:3]
+    lines = [line.rstrip() for line in re.split(r"[\r\n](?:\s*[\r\n])?", text.strip(), maxsplit=2)[:2]]
     if len(lines) < 2 or not lines[0].startswith("{") or lines[0].endswith(("{", "[", ":")):
         return False
-    faults = (jsontext.find_fault(line, table.limits) for line in lines[:2] if line.startswith("{"))
+    faults = (jsontext.find_fault(line, table.limits) for line in lines if line.startswith("{"))
     return any(fault is None or not fault.malformed for fault in faults)
 
 

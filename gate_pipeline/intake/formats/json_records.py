@@ -9,13 +9,10 @@ import pyarrow.compute as pc
 from gate_pipeline.intake import jsontext
 from gate_pipeline.intake.arrays import Ints, Mask, filter_by, to_mask
 from gate_pipeline.intake.batches import TypedBatch
-from gate_pipeline.intake.flaws import MAX_FLAWS, over_limit
+from gate_pipeline.intake.flaws import over_limit
 from gate_pipeline.intake.members import members_of
-from gate_pipeline.intake.table import TableReader
+from gate_pipeline.intake.table import MAX_CELLS, TableReader
 from gate_pipeline.intake.values.cells import Cells
-
-# Records that each bring keys of their own would otherwise make a very large, nearly empty batch.
-_MAX_CELLS = 1 << 23
 
 
 def validate(texts: pa.Array, lines: Ints, table: TableReader, what: str = "record") -> Mask:
@@ -31,9 +28,8 @@ def batches(texts: pa.Array, lines: Ints, table: TableReader) -> Iterator[TypedB
     """Convert trimmed texts that should each be an object. `lines` gives the line on which each starts."""
     good = validate(texts, lines, table)
     objects = to_mask(pc.starts_with(texts, "{"))
-    for line in lines[good & ~objects][: MAX_FLAWS + 1]:
-        message = "This record is not a JSON object. Send each row as an object with a key for each column."
-        table.add_broken(message, line)
+    message = "This record is not a JSON object. Send each row as an object with a key for each column."
+    table.add_broken_rows(message, lines[good & ~objects])
     good &= objects
     if good.any():
         yield from _rows(filter_by(texts, good), lines[good], table)
@@ -44,14 +40,14 @@ def _rows(texts: pa.Array, lines: Ints, table: TableReader) -> Iterator[TypedBat
     width = len(members.slots)
     if width > table.limits.columns:
         raise over_limit("The records have more keys", table.limits, "columns", int(lines[0]))
-    if width * len(texts) > _MAX_CELLS and len(texts) > 1:
+    if width * len(texts) > MAX_CELLS and len(texts) > 1:
         half = len(texts) // 2
         yield from _rows(texts[:half], lines[:half], table)
         yield from _rows(texts[half:], lines[half:], table)
         return
     if members.repeated.any():
-        for line in lines[members.repeated][: MAX_FLAWS + 1]:
-            table.add_broken("This record has the same key twice, or two keys for one column. Remove one.", line)
+        message = "This record has the same key twice, or two keys for one column. Remove one."
+        table.add_broken_rows(message, lines[members.repeated])
         if not members.repeated.all():
             yield from _rows(filter_by(texts, ~members.repeated), lines[~members.repeated], table)
         return

@@ -56,12 +56,6 @@ def _batches(file: pq.ParquetFile, size: int, columns: list[str] | None = None) 
     yield from file.iter_batches(size, columns=columns, use_threads=resources.arrow_may_use_threads())
 
 
-def _batches_by_group(file: pq.ParquetFile, size: int) -> Iterator[pa.RecordBatch]:
-    """Each row group has its own dictionaries, so a batch that spanned two would come in two pieces."""
-    for group in range(file.num_row_groups):
-        yield from file.iter_batches(size, [group], use_threads=resources.arrow_may_use_threads())
-
-
 def _bounded_batches(
     file: pq.ParquetFile, stream: IO[bytes], size: int, table: TableReader
 ) -> Iterator[pa.RecordBatch]:
@@ -74,7 +68,10 @@ def _bounded_batches(
     step = max(1, int(record_batches.MAX_BATCH_BYTES // survey.longest_row))
     if step >= min(size, file.metadata.num_rows):
         if kept := table.keep_as_dictionaries(survey.dictionaries):
-            yield from _batches_by_group(open_file(stream, metadata=file.metadata, read_dictionary=kept), size)
+            file = open_file(stream, metadata=file.metadata, read_dictionary=kept)
+            # Each row group has its own dictionaries, so a batch that spanned two would come in two pieces.
+            for group in range(file.num_row_groups):
+                yield from file.iter_batches(size, [group], use_threads=resources.arrow_may_use_threads())
         else:
             yield from _batches(file, size)
         return

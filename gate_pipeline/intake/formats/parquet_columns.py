@@ -91,13 +91,12 @@ def _sample(
     if not columns:
         return None
     try:
-        sample = _first_rows(as_dictionaries, group, columns)
+        return _first_rows(as_dictionaries, group, columns)
     except (OSError, pa.ArrowNotImplementedError, pa.ArrowInvalid) as error:
         if transient_cause(error):
             raise
         # Delta-encoded text cannot be read as a dictionary, nor can one that repeats an entry.
-        sample = _first_rows(file, group, columns)
-    return sample
+        return _first_rows(file, group, columns)
 
 
 def _first_rows(file: pq.ParquetFile, group: int, columns: list[str]) -> pa.RecordBatch | None:

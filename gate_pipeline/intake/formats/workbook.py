@@ -10,26 +10,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
-from types import SimpleNamespace
 from typing import IO, Any
 from zipfile import ZipFile
 
-from openpyxl.cell.read_only import ReadOnlyCell
+import numpy as np
 from openpyxl.cell.text import Text
 from openpyxl.packaging.relationship import get_dependents, get_rels_path
-from openpyxl.reader.excel import ExcelReader
 from openpyxl.reader.workbook import WorkbookParser
-from openpyxl.styles.stylesheet import apply_stylesheet
+from openpyxl.styles.numbers import BUILTIN_FORMATS, is_date_format, is_timedelta_format
 from openpyxl.utils import range_boundaries
 from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
-from openpyxl.xml.constants import ARC_STYLE, ARC_WORKBOOK, SHARED_STRINGS, SHEET_MAIN_NS
+from openpyxl.xml.constants import ARC_CONTENT_TYPES, ARC_STYLE, ARC_WORKBOOK, SHARED_STRINGS, SHEET_MAIN_NS
 from openpyxl.xml.functions import fromstring, iterparse
 
+from gate_pipeline.intake.exported_rows import decode_xlsx_escapes
 from gate_pipeline.intake.flaws import parsing
 
-_ESCAPED = re.compile(r"_x((?![dD][89a-fA-F])[0-9a-fA-F]{4})_")
 _MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref\s*=\s*["']([A-Z]+\d+:[A-Z]+\d+)["']""")
 _ROWS_AT_ONCE = 100
+#: Excel stops at 1,048,576 rows, but not every writer does.
+_MAX_ROWS = 1 << 26
 
 
 @dataclass(slots=True)
@@ -55,7 +55,7 @@ class Range:
     @staticmethod
     def parse(reference: str) -> "Range":
         left, top, right, bottom = (int(bound or 1) for bound in range_boundaries(reference))
-        return Range(range(top, bottom + 1), range(left - 1, right))
+        return Range(range(min(top, bottom), max(top, bottom) + 1), range(min(left, right) - 1, max(left, right)))
 
 
 def _related(archive: ZipFile, part: str, kind: str) -> list[str]:
@@ -67,37 +67,35 @@ def _related(archive: ZipFile, part: str, kind: str) -> list[str]:
     return [link.target for link in links if link.Type.endswith(f"/{kind}") and link.target in archive.NameToInfo]
 
 
-class _Reader(ExcelReader):
-    """Finds each part by its relationship. openpyxl looks for some under the names that Excel gives them."""
+class _SharedStrings:
+    """The texts that cells refer to by number."""
 
-    def read(self) -> None:
-        self.read_manifest()
-        self.workbook_part = (_related(self.archive, "", "officeDocument") or [ARC_WORKBOOK])[0]
-        self.read_strings()
-        self.parser = WorkbookParser(self.archive, self.workbook_part, keep_links=False)
-        self.parser.parse()
-        book: Any = self.parser.wb
-        book._sheets = []
-        book._data_only = book._read_only = True
-        book._archive = self.archive
-        self.wb = book
-        styles = (_related(self.archive, self.workbook_part, "styles") or [ARC_STYLE])[0]
-        renamed: Any = SimpleNamespace(read=lambda _: self.archive.read(styles))
-        apply_stylesheet(renamed, book)
-        self.read_worksheets()
+    def __init__(self, archive: ZipFile, workbook_part: str) -> None:
+        self._texts: list[str] = []
+        types = fromstring(archive.read(ARC_CONTENT_TYPES))
+        listed = [each.attrib["PartName"][1:] for each in types if each.get("ContentType") == SHARED_STRINGS]
+        for part in (_related(archive, workbook_part, "sharedStrings") or listed)[:1]:
+            with archive.open(part) as stream:
+                for _, node in iterparse(stream):
+                    if node.tag == f"{{{SHEET_MAIN_NS}}}si":
+                        text = Text.from_tree(node)
+                        self._texts.append(text.content if text else "")
+                        node.clear()
 
-    def read_strings(self) -> None:
-        parts = _related(self.archive, self.workbook_part, "sharedStrings")
-        if not parts and (listed := self.package.find(SHARED_STRINGS)):  # type: ignore[no-untyped-call]
-            parts = [listed.PartName[1:]]
-        if not parts:
-            return
-        with self.archive.open(parts[0]) as stream:
-            for _, node in iterparse(stream):
-                if node.tag == f"{{{SHEET_MAIN_NS}}}si":
-                    text = Text.from_tree(node)
-                    self.shared_strings.append(text.content if text else "")
-                    node.clear()
+    def __getitem__(self, index: int) -> str:
+        if index < 0:  # A list would give another cell's text.
+            raise IndexError(index)
+        return self._texts[index]
+
+
+def _number_formats(archive: ZipFile, workbook_part: str) -> dict[int, str]:
+    """The number format of each style. openpyxl's own reader also fails on a bad font, and prints some faults."""
+    part = (_related(archive, workbook_part, "styles") or [ARC_STYLE])[0]
+    styles = fromstring(archive.read(part) if part in archive.NameToInfo else b"<styleSheet/>")
+    own = {int(each.attrib["numFmtId"]): each.attrib["formatCode"] for each in styles.iterfind("{*}numFmts/{*}numFmt")}
+    codes = {**BUILTIN_FORMATS, **own}
+    ids = [int(style.get("numFmtId", 0)) for style in styles.iterfind("{*}cellXfs/{*}xf")]
+    return {index: codes.get(id_, "General") for index, id_ in enumerate(ids or [0])}
 
 
 class _Parser(WorkSheetParser):
@@ -116,51 +114,57 @@ def _parsing_quietly() -> Iterator[None]:
 class Workbook:
     def __init__(self, stream: IO[bytes]) -> None:
         with _parsing_quietly():
-            reader = _Reader(stream, read_only=True, data_only=True, keep_links=False)
-            reader.read()
+            archive = self._archive = ZipFile(stream)
+            # Each part is found by its relationship. openpyxl looks for some under the names that Excel gives them.
+            part = (_related(archive, "", "officeDocument") or [ARC_WORKBOOK])[0]
+            book: Any = WorkbookParser(archive, part, keep_links=False)
+            book.parse()
+            held = {sheet.name: link for sheet, link in book.find_sheets() if link.target in archive.NameToInfo}
+            self._parts = {title: link.target for title, link in held.items() if "chartsheet" not in link.Type}
+            self._states = {sheet.name: sheet.state for sheet in book.sheets}
+            if len(self._states) < len(book.sheets):
+                raise ValueError("Two sheets have one name.")
+            self._strings = _SharedStrings(archive, part)
+            self._formats = _number_formats(archive, part)
             # Some writers store 0 for every formula, and ask Excel to calculate them on opening.
-            settings = reader.archive.read(reader.workbook_part)
-            self._zeros_are_placeholders = bool(re.search(rb'fullCalcOnLoad="(1|true)"', settings))
-            self._archive = reader.archive
-            self._book: Any = reader.wb
-            self._sheets: dict[str, Any] = {sheet.title: sheet for sheet in self._book.worksheets}
-            #: Sheets that the workbook lists but does not hold.
-            self.missing = [sheet.name for sheet in reader.parser.sheets if sheet.name not in self._book.sheetnames]
-        self._formats: dict[int, str] = {}
+            self._zeros_are_placeholders = bool(re.search(rb'fullCalcOnLoad="(1|true)"', archive.read(part)))
+        self._epoch = book.wb.epoch
+        self._date_styles = {style for style, code in self._formats.items() if is_date_format(code)}
+        self._duration_styles = {style for style, code in self._formats.items() if is_timedelta_format(code)}
+        self.titles = list(self._parts)
+        #: Sheets that the workbook lists but does not hold.
+        self.missing = [title for title in self._states if title not in held]
         #: What to add to one of its day numbers to count from 1900, as most workbooks do.
-        self.day_offset = 1462 if self._book.epoch.year == 1904 else 0
-
-    @property
-    def titles(self) -> list[str]:
-        return list(self._sheets)
+        self.day_offset = 1462 if self._epoch.year == 1904 else 0
 
     def is_hidden(self, title: str) -> bool:
-        return bool(self._sheets[title].sheet_state != "visible")
+        return bool(self._states[title] != "visible")
 
     def rows(self, title: str) -> Iterator[SheetRow]:
-        """The rows that hold something."""
-        sheet = self._sheets[title]
-        book = self._book
-        with _parsing_quietly():
-            stream = sheet._get_source()
-        with stream:
-            parser = _Parser(
-                stream, sheet._shared_strings, True, book.epoch, book._date_formats, book._timedelta_formats
-            )
+        """The rows that hold something, in the order in which they are stored."""
+        seen = np.zeros(_MAX_ROWS, np.bool_)  # Only the pages that are written to take memory.
+        with parsing("workbook"), self._archive.open(self._parts[title]) as stream:
+            strings: Any = self._strings
+            parser = _Parser(stream, strings, True, self._epoch, self._date_styles, self._duration_styles)
             stored = parser.parse()
             while True:
                 with _parsing_quietly():
-                    chunk = [(number, self._cells(sheet, cells)) for number, cells in islice(stored, _ROWS_AT_ONCE)]
+                    chunk = [(number, self._cells(cells)) for number, cells in islice(stored, _ROWS_AT_ONCE)]
                     parser.row_dimensions.clear()
                 if not chunk:
                     break
-                yield from (row for row in chunk if row[1])
+                for number, cells in chunk:
+                    if cells:
+                        if number < 1 or seen[number]:
+                            raise ValueError("The row's number is not its own.")
+                        seen[number] = True
+                        yield number, cells
 
     def merged_ranges(self, title: str) -> list[Range]:
         """A sheet lists these after its rows. Searching its text for them is far quicker than parsing it twice."""
         references: dict[bytes, None] = {}
         text = b""
-        with _parsing_quietly(), self._sheets[title]._get_source() as stream:
+        with _parsing_quietly(), self._archive.open(self._parts[title]) as stream:
             while block := stream.read(1 << 20):
                 text = text[-200:] + block
                 if b"mergeCell" in text:
@@ -171,14 +175,14 @@ class Workbook:
         """The rows that the sheet's tables with this header declare to be their totals."""
         lines: set[int] = set()
         with _parsing_quietly():
-            for part in _related(self._archive, self._sheets[title]._worksheet_path, "table"):
+            for part in _related(self._archive, self._parts[title], "table"):
                 table = fromstring(self._archive.read(part))
                 rows = Range.parse(table.attrib["ref"]).rows
                 if int(table.get("totalsRowCount", 0)) and header_line in (0, rows.start):
                     lines.add(rows[-1])
         return lines
 
-    def _cells(self, sheet: Any, stored: list[dict[str, Any]]) -> dict[int, Cell]:
+    def _cells(self, stored: list[dict[str, Any]]) -> dict[int, Cell]:
         cells = {}
         for cell in stored:
             value, kind, style = cell["value"], cell["data_type"], cell["style_id"] or 0
@@ -187,8 +191,9 @@ class Workbook:
             if value in (None, "") and not uncalculated:
                 continue
             if isinstance(value, str) and "_x" in value:
-                value = _ESCAPED.sub(lambda match: chr(int(match[1], 16)), value)
-            if style not in self._formats:
-                self._formats[style] = ReadOnlyCell(sheet, 1, 1, None, style_id=style).number_format
-            cells[cell["column"] - 1] = Cell(value, self._formats[style], kind == "e", uncalculated)
+                value = decode_xlsx_escapes(value)
+            position = cell["column"] - 1
+            if position in cells:
+                raise ValueError("Two values are stored for one cell.")
+            cells[position] = Cell(value, self._formats[style], kind == "e", uncalculated)
         return cells

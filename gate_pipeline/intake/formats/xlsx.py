@@ -18,9 +18,9 @@ from gate_pipeline.errors import did_you_mean
 from gate_pipeline.intake.batches import TypedBatch
 from gate_pipeline.intake.flaws import Unreadable, max_row_bytes, over_limit
 from gate_pipeline.intake.formats.workbook import Cell, Range, SheetRow, Workbook
-from gate_pipeline.intake.header import SEARCHED_ROWS, Header, Row, find_header, skip_footer, use_header
+from gate_pipeline.intake.header import REPEATED_HEADER, Header, Row, find_header, skip_footer, use_header
 from gate_pipeline.intake.streams import ByteSource
-from gate_pipeline.intake.table import BATCH_BYTES, Layout, TableReader
+from gate_pipeline.intake.table import BATCH_BYTES, MAX_CELLS, Layout, TableReader
 from gate_pipeline.intake.values.cells import Cells, Kind
 
 _BATCH_CELLS = 500_000
@@ -43,7 +43,7 @@ def read(source: ByteSource, table: TableReader) -> Iterator[TypedBatch]:
         layout = use_header(replace(header, row=replace(header.row, cells=[*header.row.cells, *blanks])), table)
         width = len(header.row.cells) + len(blanks)
         merged = book.merged_ranges(title)
-        below = (row for row in book.rows(title) if row[0] > header.row.line and not _is_blank(row[1]))
+        below = _rows_below(book.rows(title), header.row.line)
         rows = _without_footer(_below_whole_header(below, header, merged, table), layout, table)
         rows = _data_rows(rows, header, book.totals_rows(title, header.row.line), table)
         last_line = 0
@@ -69,7 +69,7 @@ def _choose_sheet(book: Workbook, table: TableReader) -> tuple[str, Header]:
         titles = [title for title in titles if not book.is_hidden(title)] or titles
     headers = {title: header for title in titles if (header := find_header(_header_rows(book, title), table))}
     if not headers:
-        raise table.no_header_error(SEARCHED_ROWS, "set source.sheet")
+        raise table.no_header_error("set source.sheet")
     best = max(header.score for header in headers.values())
     chosen = [title for title, header in headers.items() if header.score == best]
     rivals = [title for title, header in headers.items() if 2 * header.score > best]
@@ -109,8 +109,20 @@ def _row_text(cells: dict[int, Cell]) -> list[str]:
     return [_cell_text(cells.get(position), None)[0] or "" for position in range(max(cells) + 1)]
 
 
-def _is_blank(cells: dict[int, Cell]) -> bool:
-    return all(isinstance(cell.value, str) and cell.value.isspace() for cell in cells.values())
+def _rows_below(rows: Iterator[SheetRow], header_line: int) -> Iterator[SheetRow]:
+    """The rows below the header that are not blank."""
+    past_header = False
+    for line, cells in rows:
+        past_header |= line == header_line
+        if all(isinstance(cell.value, str) and cell.value.isspace() for cell in cells.values()):
+            continue
+        if line > header_line:
+            yield line, cells
+        elif past_header and line < header_line:
+            message = (
+                "This row is above the header, but is stored after it. Open the workbook in a spreadsheet and save it."
+            )
+            raise Unreadable(message, line)
 
 
 def _below_whole_header(
@@ -153,15 +165,14 @@ def _data_rows(rows: Iterator[SheetRow], header: Header, totals: set[int], table
         if line in totals:
             table.add_count("totals_rows", 1)
             continue
-        uncalculated = [position for position, cell in cells.items() if cell.uncalculated]
-        for position in uncalculated:
+        for position in (position for position, cell in cells.items() if cell.uncalculated):
             table.add_broken(
                 f"The formula in {get_column_letter(position + 1)}{line} has no stored result. "
                 "Open the workbook in a spreadsheet and save it, or write values.",
                 line,
             )
         if len(cells) > 1 and start in cells and cells[start].value == names[start] and _row_text(cells) == names:
-            table.add_suspicious("The header is repeated here, and was skipped. Check for rows sent twice.", line)
+            table.add_suspicious(REPEATED_HEADER, line)
             continue
         yield line, cells
 
@@ -170,6 +181,7 @@ def _chunks(rows: Iterator[SheetRow], width: int, table: TableReader) -> Iterato
     """Group rows by cells and by bytes: a text that the workbook stores once may be in every row."""
     chunk: list[SheetRow] = []
     chunk_bytes = 0
+    used: set[int] = set()
     for row in rows:
         texts = [cell.value for cell in row[1].values() if isinstance(cell.value, str)]
         row_bytes = sum(len(text) if text.isascii() else len(text.encode(errors="replace")) for text in texts)
@@ -178,10 +190,12 @@ def _chunks(rows: Iterator[SheetRow], width: int, table: TableReader) -> Iterato
         table.add_unpacked(row_bytes)
         chunk.append(row)
         chunk_bytes += row_bytes
-        if len(chunk) >= _BATCH_CELLS // width or 2 * chunk_bytes >= BATCH_BYTES:
+        used.update(row[1])
+        if len(chunk) >= _BATCH_CELLS // width or len(chunk) * len(used) > MAX_CELLS or 2 * chunk_bytes >= BATCH_BYTES:
             yield chunk
             chunk = []
             chunk_bytes = 0
+            used = set()
     if chunk:
         yield chunk
 
@@ -216,8 +230,9 @@ def _cell_text(cell: Cell | None, column: Column | None, day_offset: int = 0) ->
     if isinstance(value, bool):
         return str(value).upper(), Kind.TEXT if wanted == "string" else Kind.BOOLEAN
     if isinstance(value, timedelta):
-        hours, rest = divmod(value, timedelta(hours=1))
-        return f"{hours:02}{str(rest)[1:]}", Kind.TEMPORAL
+        hours, rest = divmod(abs(value), timedelta(hours=1))
+        sign = "-" if value.days < 0 else ""
+        return f"{sign}{hours:02}{str(rest)[1:]}", Kind.TEMPORAL
     if isinstance(value, datetime) and value.time() == time():
         value = value.date()
     if isinstance(value, date | time):

@@ -14,7 +14,7 @@ from gate_pipeline.intake.json_columns import Spans
 from gate_pipeline.intake.members import members_of
 from gate_pipeline.intake.messages.connect_schema import ConnectType, decode_logical_types
 from gate_pipeline.intake.names import NameMatcher
-from gate_pipeline.intake.table import RawColumn
+from gate_pipeline.intake.table import MAX_CELLS, RawColumn
 from gate_pipeline.intake.values.arrow_text import struct_fields
 from gate_pipeline.intake.values.cells import Cells
 
@@ -25,8 +25,6 @@ HasRoom: TypeAlias = Callable[[Collection[str]], bool]
 
 _REPEATED = "has the same key twice, or two keys for one column"
 _TOO_WIDE = "brings more keys than source.limits.columns allows"
-# Messages that each bring keys of their own would otherwise make a very large, nearly empty batch.
-_MAX_CELLS = 1 << 23
 
 
 @dataclass(frozen=True)
@@ -108,7 +106,7 @@ class JsonPayloads(Payloads):
         if size == 1 and not fits:
             set_aside(self.at, _TOO_WIDE)
             return
-        if size > 1 and (not fits or members.width * size > _MAX_CELLS):
+        if size > 1 and (not fits or members.width * size > MAX_CELLS):
             first_half = np.arange(size) < size // 2
             for half in (first_half, ~first_half):
                 yield from self.where(half).fields(names, has_room, set_aside, unknown)

@@ -146,7 +146,7 @@ def _from_json_text(text: pa.Array, shape: Shape, style: Style) -> Converted:
     good = np.setdiff1d(where, bad)
     # A JSON string is not unwrapped in its turn: the cell must hold the object or list itself.
     cells = Cells.from_json(arrays.take(text, good))
-    quoted = arrays.to_mask(pc.starts_with(arrays.take(text, good), '"'))
+    quoted = np.equal(cells.kinds, Kind.STRING)
     containers = refuse_where(cells.text, quoted, f"is text, not of type {shape.type}")
     typed = containers.map(lambda rest: from_cells(Cells(rest, cells.kinds), shape, style))
     reasons = pa.array([fault.reason for fault in faults.values()], pa.string())

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from gate_pipeline.intake.arrays import Ints
+from gate_pipeline.intake.arrays import Ints, Mask
 from gate_pipeline.intake.values.conversion import Refusals
 
 SECOND = 1_000_000
@@ -20,11 +20,11 @@ OUT_OF_RANGE = "is outside the years 1 to 9999"
 _EPOCH = datetime(1970, 1, 1)
 
 
-def to_instants(wall: Ints, zone: ZoneInfo, refusals: Refusals, local: np.ndarray | bool = True) -> Ints:
+def to_instants(wall: Ints, zone: ZoneInfo, refusals: Refusals, local: Mask) -> Ints:
     """Convert the `local` values. A time that the clocks skipped or repeated is refused."""
     if zone.key == "UTC":
         return wall
-    first = _offsets(wall, lambda moment: zone.utcoffset(moment))
+    first = _offsets(wall, zone.utcoffset)
     second = _offsets(wall, lambda moment: zone.utcoffset(moment.replace(fold=1)))
     refusals.add(local & (first < second), f"does not exist in {zone.key}: the clocks skipped it; send an offset")
     refusals.add(local & (first > second), f"happens twice in {zone.key}: the clocks went back; send an offset")
