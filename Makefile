@@ -6,7 +6,7 @@ export TOOLS_VENV ?= .venv-tools
 # Without cached bytecode, every process that a test starts would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo ui test test-proofs test-services test-ui test-install test-spark test-trino test-dbt test-snowflake test-great-expectations bench lint format sample constraints
+.PHONY: demo ui test test-proofs test-services test-ui test-install test-spark test-trino test-dbt test-snowflake test-great-expectations fuzz bench lint format sample constraints
 
 demo: $(VENV)/.installed
 	$(BIN)/gate demo
@@ -52,6 +52,11 @@ test-snowflake: $(VENV)/.installed-engines $(TOOLS_VENV)/.installed
 test-great-expectations: $(VENV)/.installed-dev $(TOOLS_VENV)/.installed
 	$(BIN)/pytest -q -m great_expectations
 
+FUZZ ?= csv json xlsx avro control contract
+FUZZ_SECONDS ?= 60
+fuzz: $(VENV)/.installed-fuzz
+	for target in $(FUZZ); do $(BIN)/python -m tests.fuzz $$target --seconds $(FUZZ_SECONDS) || exit; done
+
 bench: $(VENV)/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
@@ -83,6 +88,10 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
 	@touch $@ $(VENV)/.installed
+
+$(VENV)/.installed-fuzz: $(VENV)/.installed-dev
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[fuzz]'
+	@touch $@
 
 $(VENV)/.installed-engines: $(VENV)/.installed-dev
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[snowflake,spark,trino]'
