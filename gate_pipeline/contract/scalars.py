@@ -65,7 +65,7 @@ def is_number(text: str) -> bool:
 def _zone(name: str) -> str:
     try:
         ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
+    except (KeyError, ValueError, OSError, RecursionError):  # Each part of the name is imported as a package.
         hint = did_you_mean(name, sorted(available_timezones()))
         hint = hint if "Did you" in hint else " Use a name like Europe/Oslo."
         raise ValueError(f"'{name}' is not a time zone.{hint}") from None

@@ -112,7 +112,7 @@ def _syntax_problem(error: yaml.YAMLError, text: str, file: str) -> Problem:
         return Problem(file, None, message)
     lines = text.splitlines()
     number = min(mark.line, len(lines) - 1)
-    line = lines[number]
+    line = lines[number][:300]  # The patterns below would take minutes on a very long line.
     if re.match(r" *\t", line):
         message += " Indent with spaces, not tabs."
     elif line.startswith("```"):

@@ -161,6 +161,8 @@ UNREADABLE = {
     "deep": ("a: " + "[" * 150 + "]" * 150, "nests deeper"),
     "very deep": ("a: " + "[" * 100_000, " nest"),
     "large": ("#" * (3 << 20), "GATE_MAX_CONTRACT_BYTES"),
+    "a long line": ("a: b\n] # " + "{" * 5000 + ":" * 5000, "not valid YAML"),
+    "a long time zone": (f"{HEAD}timezone: {'a/' * 600}b", "not a time zone"),
     "empty": ("", "A contract is a YAML map"),
     "two documents": (f"{HEAD}---\n{HEAD}", "not valid YAML"),
     "latin-1": (HEAD.encode() + b"description: caf\xe9", "UTF-8"),

@@ -125,9 +125,63 @@ freshness: {max_staleness_seconds: 1800, severity: medium}
 volume: {max_deviation_fraction: 0.07}
 cross_engine_check: {query: SELECT count(*) FROM shop.t, engines: [duckdb, datafusion], tolerance: 0.001}
 """,
+    """apiVersion: v3.1.0
+kind: DataContract
+id: t
+version: 1.0.0
+status: active
+team: {name: a, members: [{username: b, role: owner}]}
+slaProperties: [{property: latency, value: 4, unit: h, element: t.paid}]
+schema:
+  - name: t
+    quality:
+      - {metric: rowCount, mustBeBetween: [1, 9]}
+      - {metric: duplicateValues, mustBe: 0, arguments: {properties: [id]}}
+    relationships: [{from: t.id, to: other.id}]
+    properties:
+      - name: id
+        logicalType: string
+        primaryKey: true
+        logicalTypeOptions: {pattern: "^a", format: email, minLength: 1}
+        quality: [{metric: invalidValues, mustBeLessThan: 1, unit: percent, arguments: {validValues: [a]}}]
+      - {name: n, logicalType: number, physicalType: "decimal(9,2)", logicalTypeOptions: {exclusiveMinimum: 0}}
+      - {name: paid, logicalType: timestamp, quality: [{metric: nullValues, mustBe: 0, severity: warning}]}
+""",
+    """sources:
+  - name: shop
+    meta: {owner: a}
+    tables:
+      - name: t
+        loaded_at_field: paid
+        freshness: {error_after: {count: 2, period: hour}}
+        data_tests: [{dbt_utils.expression_is_true: {expression: n > 0, config: {severity: warn, where: n < 9}}}]
+        columns:
+          - {name: id, data_type: varchar(9), tests: [unique, {relationships: {to: "ref('other')", field: id}}]}
+          - name: n
+            data_type: int
+            tests: [{accepted_values: {values: [1], quote: false}}, {dbt_utils.accepted_range: {min_value: 0}}]
+          - {name: paid, data_type: timestamp, constraints: [{type: not_null}]}
+""",
 ]
 WORDS = [*VALUES, *"{}[]:,-#&*!|>%@`'\"\\?\r", "<<: ", "&a ", "*a", "!!binary ", "---\n", "\n  ", '"\\ud800"', '"\\0"']
-ENTRIES = [*VALUES, None, [], {}, [[]], {"a": "b"}, ["id", "id"], "\0", "x" * 300, "id", "n", "paid", "a.b", "..", "*"]
+ENTRIES = [
+    *VALUES,
+    None,
+    [],
+    {},
+    [[]],
+    {"a": "b"},
+    ["id", "id"],
+    "\0",
+    "x" * 300,
+    "a/" * 600,
+    "id",
+    "n",
+    "paid",
+    "a.b",
+    "..",
+    "*",
+]
 ENTRIES += [
     "100%",
     "1e999%",

@@ -157,3 +157,9 @@ def test_an_encrypted_file_is_named_as_such(plain_footer, format_):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
 def test_text_that_starts_like_encrypted_parquet_is_text(encoding):
     assert read("PARE\na\n".encode(encoding), {"PARE": "string"}).clean_rows == [("a",)]
+
+
+@pytest.mark.parametrize("zone", ["Mars/Olympus", "Europe", "x" * 300, "a/" * 600 + "b"], ids=range(4))
+def test_a_time_zone_that_is_not_known_fails_the_value(zone):
+    result = read(arrow({"v": pa.array([0], pa.timestamp("s", zone))}), {"v": "date"})
+    assert "time zone that is not known" in result.mistyped[0][3]

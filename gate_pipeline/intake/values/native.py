@@ -1,7 +1,8 @@
 """Arrow values, as Parquet and Arrow files hold them, to the declared type."""
 
+import errno
 from collections import Counter
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
@@ -132,7 +133,9 @@ def _to_wall_in_zone(micros: Ints, zone: str, refusals: Refusals, array: pa.Arra
             minutes = int(zone[1:3]) * 60 + int(zone[3:].lstrip(":") or 0)
             return micros + sign * minutes * 60 * SECOND
         return to_wall(micros, ZoneInfo(zone))
-    except (ValueError, ZoneInfoNotFoundError):
+    except (ValueError, KeyError, OSError, RecursionError) as error:  # The name is looked up as a path.
+        if getattr(error, "errno", None) not in (None, errno.EISDIR, errno.ENAMETOOLONG):
+            raise
         refusals.add(not_null(array), "is in a time zone that is not known; declare a timestamp")
         return micros
 
