@@ -147,7 +147,7 @@ class AuditContext:
     @property
     def compared(self) -> Slice:
         """The rows that are compared with earlier partitions. One delivery of many says nothing of its partition."""
-        if self.whole is None and self.contract.delivery.mode == "append":
+        if self.whole is None and mode_of(self.contract).adds_rows:
             raise NoResult(skipped("it needs the whole partition, and is judged once that is due"))
         return self.whole or self.candidate.slice
 

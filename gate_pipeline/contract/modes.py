@@ -5,7 +5,7 @@ from typing import ClassVar, Protocol, TypeVar
 
 from gate_pipeline.contract.cache import per_contract
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import partitioning_of
+from gate_pipeline.contract.partitions import UNPARTITIONED, partitioning_of
 from gate_pipeline.contract.rules import rules_of
 from gate_pipeline.contract.units import is_delivery
 
@@ -26,11 +26,19 @@ class DeliveryMode:
     by_delivery: ClassVar[bool]
     #: Whether readers get the deliveries' own files, rather than a table that is made from them.
     serves_deliveries: ClassVar[bool] = True
+    #: Whether a delivery is only a part of each partition that it has rows of, beside other deliveries.
+    adds_rows: ClassVar[bool] = False
+    #: Why `gate compact` has nothing to do. None if the mode leaves small files.
+    needs_no_compaction: ClassVar[str | None] = None
     #: The other modes under which a dataset may have been released before it takes this one.
     follows: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, contract: Contract) -> None:
         self._partitioning = partitioning_of(contract)
+        #: Whether the table is made of several units at once, so that one is judged, and rebuilt, beside the others.
+        self.combines_units = self.by_delivery or contract.accumulates
+        #: What messages call a unit.
+        self.noun = "delivery" if self.by_delivery else "partition"
 
     def takes(self, unit: str) -> bool:
         """Whether something new can land as that unit."""
@@ -42,6 +50,10 @@ class DeliveryMode:
         taken = set(map(slot, incoming))
         return [each for each in served if slot(each.unit) not in taken]
 
+    def served_as(self, unit: str) -> str:
+        """The unit whose pointer says what readers get of this one: itself, or the table that it is merged into."""
+        return unit if self.serves_deliveries else UNPARTITIONED
+
     def may_follow(self, earlier: "DeliveryMode") -> bool:
         return earlier.name in (self.name, *self.follows)
 
@@ -51,6 +63,7 @@ class Replace(DeliveryMode):
 
     name = "replace"
     by_delivery = False
+    needs_no_compaction = "in mode replace, each partition is one delivery"
 
 
 class Append(DeliveryMode):
@@ -58,6 +71,7 @@ class Append(DeliveryMode):
 
     name = "append"
     by_delivery = True
+    adds_rows = True
     follows = ("replace",)
 
 
@@ -67,6 +81,7 @@ class Merge(DeliveryMode):
     name = "merge"
     by_delivery = True
     serves_deliveries = False
+    needs_no_compaction = "each merge writes the table in large files"
 
 
 MODES: dict[str, type[DeliveryMode]] = {mode.name: mode for mode in (Replace, Append, Merge)}
@@ -82,7 +97,7 @@ def why_partition_is_needed(contract: Contract) -> str | None:
     spec = contract.partition
     if spec is None:
         return None
-    if contract.delivery.mode != "append":
+    if not mode_of(contract).adds_rows:
         return "a delivery replaces its partition"
     if spec.grain and not spec.column:
         return "there is no partition.column to place the rows by"

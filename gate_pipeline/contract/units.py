@@ -32,3 +32,13 @@ def unit_label(unit: str) -> str:
     """A partition's key, or a delivery's shown name."""
     name = delivery_of(unit)
     return unit if name is None else shown_name(name)
+
+
+def delivery_label(unit: str) -> str | None:
+    """The delivery's shown name, or None if the unit is a partition."""
+    return unit_label(unit) if is_delivery(unit) else None
+
+
+def partition_of(unit: str, given: str | None = None) -> str | None:
+    """The partition that a report names: the unit itself, or the one that a delivery was `given` for."""
+    return given if is_delivery(unit) else unit or None

@@ -181,6 +181,11 @@ class Ledger:
         found = self._pointers(dataset, current=True, serving=True, as_of=as_of)
         return [pointer for pointer in reversed(found) if is_delivery(pointer.partition)]
 
+    def delivered(self, dataset: str, as_of: int | None = None) -> list[Pointer]:
+        """Like `served`, but with a merged table's deliveries in its place."""
+        found = self._pointers(dataset, current=True, serving=True, as_of=as_of)
+        return [pointer for pointer in found if pointer.merged] or found
+
     def moved_since(self, dataset: str, release: int) -> list[Pointer]:
         return self._pointers(dataset, current=True, since=release)
 

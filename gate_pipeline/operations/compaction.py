@@ -53,7 +53,7 @@ def compact(gate: Gate, dataset: str | None = None) -> list[Compaction]:
 
 
 def _released_contract(store: Store, dataset: str) -> Contract | None:
-    return store.ledger.released_contract(dataset, store.ledger.release(dataset))
+    return store.ledger.released_contract(dataset)
 
 
 @translate_os_errors()

@@ -48,7 +48,7 @@ def next_to_rebuild(store: Store, contract: Contract) -> Pointer | None:
     """A served partition that the contract would rebuild, unless that was tried under it and refused."""
     ledger, dataset = store.ledger, contract.dataset
     outdated = rebuilds.outdated_pointers(store, contract)
-    released = ledger.released_contract(dataset, ledger.release(dataset))
+    released = ledger.released_contract(dataset)
     if not outdated and merged_tables.is_outdated(store, contract):
         outdated = merged_tables.in_merge_order(ledger.deliveries(dataset))[-1:]
     if (

@@ -171,7 +171,7 @@ def _to_withdraw(store: Store, contract: Contract, request: Rollback) -> Pointer
 
 def _judging_withdrawals(store: Store, contract: Contract) -> Contract:
     """Today's contract, unless it shapes rows differently than the served table: a withdrawal waits for no rebuild."""
-    released = store.ledger.released_contract(contract.dataset, store.ledger.release(contract.dataset)) or contract
+    released = store.ledger.released_contract(contract.dataset) or contract
     return contract if shaping_fingerprint(contract) == shaping_fingerprint(released) else released
 
 

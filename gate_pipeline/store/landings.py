@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.units import delivery_of, is_delivery
+from gate_pipeline.contract.units import delivery_of, partition_of
 from gate_pipeline.files import stamps
 from gate_pipeline.files.digests import digest_if_exists
 from gate_pipeline.intake.delivery import Delivery
@@ -30,7 +30,7 @@ class Landing:
 
     @property
     def partition(self) -> str | None:
-        return self.event.given if is_delivery(self.event.partition) else self.event.partition or None
+        return partition_of(self.event.partition, self.event.given)
 
     @property
     def delivery(self) -> str | None:

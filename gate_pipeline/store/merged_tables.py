@@ -13,6 +13,7 @@ from gate_pipeline.builder import parquet_options
 from gate_pipeline.builder.merge import merge_changes
 from gate_pipeline.contract.fingerprints import shaping_fingerprint
 from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.modes import mode_of
 from gate_pipeline.contract.partitions import UNPARTITIONED
 from gate_pipeline.engines.relations import Candidate, Slice
 from gate_pipeline.errors import UsageError
@@ -37,10 +38,16 @@ class Member:
     slice: Slice
 
 
+def served_table(store: Store, contract: Contract) -> Pointer | None:
+    """The pointer to the merged table that readers get. None if there is none, as in any other mode."""
+    pointer = None if mode_of(contract).serves_deliveries else store.ledger.pointer(contract.dataset, UNPARTITIONED)
+    return pointer if pointer and pointer.generation else None
+
+
 def is_outdated(store: Store, contract: Contract) -> bool:
     """Whether the served table lacks an audience of the contract, or has another. Then it is made again."""
-    pointer = store.ledger.pointer(contract.dataset, UNPARTITIONED) if contract.delivery.merges else None
-    if pointer is None or pointer.generation is None:
+    pointer = served_table(store, contract)
+    if pointer is None:
         return False
     return {(each.name, each.fingerprint) for each in pointer.audiences} != audiences_of(contract)
 

@@ -28,7 +28,7 @@ def outdated_pointers(store: Store, contract: Contract) -> list[Pointer]:
     merges = contract.delivery.merges
     audiences = set() if merges else audiences_of(contract)  # They get the merged table, not its deliveries.
     if merges and released and merge_settings(released) != merge_settings(contract):
-        return ledger.deliveries(dataset)[::-1]  # Each was judged by another key, order or meaning of a delete.
+        return ledger.delivered(dataset)  # Each was judged by another key, order or meaning of a delete.
     if released is None or (wanted.items() <= _types(released).items() and audiences <= audiences_of(released)):
         return []  # Every release leaves all that is served in agreement with its own contract.
     stored = {name.lower(): (name, kind) for name, kind in layout_of(contract)}
@@ -41,7 +41,7 @@ def outdated_pointers(store: Store, contract: Contract) -> list[Pointer]:
             if (key := name.lower()) in wanted
         )
 
-    return list(filter(clashes, ledger.deliveries(dataset)[::-1] if merges else ledger.served(dataset)))
+    return list(filter(clashes, ledger.delivered(dataset)))
 
 
 def served_landing(store: Store, contract: Contract, pointer: Pointer) -> Landing:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from gate_pipeline.audit.context import Hashes, KeyHasher
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.modes import mode_of
-from gate_pipeline.contract.partitions import UNPARTITIONED, newest_first, partitioning_of
+from gate_pipeline.contract.partitions import newest_first, partitioning_of
 from gate_pipeline.contract.units import is_delivery
 from gate_pipeline.engines.relations import Slice, whole_partitions
 from gate_pipeline.files.locations import Location
@@ -117,7 +117,7 @@ class ServedState:
 
     def replaced(self, unit: str) -> Slice | None:
         dataset = self._own.dataset
-        lost = UNPARTITIONED if self._own.delivery.merges else unit
+        lost = mode_of(self._own).served_as(unit)
         pointer = pointer_to_replace(self._store, self._own, lost, self.release(dataset))
         return self._store.slice(dataset, pointer) if pointer else None
 

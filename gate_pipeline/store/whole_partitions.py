@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.modes import mode_of
 from gate_pipeline.contract.partitions import UNPARTITIONED
 from gate_pipeline.contract.rules import rules_of
 from gate_pipeline.contract.units import is_delivery
@@ -40,7 +41,7 @@ class WholePartition:
 
 def is_judged_whole(contract: Contract) -> bool:
     """Whether the contract has rules that must wait until a partition is due."""
-    return contract.delivery.mode == "append" and any(rule.check.compares_partitions for rule in rules_of(contract))
+    return mode_of(contract).adds_rows and any(rule.check.compares_partitions for rule in rules_of(contract))
 
 
 def served_partitions(store: Store, dataset: str, as_of: int | None = None) -> dict[str, WholePartition]:

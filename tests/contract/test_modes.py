@@ -52,7 +52,11 @@ class TestEveryMode:
         assert mode.staying(served, []) == served
         for unit in units:
             others = [each for each in served if each.unit != unit]
-            assert mode.staying(served, [unit]) == (others if contract.accumulates or mode.by_delivery else [])
+            assert mode.staying(served, [unit]) == (others if mode.combines_units else [])
+
+    def test_readers_get_a_unit_itself_unless_it_is_merged(self, keys, units):
+        mode = mode_of(contract_with(keys))
+        assert [mode.served_as(unit) for unit in units] == ([""] * len(units) if mode.name == "merge" else units)
 
     def test_a_delivery_is_never_taken_for_a_partition(self, keys, units):
         contract = contract_with(keys)
