@@ -14,7 +14,7 @@ from gate_pipeline.records.report import Report
 from gate_pipeline.release.decision import Decision
 from gate_pipeline.settings import PathLike, Settings
 from gate_pipeline.sources.paths import Data
-from gate_pipeline.steps import audit, build, decision_log, land, members, publish
+from gate_pipeline.steps import audit, build, decision_log, land, members, publish, withdraw
 from gate_pipeline.steps.planning import Proposal
 from gate_pipeline.store.delivery_names import require_deliveries
 from gate_pipeline.store.generations import Generation, Rollback
@@ -186,7 +186,7 @@ class Gate:
 
         In mode merge it returns the report of the table that is left, and nothing moves unless that passes.
         """
-        return publish.withdraw(self.store, contract, request)
+        return withdraw.withdraw(self.store, contract, request)
 
     def missing(self, contract: Contract, partition: str, cause: MissingDelivery) -> Report:
         """The report of a partition that has nothing to land."""

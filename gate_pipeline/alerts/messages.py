@@ -15,7 +15,7 @@ from gate_pipeline.gate import Gate
 from gate_pipeline.operations.monitoring.incidents import CHANGED, HOLDING, LATE, Incident, Topic
 from gate_pipeline.operations.monitoring.status import serving_now
 from gate_pipeline.records.events import Decided
-from gate_pipeline.release.outcomes import command_target
+from gate_pipeline.release.advice import command_target
 from gate_pipeline.reports import wording
 from gate_pipeline.reports.links import report_for, run_link
 from gate_pipeline.store.whole_partitions import served_partitions

@@ -80,7 +80,7 @@ def revoke(
     gate revoke w-5d1c09e2ab
     """
     from gate_pipeline import operations
-    from gate_pipeline.operations.inspection import require_active_contract
+    from gate_pipeline.operations.arguments import require_active_contract
     from gate_pipeline.records.events import Waived
 
     revoked = operations.revoke(project.gate, id, owner=owner, reason=reason)

@@ -1,7 +1,7 @@
 """Commands that audit data: run, audit and replay."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Annotated
 
@@ -59,7 +59,7 @@ def run(
     """
     from gate_pipeline.contract.modes import mode_of
     from gate_pipeline.contract.partitions import partition_key
-    from gate_pipeline.operations import ranges, run_deliveries
+    from gate_pipeline.operations import ranges, run_deliveries, splits
     from gate_pipeline.operations.group_runs import first_member, with_siblings
     from gate_pipeline.store import gaps
 
@@ -80,12 +80,11 @@ def run(
     with send_alerts_after(gate, dataset):
         contract = gate.contract(dataset)
         by_delivery = mode_of(contract).by_delivery
-        if group:
-            reports = ranges.iter_group(gate, contract, partition, first, last, quarantined, atomic, correction, values)
+        reports: Iterable[Report]
+        if group and partition:
+            reports = ranges.run_group(gate, contract.release_group or "", partition, correction=correction, by=values)
         elif split:
-            reports = iter(
-                ranges.split(gate, contract, files, first, last, atomic=atomic, correction=correction, by=values)
-            )
+            reports = splits.split(gate, contract, files, first, last, atomic=atomic, correction=correction, by=values)
         elif delivery is not None or (by_delivery and (partition or files)):
             reports = run_deliveries(
                 gate,
@@ -101,7 +100,7 @@ def run(
             key = partition_key(contract, partition, by=values)
             reports = with_siblings([gate.run(contract, key, files or None, correction=correction)])
         else:
-            reports = ranges.iter_backfill(gate, contract, first, last, quarantined, atomic, correction, values)
+            reports = ranges.iter_backfill(gate, contract, first, last, quarantined, atomic, correction, values, group)
         selection = "is due in that range" if first or last else "has new files"
         if by_delivery:
             selection = "is new or refused there" if first or last or partition else "is new"
@@ -115,7 +114,7 @@ def run(
         emit_reports(_then_note_failing(reports, gate, contract), format, if_empty)
 
 
-def _then_note_failing(reports: Iterator["Report"], gate: "Gate", contract: "Contract") -> Iterator["Report"]:
+def _then_note_failing(reports: Iterable["Report"], gate: "Gate", contract: "Contract") -> Iterator["Report"]:
     """The reports, and then a note of each appended partition that fails as a whole: no report says so."""
     from gate_pipeline.store.whole_partitions import failing_partitions
 

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import repeat
+from threading import Thread
 from typing import Self, TypeVar
 
 from gate_pipeline.common import resources
@@ -65,6 +66,20 @@ def read_ahead(items: Iterator[A], spare: int = 1) -> Generator[A]:
         if item is None:
             return
         yield item
+
+
+def start_daemon(work: Callable[[], R]) -> Future[R]:
+    """Start work that may hang. A daemon thread, unlike a pool's, lets the process end meanwhile."""
+    answer = Future[R]()
+
+    def run() -> None:
+        try:
+            answer.set_result(work())
+        except BaseException as error:
+            answer.set_exception(error)
+
+    Thread(target=run, name="gate-daemon", daemon=True).start()
+    return answer
 
 
 class Worker:

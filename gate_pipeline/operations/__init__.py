@@ -13,12 +13,13 @@ from gate_pipeline.operations.migration import migrate
 from gate_pipeline.operations.monitoring.status import status
 from gate_pipeline.operations.pins import pin, unpin
 from gate_pipeline.operations.queries import query
-from gate_pipeline.operations.ranges import backfill, run_group, split
+from gate_pipeline.operations.ranges import backfill, run_group
 from gate_pipeline.operations.repairs import repair
 from gate_pipeline.operations.replays import replay
 from gate_pipeline.operations.retention import gc
 from gate_pipeline.operations.rollbacks import rollback
 from gate_pipeline.operations.served_audit import audit_served
+from gate_pipeline.operations.splits import split
 from gate_pipeline.operations.trials import trial
 from gate_pipeline.operations.verification import verify
 from gate_pipeline.operations.waivers import revoke, waive

@@ -4,8 +4,7 @@ from gate_pipeline.contract.model import Contract, dataset_name
 from gate_pipeline.contract.units import unit_label
 from gate_pipeline.errors import UsageError, translate_os_errors
 from gate_pipeline.gate import Gate
-from gate_pipeline.operations.arguments import require_text
-from gate_pipeline.operations.inspection import unit_in_question
+from gate_pipeline.operations.arguments import require_text, unit_in_question
 from gate_pipeline.operations.monitoring.incidents import REFUSED, Incident, open_incidents
 from gate_pipeline.operations.monitoring.status import dataset_status, first_refusal, known_contracts
 from gate_pipeline.records.alert_events import Acknowledged, refusal_id

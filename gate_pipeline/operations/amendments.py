@@ -20,23 +20,21 @@ from gate_pipeline.intake.batches import WHOLE_MESSAGE, TypedBatch
 from gate_pipeline.intake.exported_rows import ADDED_COLUMNS, OWN_COLUMNS, ROW_ID, own_column
 from gate_pipeline.intake.names import NameMatcher
 from gate_pipeline.intake.returned_rows import DoubtfulCell, Record, ReturnedFile
-from gate_pipeline.operations.arguments import require_text
+from gate_pipeline.operations.arguments import require_text, units_in
 from gate_pipeline.operations.deliveries import run_offers
+from gate_pipeline.operations.failures import listing
 from gate_pipeline.operations.group_runs import with_siblings
-from gate_pipeline.operations.inspection import decisions_in
-from gate_pipeline.operations.unit_runs import ending_synced, run_units
+from gate_pipeline.operations.unit_runs import run_units
 from gate_pipeline.records.events import Landed
 from gate_pipeline.records.report import Report
-from gate_pipeline.release.outcomes import command_target
+from gate_pipeline.release.advice import command_target
 from gate_pipeline.settings import PathLike
 from gate_pipeline.sources.deliveries import Offer
-from gate_pipeline.steps import amended_landings, land
+from gate_pipeline.steps import amended_landings
 from gate_pipeline.store import raw
 from gate_pipeline.store.active_contract import activate
 from gate_pipeline.store.landings import Landing
 from gate_pipeline.store.row_ids import FILE_DIGITS, RowId, identified_tables, unit_digest
-
-_LISTED_PROBLEMS = 10
 
 
 def amend(
@@ -58,15 +56,11 @@ def iter_amend(
         corrections = _Comparison(gate, contract, file).corrections(partition)
         activate(gate.store, contract)
     landings = [amended_landings.land_amended(gate.store, each, owner, reason) for each in corrections]
-    if contract.release_group:
-        for landing in landings:
-            yield from with_siblings([gate.publish(gate.build(landing))])
-    elif mode_of(contract).by_delivery:
+    if mode_of(contract).by_delivery:
         yield from run_offers(gate, contract, [Offer(delivery_of(each.event.partition) or "") for each in landings])
     else:
         landers = {landing.event.partition: partial(replace, landing) for landing in landings}
-        yield from ending_synced(gate, contract.dataset, run_units(gate, contract, landers, atomic=False))
-        land.finish_run(gate.store, contract)
+        yield from with_siblings(run_units(gate, contract, landers, atomic=False))
 
 
 @dataclass(frozen=True)
@@ -143,7 +137,7 @@ class _Comparison:
 
     def _require_within(self, partition: str, units: list[str]) -> None:
         key = partition_key(self._contract, partition)
-        within = {key, *(each.partition for each in decisions_in(self._gate, self._contract, key))}
+        within = {key, *units_in(self._gate.store, self._contract, key)}
         if other := next((unit for unit in units if unit not in within), None):
             raise UsageError(
                 f"{self._file.path.name} has rows of {unit_label(other)}, which is not in {key}. "
@@ -226,15 +220,12 @@ class _Comparison:
         return next((name for name in changed if name.lower() in placing), None)
 
     def _add_problem(self, number: int, problem: str) -> None:
-        self._problems.append(f"  row {number}: {problem}.")
+        self._problems.append(f"row {number}: {problem}.")
 
     def _raise_problems(self) -> None:
         if problems := self._problems:
-            lines = [f"{self._file.path.name} has {plural(len(problems), 'problem')}, so nothing was amended:"]
-            lines += problems[:_LISTED_PROBLEMS]
-            if len(problems) > _LISTED_PROBLEMS:
-                lines.append(f"  … and {len(problems) - _LISTED_PROBLEMS:,} more")
-            raise UsageError("\n".join(lines))
+            heading = f"{self._file.path.name} has {plural(len(problems), 'problem')}, so nothing was amended:"
+            raise UsageError(listing(heading, problems))
 
 
 def _rows_of(batch: TypedBatch) -> Iterator[_DeliveredRow]:

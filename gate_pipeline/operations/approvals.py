@@ -9,8 +9,7 @@ from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract, dataset_name
 from gate_pipeline.errors import UsageError, translate_os_errors
 from gate_pipeline.gate import Gate
-from gate_pipeline.operations.arguments import require_text
-from gate_pipeline.operations.inspection import require_active_contract
+from gate_pipeline.operations.arguments import require_active_contract, require_text
 from gate_pipeline.records.events import Activated, Approved
 from gate_pipeline.records.evidence import ContractRecord
 from gate_pipeline.release.approvals import notice_owed

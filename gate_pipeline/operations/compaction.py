@@ -1,20 +1,17 @@
 """Join the small files that appended deliveries leave in a served table."""
 
+from functools import partial
+
 from gate_pipeline.common import progress
 from gate_pipeline.common.model import Model
-from gate_pipeline.contract.model import Contract
-from gate_pipeline.errors import GateError, translate_os_errors
+from gate_pipeline.contract.modes import mode_of
+from gate_pipeline.errors import translate_os_errors
 from gate_pipeline.gate import Gate
-from gate_pipeline.operations.inspection import require_active_contract
+from gate_pipeline.operations.arguments import require_active_contract
+from gate_pipeline.operations.failures import for_each_dataset
 from gate_pipeline.serving.tables import tables_of
-from gate_pipeline.steps.compact import build_compaction, plan
-from gate_pipeline.steps.publish import publish_compactions
+from gate_pipeline.steps.compact import build_compaction, plan, publish_compactions
 from gate_pipeline.store.store import Store
-
-_NEEDS_NONE = {
-    "replace": "in mode replace, each partition is one delivery",
-    "merge": "each merge writes the table in large files",
-}
 
 
 class JoinedFiles(Model):
@@ -39,30 +36,17 @@ def compact(gate: Gate, dataset: str | None = None) -> list[Compaction]:
     store = gate.store
     if dataset:
         return [_compact_dataset(store, require_active_contract(gate, dataset).dataset)]
-    results, failures = [], []
-    for name in store.ledger.datasets():
-        released = _released_contract(store, name)
-        if released and released.delivery.mode not in _NEEDS_NONE:
-            try:
-                results.append(_compact_dataset(store, name))
-            except GateError as error:  # One damaged dataset must not hold up the others.
-                failures.append(f"Compaction of {name} stopped: {error}")
-    if failures:
-        raise GateError("\n".join(failures))
-    return results
+    released = ((name, store.ledger.released_contract(name)) for name in store.ledger.datasets())
+    names = [name for name, contract in released if contract and not mode_of(contract).needs_no_compaction]
+    return for_each_dataset(names, partial(_compact_dataset, store), "Compaction")
 
 
-def _released_contract(store: Store, dataset: str) -> Contract | None:
-    return store.ledger.released_contract(dataset)
-
-
-@translate_os_errors()
 def _compact_dataset(store: Store, dataset: str) -> Compaction:
     release = store.ledger.release(dataset)
     contract = store.ledger.released_contract(dataset, release)
     if contract is None:
         return Compaction(dataset=dataset, reason="it serves nothing")
-    if reason := _NEEDS_NONE.get(contract.delivery.mode):
+    if reason := mode_of(contract).needs_no_compaction:
         return Compaction(dataset=dataset, reason=reason)
     store.prepare()
     tables = tables_of(store, contract)

@@ -11,7 +11,7 @@ from gate_pipeline.errors import MissingDelivery, UsageError, translate_os_error
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations.due_partitions import audit_due
 from gate_pipeline.operations.retention import remove_replaced_tables
-from gate_pipeline.operations.unit_runs import ending_synced, is_due, run_units
+from gate_pipeline.operations.unit_runs import is_due, run_units
 from gate_pipeline.records.events import Landed
 from gate_pipeline.records.report import Report
 from gate_pipeline.sources import offers, paths
@@ -42,6 +42,7 @@ def run_deliveries(
     contract, store = gate.contract(dataset), gate.store
     require_deliveries(contract)
     keys = None if partitions is None else [partition_key(contract, text, store.now()) for text in partitions]
+    within = keys if contract.partition else None
     with ExitStack() as stack:
         if data is not None:
             if len(names or ()) > 1 or len(keys or ()) > 1:
@@ -53,15 +54,14 @@ def run_deliveries(
                 yield gate.missing(contract, key or UNPARTITIONED, cause)
                 return
         elif names is not None or refused or atomic:
-            chosen = _select(gate, contract, names, keys if contract.partition else None, refused)
+            chosen = _select(gate, contract, names, within, refused)
         else:
             with translate_os_errors():
-                pending = land.pending_after_pull(store, contract, keys if contract.partition else None)
-                chosen = stack.enter_context(pending)
+                chosen = stack.enter_context(land.pending_after_pull(store, contract, within))
         yield from run_offers(gate, contract, chosen, atomic, correction, named or refused)
     with translate_os_errors():
         if data is None and names is None and not refused:
-            yield from _missing(gate, contract, keys if contract.partition else None)
+            yield from _missing(gate, contract, within)
 
 
 def run_offers(
@@ -77,7 +77,7 @@ def run_offers(
     if contract.delivery.merges and not atomic:
         chosen = _with_held(gate, contract, chosen)
     landers = {offer.unit: partial(land.land_delivery, store, contract, offer, correction, named) for offer in chosen}
-    yield from ending_synced(gate, contract.dataset, run_units(gate, contract, landers, atomic))
+    yield from run_units(gate, contract, landers, atomic)
     with translate_os_errors():
         audit_due(gate, contract)
         if contract.delivery.merges and landers:

@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from gate_pipeline.audit.context import AuditContext
 from gate_pipeline.audit.runner import measure, open_context
@@ -18,11 +19,11 @@ from gate_pipeline.records.evidence import ContractRecord, Evidence, versions
 from gate_pipeline.records.manifest import RowCounts
 from gate_pipeline.records.measurement import Measurement
 from gate_pipeline.records.report import Report, RuleResult
-from gate_pipeline.release import outcomes
-from gate_pipeline.release.decision import SERVED_BUT_FAILING, Decision, results_of
+from gate_pipeline.release.decision import SERVED_BUT_FAILING, by_rules_alone, results_of
+from gate_pipeline.steps import decision_log
 from gate_pipeline.store import attempts, generations
 from gate_pipeline.store.served_state import ServedState
-from gate_pipeline.store.store import Store, current_run
+from gate_pipeline.store.store import Store
 from gate_pipeline.store.whole_partitions import WholePartition, is_judged_whole, served_partitions, standing_verdict
 
 
@@ -82,12 +83,12 @@ def _judge(gate: Gate, contract: Contract, partition: WholePartition, release: i
 def conclude_recheck(gate: Gate, contract: Contract, evidence: Evidence, results: Sequence[RuleResult]) -> Report:
     """Report on served data. The verdict sets its status and alerts, so only the active contract's is recorded."""
     ledger, dataset = gate.store.ledger, contract.dataset
-    decision = Decision(evidence, "passed", results)
-    if any(result.blocking for result in results):
-        decision = Decision(evidence, "blocked", results, SERVED_BUT_FAILING, "served_but_failing")
+    decision = by_rules_alone(evidence, results)
+    if decision.outcome == "blocked":
+        decision = replace(decision, reason=SERVED_BUT_FAILING, code="served_but_failing")
     with ledger.transaction():
         if ledger.active(dataset) == fingerprint(contract):
-            ledger.append(dataset, outcomes.decided_event(decision, evidence.clock, current_run.get(), Rechecked))
+            decision_log.record_recheck(gate.store, decision, evidence.clock)
     return gate.report(contract, decision)
 
 

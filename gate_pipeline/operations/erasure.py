@@ -31,15 +31,14 @@ from gate_pipeline.intake.text_search import Phrases
 from gate_pipeline.intake.values.arrow_text import as_text
 from gate_pipeline.intake.values.cells import Cells, Kind
 from gate_pipeline.ledger.sqlite import Sqlite
-from gate_pipeline.operations.arguments import require_text
-from gate_pipeline.operations.inspection import require_active_contract
+from gate_pipeline.operations.arguments import require_active_contract, require_text
 from gate_pipeline.operations.pins import RETENTION_LOCK
 from gate_pipeline.operations.retention import remove_erased, remove_samples, require_sound_ledger
 from gate_pipeline.records.erasure_events import Erased, ErasureFinished
 from gate_pipeline.records.events import Activated
 from gate_pipeline.serving.external import ExternalTarget
 from gate_pipeline.serving.registry import targets_of
-from gate_pipeline.steps.publish import publish_erasure
+from gate_pipeline.steps.erase import publish_erasure
 from gate_pipeline.store import erasures, groups, masking, raw_search
 from gate_pipeline.store.active_contract import contracts_since_first_release
 from gate_pipeline.store.store import Store
@@ -181,14 +180,9 @@ def _request(store: Store, dataset: str, column: str, values: list[str], owner: 
     )
 
 
-def _active_contracts(store: Store) -> dict[str, Contract]:
-    ledger = store.ledger
-    return {name: ledger.contract(name, active) for name in ledger.datasets() if (active := ledger.active(name))}
-
-
 def _with_derived(store: Store, contract: Contract, column: Column, remaining: list[str]) -> dict[str, list[str]]:
     """By dataset, the columns to erase by: this one, and those of derived datasets that may be copies of it."""
-    contracts = _active_contracts(store)
+    contracts = {name: each for name in store.ledger.datasets() if (each := store.ledger.active_contract(name))}
     found = {contract.dataset: [column.name]}
     notes: dict[str, list[str]] = {}
     waiting = [contract.dataset]

@@ -12,14 +12,15 @@ from gate_pipeline.builder.generation import numbered_rows
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import By, sorted_keys
 from gate_pipeline.contract.types import NUMERIC
-from gate_pipeline.contract.units import is_delivery, unit_label
+from gate_pipeline.contract.units import partition_of, unit_label
 from gate_pipeline.engines.python_rules import PythonRuleError
 from gate_pipeline.errors import GateError, UsageError, translate_os_errors
 from gate_pipeline.gate import Gate
 from gate_pipeline.intake.batches import WHOLE_MESSAGE, TypedBatch, message_place
 from gate_pipeline.intake.exported_rows import ADDED_COLUMNS, NUMERIC_MARK, SHOWN_MARK, own_column
-from gate_pipeline.operations.inspection import find_attempt, generation_of, reopen_context, require_active_contract
-from gate_pipeline.operations.selection import keys_in_range
+from gate_pipeline.operations.arguments import require_active_contract
+from gate_pipeline.operations.inspection import find_attempt, generation_of, reopen_context
+from gate_pipeline.operations.selection import units_in_range
 from gate_pipeline.records.evidence import Evidence
 from gate_pipeline.store import attempts, gaps, generations, raw
 from gate_pipeline.store.generations import Generation
@@ -62,18 +63,16 @@ def attempts_in_range(gate: Gate, dataset: str, first: str | None, last: str | N
     contract, store = require_active_contract(gate, dataset), gate.store
     if not contract.partition:
         raise UsageError(f"{contract.name} has no partitions, so it has no range. See: gate status {contract.name}")
-    ledger, name = store.ledger, contract.dataset
-    served = ledger.deliveries(name) if contract.delivery.merges else ledger.served(name)
+    served = store.ledger.served(contract.dataset)
     latest = {pointer.unit: (pointer.attempt, pointer.partitions) for pointer in served if pointer.attempt}
     for unit, refusal in gaps.refusals(store, contract).items():
         latest[unit] = (refusal.attempt, refusal.partitions or (unit,))
-    within = set(keys_in_range(store, contract, {key for _, keys in latest.values() for key in keys}, first, last, by))
+    within = set(units_in_range(store, contract, {unit: keys for unit, (_, keys) in latest.items()}, first, last, by))
     found = []
     for unit in sorted_keys(latest):
         attempt, keys = latest[unit]
-        placed = {key for key in keys if key and not is_delivery(key)}
         # A delivery of which every row was set aside lies in no partition, and so in any range.
-        if within & placed or not placed:
+        if unit in within or not any(map(partition_of, keys)):
             evidence = attempts.read_evidence(store, contract.dataset, attempt)
             if any(result.failed_rows for result in evidence.measurements):
                 found.append(evidence)

@@ -4,9 +4,10 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from gate_pipeline.common import progress
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.errors import GateError, SourceUnavailable, UsageError, did_you_mean, translate_os_errors
+from gate_pipeline.errors import GateError, UsageError, did_you_mean, translate_os_errors
 from gate_pipeline.gate import Gate
-from gate_pipeline.operations.unit_runs import combined_error, is_due, rebuild_served, untried_after
+from gate_pipeline.operations.failures import UnitErrors
+from gate_pipeline.operations.unit_runs import is_due, rebuild_served
 from gate_pipeline.records.events import Landed
 from gate_pipeline.records.report import Report
 from gate_pipeline.sources.registry import source_of
@@ -38,7 +39,7 @@ def run_group_partitions(
         for member in members:  # Joining takes effect even when there is nothing to land.
             activate(gate.store, member)
     owed = [key for key in keys if _is_owed(gate, members, key)]
-    errors: dict[str, GateError] = {}
+    errors = UnitErrors(owed, "partition")
     with progress.task(contract.release_group or "", len(owed)) as advance:
         for batch in [owed] if atomic and owed else [[key] for key in owed]:
             try:
@@ -46,13 +47,10 @@ def run_group_partitions(
             except GateError as error:
                 if len(batch) == len(owed):
                     raise
-                errors[batch[0]] = error
-                if isinstance(error, SourceUnavailable):
-                    errors |= untried_after(batch[0], owed)
+                if not errors.add(batch[0], error):
                     break
             advance(len(batch))
-    if errors:
-        raise combined_error(errors, "partition")
+    errors.raise_if_any()
     for member in members:
         yield from with_siblings(rebuild_served(gate, member))
 

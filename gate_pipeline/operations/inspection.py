@@ -1,88 +1,28 @@
-"""Read an attempt's evidence back: as it was decided, and every row that failed."""
+"""Read the past back: a dataset's events, and an attempt's evidence as it was decided."""
 
 from contextlib import AbstractContextManager
+from dataclasses import replace
 
 from gate_pipeline.audit.context import AuditContext
 from gate_pipeline.audit.runner import open_context
-from gate_pipeline.contract.model import Contract, dataset_name
+from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.modes import mode_of
-from gate_pipeline.contract.partitions import UNPARTITIONED, By, partition_key, partition_option
+from gate_pipeline.contract.partitions import partition_key
 from gate_pipeline.contract.units import is_delivery
 from gate_pipeline.engines.relations import Candidate
-from gate_pipeline.errors import UsageError, did_you_mean, translate_os_errors
+from gate_pipeline.errors import UsageError, translate_os_errors
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger.ledger import Entry
-from gate_pipeline.records.events import Audited, Decided, Event, Landed, Rechecked, Released
+from gate_pipeline.operations.arguments import recorded_key, require_active_contract, units_in
+from gate_pipeline.records.events import Audited, Decided, Event, Rechecked, Released
 from gate_pipeline.records.evidence import Evidence
-from gate_pipeline.records.report import Outcome, Report
-from gate_pipeline.release.decision import Decision, recorded_results
+from gate_pipeline.records.report import Report
+from gate_pipeline.release.decision import Decision, by_rules_alone, recorded_results
 from gate_pipeline.store import attempts, gaps, generations, merged_tables
-from gate_pipeline.store.delivery_names import landed_unit
 from gate_pipeline.store.generations import Generation
 from gate_pipeline.store.served_state import ServedState, pointer_to_replace
 from gate_pipeline.store.store import Store
 from gate_pipeline.store.whole_partitions import failing_partitions
-
-
-def require_active_contract(gate: Gate, name: str) -> Contract:
-    """The dataset's active contract, from the ledger: looking back needs no contract file."""
-    ledger, dataset = gate.store.ledger, dataset_name(name)
-    if active := ledger.active(dataset):
-        return ledger.contract(dataset, active)
-    known = ledger.datasets()
-    hint = did_you_mean(dataset, known) if known else ""
-    raise UsageError(f"Nothing of '{name}' has been run in the store {gate.store.root}.{hint}")
-
-
-def recorded_key(gate: Gate, contract: Contract, partition: str | None, delivery: str | None = None) -> str:
-    """The key of a unit. A released partition is accepted even if `partition.start` or `end` has moved past it."""
-    store = gate.store
-    if delivery is not None:
-        return landed_unit(store, contract, delivery)
-    if partition and store.ledger.pointer(contract.dataset, partition):
-        return partition
-    if not mode_of(contract).by_delivery:
-        return partition_key(contract, partition)
-    key = partition_key(contract, partition) if partition else UNPARTITIONED
-    if store.ledger.last(contract.dataset, Landed, partition=key):
-        return key  # It was delivered whole, before the mode changed.
-    raise _name_a_delivery(gate, contract, key)
-
-
-def _name_a_delivery(gate: Gate, contract: Contract, key: str) -> UsageError:
-    units = list(dict.fromkeys(each.partition for each in decisions_in(gate, contract, key)))
-    example = f", like{partition_option(units[0])}" if units else " with --delivery"
-    listing = f"gate history {contract.name}{partition_option(key)}"
-    return UsageError(f"{contract.name} is in mode {contract.delivery.mode}. Name a delivery{example}. See: {listing}")
-
-
-def decisions_in(gate: Gate, contract: Contract, key: str) -> list[Decided]:
-    """The decisions on a partition's deliveries, or with no key on any, newest first."""
-    decisions = gate.store.ledger.find(contract.dataset, Decided)
-    return [each for each in decisions if not key or key in (each.partition, *each.partitions)]
-
-
-def _refused_unit(gate: Gate, contract: Contract, key: str) -> str | None:
-    """The one refused delivery of a partition, or with no key of the dataset. Of several, the user must choose."""
-    refusals = gaps.refusals(gate.store, contract)
-    units = [unit for unit, last in refusals.items() if is_delivery(unit) and (not key or key in last.partitions)]
-    units = [unit for unit in units if gaps.is_at_fault(refusals[unit])] or units
-    if len(units) > 1:
-        raise UsageError(
-            f"{len(units):,} deliveries are refused there. Name one, like{partition_option(units[0])}. "
-            f"See: gate status {contract.name}"
-        )
-    return next(iter(units), None)
-
-
-def unit_in_question(gate: Gate, contract: Contract, partition: str | None, delivery: str | None, by: By = None) -> str:
-    """The unit that a waiver or an acknowledgement is for. A delivery need not be named if it alone is refused."""
-    if delivery is not None:
-        return landed_unit(gate.store, contract, delivery)
-    if not mode_of(contract).by_delivery:
-        return partition_key(contract, partition, by=by)
-    key = partition_key(contract, partition, by=by) if partition else UNPARTITIONED
-    return _refused_unit(gate, contract, key) or key
 
 
 def _unit_to_show(gate: Gate, contract: Contract, partition: str | None, delivery: str | None) -> str | None:
@@ -93,7 +33,7 @@ def _unit_to_show(gate: Gate, contract: Contract, partition: str | None, deliver
     if not partition:
         return None
     key = partition_key(contract, partition)
-    units = [each.partition for each in decisions_in(gate, contract, key)]
+    units = units_in(gate.store, contract, key)
     refusals = gaps.refusals(gate.store, contract)
     otherwise = key if not units or key in failing_partitions(gate.store, contract) else units[0]
     return next((unit for unit in units if unit in refusals), otherwise)
@@ -167,9 +107,8 @@ def report_of(gate: Gate, evidence: Evidence) -> Report:
         return gate.report(
             contract, Decision(evidence, decided.outcome, results, decided.reason, decided.code, decided.held_by)
         )
-    results = recorded_results(contract, evidence, (), None)
-    outcome: Outcome = "blocked" if any(result.blocking for result in results) else "passed"
-    return gate.report(contract, Decision(evidence, outcome, results, "nothing was decided on this attempt"))
+    decision = by_rules_alone(evidence, recorded_results(contract, evidence, (), None))
+    return gate.report(contract, replace(decision, reason="nothing was decided on this attempt"))
 
 
 @translate_os_errors()
@@ -178,7 +117,7 @@ def history_of(gate: Gate, dataset: str, partition: str | None, delivery: str | 
     units: set[str] = set()
     if partition and delivery is None and mode_of(contract).by_delivery:
         key = partition_key(contract, partition)
-        units = {key, *(each.partition for each in decisions_in(gate, contract, key))}
+        units = {key, *units_in(gate.store, contract, key)}
     elif partition or delivery is not None:
         units = {recorded_key(gate, contract, partition, delivery)}
 

@@ -52,22 +52,11 @@ class Step(NamedTuple):
     error: OSError | GateError | None = None
 
 
-def pending_runs(store: Store, contract: Contract, settle_seconds: float, now: float) -> list[PendingRun]:
-    """The partitions to run, in date order. Those of kind `settling` must wait: their files are still changing.
-
-    `now` is on the clock that stamps files.
-    """
-    runs = {}
-    for _, run, error in search(store, contract, settle_seconds, now):
-        if error:
-            raise error
-        if run:
-            runs[run.partition] = run
-    return [runs[key] for key in sorted_keys(runs)]
-
-
 def search(store: Store, contract: Contract, settle_seconds: float, now: float, after: str = "") -> Iterator[Step]:
-    """`pending_runs` in short steps: first what the source has, then what the ledger has left open."""
+    """Find the units to run, in short steps: first what the source has, then what the ledger has left open.
+
+    Those of kind `settling` must wait: their files are still changing. `now` is on the clock that stamps files.
+    """
     source = (_Deliveries if mode_of(contract).by_delivery else _Partitions)(store, contract, settle_seconds, now)
     if not after.startswith(_IN_LEDGER):
         for position, run, error in source.search(after.removeprefix(_AT_SOURCE)):

@@ -12,8 +12,7 @@ from gate_pipeline.contract.rules import rules_of
 from gate_pipeline.errors import GateError, UsageError, translate_os_errors
 from gate_pipeline.files.locations import relative
 from gate_pipeline.gate import Gate
-from gate_pipeline.operations.arguments import require_text
-from gate_pipeline.operations.inspection import require_active_contract
+from gate_pipeline.operations.arguments import require_active_contract, require_text
 from gate_pipeline.records.events import Pointer
 from gate_pipeline.records.evidence import Evidence
 from gate_pipeline.records.upkeep_events import Pinned, Unpinned, removed_ids
@@ -82,15 +81,9 @@ def lost_input_releases(gate: Gate, dataset: str, event: Pinned) -> list[str]:
         for (other, release), unread in sorted(read.items())
         if any(
             pointer.generation not in unread and not (store.generations(other) / str(pointer.generation)).is_dir()
-            for pointer in _holding_rows(store, other, release)
+            for pointer in store.ledger.delivered(other, release)  # A merged table can be derived from these.
         )
     ]
-
-
-def _holding_rows(store: Store, dataset: str, release: int) -> list[Pointer]:
-    """The pointers without whose files a release is lost. A merged table can be derived from its deliveries."""
-    merged = [pointer for pointer in store.ledger.deliveries(dataset, release) if pointer.merged]
-    return merged or store.ledger.served(dataset, release)
 
 
 @translate_os_errors()
@@ -170,8 +163,7 @@ class Pins:
             first = releases[bisect_left(releases, pointer.release)]
             if pointer.generation and (successor is None or first < successor.release):
                 needed.add(pointer.generation)
-        if history and (active := ledger.active(dataset)):
-            contract = ledger.contract(dataset, active)
+        if history and (contract := ledger.active_contract(dataset)):
             for key in _next_keys(partitioning_of(contract), history):
                 needed |= _baseline(self._store, contract, releases[-1], key)
         return needed

@@ -1,11 +1,12 @@
 """Fix what `verify` finds, from the ledger and from whichever copy still has the recorded digest."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
 from functools import partial
 
 from gate_pipeline.common.backlog import tolerate_behind
 from gate_pipeline.common.model import Model
+from gate_pipeline.contract.model import Contract
 from gate_pipeline.errors import GateError, Interrupted, Unavailable, translate_os_errors
 from gate_pipeline.files import durable
 from gate_pipeline.files.digests import digest_if_exists
@@ -20,7 +21,6 @@ from gate_pipeline.serving.delta.target import DeltaTarget
 from gate_pipeline.serving.registry import external_targets, group_files, targets_of
 from gate_pipeline.serving.sync import sync
 from gate_pipeline.store import compactions, generations, groups
-from gate_pipeline.store.generations import Generation
 from gate_pipeline.store.store import Store
 
 _REMEDIES = {
@@ -122,51 +122,39 @@ def _is_made_of_deliveries(store: Store, dataset: str, name: str) -> bool:
     return built is None or built.recipe is not None
 
 
-def _restore_compaction(store: Store, dataset: str, compaction: Compacted) -> None:
-    folder = store.generations(dataset) / compaction.generation
+def _restore(store: Store, dataset: str, name: str) -> None:
+    """Put a generation's damaged files back from a served copy, or else from a new build that gives the same bytes."""
+    contract, folder = store.ledger.active_contract(dataset), store.generations(dataset) / name
+    assert contract
+    digests = compactions.recorded_digests(store, dataset, name)
 
     def restore(copies: Iterable[tuple[str, Location]]) -> None:
         for file, copy in copies:
-            if copy.is_file() and digest_if_exists(folder / file) != compaction.digests[file]:
-                durable.copy_exact(copy, folder / file, compaction.digests[file], mode=0o400)
+            if copy.is_file() and digest_if_exists(folder / file) != digests[file]:
+                durable.copy_exact(copy, folder / file, digests[file], mode=0o400)
 
     for target in targets_of(store, dataset):
-        restore(target.copies_of(compaction.generation))
-    if all(digest_if_exists(folder / file) == sha256 for file, sha256 in compaction.digests.items()):
+        restore(target.copies_of(name))
+    if all(digest_if_exists(folder / file) == sha256 for file, sha256 in digests.items()):
         return
-    with durable.scratch(store.generations(dataset)) as scratch:
+    with ExitStack() as stack:
         try:
-            compactions.write_joined(store, dataset, compaction.sources, scratch, compaction.writer)
-        except Unavailable:
-            raise
-        except GateError:
-            return  # A delivery in it is damaged too.
-        restore((file, scratch / file) for file in compaction.digests)
-
-
-def _restore(store: Store, dataset: str, name: str) -> None:
-    if compaction := store.ledger.last(dataset, Compacted, subject=name):
-        _restore_compaction(store, dataset, compaction)
-        return
-    generation = generations.find_by_id(store, store.ledger.contract(dataset, store.ledger.active(dataset) or ""), name)
-    assert generation
-    digests = generation.event.digests
-    with generations.workspace(store, generation.contract) as scratch:
-        for file, copy in _copies(store, generation, scratch):
-            target = generation.folder / file
-            if copy.is_file() and digest_if_exists(target) != digests[file]:
-                durable.copy_exact(copy, target, digests[file], mode=0o400)
-
-
-def _copies(store: Store, generation: Generation, scratch: Location) -> Iterator[tuple[str, Location]]:
-    """Where each file of a generation might still be: in serving, or in a new build from the raw bytes."""
-    for target in targets_of(store, generation.contract.dataset):
-        yield from target.copies_of(generation.id)
-    if generations.damaged_files(store, generation):
-        try:
-            rebuild(store, generation, scratch)
+            scratch = _build_again(store, contract, name, stack)
         except Unavailable:
             raise
         except (GateError, AssertionError):
-            return  # The raw file is damaged too, a secret is missing, or its contract never became active.
-        yield from ((file, scratch / file) for file in generation.event.digests)
+            return  # What it is made of is damaged too, a secret is missing, or its contract never became active.
+        restore((file, scratch / file) for file in digests)
+
+
+def _build_again(store: Store, contract: Contract, name: str, stack: ExitStack) -> Location:
+    """A scratch folder with the generation's files, which lasts as long as the stack."""
+    if generation := generations.find_by_id(store, contract, name):
+        folder = stack.enter_context(generations.workspace(store, contract))
+        rebuild(store, generation, folder)
+        return folder
+    compaction = store.ledger.last(contract.dataset, Compacted, subject=name)
+    assert compaction
+    scratch = stack.enter_context(durable.scratch(store.generations(contract.dataset)))
+    compactions.write_joined(store, contract.dataset, compaction.sources, scratch, compaction.writer)
+    return scratch

@@ -7,7 +7,7 @@ from gate_pipeline.audit.runner import measure
 from gate_pipeline.builder.dispatch import build_landing
 from gate_pipeline.common.model import Model
 from gate_pipeline.contract.python_code import changed_code
-from gate_pipeline.contract.units import is_delivery, unit_label
+from gate_pipeline.contract.units import delivery_label, partition_of
 from gate_pipeline.engines.python_rules import allow_changed_code
 from gate_pipeline.engines.relations import Candidate
 from gate_pipeline.errors import UsageError, translate_os_errors
@@ -76,8 +76,8 @@ def replay(gate: Gate, dataset: str, attempt: str) -> Replay:
     changed = {name: was for name, was in evidence.versions.items() if installed.get(name) != was}
     return Replay(
         dataset=generation.contract.name,
-        partition=evidence.given if is_delivery(evidence.partition) else evidence.partition or None,
-        delivery=unit_label(evidence.partition) if is_delivery(evidence.partition) else None,
+        partition=partition_of(evidence.partition, evidence.given),
+        delivery=delivery_label(evidence.partition),
         attempt=evidence.attempt,
         same=not differences,
         same_bytes=same_bytes,
@@ -136,8 +136,5 @@ def _differences(evidence: Evidence, manifest: Manifest, measurements: list[Meas
 def _same_result(was: Measurement, now: Measurement) -> bool:
     # A masked number is None, and a column may have been classified since.
     same_value = was.value is None or now.value is None or was.value == now.value
-    return same_value and (was.status, was.failed_rows, was.tested_rows) == (
-        now.status,
-        now.failed_rows,
-        now.tested_rows,
-    )
+    same_counts = (was.failed_rows, was.tested_rows) == (now.failed_rows, now.tested_rows)
+    return was.status == now.status and same_counts and same_value

@@ -16,10 +16,11 @@ from gate_pipeline.files.locations import Location, relative
 from gate_pipeline.gate import Gate
 from gate_pipeline.intake.text_search import Phrases
 from gate_pipeline.ledger.integrity import broken_links, wrong_indexes
-from gate_pipeline.operations.inspection import require_active_contract
+from gate_pipeline.operations.arguments import require_active_contract
+from gate_pipeline.operations.failures import for_each_dataset
 from gate_pipeline.operations.pins import RETENTION_LOCK, Pins, with_successors
 from gate_pipeline.records.events import Audited, Built, Decided, Landed, Received, Released
-from gate_pipeline.records.upkeep_events import Compacted, Removed, raw_digests, raw_files, removed_ids
+from gate_pipeline.records.upkeep_events import Compacted, Removed, raw_files, removed_ids
 from gate_pipeline.serving.registry import external_targets, targets_of
 from gate_pipeline.serving.sync import require_not_ahead, sync
 from gate_pipeline.serving.target import READERS_GRACE
@@ -50,19 +51,15 @@ def gc(gate: Gate, dataset: str | None = None, *, dry_run: bool = False) -> list
     names = [require_active_contract(gate, dataset).dataset] if dataset else ledger.datasets()
     if not names:
         return []
-    removals: dict[str, Removal] = {}
-    failures = []
     with ledger.lock(RETENTION_LOCK):
         pins = Pins(store)
-        for name in names:
-            try:
-                with translate_os_errors(), groups.locked(store, name):
-                    removals |= {removal.path: removal for removal in _clean_dataset(store, name, pins, dry_run)}
-            except GateError as error:  # One damaged dataset must not suspend the retention of all the others.
-                failures.append(f"Clean-up of {name} stopped: {error}")
-    if failures:
-        raise GateError("\n".join(failures))
-    return list(removals.values())
+
+        def clean(name: str) -> list[Removal]:
+            with groups.locked(store, name):
+                return _clean_dataset(store, name, pins, dry_run)
+
+        removed = for_each_dataset(names, clean, "Clean-up")
+    return list({removal.path: removal for removals in removed for removal in removals}.values())
 
 
 def remove_replaced_tables(store: Store, dataset: str) -> None:
@@ -78,17 +75,13 @@ def remove_replaced_tables(store: Store, dataset: str) -> None:
 def remove_erased(store: Store, dataset: str, phrases: Phrases) -> None:
     """Remove, at once and whatever pins say, all in the restricted store that an erasure has superseded."""
     plan = _Plan(store, dataset, Pins(store))
-    removals = [*plan.erased(), *plan.possibly_erased(phrases), *plan.samples_with(phrases)]
-    _record(store, dataset, removals, plan.gone)
-    _delete(store, removals)
+    plan.remove([*plan.erased(), *plan.possibly_erased(phrases), *plan.samples_with(phrases)])
 
 
 def remove_samples(store: Store, dataset: str, phrases: Phrases) -> None:
     """Remove the samples that hold an erased value, from a dataset whose rules have read it."""
     plan = _Plan(store, dataset, Pins(store))
-    removals = list(plan.samples_with(phrases))
-    _record(store, dataset, removals, plan.gone)
-    _delete(store, removals)
+    plan.remove(list(plan.samples_with(phrases)))
 
 
 def require_sound_ledger(store: Store, dataset: str) -> None:
@@ -109,8 +102,7 @@ def _clean_dataset(store: Store, dataset: str, pins: Pins, dry_run: bool, only_t
         removals = [*dict.fromkeys([*plan.expired(), *plan.erased(), *plan.leftovers()])]
     index = IndexCleanup(store, dataset)
     if not dry_run:
-        _record(store, dataset, removals, plan.gone)
-        _delete(store, removals)
+        plan.remove(removals)
         sync(store, dataset)  # Only now, since it may need the space that was just freed.
     copies = list(plan.replaced_copies())
     indexes = list(plan.index_files(index))
@@ -138,16 +130,6 @@ def _clean_targets(store: Store, dataset: str, dry_run: bool) -> list[Removal]:
     return removals
 
 
-def _record(store: Store, dataset: str, removals: list[Removal], gone: set[str]) -> None:
-    def ids(kind: Kind) -> tuple[str, ...]:
-        names = (_id(Path(removal.path)) for removal in removals if removal.kind == kind)
-        return tuple(name for name in dict.fromkeys(names) if name not in gone)
-
-    event = Removed(at=store.now(), generations=ids("generation"), raw=ids("raw"), samples=ids("samples"))
-    if event.generations or event.raw or event.samples:
-        store.ledger.append(dataset, event)
-
-
 def _id(path: Location) -> str:
     """The name by which the ledger knows a restricted file."""
     return path.name.partition(".")[0]
@@ -162,32 +144,37 @@ class _Plan:
     """What may go from one dataset. Make it, and act on it, under the dataset's lock."""
 
     def __init__(self, store: Store, dataset: str, pins: Pins) -> None:
-        ledger, active = store.ledger, store.ledger.active(dataset)
+        ledger, active = store.ledger, store.ledger.active_contract(dataset)
         self._store, self._dataset, self._now = store, dataset, store.now()
         # The active contract's, so that an edit that nobody approved deletes nothing.
-        self._retention = ledger.contract(dataset, active).retention if active else Retention()
+        self._retention = active.retention if active else Retention()
         self._events = [entry.event for entry in ledger.history(dataset)]
         self._history = [p for event in self._events if isinstance(event, Released) for p in event.pointers]
         self._needed = pins.needed(dataset, self._history)
         self._built = {event.generation: event for event in self._events if isinstance(event, Built)}
         self._compacted = [event.generation for event in self._events if isinstance(event, Compacted)]
         self._audits = [event for event in self._events if isinstance(event, Audited)]
-        self._raw = {sha for e in self._events if isinstance(e, Landed | Received) for sha in raw_digests(e)}
         self._remainders = erasures.Remainders(store, dataset)
-        self._raw |= self._remainders.digests
-        self.gone = removed_ids(self._events)
+        self._raw = {file.sha256 for file in raw_files(self._events)} | self._remainders.digests
+        self._gone = removed_ids(self._events)
+
+    def remove(self, removals: list[Removal]) -> None:
+        """Record what goes, and then delete it."""
+
+        def ids(kind: Kind) -> tuple[str, ...]:
+            names = (_id(Path(removal.path)) for removal in removals if removal.kind == kind)
+            return tuple(name for name in dict.fromkeys(names) if name not in self._gone)
+
+        event = Removed(at=self._store.now(), generations=ids("generation"), raw=ids("raw"), samples=ids("samples"))
+        if event.generations or event.raw or event.samples:
+            self._store.ledger.append(self._dataset, event)
+        _delete(self._store, removals)
 
     def expired(self) -> Iterator[Removal]:
-        store, dataset = self._store, self._dataset
         kept = self._kept_generations()
         unkept = [name for name in self._built if name not in kept]
         audits = [audit for audit in self._audits if audit.generation not in kept]
-        due: dict[Kind, list[Location]] = {
-            "generation": [store.generations(dataset) / name for name in (*unkept, *self._ended_compactions())],
-            "raw": [store.raw(dataset) / sha for sha in sorted(self._raw - self._kept_raw(kept))],
-            "samples": [attempts.samples_file(store, dataset, audit.attempt) for audit in audits],
-        }
-        return self._pending(due)
+        return self._pending([*unkept, *self._ended_compactions()], self._raw - self._kept_raw(kept), audits)
 
     def erased(self) -> Iterator[Removal]:
         """The generations that an erasure has barred, with their samples, and the raw files that it has replaced."""
@@ -196,24 +183,17 @@ class _Plan:
             return iter(())
         served = {pointer.generation for pointer in store.ledger.pointers(dataset)}
         barred = erasures.barred_generations(store, dataset) - served
-        files = [file for e in self._events if isinstance(e, Landed | Received) for file in raw_files(e)]
+        files = raw_files(self._events)
         replaced = {file.sha256 for file in files if remainders.recorded(file)} | remainders.digests
         audits = [audit for audit in self._audits if audit.generation in barred]
-        return self._pending(
-            {
-                "generation": [store.generations(dataset) / name for name in sorted(barred)],
-                "raw": [store.raw(dataset) / sha for sha in sorted(replaced - set(map(remainders.stored, files)))],
-                "samples": [attempts.samples_file(store, dataset, audit.attempt) for audit in audits],
-            }
-        )
+        return self._pending(sorted(barred), replaced - set(map(remainders.stored, files)), audits)
 
     def possibly_erased(self, phrases: Phrases) -> Iterator[Removal]:
         """What else may hold an erased value: all that is derived and not served, and what crashes have left."""
         store, dataset = self._store, self._dataset
         served = {pointer.generation for pointer in store.ledger.pointers(dataset)}
         tables = [name for name, built in self._built.items() if built.recipe and name not in served]
-        derived = [store.generations(dataset) / name for name in (*tables, *self._ended_compactions())]
-        yield from self._pending({"generation": derived})
+        yield from self._pending([*tables, *self._ended_compactions()])
         yield from self._removals("key index", list_entries(store.key_index(dataset)))
         # An audit holds no lock, so evidence that the ledger lacks may be about to be recorded.
         evidence = store.evidence(dataset)
@@ -221,19 +201,26 @@ class _Plan:
         yield from self._removals("leftover", strays)
 
     def samples_with(self, phrases: Phrases) -> Iterator[Removal]:
-        samples = (attempts.samples_file(self._store, self._dataset, audit.attempt) for audit in self._audits)
-        return self._pending({"samples": [file for file in samples if holds_value(file, phrases)]})
+        return self._pending(audits=[each for each in self._audits if holds_value(self._samples(each), phrases)])
 
-    def _pending(self, due: Mapping[Kind, list[Location]]) -> Iterator[Removal]:
+    def _samples(self, audit: Audited) -> Location:
+        return attempts.samples_file(self._store, self._dataset, audit.attempt)
+
+    def _pending(
+        self, generations: Iterable[str] = (), raw: Iterable[str] = (), audits: Iterable[Audited] = ()
+    ) -> Iterator[Removal]:
+        """Of these generations, raw files and attempts' samples, those that are still to be recorded or deleted."""
         store, dataset = self._store, self._dataset
-        listed = {
-            *list_entries(store.generations(dataset)),
-            *list_entries(store.raw(dataset)),
-            *list_entries(store.evidence(dataset)),
+        due: dict[Kind, list[Location]] = {
+            "generation": [store.generations(dataset) / name for name in generations],
+            "raw": [store.raw(dataset) / sha256 for sha256 in sorted(raw)],
+            "samples": [self._samples(audit) for audit in audits],
         }
+        places = (store.generations(dataset), store.raw(dataset), store.evidence(dataset))
+        listed = {path for folder in places for path in list_entries(folder)}
         for kind, paths in due.items():
             # What was lost before it was due is recorded too, or verify would miss it for ever.
-            pending = (path for path in paths if _id(path) not in self.gone or (path in listed and path.exists()))
+            pending = (path for path in paths if _id(path) not in self._gone or (path in listed and path.exists()))
             yield from self._removals(kind, pending)
 
     def _ended_compactions(self) -> list[str]:
@@ -305,7 +292,7 @@ class _Plan:
             else:
                 continue
             if keep or (unbuilt and not self._older(event.at, self._retention.quarantine_days)):
-                digests.update(map(self._remainders.stored, raw_files(event)))
+                digests.update(map(self._remainders.stored, event.raw))
         return digests
 
     def _older(self, since: datetime, days: int | None) -> bool:

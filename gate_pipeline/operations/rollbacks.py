@@ -9,27 +9,27 @@ from pydantic import Field
 from gate_pipeline.common.model import Model
 from gate_pipeline.common.text import plural
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import UNPARTITIONED, is_before, key_order, newest_first, partitioning_of
+from gate_pipeline.contract.partitions import is_before, key_order, newest_first, partitioning_of
 from gate_pipeline.contract.rules import references_to
-from gate_pipeline.contract.units import is_delivery, unit_label
+from gate_pipeline.contract.units import delivery_label, is_delivery, partition_of, unit_label
 from gate_pipeline.errors import UsageError, translate_os_errors
 from gate_pipeline.files.listing import display_path
 from gate_pipeline.gate import Gate
-from gate_pipeline.operations.arguments import require_text
-from gate_pipeline.operations.inspection import recorded_key, require_active_contract
-from gate_pipeline.records.events import Activated, Built, Pointer
-from gate_pipeline.records.report import Report, Serving
+from gate_pipeline.operations.arguments import recorded_key, require_active_contract, require_text
+from gate_pipeline.records.events import Activated, Pointer
+from gate_pipeline.records.report import SUCCESSFUL, Report, Serving
 from gate_pipeline.records.upkeep_events import RolledBack
 from gate_pipeline.release import pointers
-from gate_pipeline.release.outcomes import command_target, serving_of
+from gate_pipeline.release.advice import can_be_waived, command_target, waive_command, withdraw_command
+from gate_pipeline.release.outcomes import serving_of
 from gate_pipeline.serving.registry import former_targets
 from gate_pipeline.serving.sync import sync
-from gate_pipeline.store import gaps, generations, groups, raw
+from gate_pipeline.store import gaps, generations, groups, merged_tables, raw
 from gate_pipeline.store.active_contract import review
 from gate_pipeline.store.generations import Generation, Rollback
 from gate_pipeline.store.served_state import pointer_to_replace
 from gate_pipeline.store.store import Store
-from gate_pipeline.store.taken_out import first_judged, served_pointers
+from gate_pipeline.store.taken_out import first_judged, landing_of, served_pointers, was_rolled_back
 
 
 class RollbackResult(Model):
@@ -103,10 +103,10 @@ def rollback(
         intent = replace(intent, clock=first_judged(store, target.landing))
         raw.require_raw(store, target.landing)
         report = gate.publish(replace(gate.build(target.landing), rollback=intent))
-    ok = report is None or report.outcome in ("published", "unchanged")
+    ok = report is None or report.outcome in SUCCESSFUL
     done = store.ledger.last(name, RolledBack, partition=key) if ok else None
     if report and not ok:
-        next_step = f"name another generation with --to, or serve nothing:  {_withdrawal(contract, key)}"
+        next_step = f"name another generation with --to, or serve nothing:  {withdraw_command(contract, key)}"
         if withdraw:
             next_step = _after_refused_withdrawal(contract, report)
         report = report.model_copy(update={"next_step": next_step})
@@ -117,8 +117,8 @@ def rollback(
     } - set(siblings)
     return RollbackResult(
         dataset=contract.name,
-        partition=None if is_delivery(key) else key or None,
-        delivery=unit_label(key) if is_delivery(key) else None,
+        partition=partition_of(key),
+        delivery=delivery_label(key),
         ok=ok,
         removed=done.removed if done else None,
         serving=serving_of(pointer_to_replace(store, contract, key)),
@@ -126,7 +126,7 @@ def rollback(
         report=report,
         repeated=repeated,
         still_served=() if is_delivery(key) else _deliveries_in(store, name, key),
-        table=serving_of(store.ledger.pointer(name, UNPARTITIONED)) if contract.delivery.merges else None,
+        table=serving_of(merged_tables.served_table(store, contract)),
         siblings={
             each: serving_of(pointer_to_replace(store, require_active_contract(gate, each), key)) for each in siblings
         },
@@ -142,27 +142,19 @@ def _deliveries_in(store: Store, dataset: str, key: str) -> tuple[str, ...]:
 def _after_refused_withdrawal(contract: Contract, report: Report) -> str:
     advice = "first withdraw the deliveries that rely on it, or deliver changes that put the table right"
     blocking = [result for result in report.rules if result.blocking]
-    if not all(result.severity == "waivable" and result.status == "failed" for result in blocking):
+    if not can_be_waived(blocking):
         return advice
-    waive = f"gate waive {contract.name} --generation {report.generation} --rule {shlex.quote(blocking[0].id)}"
-    return f"{advice}; or accept it with  {waive} --owner YOU --reason WHY --expires DATE  and withdraw it again"
-
-
-def _withdrawal(contract: Contract, key: str) -> str:
-    return f"gate rollback {command_target(contract, key)} --withdraw --owner YOU --reason WHY"
+    waive = waive_command(f"{contract.name} --generation {report.generation}", blocking[0].id)
+    return f"{advice}; or accept it with  {waive}  and withdraw it again"
 
 
 def _same_request(
     store: Store, contract: Contract, done: RolledBack, intent: Rollback, to: str | None, withdraw: bool
 ) -> bool:
-    def delivery(generation: str | None) -> tuple[str, int] | None:
-        """A generation's partition and landing, which stay the same when it is rebuilt."""
-        built = store.ledger.last(contract.dataset, Built, subject=generation or "")
-        return (built.partition, built.landing) if built else None
-
     if (done.owner, done.reason) != (intent.owner, intent.reason) or withdraw != (done.restored is None):
         return False
-    return to is None or delivery(to) == delivery(done.restored)
+    # A generation that is built again gets another id, and keeps its landing.
+    return to is None or landing_of(store, contract.dataset, to) == landing_of(store, contract.dataset, done.restored)
 
 
 def _todays_contract(gate: Gate, dataset: str) -> Contract:
@@ -201,14 +193,14 @@ def _previous_target(store: Store, contract: Contract, current: Pointer) -> Gene
     refusal = gaps.refusals(store, contract).get(key) if is_delivery(key) else None
     if refusal and refusal.landing > current.landing:
         raise _refused_replacement_error(store, contract, current)
-    removed = (ledger.last(name, Built, subject=event.removed or "") for event in ledger.find(name, RolledBack))
-    rejected = {(event.partition, event.landing) for event in removed if event}
     slot = partitioning_of(contract).slot
     for pointer in newest_first(ledger.ever_served(name, current.release - 1)):
         is_earlier = (key_order(pointer.partition), pointer.landing) < (key_order(key), current.landing)
-        if slot(pointer.partition) == slot(key) and is_earlier and (pointer.partition, pointer.landing) not in rejected:
-            return generations.find_released(store, contract, pointer)
-    raise UsageError(f"There is no earlier delivery to go back to. To serve nothing: {_withdrawal(contract, key)}")
+        if slot(pointer.partition) == slot(key) and is_earlier:
+            earlier = generations.find_released(store, contract, pointer)
+            if not was_rolled_back(store, name, earlier.landing.event):
+                return earlier
+    raise UsageError(f"There is no earlier delivery to go back to. To serve nothing: {withdraw_command(contract, key)}")
 
 
 def _refused_replacement_error(store: Store, contract: Contract, current: Pointer) -> UsageError:

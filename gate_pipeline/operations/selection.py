@@ -1,6 +1,7 @@
 """Which partitions a command is about."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
 from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
@@ -26,6 +27,18 @@ def keys_in_range(
     return sorted_keys(chosen.intersection(keys))
 
 
+def units_in_range(
+    store: Store, contract: Contract, units: Mapping[str, Sequence[str]], first: str | None, last: str | None, by: By
+) -> list[str]:
+    """Of units that are given with their partitions, those that have one in the range, in date order."""
+    by_key = defaultdict(list)
+    for unit, keys in units.items():
+        for key in keys:
+            by_key[key].append(unit)
+    chosen = keys_in_range(store, contract, by_key, first, last, by)
+    return list(dict.fromkeys(unit for key in chosen for unit in by_key[key]))
+
+
 def available_at_source(store: Store, contract: Contract) -> list[str]:
     """The partitions for which the source has anything."""
     return source_of(store, contract).partitions() if contract.partition else [UNPARTITIONED]
@@ -48,15 +61,11 @@ def next_to_rebuild(store: Store, contract: Contract) -> Pointer | None:
     """A served partition that the contract would rebuild, unless that was tried under it and refused."""
     ledger, dataset = store.ledger, contract.dataset
     outdated = rebuilds.outdated_pointers(store, contract)
-    released = ledger.released_contract(dataset)
     if not outdated and merged_tables.is_outdated(store, contract):
         outdated = merged_tables.in_merge_order(ledger.deliveries(dataset))[-1:]
-    if (
-        not outdated
-        and released
-        and not contract.delivery.merges
-        and released.audiences.keys() - contract.audiences.keys()
-    ):
+    released = ledger.released_contract(dataset)
+    has_lost_audience = released is not None and bool(released.audiences.keys() - contract.audiences.keys())
+    if not outdated and has_lost_audience and mode_of(contract).serves_deliveries:
         outdated = ledger.served(dataset, limit=1)  # Any release takes a removed audience's table away.
     if not outdated or contract.status == "draft" or review(store, contract).unapproved_difference:
         return None

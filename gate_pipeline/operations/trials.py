@@ -10,21 +10,21 @@ from gate_pipeline.audit.judge import causes
 from gate_pipeline.common import progress
 from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import UNPARTITIONED, By, partitioning_of
-from gate_pipeline.contract.units import is_delivery, unit_label
+from gate_pipeline.contract.partitions import By, partitioning_of
+from gate_pipeline.contract.units import delivery_label, is_delivery
 from gate_pipeline.errors import UsageError, translate_os_errors
 from gate_pipeline.files import durable
 from gate_pipeline.gate import Gate
-from gate_pipeline.operations.inspection import require_active_contract
+from gate_pipeline.operations.arguments import require_active_contract
 from gate_pipeline.records.events import Decided, Landed, Released
 from gate_pipeline.records.report import RuleResult
 from gate_pipeline.records.trial import Effect, RuleTotal, Trial, TriedLanding, TriedRule
 from gate_pipeline.records.upkeep_events import RolledBack
-from gate_pipeline.release.decision import Decision, results_of
+from gate_pipeline.release.decision import Decision, by_rules_alone, results_of
 from gate_pipeline.steps.audit import run_attempt
 from gate_pipeline.steps.build import build
-from gate_pipeline.steps.publish import pointers_to
-from gate_pipeline.store import raw
+from gate_pipeline.steps.publish import append_release, pointers_to
+from gate_pipeline.store import merged_tables, raw
 from gate_pipeline.store.active_contract import require_same_grain
 from gate_pipeline.store.generations import Generation
 from gate_pipeline.store.landings import Landing
@@ -155,16 +155,15 @@ def _try_round(store: TrialStore, contract: Contract, round_: _Round, today: dat
     for generation in built:
         evidence = run_attempt(store, generation, [other for other in built if other is not generation])
         # Judged as of today, so that a `warn_until` which has passed no longer spares the past.
-        results = results_of(contract, evidence, (), today)
-        is_blocked = any(result.blocking for result in results)
+        decision = by_rules_alone(evidence, results_of(contract, evidence, (), today))
         found = {
-            "outcome": "blocked" if is_blocked else "passed",
+            "outcome": decision.outcome,
             "partitions": evidence.partitions,
             "rows": evidence.rows,
-            "rules": tuple(_failures(results)),
+            "rules": tuple(_failures(decision.results)),
         }
         tried.append(_described(generation.landing, round_).model_copy(update=found))
-        (refused if is_blocked else passed).append((generation, Decision(evidence, "passed", results)))
+        (passed if decision.outcome == "passed" else refused).append((generation, decision))
     # A change feed's table was made of all of them, so it cannot be released for only some.
     kept = passed if round_.stayed and not (refused and contract.delivery.merges) else []
     _advance(store, contract, kept, [*passed, *refused])
@@ -181,7 +180,7 @@ def _obstacle(store: Store, landing: Landing) -> str | None:
 def _described(landing: Landing, round_: _Round) -> TriedLanding:
     return TriedLanding(
         partition=landing.partition,
-        delivery=unit_label(landing.event.partition) if landing.delivery else None,
+        delivery=delivery_label(landing.event.partition),
         landing=landing.number,
         was_released=round_.was_released,
         outcome="not_tried",
@@ -212,21 +211,18 @@ def _advance(
     judged: Sequence[tuple[Generation, Decision]],
 ) -> None:
     """Put the kept generations in the trial's table, and delete what no later audit will read."""
-    ledger, dataset = store.ledger, contract.dataset
+    dataset, now = contract.dataset, store.now()
     unread = {generation.id for generation, _ in judged} - {generation.id for generation, _ in kept}
     tables = {each.evidence.merge.table for _, each in judged if each.evidence.merge}
     tables.add(_merged_table(store, contract))
-    if moves := pointers_to(store, contract, kept, store.now()):
-        number = ledger.release(dataset) + 1
-        ledger.append(
-            dataset, Released(at=store.now(), release=number, contract=fingerprint(contract), pointers=tuple(moves))
-        )
+    if moves := pointers_to(store, contract, kept, now):
+        append_release(store, dataset, now, moves, contract)
     for name in filter(None, (*unread, *(tables - {_merged_table(store, contract)}))):
         durable.remove(store.generations(dataset) / name)
 
 
 def _merged_table(store: Store, contract: Contract) -> str | None:
-    pointer = store.ledger.pointer(contract.dataset, UNPARTITIONED) if contract.delivery.merges else None
+    pointer = merged_tables.served_table(store, contract)
     return pointer.generation if pointer else None
 
 

@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from gate_pipeline.common import progress
 from gate_pipeline.common.backlog import raise_behind_after
-from gate_pipeline.common.text import plural
 from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.modes import mode_of
 from gate_pipeline.contract.partitions import partitioning_of
-from gate_pipeline.contract.units import is_delivery, unit_label
-from gate_pipeline.errors import GateError, MissingDelivery, SourceUnavailable, UsageError, translate_os_errors
+from gate_pipeline.errors import GateError, MissingDelivery, translate_os_errors
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations import selection
 from gate_pipeline.operations.batched_sync import BatchedPublisher
-from gate_pipeline.records.report import Report
+from gate_pipeline.operations.failures import UnitErrors
+from gate_pipeline.records.report import SUCCESSFUL, Report
 from gate_pipeline.serving.sync import sync
 from gate_pipeline.store import rebuilds
 from gate_pipeline.store.active_contract import activate
@@ -24,9 +24,15 @@ def run_units(
     gate: Gate, contract: Contract, landers: Mapping[str, Callable[[], Landing]], atomic: bool
 ) -> Iterator[Report]:
     """Run each unit, landing it with its function. Errors are raised at the end, and only an outage stops the rest."""
+    return ending_synced(gate, contract.dataset, _run_units(gate, contract, landers, atomic))
+
+
+def _run_units(
+    gate: Gate, contract: Contract, landers: Mapping[str, Callable[[], Landing]], atomic: bool
+) -> Iterator[Report]:
     candidates: list[Generation] = []
     missing: list[str] = []
-    errors: dict[str, GateError] = {}
+    errors = UnitErrors(landers, mode_of(contract).noun)
     if landers or _changes_targets(gate, contract):
         with translate_os_errors():
             activate(gate.store, contract)  # A contract that cannot be used says so once, not for each day.
@@ -47,21 +53,18 @@ def run_units(
             except GateError as error:
                 if atomic or len(landers) == 1:
                     raise
-                errors[unit_label(unit)] = error
-                if isinstance(error, SourceUnavailable):
-                    errors |= untried_after(unit, list(landers))
+                if not errors.add(unit, error):
                     break
             advance(1)
         try:
             yield from publisher.flush()
         except GateError as error:
             for report in publisher.drain():
-                if report.outcome in ("published", "unchanged"):
-                    errors[report.delivery or report.partition or ""] = error
+                if report.outcome in SUCCESSFUL:
+                    errors.by_label[report.delivery or report.partition or ""] = error
                 else:
                     yield report
-    if errors:
-        raise combined_error(errors, "delivery" if any(map(is_delivery, landers)) else "partition")
+    errors.raise_if_any()
     if candidates:
         yield from gate.publish_together(candidates, held_by=missing)
     yield from rebuild_served(gate, contract)
@@ -77,9 +80,7 @@ def rebuild_served(gate: Gate, contract: Contract) -> Iterator[Report]:
 
 def _changes_targets(gate: Gate, contract: Contract) -> bool:
     """Such an edit takes effect even when there is nothing to land: a new target is filled from what is served."""
-    ledger = gate.store.ledger
-    active = ledger.active(contract.dataset)
-    before = ledger.contract(contract.dataset, active) if active else contract
+    before = gate.store.ledger.active_contract(contract.dataset) or contract
     return (before.serve_to, before.release_group) != (contract.serve_to, contract.release_group)
 
 
@@ -106,17 +107,3 @@ def is_due(gate: Gate, contract: Contract, key: str) -> bool:
     partitioning = partitioning_of(contract)
     partition = partitioning.find(key)
     return partition is None or (partitioning.expected(partition) and not partition.is_open(gate.store.now()))
-
-
-def untried_after(unit: str, units: list[str]) -> dict[str, GateError]:
-    """An error for each unit that an outage at this one leaves untried."""
-    return dict.fromkeys(map(unit_label, units[units.index(unit) + 1 :]), GateError("not tried"))
-
-
-def combined_error(errors: dict[str, GateError], noun: str) -> GateError:
-    lines = [f"{plural(len(errors), noun)} could not be run:"]
-    lines += [f"  {key}: {error}" for key, error in list(errors.items())[:10]]
-    if len(errors) > 10:
-        lines.append(f"  … and {len(errors) - 10:,} more")
-    kind = UsageError if all(isinstance(error, UsageError) for error in errors.values()) else GateError
-    return kind("\n".join(lines))

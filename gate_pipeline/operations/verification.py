@@ -7,15 +7,16 @@ from typing import Literal
 
 from gate_pipeline.common import progress
 from gate_pipeline.common.model import Model
+from gate_pipeline.contract.model import dataset_name
 from gate_pipeline.errors import GateError, Interrupted, Unavailable, UsageError, translate_os_errors
 from gate_pipeline.files import folders
 from gate_pipeline.files.digests import digest_if_exists
 from gate_pipeline.files.locations import Location, relative
 from gate_pipeline.gate import Gate
 from gate_pipeline.ledger.integrity import broken_links, wrong_indexes
-from gate_pipeline.operations.inspection import require_active_contract
+from gate_pipeline.operations.arguments import require_active_contract
 from gate_pipeline.records.erasure_events import Masked
-from gate_pipeline.records.events import Audited, Built, Event, Landed, Received
+from gate_pipeline.records.events import Audited, Built, Event
 from gate_pipeline.records.upkeep_events import Compacted, raw_files, removed_ids
 from gate_pipeline.serving.delta.readers import table_names
 from gate_pipeline.serving.delta.target import DeltaTarget
@@ -73,9 +74,8 @@ def datasets_of(gate: Gate, dataset: str | None) -> list[str]:
     served = {re.sub("__[^_].*", "", table) for table in table_names(store.serving)}  # Less any audience's name.
     names = sorted({*store.ledger.datasets(), *served})
     if dataset:
-        return (
-            [name] if (name := dataset.replace("-", "_")) in names else [require_active_contract(gate, dataset).dataset]
-        )
+        name = dataset_name(dataset)
+        return [name if name in names else require_active_contract(gate, dataset).dataset]
     if not names:
         raise UsageError(f"There is no store at {store.root}. Name it with --store or GATE_STORE.")
     return names
@@ -93,13 +93,11 @@ def verify_dataset(store: Store, dataset: str) -> Verification:
         if problems:
             return Verification(dataset=dataset, events=count, files=0, head=head, problems=tuple(problems))
         files = list(_recorded_files(store, dataset, [entry.event for entry in ledger.history(dataset)]))
-        served = DeltaTarget(store, dataset).compare()
-        problems += [Damage(part="serving", subject=dataset, message=text) for text in served.differences]
-        for files_of_group in group_files(store, dataset):
-            problems += [
-                Damage(part="serving", subject=dataset, message=text) for text in files_of_group.compare().differences
-            ]
-        checked = served.files + sum(file.path.is_file() for file in files)
+        served = [each.compare() for each in (DeltaTarget(store, dataset), *group_files(store, dataset))]
+        problems += [
+            Damage(part="serving", subject=dataset, message=text) for each in served for text in each.differences
+        ]
+        checked = sum(each.files for each in served) + sum(file.path.is_file() for file in files)
         for target in external_targets(store, dataset):
             found, unreachable = _compare(target)
             problems += [
@@ -131,8 +129,7 @@ def _recorded_files(store: Store, dataset: str, events: list[Event]) -> Iterator
     """Every restricted file that the ledger names."""
     gone = removed_ids(events)
     remainders = erasures.Remainders(store, dataset)
-    files = [file for event in events if isinstance(event, Landed | Received) for file in raw_files(event)]
-    raw = set(map(remainders.stored, files))
+    raw = set(map(remainders.stored, raw_files(events)))
     built = {event.generation: event for event in events if isinstance(event, Built | Compacted)}
     yield from (_RecordedFile("raw", sha, store.raw(dataset) / sha, sha, sha in gone) for sha in sorted(raw))
     for name, build in built.items():

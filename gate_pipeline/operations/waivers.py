@@ -12,10 +12,9 @@ from gate_pipeline.contract.rules import Rule, rules_of
 from gate_pipeline.errors import UsageError, did_you_mean, translate_os_errors
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations import selection
-from gate_pipeline.operations.arguments import parse_time, require_text
-from gate_pipeline.operations.inspection import unit_in_question
+from gate_pipeline.operations.arguments import parse_time, require_text, unit_in_question
 from gate_pipeline.records.events import Built, Decided, Rechecked, Revoked, Waived
-from gate_pipeline.release.outcomes import command_target
+from gate_pipeline.release.advice import command_target
 from gate_pipeline.store import gaps
 from gate_pipeline.store.whole_partitions import failing_partitions, is_judged_whole
 
@@ -50,10 +49,7 @@ def waive(
         if first or last or (by and not (partition or generation or delivery)):
             refused = gaps.refusals(store, contract)
             concerned = {unit: refusal.partitions or (unit,) for unit, refusal in refused.items()}
-            keys = selection.keys_in_range(
-                store, contract, {key for own in concerned.values() for key in own}, first, last, by
-            )
-            units = dict.fromkeys(unit for key in keys for unit, own in concerned.items() if key in own)
+            units = selection.units_in_range(store, contract, concerned, first, last, by)
             targets = {unit: refused[unit] for unit in units if _fails(refused[unit], rule)}
             if not targets:
                 raise UsageError(f"{rule} blocks no partition of {contract.name} in that range.")

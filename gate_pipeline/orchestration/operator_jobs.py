@@ -151,7 +151,7 @@ def _run_selection(
             chosen += land.pull(gate.store, contract)
         return run_offers(gate, contract, chosen, atomic, correction, named)
     if config.split:
-        return ranges.split(
+        return operations.split(
             gate, contract, config.split, first, last, atomic=atomic, correction=correction, by=config.by
         )
     if config.partitions:

@@ -5,7 +5,7 @@ from datetime import datetime
 from pydantic import Field
 
 from gate_pipeline.common.text import plural
-from gate_pipeline.records.events import Decided, Event, Rechecked
+from gate_pipeline.records.events import Decided, Event, Rechecked, by_and_why
 
 
 def refusal_id(first: Decided, last: Decided) -> str:
@@ -61,4 +61,4 @@ class Acknowledged(Event, kind="acknowledged", subject="incident"):
     def describe(self) -> str:
         what = f"the refusal on attempt {self.attempt}" if self.attempt else "lateness"
         verb = "marked as a false rejection" if self.false_rejection else "acknowledged"
-        return f"{what} {verb} by {self.owner}" + (f": {self.reason}" if self.reason else "")
+        return f"{what} {verb}{by_and_why(self.owner, self.reason)}"

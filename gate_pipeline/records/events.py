@@ -11,7 +11,7 @@ from pydantic import Field, ValidationError
 
 from gate_pipeline.common.model import Model, added_in
 from gate_pipeline.common.redaction import mask_personal
-from gate_pipeline.common.text import plural
+from gate_pipeline.common.text import first_and_more, first_few, plural
 from gate_pipeline.contract.diff.changes import Change, summarize_changes
 from gate_pipeline.contract.model import Consumer
 from gate_pipeline.contract.scalars import Severity
@@ -76,6 +76,11 @@ def unreadable_event(kind: str) -> GateError:
         f"This version of gate-pipeline cannot read a '{kind}' event in the ledger. If another host runs a newer "
         "version, upgrade this one. If not, run: gate verify"
     )
+
+
+def by_and_why(owner: str | None, reason: str | None) -> str:
+    """The end of a description: who did it and why, as far as they said."""
+    return (f" by {owner}" if owner else "") + (f": {reason}" if reason else "")
 
 
 class Activated(Event, kind="activated"):
@@ -169,7 +174,7 @@ class Landed(Event, kind="landed"):
         if self.amends:
             own = "; ".join(each.describe() for each in self.amendments if each.at == self.at)
             return f"landing {self.landing} from landing {self.amends}: {own}"
-        names = ", ".join(mask_personal(file.name) for file in self.files[:3]) + (", …" if len(self.files) > 3 else "")
+        names = first_few([mask_personal(file.name) for file in self.files[:4]], 3)
         origins = {"source": "the source", "file": "--file", "split": "--split"}
         source = "a query" if self.query else origins[self.origin]
         return f"landing {self.landing} from {source}: {names}" + (" (correction)" if self.correction else "")
@@ -180,6 +185,10 @@ class Received(Event, kind="received"):
 
     files: tuple[RawFile, ...]
     control: RawFile | None = None
+
+    @property
+    def raw(self) -> tuple[RawFile, ...]:
+        return (*self.files, self.control) if self.control else self.files
 
     def describe(self) -> str:
         return f"to be split: {', '.join(mask_personal(file.name) for file in self.files[:3])}"
@@ -344,8 +353,7 @@ class Released(Event, kind="released", subject="release"):
     def describe(self) -> str:
         whole = "the table" if len(self.pointers) > 1 else ""
         moves = [f"{unit_label(each.unit) or whole} → {each.generation or 'nothing'}".strip() for each in self.pointers]
-        more = f" and {len(moves) - 3:,} more" if len(moves) > 3 else ""
-        return f"release {self.release}: {', '.join(moves[:3]) or 'the same rows, compacted'}{more}"
+        return f"release {self.release}: {first_and_more(moves, 3) or 'the same rows, compacted'}"
 
 
 class Waived(Event, kind="waived", subject="id"):
@@ -375,6 +383,4 @@ class Revoked(Event, kind="revoked", subject="id"):
     reason: str | None = None
 
     def describe(self) -> str:
-        by = f" by {self.owner}" if self.owner else ""
-        why = f": {self.reason}" if self.reason else ""
-        return f"waiver {self.id} ended{by}{why}"
+        return f"waiver {self.id} ended{by_and_why(self.owner, self.reason)}"

@@ -13,6 +13,10 @@ from gate_pipeline.records.measurement import Coverage, Measurement
 from gate_pipeline.records.raw_files import Amendment
 
 Outcome = Literal["published", "unchanged", "passed", "blocked", "superseded", "rolled_back", "missing"]
+#: The outcomes after which the generation is served.
+SUCCESSFUL = ("published", "unchanged")
+#: Those, and the one of a generation that passed and was not to be released.
+PASSING = (*SUCCESSFUL, "passed")
 
 
 class WaiverCited(Model):
@@ -82,7 +86,7 @@ class Report(Model):
     @property
     def ok(self) -> bool:
         """Whether the data passed. Commands exit with 1 when it did not."""
-        return self.outcome in ("published", "unchanged", "passed")
+        return self.outcome in PASSING
 
     def rule(self, id: str) -> RuleResult:
         return {result.id: result for result in self.rules}[id]

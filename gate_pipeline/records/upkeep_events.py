@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from gate_pipeline.common.model import added_in
 from gate_pipeline.common.text import plural
-from gate_pipeline.records.events import Built, Event, Landed, RawFile, Received, Released
+from gate_pipeline.records.events import Built, Event, Landed, RawFile, Received, Released, by_and_why
 from gate_pipeline.records.manifest import WriterSettings
 
 
@@ -48,9 +48,7 @@ class Unpinned(Event, kind="unpinned", subject="id"):
     reason: str | None = None
 
     def describe(self) -> str:
-        by = f" by {self.owner}" if self.owner else ""
-        why = f": {self.reason}" if self.reason else ""
-        return f"pin {self.id} lifted{by}{why}"
+        return f"pin {self.id} lifted{by_and_why(self.owner, self.reason)}"
 
 
 class Compacted(Event, kind="compacted", subject="generation", since=2):
@@ -105,13 +103,9 @@ class Removed(Event, kind="removed"):
         return f"{files}, and the samples of {plural(len(self.samples), 'attempt')}"
 
 
-def raw_files(event: Landed | Received) -> list[RawFile]:
-    files = event.raw if isinstance(event, Landed) else (*event.files, event.control)
-    return [file for file in files if file]
-
-
-def raw_digests(event: Landed | Received) -> list[str]:
-    return [file.sha256 for file in raw_files(event)]
+def raw_files(events: Iterable[Event]) -> list[RawFile]:
+    """Every raw file that the events name."""
+    return [file for event in events if isinstance(event, Landed | Received) for file in event.raw]
 
 
 def removed_ids(events: Iterable[Event]) -> set[str]:
@@ -122,9 +116,10 @@ def removed_ids(events: Iterable[Event]) -> set[str]:
         if isinstance(event, Removed):
             gone.update(event.generations, event.raw, event.samples)
         elif isinstance(event, Landed | Received):
-            gone.difference_update(raw_digests(event))
+            digests = [file.sha256 for file in event.raw]
+            gone.difference_update(digests)
             if isinstance(event, Landed):
-                raw[event.partition, event.landing] = raw_digests(event)
+                raw[event.partition, event.landing] = digests
         elif isinstance(event, Built):
             gone.discard(event.generation)
         elif isinstance(event, Released):

@@ -5,10 +5,11 @@ from dataclasses import replace
 from datetime import datetime
 
 from gate_pipeline.audit.judge import causes
-from gate_pipeline.common.text import plural
+from gate_pipeline.common.text import first_few, plural
 from gate_pipeline.contract.units import is_delivery, unit_label
 from gate_pipeline.records.evidence import Evidence
-from gate_pipeline.release.decision import SUCCESSFUL, Decision, State, decide
+from gate_pipeline.records.report import PASSING, SUCCESSFUL
+from gate_pipeline.release.decision import Decision, State, decide
 from gate_pipeline.release.groups import hold_together
 from gate_pipeline.release.plan import ReleasePlan
 
@@ -34,10 +35,10 @@ def all_or_none(asked: Sequence[Decision], rebuilt: Sequence[Decision], held_by:
     """
     of_deliveries = any(is_delivery(each.evidence.partition) for each in rebuilt)
     noun, nouns = ("delivery", "deliveries") if of_deliveries else ("partition", "partitions")
-    failing = [each for each in rebuilt if each.outcome not in (*SUCCESSFUL, "passed")]
+    failing = [each for each in rebuilt if each.outcome not in PASSING]
     if failing:
         named = [f"{unit_label(each.evidence.partition)} ({_cause(each)})" for each in failing]
-        reason = f"{_NOT_REBUILT}: rebuilt from raw, these served {nouns} fail: {_first_few(named, 20)}"
+        reason = f"{_NOT_REBUILT}: rebuilt from raw, these served {nouns} fail: {first_few(named, 20)}"
         held = [_hold_for_rebuild(each, reason) for each in asked]
         own_reason = f"{_NOT_REBUILT}: this {noun} is served, and fails when it is rebuilt from raw"
         return [
@@ -45,7 +46,7 @@ def all_or_none(asked: Sequence[Decision], rebuilt: Sequence[Decision], held_by:
             *(each if each.reason else replace(each, reason=own_reason, code="not_rebuilt") for each in failing),
         ]
     if refused := [*held_by, *(each.evidence.partition for each in asked if each.outcome not in SUCCESSFUL)]:
-        reason = f"it passed, but is held back with {_first_few([unit_label(unit) for unit in refused], 5)}"
+        reason = f"it passed, but is held back with {first_few([unit_label(unit) for unit in refused], 5)}"
         return [
             replace(each, outcome="blocked", reason=reason) if each.outcome == "published" else each for each in asked
         ]
@@ -63,8 +64,4 @@ def _hold_for_rebuild(decision: Decision, reason: str) -> Decision:
 
 
 def _cause(decision: Decision) -> str:
-    return _first_few([result.id for result in causes(decision.results)], 3) or decision.outcome
-
-
-def _first_few(names: Sequence[str], limit: int) -> str:
-    return ", ".join(names[:limit]) + (", …" if len(names) > limit else "")
+    return first_few([result.id for result in causes(decision.results)], 3) or decision.outcome

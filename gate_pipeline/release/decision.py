@@ -23,7 +23,6 @@ from gate_pipeline.store.active_contract import Review
 from gate_pipeline.store.taken_out import TakenOut
 
 SERVED_BUT_FAILING = "it is served already, but would not pass its contract today"
-SUCCESSFUL = ("published", "unchanged")
 
 
 @dataclass(frozen=True)
@@ -140,6 +139,11 @@ def decide(contract: Contract, built: Built, evidence: Evidence, state: State, n
     return decision("published", _replacement_note(built, state))
 
 
+def by_rules_alone(evidence: Evidence, results: Sequence[RuleResult]) -> Decision:
+    """The verdict on rows that no run offers: `blocked` if any result blocks, and otherwise `passed`."""
+    return Decision(evidence, "blocked" if any(result.blocking for result in results) else "passed", results)
+
+
 def fails_only_by(contract: Contract, results: Sequence[RuleResult], datasets: Set[str]) -> bool:
     """Whether something blocks, and all that does is a rule that reads one of those datasets."""
     blocking = {result.id for result in causes(results)}
@@ -192,7 +196,7 @@ def blocking_inputs(contract: Contract) -> set[str]:
             datasets |= rule.check.datasets()
             if rule.check.reads_other_partitions:
                 datasets.add(contract.dataset)
-    return datasets if contract.accumulates or mode_of(contract).by_delivery else datasets - {contract.dataset}
+    return datasets if mode_of(contract).combines_units else datasets - {contract.dataset}
 
 
 def still_holds(evidence: Evidence, contract: Contract, state: State, now: datetime) -> bool:

@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from gate_pipeline.audit.judge import causes
-from gate_pipeline.release.decision import SUCCESSFUL, Decision, excused, fails_only_by
+from gate_pipeline.common.text import first_few
+from gate_pipeline.records.report import SUCCESSFUL
+from gate_pipeline.release.decision import Decision, excused, fails_only_by
 from gate_pipeline.release.plan import DatasetPlan, ReleasePlan
-
-_MAX_RULES_NAMED = 3
 
 
 def hold_together(plan: ReleasePlan, decided: Mapping[str, Sequence[Decision]]) -> list[Decision]:
@@ -49,7 +49,7 @@ def _why_it_holds(part: DatasetPlan, decided: Sequence[Decision]) -> str:
         return f"{name} is missing"
     refused = _unsuccessful(decided)
     rules = list(dict.fromkeys(result.id for decision in refused for result in causes(decision.results)))
-    named = ", ".join(rules[:_MAX_RULES_NAMED]) + (", …" if len(rules) > _MAX_RULES_NAMED else "")
+    named = first_few(rules, 3)
     first = refused[0]
     if first.code == "fails_beside":
         return f"the served rows of {name} would fail {named}"

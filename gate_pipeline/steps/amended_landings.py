@@ -16,7 +16,7 @@ from gate_pipeline.intake.amendments import Patch, write_patches
 from gate_pipeline.intake.delivery import Delivery, Input
 from gate_pipeline.records.events import Landed
 from gate_pipeline.records.raw_files import LISTED_LINES, Amendment, RawFile
-from gate_pipeline.release.outcomes import command_target
+from gate_pipeline.release.advice import command_target, restore_command
 from gate_pipeline.steps.members import taking_part
 from gate_pipeline.store import raw
 from gate_pipeline.store.amendments import amendments_for
@@ -69,7 +69,7 @@ def require_not_rolled_back(store: Store, corrections: Corrections) -> None:
     if taken_out and taken_out.rolled_back:
         raise UsageError(
             f"These very corrections were rolled back with landing {taken_out.landing}. To serve them again: "
-            f"gate rollback {command_target(contract, base.partition)} --to GENERATION --owner YOU --reason WHY"
+            + restore_command(contract, base.partition, "GENERATION")
         )
 
 

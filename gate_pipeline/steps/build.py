@@ -1,7 +1,6 @@
 """Step 2, build: turn a landing into an immutable generation of typed Parquet files."""
 
 import time
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -9,11 +8,11 @@ from gate_pipeline.builder import parquet_options
 from gate_pipeline.builder.dispatch import build_landing
 from gate_pipeline.builder.screening import BackgroundScreen
 from gate_pipeline.common.retry import retry_if_interrupted
-from gate_pipeline.contract.fingerprints import fingerprint
-from gate_pipeline.contract.modes import mode_of
 from gate_pipeline.errors import translate_os_errors
-from gate_pipeline.records.events import Built, Pointer
-from gate_pipeline.store import generations, hash_keys, raw, rebuilds
+from gate_pipeline.intake.delivery import Delivery
+from gate_pipeline.records.events import Built
+from gate_pipeline.records.manifest import WriterSettings
+from gate_pipeline.store import generations, hash_keys, raw
 from gate_pipeline.store.generations import Generation
 from gate_pipeline.store.landings import Landing
 from gate_pipeline.store.store import Store
@@ -32,17 +31,8 @@ def build(store: Store, landing: Landing) -> Generation:
     contract, landed = landing.contract, landing.event
     hash_keys.require_same_keys(store, contract)
     delivery = raw.verified_delivery(store, landing)
-    # A generation whose files were lost must get the same bytes again.
-    earlier = store.ledger.last(contract.dataset, Built, subject=generations.generation_id(store, landing))
     is_large = sum(file.bytes for file in landed.files) >= LARGE_BYTES
-    writer = parquet_options.LARGE_WRITER if is_large else parquet_options.CURRENT_WRITER
-    if earlier:
-        writer = earlier.manifest.writer
-    pointer = store.ledger.pointer(contract.dataset, landed.partition) if earlier else None
-    is_served = earlier and pointer and pointer.generation == earlier.generation
-    if any(file.erased for file in delivery.files) and not is_served:
-        # A dictionary would keep the values of the rows that are left out.
-        writer = writer.model_copy(update={"keeps_dictionaries": False})
+    writer = _writer_settings(store, landing, delivery, is_large)
     with generations.workspace(store, contract) as folder, ExitStack() as stack:
         screen = BackgroundScreen(contract, stack)
         manifest = build_landing(contract, delivery, landed, folder, writer, screen=screen if is_large else None)
@@ -53,20 +43,16 @@ def build(store: Store, landing: Landing) -> Generation:
         return replace(generation, screening=screen.result()) if built_here else generation
 
 
-def outdated_beside(store: Store, candidates: Sequence[Generation]) -> list[Pointer]:
-    """The served units that could not be read as one table with the candidates, oldest first."""
-    contract = candidates[0].contract
-    of_many = contract.accumulates or contract.delivery.merges
-    if not of_many or store.ledger.active(contract.dataset) != fingerprint(contract):
-        return []
-    outdated = reversed(rebuilds.outdated_pointers(store, contract))
-    return mode_of(contract).staying(outdated, [candidate.event.partition for candidate in candidates])
-
-
-def rebuild_outdated(store: Store, candidates: Sequence[Generation]) -> tuple[Generation, ...]:
-    """Build each outdated unit again from raw, under the candidates' contract."""
-    rebuilt = []
-    for pointer in outdated_beside(store, candidates):
-        rebuilt.append(build(store, rebuilds.served_landing(store, candidates[0].contract, pointer)))
-        generations.verify(store, rebuilt[-1])
-    return tuple(rebuilt)
+def _writer_settings(store: Store, landing: Landing, delivery: Delivery, is_large: bool) -> WriterSettings:
+    dataset = landing.contract.dataset
+    writer = parquet_options.LARGE_WRITER if is_large else parquet_options.CURRENT_WRITER
+    # A generation whose files were lost must get the same bytes again.
+    if earlier := store.ledger.last(dataset, Built, subject=generations.generation_id(store, landing)):
+        writer = earlier.manifest.writer
+        pointer = store.ledger.pointer(dataset, earlier.partition)
+        if pointer and pointer.generation == earlier.generation:
+            return writer
+    if any(file.erased for file in delivery.files):
+        # A dictionary would keep the values of the rows that are left out.
+        return writer.model_copy(update={"keeps_dictionaries": False})
+    return writer

@@ -1,4 +1,4 @@
-"""Building, for a compaction: choose small served files that can be one, and join them into a generation."""
+"""The steps of a compaction: choose small served files that can be one, join them into a generation, release it."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -7,13 +7,15 @@ from functools import partial
 
 from gate_pipeline.builder.parquet_options import LARGE_WRITER
 from gate_pipeline.contract.partitions import sorted_keys
-from gate_pipeline.errors import GateError
+from gate_pipeline.errors import GateError, translate_os_errors
 from gate_pipeline.files import durable, folders
 from gate_pipeline.files.digests import digest
 from gate_pipeline.records.events import Pointer
 from gate_pipeline.records.manifest import Layout, data_file
 from gate_pipeline.records.upkeep_events import Compacted
+from gate_pipeline.serving.sync import require_not_ahead, sync
 from gate_pipeline.serving.tables import Table
+from gate_pipeline.steps.publish import append_release
 from gate_pipeline.store import compactions
 from gate_pipeline.store.file_jobs import run_file_jobs
 from gate_pipeline.store.store import Store
@@ -110,3 +112,25 @@ def build_compaction(store: Store, tables: Sequence[Table], group: Group, releas
                 run = partial(run_file_jobs, store, contract, read=[temporary])
                 folders.install(temporary, store.generations(dataset) / name, compaction.digests, run)
     return compaction
+
+
+@translate_os_errors()
+def publish_compactions(store: Store, dataset: str, proven: Sequence[Compacted]) -> list[Compacted]:
+    """Release joined files in one commit, and return those that were. No row changes, so there is nothing to audit.
+
+    One is left out if a delivery in it has moved since it was joined, or another run has joined it meanwhile.
+    """
+    ledger, folder = store.ledger, store.generations(dataset)
+    with ledger.lock(dataset):
+        require_not_ahead(store, dataset)
+        stored = [each for each in proven if folders.is_installed(folder / each.generation, each.digests)]
+        with ledger.transaction():
+            now, number = store.now(), ledger.release(dataset) + 1
+            wanted = compactions.still_wanted(store, dataset, stored)
+            released = [
+                ledger.append(dataset, each.model_copy(update={"release": number, "at": now})) for each in wanted
+            ]
+            if released:
+                append_release(store, dataset, now, ())
+    sync(store, dataset)
+    return released

@@ -8,13 +8,14 @@ from datetime import datetime
 
 from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import UNPARTITIONED, is_before
+from gate_pipeline.contract.modes import mode_of
+from gate_pipeline.contract.partitions import is_before
 from gate_pipeline.errors import MissingDelivery
 from gate_pipeline.files.listing import display_path
-from gate_pipeline.records.events import Audited, Decided, Waived
-from gate_pipeline.records.report import Report
+from gate_pipeline.records.events import Audited, Decided, Rechecked, Waived
+from gate_pipeline.records.report import SUCCESSFUL, Report
 from gate_pipeline.release import outcomes
-from gate_pipeline.release.decision import SUCCESSFUL, Decision, State, recorded_results
+from gate_pipeline.release.decision import Decision, State, recorded_results
 from gate_pipeline.release.plan import ReleasePlan
 from gate_pipeline.store import attempts, holds, merged_tables
 from gate_pipeline.store.active_contract import Review, review
@@ -73,10 +74,13 @@ def record(store: Store, decision: Decision, at: datetime) -> None:
         store.ledger.append(dataset, event)
 
 
+def record_recheck(store: Store, decision: Decision, at: datetime) -> None:
+    """Append a verdict that is on no landing's release: on served rows, or on the table that a withdrawal leaves."""
+    store.ledger.append(decision.evidence.dataset, outcomes.decided_event(decision, at, current_run.get(), Rechecked))
+
+
 def report(store: Store, contract: Contract, decision: Decision) -> Report:
-    served = pointer_to_replace(
-        store, contract, UNPARTITIONED if contract.delivery.merges else decision.evidence.partition
-    )
+    served = pointer_to_replace(store, contract, mode_of(contract).served_as(decision.evidence.partition))
     return outcomes.report(contract, decision, served, display_path(store.raw(contract.dataset)))
 
 
@@ -105,7 +109,7 @@ def report_if_served(store: Store, generation: Generation) -> Report | None:
     if any(waiver.generation == generation.id and waiver in standing for waiver in granted):
         return None  # A waiver may have been renewed, which a new decision must record.
     evidence = attempts.find_evidence(store, dataset, ledger.last(dataset, Audited, subject=last.attempt))
-    if evidence is None or last.outcome not in ("published", "unchanged"):
+    if evidence is None or last.outcome not in SUCCESSFUL:
         return None
     if ledger.active(dataset) != last.contract and review(store, contract).unapproved_difference:
         return None  # It was active once, but going back to it is a change like any other.

@@ -1,44 +1,66 @@
-"""Building, for an erasure: what is served, made again from the remainders and proven to have only lost rows."""
+"""The steps of an erasure: build what is served again, prove that it has only lost rows, and release it."""
 
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.partitions import UNPARTITIONED
+from gate_pipeline.contract.modes import mode_of
 from gate_pipeline.engines.python_rules import allow_changed_code
-from gate_pipeline.errors import GateError
+from gate_pipeline.errors import GateError, translate_os_errors
 from gate_pipeline.files.cache import temporary_copy
 from gate_pipeline.records.events import Decided, Pointer
 from gate_pipeline.records.manifest import Part
+from gate_pipeline.release import pointers
 from gate_pipeline.release.decision import Decision, results_of
+from gate_pipeline.serving.sync import require_not_ahead, sync
+from gate_pipeline.steps import decision_log
 from gate_pipeline.steps.audit import run_attempt
 from gate_pipeline.steps.build import build
-from gate_pipeline.store import erasures, generations, merged_tables
+from gate_pipeline.steps.publish import append_release
+from gate_pipeline.store import erasures, generations, groups, hash_keys, merged_tables
 from gate_pipeline.store.generations import Generation
 from gate_pipeline.store.store import Store
 
 
-def barred_pointers(store: Store, dataset: str) -> list[Pointer]:
-    """The pointers to generations that an erasure has barred."""
-    barred = erasures.barred_generations(store, dataset)
-    return [pointer for pointer in store.ledger.pointers(dataset) if pointer.generation in barred] if barred else []
+@translate_os_errors()
+def publish_erasure(store: Store, dataset: str) -> list[Decision]:
+    """Serve, in one commit, the very rows that are served, less the erased ones. Call it under `groups.locked`.
+
+    No rule can stop it, and it moves no unit to another landing, so nothing that was refused or rolled back comes in.
+    """
+    ledger = store.ledger
+    require_not_ahead(store, dataset)
+    audited = _rebuild_barred(store, dataset)
+    with ledger.transaction():
+        now, number = store.now(), ledger.release(dataset) + 1
+        moves = []
+        for generation, decision in audited:
+            built, mode = generation.event, mode_of(generation.contract)
+            hash_keys.require_built_with_served_keys(store, generation.contract, built)
+            previous = ledger.pointer(dataset, built.partition)
+            moves.append(pointers.to_generation(mode, built, decision, previous, number, now))
+            if not built.recipe:
+                decision_log.record(store, decision, now)
+        if moves:
+            releases = {name: ledger.release(name) for name in groups.siblings(store, dataset)}
+            append_release(store, dataset, now, moves, releases=releases)
+    sync(store, dataset)
+    return [decision for _, decision in audited]
 
 
 @allow_changed_code()  # A rule's code may have changed since. No verdict counts, and the rows are proven.
-def rebuild_barred(store: Store, dataset: str) -> list[tuple[Generation, Decision]]:
-    """For each such pointer, the generation to serve instead and its audit. Call it under the dataset's lock."""
+def _rebuild_barred(store: Store, dataset: str) -> list[tuple[Generation, Decision]]:
+    """For each served generation that an erasure has barred, the one to serve instead and its audit."""
     ledger = store.ledger
-    release = ledger.release(dataset)
-    released = ledger.released_contract(dataset, release)
-    pointers = barred_pointers(store, dataset)
-    if released is None or not pointers:
+    barred = erasures.barred_generations(store, dataset)
+    released = ledger.released_contract(dataset)
+    if released is None or not any(pointer.generation in barred for pointer in ledger.pointers(dataset)):
         return []
-    merges = released.delivery.merges
-    units = [pointer for pointer in pointers if not (merges and pointer.unit == UNPARTITIONED)]
+    units = [pointer for pointer in ledger.delivered(dataset) if pointer.generation in barred]
     rebuilt = [_rebuild(store, dataset, pointer) for pointer in units]
     audited = [(each, _audit(store, each, [other for other in rebuilt if other is not each])) for each in rebuilt]
-    if merges:
-        recipe = merged_tables.recipe_with(store, dataset, release, [each.event for each in rebuilt])
+    if not mode_of(released).serves_deliveries:
+        recipe = merged_tables.recipe_with(store, dataset, ledger.release(dataset), [each.event for each in rebuilt])
         table = merged_tables.build_table(store, released, recipe)
         audited.append((table, _audit(store, table, [])))
     return audited

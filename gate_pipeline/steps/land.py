@@ -1,4 +1,7 @@
-"""Step 1, land: store a delivery's bytes unchanged, and number it, unless it is not new."""
+"""Step 1, land: store a delivery's bytes unchanged, and number it, unless it is not new.
+
+In mode replace a partition lands, by `land`. In modes append and merge each delivery does, by `land_delivery`.
+"""
 
 import os
 import time
@@ -25,7 +28,7 @@ from gate_pipeline.sources.source import Cursor, Fetched
 from gate_pipeline.store import landings, raw
 from gate_pipeline.store.active_contract import activate, enforced_contract
 from gate_pipeline.store.amendments import amendments_for, expired_amendments
-from gate_pipeline.store.landings import Landing, Origin
+from gate_pipeline.store.landings import Landing, Match, Origin
 from gate_pipeline.store.store import Store
 from gate_pipeline.store.taken_out import find_taken_out
 
@@ -70,6 +73,145 @@ def _land(store: Store, request: Request, data: paths.Data) -> Landing:
         else:
             landing = _latest_landing(store, request)
         return _repeat_as_correction(store, landing) if request.correction and request.named else landing
+
+
+@translate_os_errors()
+@retry_if_interrupted
+def land_delivery(store: Store, contract: Contract, offer: Offer, correction: bool, named: bool) -> Landing:
+    """Land one delivery of a dataset in mode append or merge, and return its latest landing."""
+    if offer.problem:
+        raise offer.problem
+    activate(store, contract)
+    # Deliveries share a few locks, since each lock leaves a file or a row behind.
+    with store.ledger.lock(f"{contract.dataset}@{digest(offer.name)[:2]}.deliveries"):
+        latest = store.ledger.last(contract.dataset, Landed, partition=offer.unit)
+        request = Request(contract, offer.unit, correction, named, _given_partition(contract, offer, latest))
+        if offer.files is None:
+            cause = MissingDelivery(f"neither the source nor the store has the delivery {shown_name(offer.name)}")
+            source_of(store, contract).require_retained_landing(offer.unit, cause)
+            landing = _latest_landing(store, request)
+        else:
+            landing = _land_if_new(store, request, Fetched(offer.files), offer.origin)
+        return _repeat_as_correction(store, landing) if correction and named else landing
+
+
+def _land_if_new(store: Store, request: Request, fetched: Fetched, origin: Origin) -> Landing:
+    started = time.perf_counter()
+    contract, delivery = request.contract, fetched.delivery
+    with cache.keep_downloads([file.path for file in delivery.all_files]):
+        with raw.report_vanished_files(delivery):
+            match = landings.match_delivery(store, contract, request.partition, delivery, origin)
+        if match and match.lost and not _takes_fewer_files(store, request, match.landed):
+            note = (
+                f"the source has only lost {plural(match.lost, 'file')} since landing {match.landed.landing}, which is "
+                "no delivery; to serve the rest alone, add --correction"
+            )
+            return replace(_latest_landing(store, request), note=note)
+        if match and _is_repeat(store, request, match, origin) and not _lacks_files(store, contract, match.landed):
+            return _latest_landing(store, request)
+        with raw.store_raw(store, contract, delivery) as received:
+            return record_landing(store, request, received, origin, time.perf_counter() - started, fetched.cursor)
+
+
+def record_landing(
+    store: Store, request: Request, received: Received, origin: Origin, seconds: float, cursor: Cursor
+) -> Landing:
+    """Record stored bytes as the partition's next landing, unless they are not new there."""
+    contract, partition, ledger = request.contract, request.partition, store.ledger
+    with ledger.transaction():
+        latest = ledger.last(contract.dataset, Landed, partition=partition)
+        landed = Landed(
+            partition=partition,
+            landing=latest.landing + 1 if latest else 1,
+            origin=origin,
+            correction=request.correction,
+            given=request.given,
+            amendments=amendments_for(store, contract.dataset, partition, received.files),
+            **dict(received),
+            **vars(cursor),
+        )
+        known = landings.comparable(store, contract.dataset, partition, origin)
+        match = landings.match_contents(known, [(file.name, file.sha256) for file in landed.delivered], origin)
+        if latest and expired_amendments(store, contract.dataset, latest.amendments):
+            match = None
+        if latest and match and _is_repeat(store, request, match, origin):
+            return Landing(contract, latest, seconds if latest == match.landed else None)
+        return Landing(contract, ledger.append(contract.dataset, landed), seconds, _lost_files_note(latest, landed))
+
+
+def _is_repeat(store: Store, request: Request, match: Match, origin: Origin) -> bool:
+    """Whether it has all the files of the match. Handed over for another partition than before, even those are new."""
+    is_placed_by_hand = origin == "file" and request.given is not None
+    is_moved = is_placed_by_hand and _latest_landing(store, request).event.given != request.given
+    return not (match.lost or is_moved)
+
+
+def _lost_files_note(before: Landed | None, landed: Landed) -> str | None:
+    """A note of files that left a source while others stayed and came. They may have been replaced, or have expired."""
+    if before is None or not before.origin == landed.origin == "source" or landed.correction:
+        return None
+    names = {file.name for file in landed.files}
+    digests = landings.digests_of(landed)
+    lost = [file.name for file in before.files if file.name not in names and file.sha256 not in digests]
+    if not lost or len(lost) == len(before.files):
+        return None
+    more = f" and {plural(len(lost) - 1, 'other file')}" if len(lost) > 1 else ""
+    return f"this delivery lacks {mask_personal(lost[0])}{more} of landing {before.landing}"
+
+
+def _latest_landing(store: Store, request: Request) -> Landing:
+    latest = store.ledger.last(request.contract.dataset, Landed, partition=request.partition)
+    assert latest
+    return Landing(request.contract, latest)
+
+
+def _takes_fewer_files(store: Store, request: Request, whole: Landed) -> bool:
+    """Files expire at a source, so losing some is a delivery only if someone says so, or removed a refused one."""
+    last = store.ledger.last(request.contract.dataset, Decided, partition=request.partition)
+    refused = last is not None and last.outcome == "blocked" and last.landing == whole.landing
+    return request.correction or (request.named and refused)
+
+
+def _repeat_as_correction(store: Store, landing: Landing) -> Landing:
+    """Number the landing again if only that keeps it from being published. What was rolled back stays barred."""
+    dataset, landed = landing.contract.dataset, landing.event
+    with store.ledger.transaction():
+        pointer = store.ledger.pointer(dataset, landed.partition)
+        is_latest = landed == store.ledger.last(dataset, Landed, partition=landed.partition)
+        if not (pointer and is_latest) or (pointer.generation and pointer.landing == landed.landing):
+            return landing
+        taken_out = find_taken_out(store, dataset, landed, correcting=True)
+        if (taken_out and taken_out.exact) or not (taken_out or landed.landing <= pointer.barred):
+            return landing
+        amendments = amendments_for(store, dataset, landed.partition, landed.files)
+        delivered = {"at": store.now(), "delivered_at": None, "amends": None, "amendments": amendments}
+        again = landed.model_copy(update={"landing": landed.landing + 1, "correction": True, **delivered})
+        return Landing(landing.contract, store.ledger.append(dataset, again))
+
+
+def _lacks_files(store: Store, contract: Contract, known: Landed) -> bool:
+    """Whether files of the landing are gone. A stale source must not bring back, run after run, what retention took."""
+    dataset = contract.dataset
+    missing = raw.missing_digests(store, dataset, known)
+    if missing and known != store.ledger.last(dataset, Landed, partition=known.partition):
+        for removal in store.ledger.find(dataset, Removed):
+            missing -= set(removal.raw)
+    return bool(missing)
+
+
+def _given_partition(contract: Contract, offer: Offer, latest: Landed | None) -> str | None:
+    """The partition that a delivery comes for. A correction that names none is for the same as before."""
+    before = latest.given if latest else None
+    if before and offer.partition not in (None, before) and offer.origin == "file" and not offer.named:
+        raise UsageError(
+            f"A delivery named {shown_name(offer.name)} came for {before}, and this one would replace it. "
+            "Give it a name of its own with --delivery; or, to replace it, give that name."
+        )
+    given = offer.partition or before
+    if given is None and offer.files and (why := why_partition_is_needed(contract)):
+        example = partition_option(partitioning_of(contract).first.key)
+        raise UsageError(f"{contract.name} needs the delivery's partition, since {why}. Say which, like{example}.")
+    return given
 
 
 @contextmanager
@@ -128,148 +270,3 @@ def finish_run(store: Store, contract: Contract) -> None:
     """Let a source that is pulled act on the run's verdicts, as a topic does by sending its dead letters."""
     if source_type(contract).is_pulled:
         source_of(store, enforced_contract(store, contract)).finish_run()
-
-
-@translate_os_errors()
-@retry_if_interrupted
-def land_delivery(store: Store, contract: Contract, offer: Offer, correction: bool, named: bool) -> Landing:
-    """Land one delivery of a dataset in mode append or merge, and return its latest landing."""
-    if offer.problem:
-        raise offer.problem
-    activate(store, contract)
-    # Deliveries share a few locks, since each lock leaves a file or a row behind.
-    with store.ledger.lock(f"{contract.dataset}@{digest(offer.name)[:2]}.deliveries"):
-        latest = store.ledger.last(contract.dataset, Landed, partition=offer.unit)
-        request = Request(contract, offer.unit, correction, named, _given_partition(contract, offer, latest))
-        if offer.files is None:
-            cause = MissingDelivery(f"neither the source nor the store has the delivery {shown_name(offer.name)}")
-            source_of(store, contract).require_retained_landing(offer.unit, cause)
-            landing = _latest_landing(store, request)
-        else:
-            landing = _land_if_new(store, request, Fetched(offer.files), offer.origin)
-        return _repeat_as_correction(store, landing) if correction and named else landing
-
-
-def _given_partition(contract: Contract, offer: Offer, latest: Landed | None) -> str | None:
-    """The partition that a delivery comes for. A correction that names none is for the same as before."""
-    before = latest.given if latest else None
-    if before and offer.partition not in (None, before) and offer.origin == "file" and not offer.named:
-        raise UsageError(
-            f"A delivery named {shown_name(offer.name)} came for {before}, and this one would replace it. "
-            "Give it a name of its own with --delivery; or, to replace it, give that name."
-        )
-    given = offer.partition or before
-    if given is None and offer.files and (why := why_partition_is_needed(contract)):
-        example = partition_option(partitioning_of(contract).first.key)
-        raise UsageError(f"{contract.name} needs the delivery's partition, since {why}. Say which, like{example}.")
-    return given
-
-
-def _is_moved(store: Store, request: Request, origin: Origin) -> bool:
-    """Whether a delivery is handed over for another partition than before, which makes even the same bytes new."""
-    if origin != "file" or request.given is None:
-        return False
-    latest = store.ledger.last(request.contract.dataset, Landed, partition=request.partition)
-    return latest is not None and latest.given != request.given
-
-
-def _land_if_new(store: Store, request: Request, fetched: Fetched, origin: Origin) -> Landing:
-    with cache.keep_downloads([file.path for file in fetched.delivery.all_files]):
-        return _compare_and_land(store, request, fetched, origin)
-
-
-def _compare_and_land(store: Store, request: Request, fetched: Fetched, origin: Origin) -> Landing:
-    started = time.perf_counter()
-    contract = request.contract
-    with raw.report_vanished_files(fetched.delivery):
-        match = landings.match_delivery(store, contract, request.partition, fetched.delivery, origin)
-    if match and match.lost and not _takes_fewer_files(store, request, match.landed):
-        note = (
-            f"the source has only lost {plural(match.lost, 'file')} since landing {match.landed.landing}, which is "
-            "no delivery; to serve the rest alone, add --correction"
-        )
-        return replace(_latest_landing(store, request), note=note)
-    if match and _is_moved(store, request, origin):
-        match = None
-    if match and not match.lost and not _needs_files_again(store, contract.dataset, match.landed):
-        return _latest_landing(store, request)
-    with raw.store_raw(store, contract, fetched.delivery) as received:
-        return record_landing(store, request, received, origin, time.perf_counter() - started, fetched.cursor)
-
-
-def record_landing(
-    store: Store, request: Request, received: Received, origin: Origin, seconds: float, cursor: Cursor
-) -> Landing:
-    """Record stored bytes as the partition's next landing, unless they are not new there."""
-    contract, partition, ledger = request.contract, request.partition, store.ledger
-    with ledger.transaction():
-        latest = ledger.last(contract.dataset, Landed, partition=partition)
-        landed = Landed(
-            partition=partition,
-            landing=latest.landing + 1 if latest else 1,
-            origin=origin,
-            correction=request.correction,
-            given=request.given,
-            amendments=amendments_for(store, contract.dataset, partition, received.files),
-            **dict(received),
-            **vars(cursor),
-        )
-        known = landings.comparable(store, contract.dataset, partition, origin)
-        match = landings.match_contents(known, [(file.name, file.sha256) for file in landed.delivered], origin)
-        if latest and expired_amendments(store, contract.dataset, latest.amendments):
-            match = None
-        if latest and match and not match.lost and not _is_moved(store, request, origin):
-            return Landing(contract, latest, seconds if latest == match.landed else None)
-        return Landing(contract, ledger.append(contract.dataset, landed), seconds, _lost_files_note(latest, landed))
-
-
-def _lost_files_note(before: Landed | None, landed: Landed) -> str | None:
-    """A note of files that left a source while others stayed and came. They may have been replaced, or have expired."""
-    if before is None or not before.origin == landed.origin == "source" or landed.correction:
-        return None
-    names = {file.name for file in landed.files}
-    digests = landings.digests_of(landed)
-    lost = [file.name for file in before.files if file.name not in names and file.sha256 not in digests]
-    if not lost or len(lost) == len(before.files):
-        return None
-    more = f" and {plural(len(lost) - 1, 'other file')}" if len(lost) > 1 else ""
-    return f"this delivery lacks {mask_personal(lost[0])}{more} of landing {before.landing}"
-
-
-def _latest_landing(store: Store, request: Request) -> Landing:
-    latest = store.ledger.last(request.contract.dataset, Landed, partition=request.partition)
-    assert latest
-    return Landing(request.contract, latest)
-
-
-def _takes_fewer_files(store: Store, request: Request, whole: Landed) -> bool:
-    """Files expire at a source, so losing some is a delivery only if someone says so, or removed a refused one."""
-    last = store.ledger.last(request.contract.dataset, Decided, partition=request.partition)
-    refused = last is not None and last.outcome == "blocked" and last.landing == whole.landing
-    return request.correction or (request.named and refused)
-
-
-def _repeat_as_correction(store: Store, landing: Landing) -> Landing:
-    """Number the landing again if only that keeps it from being published. What was rolled back stays barred."""
-    dataset, landed = landing.contract.dataset, landing.event
-    with store.ledger.transaction():
-        pointer = store.ledger.pointer(dataset, landed.partition)
-        is_latest = landed == store.ledger.last(dataset, Landed, partition=landed.partition)
-        if not (pointer and is_latest) or (pointer.generation and pointer.landing == landed.landing):
-            return landing
-        taken_out = find_taken_out(store, dataset, landed, correcting=True)
-        if (taken_out and taken_out.exact) or not (taken_out or landed.landing <= pointer.barred):
-            return landing
-        amendments = amendments_for(store, dataset, landed.partition, landed.files)
-        delivered = {"at": store.now(), "delivered_at": None, "amends": None, "amendments": amendments}
-        again = landed.model_copy(update={"landing": landed.landing + 1, "correction": True, **delivered})
-        return Landing(landing.contract, store.ledger.append(dataset, again))
-
-
-def _needs_files_again(store: Store, dataset: str, known: Landed) -> bool:
-    """Whether files of the landing are gone. A stale source must not bring back, run after run, what retention took."""
-    missing = raw.missing_digests(store, dataset, known)
-    if missing and known != store.ledger.last(dataset, Landed, partition=known.partition):
-        for removal in store.ledger.find(dataset, Removed):
-            missing -= set(removal.raw)
-    return bool(missing)

@@ -8,7 +8,7 @@ from gate_pipeline.catalog.validation.groups import member_problems
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.errors import ContractError, MissingDelivery, UsageError
 from gate_pipeline.records.events import Landed
-from gate_pipeline.release.outcomes import command_target
+from gate_pipeline.release.advice import restore_command, withdraw_command
 from gate_pipeline.sources.paths import Data
 from gate_pipeline.steps.build import build
 from gate_pipeline.steps.land import Request, land
@@ -52,9 +52,10 @@ def activate_members(store: Store, contract: Contract, declared: Sequence[Contra
     if group is None:
         return [contract]
     names = {*groups.members(store, group), *(each.dataset for each in declared if each.release_group == group)}
-    ledger = store.ledger
-    siblings = sorted(names - {contract.dataset})
-    return [contract, *(by_dataset.get(name) or ledger.contract(name, ledger.active(name) or "") for name in siblings)]
+    siblings = (
+        by_dataset.get(name) or store.ledger.active_contract(name) for name in sorted(names - {contract.dataset})
+    )
+    return [contract, *filter(None, siblings)]
 
 
 def land_members(
@@ -108,10 +109,9 @@ def rollback_target(store: Store, sibling: Contract, target: Generation) -> Gene
     now = pointer_to_replace(store, sibling, request.partition)
     then = now if release is None else pointer_to_replace(store, sibling, target.event.partition, release)
     if then is None and now:
-        withdrawal = f"gate rollback {command_target(target.contract, request.partition)} --withdraw"
         raise UsageError(
             f"Beside generation {target.id}, {sibling.name} served nothing there, so the group cannot go back to it. "
-            f"Name another with --to, or serve nothing: {withdrawal} --owner YOU --reason WHY"
+            f"Name another with --to, or serve nothing: {withdraw_command(target.contract, request.partition)}"
         )
     if then is None:
         return None
@@ -122,8 +122,7 @@ def rollback_target(store: Store, sibling: Contract, target: Generation) -> Gene
     if returns and not taken_out.was_rolled_back(store, dataset, target.landing.event):
         raise UsageError(
             f"Generation {target.id} was last served with rows of {sibling.name} that have been rolled back. To serve "
-            f"those again: gate rollback {command_target(sibling, request.partition)} --to {then.generation} "
-            "--owner YOU --reason WHY"
+            f"those again: {restore_command(sibling, request.partition, then.generation)}"
         )
     raw.require_raw(store, landing)
     partition = now.partition if now else request.partition

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
+from gate_pipeline.contract.modes import mode_of
 from gate_pipeline.contract.rules import datasets_read
 from gate_pipeline.errors import MissingDelivery
 from gate_pipeline.records.events import Pointer
@@ -12,7 +13,7 @@ from gate_pipeline.records.report import Report
 from gate_pipeline.release.decision import Decision
 from gate_pipeline.release.plan import DatasetPlan, ReleasePlan
 from gate_pipeline.steps import decision_log
-from gate_pipeline.steps.build import build, outdated_beside, rebuild_outdated
+from gate_pipeline.steps.build import build
 from gate_pipeline.steps.members import Landings, activate_members, latest_landing, rollback_target, taking_part
 from gate_pipeline.store import generations, groups, rebuilds
 from gate_pipeline.store.generations import Generation
@@ -132,9 +133,21 @@ def _plan_dataset(store: Store, offer: _Offer, moving: set[str] | None = None) -
         generations.verify(store, generation)
         is_standing = moving is not None and (report is not None or _only_stands_by(store, offer, generation))
         candidates.append(replace(generation, standing=True) if is_standing else generation)
-    new = [candidate for candidate in candidates if not candidate.standing]
-    rebuilt = rebuild_outdated(store, new) if new else ()
-    return DatasetPlan(contract, tuple(candidates), rebuilt, tuple(offer.missing), settled, tuple(offer.passed_over))
+    rebuilt = []
+    for pointer in _outdated_beside(store, contract, candidates):
+        rebuilt.append(build(store, rebuilds.served_landing(store, contract, pointer)))
+        generations.verify(store, rebuilt[-1])
+    missing, passed_over = tuple(offer.missing), tuple(offer.passed_over)
+    return DatasetPlan(contract, tuple(candidates), tuple(rebuilt), missing, settled, passed_over)
+
+
+def _outdated_beside(store: Store, contract: Contract, candidates: Sequence[Generation]) -> list[Pointer]:
+    """The served units that must be built again from raw to be one table with the new candidates, oldest first."""
+    mode = mode_of(contract)
+    new = [candidate.event.partition for candidate in candidates if not candidate.standing]
+    if not (new and mode.combines_units) or store.ledger.active(contract.dataset) != fingerprint(contract):
+        return []
+    return mode.staying(reversed(rebuilds.outdated_pointers(store, contract)), new)
 
 
 def _only_stands_by(store: Store, offer: _Offer, generation: Generation) -> bool:
@@ -155,8 +168,7 @@ def is_up_to_date(store: Store, plan: ReleasePlan) -> bool:
 
 
 def _rebuilds_the_outdated(store: Store, part: DatasetPlan) -> bool:
-    new = [candidate for candidate in part.candidates if not candidate.standing]
-    outdated = [(pointer.partition, pointer.landing) for pointer in (outdated_beside(store, new) if new else ())]
+    outdated = [(each.partition, each.landing) for each in _outdated_beside(store, part.contract, part.candidates)]
     return outdated == [(each.event.partition, each.event.landing) for each in part.rebuilt]
 
 

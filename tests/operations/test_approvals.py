@@ -2,9 +2,9 @@ import pytest
 
 from gate_pipeline import operations
 from gate_pipeline.errors import UsageError
-from gate_pipeline.operations.pending import pending_runs
 from tests.support.contract_edits import LAX, VERSION_2, approve, approved
 from tests.support.contracts import candidate, outcomes, with_columns
+from tests.support.pending import pending_runs
 from tests.support.project import DAY, DAY2, DAY3, PAYMENTS, failed, payments
 
 NEGATIVE = payments("b", amount="-1")

@@ -5,8 +5,8 @@ import dagster as dg
 import pytest
 
 from gate_pipeline import Gate, operations
-from gate_pipeline.operations.pending import pending_runs
 from gate_pipeline.sample import sample_files, write_sample
+from tests.support.pending import pending_runs
 from tests.support.project import failed
 
 ROOT = Path(__file__).parents[2]

@@ -15,8 +15,9 @@ from gate_pipeline import GateError, operations
 from gate_pipeline.files import cache
 from gate_pipeline.files.remote import backend
 from gate_pipeline.files.remote.servers import close_servers
-from gate_pipeline.operations.pending import pending_runs, search
+from gate_pipeline.operations.pending import search
 from tests.support.deployment import Daemon, deployment  # noqa: F401
+from tests.support.pending import pending_runs
 from tests.support.project import DAY, DAY2, DAY3, payments
 from tests.support.remote_feeds import VARIABLE, remote_contract
 from tests.support.remote_servers import ACCOUNT, ACCOUNT_KEY, start_remote

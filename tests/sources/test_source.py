@@ -6,10 +6,10 @@ import time
 
 import pytest
 
-from gate_pipeline.operations.pending import pending_runs
 from gate_pipeline.sources.registry import source_of
 from tests.support import databases, processes
 from tests.support.kafka import TopicFeed
+from tests.support.pending import pending_runs
 from tests.support.remote_feeds import AzureFeed, GcsFeed, HttpsFeed, SftpFeed
 from tests.support.sites import Site
 from tests.support.source_feeds import CANARY, DerivedFeed, DropFeed

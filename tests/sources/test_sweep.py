@@ -7,8 +7,9 @@ import pytest
 
 from gate_pipeline.files import stamps
 from gate_pipeline.files.s3 import objects
-from gate_pipeline.operations.pending import pending_runs, search
+from gate_pipeline.operations.pending import search
 from gate_pipeline.sources.registry import source_of
+from tests.support.pending import pending_runs
 from tests.support.project import DAY, DAY2, DAY3, payments
 
 DAILY = "{grain: daily, start: 2024-03-01}"

@@ -6,7 +6,7 @@ import pytest
 
 from gate_pipeline import UsageError, operations
 from gate_pipeline.contract.origin import Origin
-from gate_pipeline.operations.pending import pending_runs
+from tests.support.pending import pending_runs
 from tests.support.project import DAY, PAYMENTS, payments
 from tests.support.stores import SIGNED
 

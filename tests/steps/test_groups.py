@@ -10,8 +10,8 @@ from gate_pipeline import operations
 from gate_pipeline.errors import ContractError, UsageError
 from gate_pipeline.ledger.ledger import Ledger
 from gate_pipeline.operations.monitoring.incidents import open_incidents
-from gate_pipeline.operations.pending import pending_runs
 from gate_pipeline.steps import audit
+from tests.support.pending import pending_runs
 from tests.support.project import DAY, DAY2, DAY3, failed
 from tests.support.receivers import webhook
 from tests.support.shop import LINES, ORDERS, open_shop, outcomes

@@ -17,13 +17,13 @@ from gate_pipeline.files import durable
 from gate_pipeline.files.digests import file_digest
 from gate_pipeline.files.listing import files_below
 from gate_pipeline.ledger import recent
-from gate_pipeline.operations.pending import pending_runs
 from gate_pipeline.orchestration import build_definitions
 from gate_pipeline.records.events import Requeried
 from gate_pipeline.records.upkeep_events import Unpinned
 from gate_pipeline.serving.delta.log import ServedTable
 from gate_pipeline.store import raw
 from tests.support.feeds import EVENTS, events
+from tests.support.pending import pending_runs
 from tests.support.project import DAY, DAY2, DAY3, PAYMENTS, failed, payments
 from tests.support.receivers import webhook
 from tests.support.sites import AUDIENCE, SIGNATURE, SIGNED

@@ -142,7 +142,7 @@ def _acknowledgements(store: Store, dataset: str, acks: Sequence[Acknowledged], 
 
 
 def _quarantine(store: Store, dataset: str, status: DatasetStatus) -> Quarantine:
-    served = [*store.ledger.served(dataset), *store.ledger.deliveries(dataset)] if status.quarantined_rows else []
+    served = store.ledger.delivered(dataset) if status.quarantined_rows else []
     return Quarantine(
         batches=len(status.blocked),
         batch_rows=sum(each.rows for each in status.blocked),

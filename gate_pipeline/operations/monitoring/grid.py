@@ -15,10 +15,7 @@ from gate_pipeline.records.events import Decided, Fault
 from gate_pipeline.records.upkeep_events import RolledBack
 from gate_pipeline.store import gaps
 from gate_pipeline.store.store import Store
-from gate_pipeline.store.whole_partitions import (
-    partitions_decided,
-    served_partitions,
-)
+from gate_pipeline.store.whole_partitions import partitions_decided, served_partitions
 
 #: Worst first, which is what a day of several partitions shows.
 State = Literal[

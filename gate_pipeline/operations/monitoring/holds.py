@@ -17,10 +17,10 @@ class Hold(Model):
 
 
 def holds_of(store: Store, dataset: str) -> tuple[Hold, ...]:
-    ledger = store.ledger
     holds = []
     for sibling in groups.siblings(store, dataset):
-        contract = ledger.contract(sibling, ledger.active(sibling) or "")
+        contract = store.ledger.active_contract(sibling)
+        assert contract
         holds += [
             Hold(partition=key or None, dataset=sibling, since=last.at, reason=cause_of_hold(last.reason))
             for key, last in gaps.refusals(store, contract).items()

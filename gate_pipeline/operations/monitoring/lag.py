@@ -1,12 +1,13 @@
 """How far behind its topic each dataset is, as the broker says now."""
 
-import threading
 from collections.abc import Iterable
 from concurrent.futures import Future, wait
+from functools import partial
 
 from pydantic import Field
 
 from gate_pipeline.common.model import Model
+from gate_pipeline.common.parallel import start_daemon
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.errors import GateError, translate_os_errors
 from gate_pipeline.sources.kafka.batches import owing_dead_letters
@@ -35,10 +36,7 @@ def lag_statuses(store: Store, contracts: Iterable[Contract]) -> dict[str, LagSt
     asked: dict[str, tuple[Contract, Future[LagStatus]]] = {}
     for contract in contracts:
         if contract.source.topic and (read := enforced_contract(store, contract)).source.topic:
-            answer = Future[LagStatus]()
-            asked[contract.dataset] = read, answer
-            # A daemon, unlike a pool's thread, lets the process end while it hangs.
-            threading.Thread(target=_answer, args=(store, read, answer), name="gate-lag", daemon=True).start()
+            asked[contract.dataset] = read, start_daemon(partial(_lag_status, store, read))
     wait([answer for _, answer in asked.values()], _WAIT_SECONDS)
     return {
         dataset: answer.result()
@@ -46,13 +44,6 @@ def lag_statuses(store: Store, contracts: Iterable[Contract]) -> dict[str, LagSt
         else _unknown(store, contract, f"The connection {contract.source.connection} has not answered in time.")
         for dataset, (contract, answer) in asked.items()
     }
-
-
-def _answer(store: Store, contract: Contract, answer: Future[LagStatus]) -> None:
-    try:
-        answer.set_result(_lag_status(store, contract))
-    except BaseException as error:
-        answer.set_exception(error)
 
 
 def _lag_status(store: Store, contract: Contract) -> LagStatus:

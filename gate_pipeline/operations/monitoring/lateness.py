@@ -73,10 +73,8 @@ def _by_age(
     ledger, dataset, limit = store.ledger, contract.dataset, timedelta(hours=contract.freshness.sla_hours)
     pointers = _newest_first(ledger.ever_served(dataset, ledger.release(dataset)))
     # A merged table is as young as its deliveries, however often it is made anew.
-    in_table = ledger.served(dataset) if mode_of(contract).serves_deliveries else ledger.deliveries(dataset)
-    if not mode_of(contract).serves_deliveries:
-        pointers = [each for each in pointers if each.merged]
-    served = {(each.unit, each.landing) for each in in_table}
+    pointers = [each for each in pointers if each.merged or mode_of(contract).serves_deliveries]
+    served = {(each.unit, each.landing) for each in ledger.delivered(dataset)}
     joined = _first_activations(store, dataset, activations)
     breaches = []
     stale = watched = timedelta()

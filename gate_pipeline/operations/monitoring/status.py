@@ -12,7 +12,14 @@ from gate_pipeline.contract.diff.changes import Difference
 from gate_pipeline.contract.model import Contract, dataset_name
 from gate_pipeline.contract.modes import mode_of
 from gate_pipeline.contract.partitions import partitioning_of
-from gate_pipeline.contract.units import delivery_of, delivery_unit, is_delivery, shown_name, unit_label
+from gate_pipeline.contract.units import (
+    delivery_label,
+    delivery_of,
+    delivery_unit,
+    is_delivery,
+    partition_of,
+    shown_name,
+)
 from gate_pipeline.errors import ContractError, UsageError, translate_os_errors
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations.monitoring.alert_routes import RouteProblem, route_problems
@@ -22,7 +29,7 @@ from gate_pipeline.operations.monitoring.lateness import Timeliness, timeliness
 from gate_pipeline.operations.monitoring.targets import TargetStatus, target_statuses
 from gate_pipeline.records.alert_events import Acknowledged, refusal_id
 from gate_pipeline.records.events import Decided, Fault, Pointer, Rechecked, Revoked, Waived
-from gate_pipeline.records.report import Serving
+from gate_pipeline.records.report import PASSING, SUCCESSFUL, Serving
 from gate_pipeline.records.upkeep_events import Pinned, RolledBack
 from gate_pipeline.release.outcomes import serving_of
 from gate_pipeline.serving.sync import is_synced
@@ -63,9 +70,7 @@ class Names(TypedDict):
 
 def names_of(unit: str) -> Names:
     """The fields of `OfUnit`."""
-    if is_delivery(unit):
-        return Names(partition=None, delivery=unit_label(unit), unit=unit)
-    return Names(partition=unit or None, delivery=None, unit=unit)
+    return Names(partition=partition_of(unit), delivery=delivery_label(unit), unit=unit)
 
 
 class Refusal(OfUnit):
@@ -188,8 +193,8 @@ def known_contracts(gate: Gate, dataset: str | None = None) -> tuple[dict[str, C
             raise
     broken = {name: str(error) for name, error in errors.items()}
     for name in stored:
-        if name not in contracts and (active := ledger.active(name)):
-            contracts[name] = ledger.contract(name, active)
+        if name not in contracts and (active := ledger.active_contract(name)):
+            contracts[name] = active
             broken.setdefault(name, f"no contract in {gate.settings.contracts} is named '{name}'")
     return contracts, broken
 
@@ -199,9 +204,9 @@ def dataset_status(store: Store, contract: Contract, error: str | None = None) -
     release = ledger.release(dataset)
     pointers = ledger.served(dataset)
     partitions = group_by_partition(pointers)
-    deliveries = ledger.deliveries(dataset) if mode_of(contract).by_delivery else None
-    served = {pointer.unit: pointer for pointer in (*pointers, *(deliveries or ()))}
-    delivered = pointers if mode_of(contract).serves_deliveries else deliveries or []
+    mode = mode_of(contract)
+    delivered = pointers if mode.serves_deliveries else ledger.delivered(dataset)
+    served = {pointer.unit: pointer for pointer in (*pointers, *delivered)}
     promptness = timeliness(store, contract)
     blocked = gaps.refusals(store, contract)
     failing = {
@@ -225,7 +230,7 @@ def dataset_status(store: Store, contract: Contract, error: str | None = None) -
         targets=target_statuses(store, dataset, release),
         served_partitions=len(partitions),
         served_rows=sum(pointer.rows for pointer in pointers),
-        served_deliveries=None if deliveries is None else len(deliveries),
+        served_deliveries=sum(is_delivery(pointer.unit) for pointer in delivered) if mode.by_delivery else None,
         newest=_newest(contract, partitions.values()),
         by=contract.partitioned_by,
         values=tuple(_values(contract, partitions.values(), refusals, promptness)),
@@ -301,7 +306,7 @@ def first_refusal(store: Store, dataset: str, decided: Decided) -> Decided:
     first = decided
     for earlier in store.ledger.find(dataset, type(decided), partition=decided.partition):
         if earlier.landing <= decided.landing and earlier.at <= decided.at:
-            if earlier.outcome in ("published", "unchanged", "passed"):
+            if earlier.outcome in PASSING:
                 break
             if earlier.outcome == "blocked":
                 first = earlier
@@ -338,7 +343,7 @@ def _refusal(store: Store, contract: Contract, decided: Decided) -> Refusal:
 def _last_pass(store: Store, dataset: str, pointer: Pointer) -> Decided | None:
     """When the served generation last passed: since its release, perhaps with other waivers or rules."""
     decisions = store.ledger.find(dataset, Decided, partition=pointer.partition, landing=pointer.landing)
-    passed = (d for d in decisions if d.generation == pointer.generation and d.outcome in ("published", "unchanged"))
+    passed = (d for d in decisions if d.generation == pointer.generation and d.outcome in SUCCESSFUL)
     return next((decided for decided in passed if decided.code != "stands"), None)
 
 

@@ -1,10 +1,9 @@
 """Which release each target of `serve_to` shows. The server is asked, but never waited for."""
 
-from concurrent.futures import Future
-from threading import Thread
 from time import monotonic
 
 from gate_pipeline.common.model import Model
+from gate_pipeline.common.parallel import start_daemon
 from gate_pipeline.contract.targets import TargetKind
 from gate_pipeline.errors import GateError, Unavailable
 from gate_pipeline.serving.external import ANSWER_SECONDS, ExternalTarget, Mark
@@ -56,15 +55,7 @@ def _ask(target: ExternalTarget) -> Mark | None:
     began = monotonic()
     if began < _silent_until.get(server, float("-inf")):
         raise silent
-    answer = Future[Mark | None]()
-
-    def read() -> None:
-        try:
-            answer.set_result(target.read_mark())
-        except Exception as error:
-            answer.set_exception(error)
-
-    Thread(target=read, daemon=True).start()
+    answer = start_daemon(target.read_mark)
     try:
         return answer.result(2 * ANSWER_SECONDS)  # It connects, and then asks.
     except TimeoutError:

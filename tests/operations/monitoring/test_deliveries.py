@@ -8,12 +8,12 @@ from gate_pipeline import operations
 from gate_pipeline.alerts.send import send_alerts
 from gate_pipeline.files import stamps
 from gate_pipeline.operations.monitoring.figures import figures
-from gate_pipeline.operations.pending import pending_runs
 from gate_pipeline.reports.metrics import prometheus_text
 from gate_pipeline.reports.page import page_html
 from gate_pipeline.sources import arrivals
 from tests.support import changes
 from tests.support.feeds import DAILY_EVENTS, EVENTS, UNPARTITIONED_EVENTS, drop, events
+from tests.support.pending import pending_runs
 from tests.support.project import DAY, DAY2, DAY3
 from tests.support.sites import SIGNED
 

@@ -9,11 +9,11 @@ import pytest
 
 from gate_pipeline import ContractError, GateError, load_contract, operations
 from gate_pipeline.operations.monitoring.lateness import timeliness
-from gate_pipeline.operations.pending import pending_runs
 from gate_pipeline.sources.database import dbapi, result_file
 from gate_pipeline.store import raw
 from tests.support.databases import VARIABLE, query_contract
 from tests.support.deployment import Daemon, deployment  # noqa: F401
+from tests.support.pending import pending_runs
 from tests.support.project import DAY, DAY2, DAY3
 from tests.support.sites import SIGNATURE, SIGNED
 from tests.support.source_feeds import CANARY

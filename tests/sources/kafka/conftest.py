@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 import pytest
 
 from gate_pipeline.intake.formats.message_files import MessageFile
-from gate_pipeline.operations.pending import pending_runs
 from tests.support.kafka import topic_contract
+from tests.support.pending import pending_runs
 from tests.support.project import Project
 from tests.support.source_feeds import CANARY
 
