@@ -32,8 +32,10 @@ class MergedTable:
     candidate_of: Callable[[Slice], Candidate]
     #: The folders of the deliveries that lie in no store.
     outside_store: Sequence[Location] = ()
-    #: If a merged delivery is being taken out: those that stay, by the contract that they were released under.
+    #: If a merged delivery is being taken out: those that stay, by the contract that judged them.
     may_revive: Sequence[tuple[Contract, Sequence[Slice]]] = ()
+    #: Whether the delivery is merged already. Then a row that a later change has replaced fails no row rule.
+    only_served: bool = False
 
     @property
     def candidate(self) -> Candidate:

@@ -49,6 +49,8 @@ class MergeRecord(Model):
     unmerged: Finding | None = None
     #: The refused delivery that it had to wait for.
     held_by: str | None = None
+    #: Whether the delivery was merged already, so that only its rows that were still served could fail a row rule.
+    only_served: bool = False
 
 
 class SiblingRecord(Model):

@@ -12,6 +12,8 @@ ReasonCode = Literal[
     # A member's served generation, judged again by its rules on its siblings: it still passes, or would not.
     "stands",
     "fails_beside",
+    # What was served, less the erased rows. No rule could refuse it, so it is no pass.
+    "erased",
 ]
 
 # Format 1 stored only the sentence. These are what old ledgers hold, so they must never be edited.

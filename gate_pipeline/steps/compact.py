@@ -108,7 +108,8 @@ def build_compaction(store: Store, tables: Sequence[Table], group: Group, releas
             writer=LARGE_WRITER,
         )
         with store.ledger.lock(dataset):
-            if not store.ledger.last(dataset, Compacted, subject=name):  # Or another run has released this very one.
+            # Another run may have released this very one, or an erasure may have taken some of its rows.
+            if store.ledger.release(dataset) == release or compactions.still_wanted(store, dataset, [compaction]):
                 run = partial(run_file_jobs, store, contract, read=[temporary])
                 folders.install(temporary, store.generations(dataset) / name, compaction.digests, run)
     return compaction

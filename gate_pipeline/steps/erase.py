@@ -121,4 +121,4 @@ def _audit(store: Store, generation: Generation, others: list[Generation]) -> De
     evidence = run_attempt(store, generation, others)
     results = results_of(contract, evidence, (), store.now())
     unblocked = [result.model_copy(update={"blocking": False}) for result in results]
-    return Decision(evidence, "published", unblocked, "it is what was served, less the rows that were erased")
+    return Decision(evidence, "published", unblocked, "it is what was served, less the rows that were erased", "erased")

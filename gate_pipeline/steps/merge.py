@@ -1,6 +1,7 @@
 """What a change feed adds to an audit: the table that the delivery would make, which is built before it is judged."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gate_pipeline.audit.merged import MergedTable, needs_no_delivery, obstacle_to_merging
 from gate_pipeline.builder.merge import merge_failure
@@ -46,11 +47,13 @@ def merge_for_audit(
             result = merged_tables.build_table(store, contract, recipe)
         except EngineError as error:
             result = merge_failure(error)
+    only_served = not (recipe.added or recipe.without)
     if isinstance(result, Finding):
-        record = MergeRecord(unmerged=result, held_by=held_by)
-        return merged_tables.for_audit(store, contract, release, members, result), record
-    record = MergeRecord(table=result.id, digests=result.event.digests)
-    return merged_tables.for_audit(store, contract, release, members, result.candidate), record
+        record = MergeRecord(unmerged=result, held_by=held_by, only_served=only_served)
+    else:
+        record = MergeRecord(table=result.id, digests=result.event.digests, only_served=only_served)
+    judged = result if isinstance(result, Finding) else result.candidate
+    return replace(merged_tables.for_audit(store, contract, release, members, judged), only_served=only_served), record
 
 
 def _obstacle(contract: Contract, group: Sequence[Generation], members: Sequence[Member]) -> Finding | None:

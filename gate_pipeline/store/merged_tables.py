@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gate_pipeline.audit.merged import MergedTable
@@ -20,7 +20,7 @@ from gate_pipeline.errors import UsageError
 from gate_pipeline.files import durable, folders
 from gate_pipeline.files.digests import digest
 from gate_pipeline.files.locations import Location
-from gate_pipeline.records.events import Built, Pointer, Recipe, Released
+from gate_pipeline.records.events import Built, Decided, Pointer, Recipe
 from gate_pipeline.records.evidence import Evidence
 from gate_pipeline.records.manifest import Manifest, WriterSettings
 from gate_pipeline.records.measurement import Finding
@@ -97,10 +97,11 @@ def _may_revive(
     staying = [pointer for pointer in merged if pointer.generation in slices]
     if len(staying) == len(merged):
         return []
-    contracts = {event.release: event.contract for event in store.ledger.find(dataset, Released)}
+    # Not the contract of its release: an erasure releases a delivery again, and holds it to no newer rule.
+    contracts = {event.attempt: event.contract for event in store.ledger.find(dataset, Decided)}
     groups: defaultdict[str, list[Slice]] = defaultdict(list)
     for pointer in staying:
-        groups[contracts[pointer.release]].append(slices[pointer.generation or ""])
+        groups[contracts[pointer.attempt or ""]].append(slices[pointer.generation or ""])
     return [(store.ledger.contract(dataset, fingerprint), own) for fingerprint, own in groups.items()]
 
 
@@ -206,7 +207,9 @@ def as_audited(
         assert built.recipe
         result = table or restore(store, contract, built.generation).candidate
         merged = for_audit(store, contract, release, members_of(store, contract, built.recipe), result)
-    read_earlier = (merged and merged.may_revive) or any(
+    if merged and record and record.only_served:
+        merged = replace(merged, only_served=True)
+    read_earlier = (merged and (merged.may_revive or merged.only_served)) or any(
         each.id == dependents.RULE_ID for each in evidence.measurements
     )
     for dataset, basis in evidence.basis.items():

@@ -14,10 +14,12 @@ from gate_pipeline.contract.source import Source
 from gate_pipeline.errors import UsageError
 from gate_pipeline.intake.text_search import Phrases, texts_of
 from gate_pipeline.ledger.ledger import chain_hash
-from gate_pipeline.operations import erasure
+from gate_pipeline.operations import erasure, retention
 from gate_pipeline.steps import build
+from gate_pipeline.store import compactions
 from tests.support import avro, intake
-from tests.support.contract_edits import approve
+from tests.support.changes import ACCOUNTS, merge, withdraw
+from tests.support.contract_edits import approve, approved
 from tests.support.erasure import (
     CANARY,
     DAILY,
@@ -167,6 +169,48 @@ def test_what_was_built_before_or_during_an_erasure_is_not_published(people, mon
     with pytest.raises(GateError, match="An erasure has barred"):
         people.gate.publish(earlier)
     assert [people.gate.run("people", day).rows.erased for day in (DAY2, DAY3)] == [1, 1]
+
+
+def test_a_compaction_that_an_erasure_overtakes_stores_nothing(project, monkeypatch):
+    contract(project, "events", "delivery: {mode: append}")
+    for name in "ab":
+        project.gate.run("events", data=project.write(f"{name}.csv", as_csv(rows(name))))
+    real = compactions.write_joined
+
+    def overtaken(*arguments):
+        written = real(*arguments)
+        with monkeypatch.context() as patch:  # As in S3, where the folder to build in is on another host.
+            patch.setattr(retention._Plan, "_strays", lambda _: [])
+            erase(project, "events")
+        return written
+
+    monkeypatch.setattr(compactions, "write_joined", overtaken)
+    assert operations.compact(project.gate, "events")[0].release is None
+    assert traces(project.store) == []
+
+
+def test_an_erasure_does_not_pass_overwritten_rows_off_as_judged_by_a_newer_rule(project):
+    project.contract(ACCOUNTS, name="accounts")
+    merge(project, "a.csv", "u,1,1,ann,9", "u,7001,2,bob,1")
+    approved(project, ACCOUNTS, "rules: [{id: small, assert: credit < 5}]", name="accounts")
+    merge(project, "b.csv", "u,1,3,ann,1")
+    erase(project, "accounts", 7001, "id")
+    result = withdraw(project, "b.csv")
+    assert (failed(result.report), project.served("id, credit", "accounts")) == (["merge.revived"], [(1, 1)])
+
+
+def test_an_erasure_hides_neither_a_waiver_in_use_nor_a_failed_audit(project):
+    waivable = "{id: few, metric: SELECT count(*) FROM batch, maximum: 1, severity: waivable}"
+    contract(project, "people", DAILY, SOURCE, f"rules: [{waivable}]")
+    run(project, as_csv(rows("a")))
+    operations.waive(project.gate, "people", DAY, rule="few", expires="2024-06-02", **SIGNED)
+    assert project.gate.run("people", DAY).outcome == "published"
+    project.wait(days=3)
+    assert failed(operations.audit_served(project.gate, "people")[0]) == ["few"]
+    project.wait(hours=1)
+    erase(project)
+    [status] = operations.status(project.gate)
+    assert ([each.served for each in status.waivers], [each.partition for each in status.failing]) == ([True], [DAY])
 
 
 def test_a_rule_that_the_rest_fails_stops_nothing_and_a_rollback_brings_nothing_back(project):

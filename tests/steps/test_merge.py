@@ -4,6 +4,7 @@ import pytest
 
 from gate_pipeline import operations
 from tests.support.changes import ACCOUNTS, SKIPPING, changes, deliver, ids, merge, outcomes, withdraw
+from tests.support.contract_edits import approved
 from tests.support.project import failed
 from tests.support.sites import SIGNED
 
@@ -141,3 +142,18 @@ def test_a_withdrawn_delivery_does_not_come_back_under_another_name(project):
     withdraw(project, "b.csv")
     assert failed(merge(project, "b (copy).csv", "u,2,2,bob")) == ["delivery.repeated"]
     assert ids(project) == [1]
+
+
+def test_an_audit_fails_only_the_rows_that_are_still_served(project):
+    merge(project, "a.csv", "u,1,1,ann,9", "u,2,2,bob,9")
+    merge(project, "b.csv", "u,1,3,ann,9", "u,3,4,cy,9", "u,4,5,dee,1", "d,2,6")
+    merge(project, "c.csv", "u,1,7,ann,1")
+    approved(project, ACCOUNTS, "rules: [{id: small, assert: credit < 5}]", name="accounts")
+    report = project.gate.run("accounts", delivery="a.csv")
+    assert (report.outcome, failed(report)) == ("unchanged", [])
+    reports = operations.audit_served(project.gate, "accounts")
+    assert [failed(report) for report in reports] == [[], ["small"], []]
+    assert [each.label for each in operations.status(project.gate, "accounts")[0].failing] == ["b.csv"]
+    exported = operations.failing_rows(project.gate, "accounts", attempt=reports[1].attempt)
+    assert exported.read_all()["id"].to_pylist() == ["3"]
+    assert failed(withdraw(project, "b.csv").report) == ["merge.revived"]

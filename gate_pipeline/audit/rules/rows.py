@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from gate_pipeline.audit.context import NEEDS_PARTITION, NEEDS_STORE, AuditContext
+from gate_pipeline.audit.context import NEEDS_PARTITION, NEEDS_STORE, AuditContext, served_table
+from gate_pipeline.audit.merged import judges_table
 from gate_pipeline.audit.predicates import Predicate, batch_column, row_predicate
 from gate_pipeline.audit.row_counts import count_rows
 from gate_pipeline.audit.rules import conflicts, keys
 from gate_pipeline.audit.samples import row_samples, sample_sql
 from gate_pipeline.common.text import percent, plural
 from gate_pipeline.contract import checks, sql
-from gate_pipeline.contract.quoting import sql_list, sql_value
+from gate_pipeline.contract.quoting import quoted, sql_list, sql_value
 from gate_pipeline.contract.rules import Rule
 from gate_pipeline.contract.scalars import allowed_amount
 from gate_pipeline.engines import relations
@@ -76,7 +77,25 @@ def prepare(context: AuditContext, rule: Rule, number: int) -> RowTest:
         predicate = predicate.only(f"{PART} NOT IN ({sql_list(lacking)})")
     if rule.severity != "quarantine" and context.manifest.rows.quarantined:
         predicate = predicate.only(f"NOT {QUARANTINED}")
-    return RowTest(rule, predicate, shared)
+    test = RowTest(rule, predicate, shared)
+    return _spare_replaced_rows(context, test) if context.merged and context.merged.only_served else test
+
+
+def _spare_replaced_rows(context: AuditContext, test: RowTest) -> RowTest:
+    """They still count as tested, so that a tolerance allows as many failures as it did."""
+    contract, predicate = context.contract, test.predicate
+    table = context.store().replaced(context.candidate.unit)
+    # The table is read only for a rule that fails at all.
+    if (
+        table is None
+        or judges_table(contract, test.rule.check)
+        or not context.engine.rows(f"SELECT 1 {test.failing} LIMIT 1")
+    ):
+        return test
+    same = " AND ".join(f"served.{quoted(name)} = {batch_column(name)}" for name in contract.delivery.identifying)
+    counts = f"({QUARANTINED} OR EXISTS (FROM ({served_table(contract, [table])}) AS served WHERE {same}))"
+    null = predicate.null and f"({predicate.null}) AND {counts}"
+    return replace(test, predicate=replace(predicate, broken=f"({predicate.broken}) AND {counts}", null=null))
 
 
 def count(context: AuditContext, tests: Sequence[RowTest]) -> list[Counts]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator
 from datetime import datetime
+from itertools import takewhile
 from typing import Literal, TypedDict
 
 from pydantic import Field
@@ -212,8 +213,7 @@ def dataset_status(store: Store, contract: Contract, error: str | None = None) -
     failing = {
         key: last
         for key, last in ledger.last_by_partition(dataset, Rechecked).items()
-        if last.outcome == "blocked" and key in served and served[key].generation == last.generation
-        if not ((passed := _last_pass(store, dataset, served[key])) and passed.at > last.at)
+        if last.outcome == "blocked" and key in served and _still_stands(store, dataset, last, served[key])
     } | failing_partitions(store, contract)
     # What is held comes first, since the last refusal is the one to act on.
     refusals = sorted((_refusal(store, contract, each) for each in blocked.values()), key=lambda each: not each.held)
@@ -340,11 +340,22 @@ def _refusal(store: Store, contract: Contract, decided: Decided) -> Refusal:
     )
 
 
-def _last_pass(store: Store, dataset: str, pointer: Pointer) -> Decided | None:
-    """When the served generation last passed: since its release, perhaps with other waivers or rules."""
+def _still_stands(store: Store, dataset: str, audit: Rechecked, pointer: Pointer) -> bool:
+    """Whether an audit was of the rows that are served, or of those and erased ones, and they have not passed since."""
+    passed = _last_pass(store, dataset, pointer)
+    if passed and passed.at > audit.at:
+        return False
     decisions = store.ledger.find(dataset, Decided, partition=pointer.partition, landing=pointer.landing)
-    passed = (d for d in decisions if d.generation == pointer.generation and d.outcome in SUCCESSFUL)
-    return next((decided for decided in passed if decided.code != "stands"), None)
+    since = takewhile(lambda each: each != passed, decisions)
+    erased = {each.generation for each in since if each.code == "erased"}
+    return audit.generation in {pointer.generation, passed and passed.generation, *erased}
+
+
+def _last_pass(store: Store, dataset: str, pointer: Pointer) -> Decided | None:
+    """When the served landing last passed: perhaps since its release, with other waivers or rules."""
+    decisions = store.ledger.find(dataset, Decided, partition=pointer.partition, landing=pointer.landing)
+    passed = (each for each in decisions if each.outcome in SUCCESSFUL and each.code not in ("stands", "erased"))
+    return next(passed, None)
 
 
 def _waivers(
