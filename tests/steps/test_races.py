@@ -171,7 +171,7 @@ def of_feed(project, monkeypatch):
     project.contract(
         "name: payments", "owner: {team: crm}", "delivery: {mode: merge, key: id, sequence: lsn}", source, schema
     )
-    return lambda gate: land.pull(gate.store, gate.contract("payments"), None)
+    return lambda gate: land.pull(gate.store, gate.contract("payments"))
 
 
 @pytest.mark.parametrize("prepare", [of_partition, of_delivery, of_feed])
