@@ -8,8 +8,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gate_pipeline.intake.arrays import Ints, Mask, list_offsets, not_null, null_where, scatter, take, to_ints, to_mask
+from gate_pipeline.intake.arrays import (
+    Ints,
+    Mask,
+    from_strings,
+    list_offsets,
+    not_null,
+    null_where,
+    scatter,
+    take,
+    to_ints,
+    to_mask,
+)
 from gate_pipeline.intake.values.conversion import cast_or_none
+
+#: In seconds since 1970.
+_YEAR_1, _YEAR_10000 = -62_135_596_800, 253_402_300_800
 
 
 def canonical(array: pa.Array) -> pa.Array:
@@ -110,12 +124,21 @@ def as_text(array: pa.Array) -> pa.Array:
         encoded = [None if value is None else base64.b64encode(value) for value in array.to_pylist()]
         return pa.array(encoded, pa.string())
     if pa.types.is_timestamp(array.type) and array.type.tz:
+        if _has_usual_years(array):  # Arrow writes a time without a zone 15 times as fast.
+            text = array.view(pa.timestamp(array.type.unit)).cast(pa.string())
+            return pc.binary_join_element_wise(text, *from_strings(["Z", ""]))
         array = array.view(pa.timestamp(array.type.unit, "UTC"))
     try:
         text = cast_or_none(array, pa.string())
     except pa.ArrowNotImplementedError:
         text = None
     return null_where(pa.repeat(f"({array.type})", len(array)), ~not_null(array)) if text is None else text
+
+
+def _has_usual_years(times: pa.Array) -> bool:
+    """Whether all lie in the years 1 to 9999. Arrow spells others in one way with a zone, and in another without."""
+    seconds = to_ints(times) // 1000 ** ("s", "ms", "us", "ns").index(times.type.unit)
+    return bool(seconds.min(initial=0) >= _YEAR_1 and seconds.max(initial=0) < _YEAR_10000)
 
 
 def as_json(array: pa.Array) -> pa.Array:
