@@ -1,20 +1,17 @@
 """What the audit of a change feed sees besides the delivery: the merged table, and the deliveries behind it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from gate_pipeline.audit.origins import origins_of
 from gate_pipeline.contract import checks, sql
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.quoting import quoted
 from gate_pipeline.contract.rules import placing_columns
 from gate_pipeline.contract.units import unit_label
 from gate_pipeline.engines import relations
-from gate_pipeline.engines.duckdb import Engine
-from gate_pipeline.engines.relations import PART, ROW, ROWS, Candidate, Slice
+from gate_pipeline.engines.relations import Candidate, Slice
 from gate_pipeline.files.locations import Location
 from gate_pipeline.records.manifest import Manifest, layout_of
-from gate_pipeline.records.measurement import Finding, NoResult, Sample, skipped, unevaluated
+from gate_pipeline.records.measurement import Finding, NoResult, skipped, unevaluated
 
 #: Where a change lies: its delivery's place in a list, its data file's place in the delivery, and its row there.
 PLACE = "__gate_place"
@@ -102,25 +99,3 @@ def changes_sql(contract: Contract, deliveries: Sequence[Slice]) -> str:
     )
     changes = relations.scan_keyed(files, layout_of(contract), place_sql)
     return changes or relations.empty_table(layout_of(contract), f", {{delivery: 0, file: 0, nth: 0}} AS {PLACE}")
-
-
-def find_origin(engine: Engine, delivery: Candidate, place: Mapping[str, int]) -> Sample:
-    """Where the change at a PLACE in the delivery was delivered."""
-    part = [part for part in delivery.manifest.parts if not part.quarantined][place["file"]]
-    return origins_of(engine, delivery, part, [place["nth"]])[place["nth"]]
-
-
-def find_origins(
-    engine: Engine, contract: Contract, table: MergedTable, rows: Sequence[tuple[int, int]]
-) -> dict[tuple[int, int], Sample]:
-    """For rows of the merged table, each given by its part and row in ROWS, the file and line that delivered it."""
-    identity = ", ".join(map(quoted, contract.delivery.identifying))
-    wanted = " OR ".join(f"({PART} = {part} AND {ROW} = {row})" for part, row in rows) or "FALSE"
-    found = engine.rows(
-        f"SELECT {PART}, {ROW}, min({PLACE}) FROM ({changes_sql(contract, table.deliveries)})"
-        f" JOIN (SELECT {identity}, {PART}, {ROW} FROM {ROWS} WHERE {wanted}) USING ({identity}) GROUP BY ALL"
-    )
-    return {
-        (part, row): find_origin(engine, table.candidate_of(table.deliveries[place["delivery"]]), place)
-        for part, row, place in found
-    }

@@ -1,12 +1,10 @@
 """Failing rows with their file and line. Fetched only for rules that failed."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from gate_pipeline.audit.context import AuditContext
 from gate_pipeline.audit.exposure import hidden_columns
-from gate_pipeline.audit.merged import find_origins
-from gate_pipeline.audit.origins import origins_of
+from gate_pipeline.audit.origins import origins_of_rows
 from gate_pipeline.audit.predicates import batch_column
 from gate_pipeline.common.redaction import display_value
 from gate_pipeline.contract.model import Contract
@@ -31,7 +29,7 @@ def row_samples(context: AuditContext, select: str, names: Sequence[str] = (), o
         return ()
     classified = hidden_columns(context) if names else set()
     rows = context.engine.rows(f"{select} ORDER BY {order}{PART}, {ROW}, 3 LIMIT {context.contract.samples}")
-    origins = _origins(context, [(row[0], row[1]) for row in rows])
+    origins = origins_of_rows(context, [(row[0], row[1]) for row in rows])
 
     def shown(values: list[str | None]) -> dict[str, str | None]:
         return {name: display_value(value, name in classified) for name, value in zip(names, values, strict=True)}
@@ -43,18 +41,3 @@ def row_samples(context: AuditContext, select: str, names: Sequence[str] = (), o
     if not order:
         samples.sort(key=lambda sample: (sample.file, sample.line, sample.note or ""))
     return tuple(samples)
-
-
-def _origins(context: AuditContext, wanted: list[tuple[int, int]]) -> dict[tuple[int, int], Sample]:
-    """By part and row, where it was delivered."""
-    manifest = context.manifest
-    if context.merged and manifest.merged:
-        return find_origins(context.engine, context.contract, context.merged, wanted)
-    by_part = defaultdict(list)
-    for part, row in wanted:
-        by_part[part].append(row)
-    origins = {}
-    for part, rows in by_part.items():
-        found = origins_of(context.engine, context.candidate, manifest.parts[part], rows)
-        origins.update({(part, row): origin for row, origin in found.items()})
-    return origins

@@ -9,7 +9,8 @@ from collections.abc import Mapping, Sequence
 
 from gate_pipeline.audit.context import AuditContext
 from gate_pipeline.audit.exposure import hidden_columns
-from gate_pipeline.audit.merged import PLACE, changes_sql, find_origin
+from gate_pipeline.audit.merged import PLACE, changes_sql
+from gate_pipeline.audit.origins import origin_of_change
 from gate_pipeline.audit.predicates import Predicate, batch_column, is_delete
 from gate_pipeline.audit.rules.keys import possible_repeats
 from gate_pipeline.audit.samples import declared_names
@@ -121,7 +122,7 @@ def conflict_finding(context: AuditContext, check: checks.NoConflict, failed: in
     samples = []
     select = f"SELECT place, other, texts FROM {_CONFLICTS} ORDER BY place LIMIT {max(contract.samples, 1)}"
     for *places, texts in engine.rows(select):
-        own, other = (find_origin(engine, _candidate_at(context, deliveries, at["delivery"]), at) for at in places)
+        own, other = (origin_of_change(engine, _candidate_at(context, deliveries, at["delivery"]), at) for at in places)
         note = f"differs from {other.place}"
         # Every result of a query has the same file name.
         if other.file == own.file and (index := places[1]["delivery"]):
