@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from gate_pipeline.audit.context import NEEDS_PARTITION, NEEDS_STORE, AuditContext, served_table
+from gate_pipeline.audit.context import NEEDS_PARTITION, NEEDS_STORE, AuditContext
 from gate_pipeline.audit.merged import judges_table
 from gate_pipeline.audit.predicates import Predicate, batch_column, row_predicate
 from gate_pipeline.audit.row_counts import count_rows
@@ -16,7 +16,7 @@ from gate_pipeline.contract.quoting import quoted, sql_list, sql_value
 from gate_pipeline.contract.rules import Rule
 from gate_pipeline.contract.scalars import allowed_amount
 from gate_pipeline.engines import relations
-from gate_pipeline.engines.relations import PART, QUARANTINED, ROW, ROWS, UNREADABLE
+from gate_pipeline.engines.relations import PART, QUARANTINED, ROW, ROWS, UNREADABLE, served_table
 from gate_pipeline.records.measurement import Coverage, Finding, NoResult, Sample, Status, errored, skipped, unevaluated
 
 # What is wrong with the rows, and what the producer can do about it.
