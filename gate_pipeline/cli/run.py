@@ -106,7 +106,7 @@ def run(
             selection = "is new or refused there" if first or last or partition else "is new"
         if quarantined:
             selection = "is refused"
-        noun = "delivery" if by_delivery else "partition"
+        noun = mode_of(contract).noun
         next_step = f"See: gate status {contract.name}"
         if not quarantined and gaps.refusals(gate.store, contract):
             next_step = f"To judge again what was refused: gate run {contract.name} --quarantined"

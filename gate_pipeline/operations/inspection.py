@@ -130,9 +130,7 @@ def history_of(gate: Gate, dataset: str, partition: str | None, delivery: str | 
 
 
 def generation_of(store: Store, evidence: Evidence) -> Generation:
-    generation = generations.find_by_id(store, evidence.contract.load(), evidence.generation)
-    assert generation
-    return generation
+    return generations.recorded(store, evidence.contract.load(), evidence.generation)
 
 
 def reopen_context(

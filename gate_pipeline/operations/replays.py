@@ -59,8 +59,7 @@ def replay(gate: Gate, dataset: str, attempt: str) -> Replay:
         candidate, same_bytes = _rebuilt(store, generation, folder, evidence.digests)
         table = candidate if generation.event.recipe else None
         if table is None and evidence.merge and evidence.merge.table:
-            merged = generations.find_by_id(store, generation.contract, evidence.merge.table)
-            assert merged
+            merged = generations.recorded(store, generation.contract, evidence.merge.table)
             scratch = stack.enter_context(temporary_folder())
             table, same_table = _rebuilt(store, merged, scratch, evidence.merge.digests)
             same_bytes &= same_table

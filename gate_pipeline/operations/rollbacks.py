@@ -1,7 +1,7 @@
 """Serve an earlier generation again, or nothing. It is a release like any other, with an owner and a reason."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import replace
 
 from pydantic import Field
@@ -16,7 +16,7 @@ from gate_pipeline.errors import UsageError, translate_os_errors
 from gate_pipeline.files.listing import display_path
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations.arguments import recorded_key, require_active_contract, require_text
-from gate_pipeline.records.events import Activated, Pointer
+from gate_pipeline.records.events import Pointer
 from gate_pipeline.records.report import SUCCESSFUL, Report, Serving
 from gate_pipeline.records.upkeep_events import RolledBack
 from gate_pipeline.release import pointers
@@ -25,7 +25,7 @@ from gate_pipeline.release.outcomes import serving_of
 from gate_pipeline.serving.registry import former_targets
 from gate_pipeline.serving.sync import sync
 from gate_pipeline.store import gaps, generations, groups, merged_tables, raw
-from gate_pipeline.store.active_contract import review
+from gate_pipeline.store.active_contract import readers_of, review
 from gate_pipeline.store.generations import Generation, Rollback
 from gate_pipeline.store.served_state import pointer_to_replace
 from gate_pipeline.store.store import Store
@@ -111,10 +111,6 @@ def rollback(
             next_step = _after_refused_withdrawal(contract, report)
         report = report.model_copy(update={"next_step": next_step})
     siblings = groups.siblings(store, name)
-    dependents = {
-        *_dependents(store, name),
-        *(each for sibling in siblings for each in _dependents(store, sibling) if each != name),
-    } - set(siblings)
     return RollbackResult(
         dataset=contract.name,
         partition=partition_of(key),
@@ -122,7 +118,7 @@ def rollback(
         ok=ok,
         removed=done.removed if done else None,
         serving=serving_of(pointer_to_replace(store, contract, key)),
-        dependents=tuple(sorted(dependents)) if ok else (),
+        dependents=tuple(_dependents(store, require_active_contract(gate, name), siblings)) if ok else (),
         report=report,
         repeated=repeated,
         still_served=() if is_delivery(key) else _deliveries_in(store, name, key),
@@ -216,15 +212,11 @@ def _refused_replacement_error(store: Store, contract: Contract, current: Pointe
     )
 
 
-def _dependents(store: Store, dataset: str) -> Iterator[str]:
-    for name in store.ledger.datasets():
-        active = store.ledger.last(name, Activated)
-        if active and _reads(active, name, dataset) and store.ledger.served(name, limit=1):
-            yield name
-
-
-def _reads(active: Activated, name: str, dataset: str) -> bool:
-    if name != dataset:
-        return dataset in active.reads
-    contract = active.contract.load()
-    return contract.accumulates and bool(references_to(contract, dataset))
+def _dependents(store: Store, contract: Contract, siblings: Sequence[str]) -> list[str]:
+    """The served datasets that read its group from outside. Also itself, if its partitions refer to each other."""
+    ledger, dataset = store.ledger, contract.dataset
+    members = {dataset, *siblings}
+    readers = {name for member in members for name in readers_of(store, member, ledger.datasets())} - members
+    if contract.accumulates and references_to(contract, dataset):
+        readers.add(dataset)
+    return sorted(name for name in readers if ledger.served(name, limit=1))

@@ -8,12 +8,11 @@ from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.modes import mode_of
 from gate_pipeline.contract.partitions import UNPARTITIONED, By, partitioning_of, sorted_keys
 from gate_pipeline.contract.rules import APPROVAL_RULE_ID
-from gate_pipeline.records.events import Decided, Landed, Pointer, Released
+from gate_pipeline.records.events import Decided, Pointer, Released
 from gate_pipeline.sources.registry import source_of
-from gate_pipeline.store import merged_tables, rebuilds
+from gate_pipeline.store import gaps, merged_tables, rebuilds
 from gate_pipeline.store.active_contract import review
 from gate_pipeline.store.changed_rules import held_by_changed_rules
-from gate_pipeline.store.gaps import is_final, refusals
 from gate_pipeline.store.store import Store
 
 
@@ -45,16 +44,8 @@ def available_at_source(store: Store, contract: Contract) -> list[str]:
 
 
 def undecided(store: Store, contract: Contract) -> list[str]:
-    """The partitions whose latest landing has no final verdict: a run died, or the contract has moved on."""
-    ledger, dataset, current = store.ledger, contract.dataset, fingerprint(contract)
-    landings = ledger.last_by_partition(dataset, Landed, open_only=True)
-    decided = ledger.last_by_partition(dataset, Decided, open_only=True) if landings else {}
-    return [
-        key
-        for key, landed in landings.items()
-        if not is_final(decided.get(key), landed, current)
-        if partitioning_of(contract).holds(key)
-    ]
+    """The contract's partitions whose latest landing has no final verdict."""
+    return list(filter(partitioning_of(contract).holds, gaps.undecided(store, contract)))
 
 
 def next_to_rebuild(store: Store, contract: Contract) -> Pointer | None:
@@ -87,7 +78,7 @@ def with_new_files(store: Store, contract: Contract) -> list[str]:
     """The partitions with new files or no verdict, and those that an edit, or its approval or undoing, may free."""
     new = filter(source_of(store, contract).has_new, available_at_source(store, contract))
     keys = {*new, *undecided(store, contract), *with_changed_rules(store, contract)}
-    refused = refusals(store, contract).items()
+    refused = gaps.refusals(store, contract).items()
     unapproved = {key for key, last in refused if last.approval and last.approval.status == "failed"}
     if unapproved and not review(store, contract).unapproved_difference:
         keys |= unapproved

@@ -13,7 +13,7 @@ from gate_pipeline.builder.parquet_options import CURRENT_WRITER
 from gate_pipeline.catalog.loader import load_contract
 from gate_pipeline.common.redaction import mask_personal
 from gate_pipeline.contract.model import Contract
-from gate_pipeline.contract.modes import why_partition_is_needed
+from gate_pipeline.contract.modes import mode_of, why_partition_is_needed
 from gate_pipeline.contract.partitions import partitioning_of
 from gate_pipeline.engines.duckdb import EngineError
 from gate_pipeline.engines.relations import Candidate
@@ -62,7 +62,7 @@ def check_delivery(data: paths.Data, contract: Contract | PathLike, partition: s
         at_source = {paths.partition_of(contract, file.path) for file in delivery.files}
         if known is None and len(at_source) == 1 and (known := at_source.pop()):
             delivery = Delivery(delivery.files, delivery.control or paths.control_at_source(contract, known))
-        if known is None and contract.delivery.mode == "append" and not why_partition_is_needed(contract):
+        if known is None and mode_of(contract).adds_rows and not why_partition_is_needed(contract):
             known = partitioning_of(contract).span(now)
         whole, suspects = prefilter(contract, delivery, known, now, folder)
         with open_context(contract, suspects, now) as context:

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.locations import names_partition
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import partitioning_of
@@ -84,13 +83,7 @@ def _names(units: Iterable[str]) -> Iterable[str]:
 def undecided(store: Store, contract: Contract) -> list[Landed]:
     """Each delivery's latest landing, where a run died before its verdict, or the contract has moved on."""
     ledger, dataset = store.ledger, contract.dataset
-    landings = ledger.last_by_partition(dataset, Landed, open_only=True)
-    decided = ledger.last_by_partition(dataset, Decided, open_only=True) if landings else {}
-    unfinished = [
-        landed
-        for unit, landed in landings.items()
-        if is_delivery(unit) and not gaps.is_final(decided.get(unit), landed, fingerprint(contract))
-    ]
+    unfinished = [landed for unit, landed in gaps.undecided(store, contract).items() if is_delivery(unit)]
     return [
         each
         for each in unfinished

@@ -15,7 +15,7 @@ from gate_pipeline.contract.partitions import partitioning_of
 from gate_pipeline.errors import translate_os_errors
 from gate_pipeline.records.events import Built, Landed, Pointer, Released
 from gate_pipeline.records.report import Report
-from gate_pipeline.release import pointers, rollback_bars
+from gate_pipeline.release import pointers
 from gate_pipeline.release.atomic import decide_plan
 from gate_pipeline.release.decision import Decision, blocking_inputs, still_holds
 from gate_pipeline.release.plan import ReleasePlan
@@ -41,6 +41,7 @@ def publish(store: Store, proposal: Proposal, sync_later: bool = False) -> list[
     if not sync_later:
         sync(store, proposal.contract.dataset)
     reports = dict(zip(proposal.units, report_plan(store, proposal, plan, decided), strict=True))
+    # Only a release group passes landings over: a member then takes part with what it serves.
     offered = [candidate.landing for candidate in proposal.candidates]
     for landing in (landing for part in plan.parts for landing in part.passed_over):
         if landing in offered:
@@ -160,11 +161,9 @@ def append_release(
         under = last.contract if last else ledger.active(dataset) or ""
     if request:
         before = ledger.pointers(dataset)
-        ledger.append(dataset, rollback_bars.rolled_back_event(request, moves[0], before))
+        ledger.append(dataset, pointers.rolled_back_event(request, moves[0], before))
         latest = ledger.last_by_partition(dataset, Landed)
-        moves = rollback_bars.with_bars(
-            request, moves, before, latest, partitioning_of(ledger.contract(dataset, under))
-        )
+        moves = pointers.with_bars(request, moves, before, latest, partitioning_of(ledger.contract(dataset, under)))
     siblings = {name: release for name, release in (releases or {}).items() if name != dataset}
     number = ledger.release(dataset) + 1
     ledger.append(dataset, Released(at=now, release=number, contract=under, pointers=tuple(moves), siblings=siblings))

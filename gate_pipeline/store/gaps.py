@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
+from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.modes import mode_of
 from gate_pipeline.contract.partitions import UNPARTITIONED, is_before, partitioning_of
@@ -46,7 +47,15 @@ def is_at_fault(refusal: Decided) -> bool:
     return any(fault.blocking for fault in refusal.faults)
 
 
-def is_final(last: Decided | None, landed: Landed, contract: str) -> bool:
+def undecided(store: Store, contract: Contract) -> dict[str, Landed]:
+    """By unit, its latest landing if that has no final verdict: a run died, or the contract has moved on."""
+    ledger, dataset, current = store.ledger, contract.dataset, fingerprint(contract)
+    landings = ledger.last_by_partition(dataset, Landed, open_only=True)
+    decided = ledger.last_by_partition(dataset, Decided, open_only=True) if landings else {}
+    return {unit: landed for unit, landed in landings.items() if not _is_final(decided.get(unit), landed, current)}
+
+
+def _is_final(last: Decided | None, landed: Landed, contract: str) -> bool:
     """Whether a unit's last decision settles its latest landing, under the contract with that fingerprint."""
     if last is None or last.landing < landed.landing:
         return False

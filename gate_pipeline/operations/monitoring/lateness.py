@@ -54,7 +54,7 @@ def timeliness(store: Store, contract: Contract) -> Timeliness | None:
 
 def _by_period(store: Store, contract: Contract, start: datetime, now: datetime) -> tuple[list[Breach], float | None]:
     ledger, partitioning = store.ledger, partitioning_of(contract)
-    pointers = ledger.ever_served(contract.dataset, ledger.release(contract.dataset))
+    pointers = ledger.ever_served(contract.dataset)
     first_served = {key: each.at for each in _newest_first(pointers) for key in each.partitions}
     served = {key for each in ledger.served(contract.dataset) for key in each.partitions}
     is_outdated = outdated_partitions(store, contract)
@@ -71,7 +71,7 @@ def _by_age(
 ) -> tuple[list[Breach], float | None]:
     assert contract.freshness and contract.freshness.sla_hours
     ledger, dataset, limit = store.ledger, contract.dataset, timedelta(hours=contract.freshness.sla_hours)
-    pointers = _newest_first(ledger.ever_served(dataset, ledger.release(dataset)))
+    pointers = _newest_first(ledger.ever_served(dataset))
     # A merged table is as young as its deliveries, however often it is made anew.
     pointers = [each for each in pointers if each.merged or mode_of(contract).serves_deliveries]
     served = {(each.unit, each.landing) for each in ledger.delivered(dataset)}
