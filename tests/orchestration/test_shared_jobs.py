@@ -1,7 +1,7 @@
 """Gated assets in a project's own jobs, and under its automation conditions."""
 
 import time
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 import dagster as dg
 import polars as pl
@@ -153,8 +153,9 @@ def test_the_sensor_waits_for_a_projects_own_job_and_not_for_a_namesake(project,
 @pytest.mark.parametrize("daily", [False, True], ids=["whole", "daily"])
 @pytest.mark.proof
 def test_a_condition_carries_a_delivery_to_serving_and_rests_after_a_refusal(project, gate, daily):
-    project.contract(OWN if daily else partitioned(""))
-    key = (datetime.now(UTC) - timedelta(days=1)).date().isoformat() if daily else None
+    # An eager condition sees only the latest partition, which must not change at midnight.
+    project.contract(partitioned(f"partition: {{grain: daily, start: {DAY}, end: {DAY}}}" if daily else ""))
+    key = DAY if daily else None
     partitions = gate.partitions_def("payments")
     rows, read = [ROW], []
     export = dg.asset(lambda: None, name="export", partitions_def=partitions)
