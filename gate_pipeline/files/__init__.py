@@ -1,1 +1,1 @@
-"""Files on local disk and in S3: durable writes, digests and listing."""
+"""Files on local disk, in S3 and on other servers: durable writes, digests and listing."""

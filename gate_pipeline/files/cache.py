@@ -16,7 +16,7 @@ from pathlib import Path
 
 from gate_pipeline import settings
 from gate_pipeline.errors import GateError
-from gate_pipeline.files.digests import digest
+from gate_pipeline.files.digests import digest, stream_digest
 from gate_pipeline.files.locations import Location
 from gate_pipeline.files.remote.paths import RemotePath
 from gate_pipeline.files.s3.objects import S3Path
@@ -177,16 +177,13 @@ def _trim() -> None:
 
 
 def _download(file: S3Path, path: Path) -> None:
-    sha = hashlib.sha256()
     try:
         with file.open("rb") as reader, path.open("wb") as writer:
-            while chunk := reader.read(4 << 20):
-                sha.update(chunk)
-                writer.write(chunk)
+            sha256 = stream_digest(reader, writer.write)
     except OSError as error:
         if file.digests and isinstance(error, FileNotFoundError):
             raise GateError(f"{file} is gone. Unless retention removed it, run: gate repair") from None
         error.filename = error.filename or str(path.parent)  # A full disk names no file by itself.
         raise
-    if file.digests.get("") not in (None, sha.hexdigest()):
+    if file.digests.get("") not in (None, sha256):
         raise GateError(f"{file} has changed since it was stored, so it was not read. Run: gate repair")

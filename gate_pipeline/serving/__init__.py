@@ -1,1 +1,1 @@
-"""What consumers read: the Delta table and the DuckDB view, both derived from the ledger."""
+"""What consumers read: Delta tables with their views, and tables in PostgreSQL and Iceberg. All follow the ledger."""

@@ -41,10 +41,10 @@ def sync_target(store: Store, dataset: str, label: str) -> None:
 
 
 def _by_server(targets: Iterable[ExternalTarget]) -> list[list[ExternalTarget]]:
-    groups = defaultdict(list)
+    servers = defaultdict(list)
     for target in targets:
-        groups[target.settings.kind, target.settings.server].append(target)
-    return list(groups.values())
+        servers[target.settings.kind, target.settings.server].append(target)
+    return list(servers.values())
 
 
 def _catch_up(targets: list[ExternalTarget], backlog: Backlog) -> None:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from gate_pipeline.files import durable
 from gate_pipeline.files.cache import temporary_folder
-from gate_pipeline.files.listing import files_below, list_entries, sort_key
+from gate_pipeline.files.listing import files_below, list_entries
 from gate_pipeline.files.locations import Location, relative
 from gate_pipeline.serving.delta.erasure import LAST_CHECKPOINT
 from gate_pipeline.serving.delta.log import LOG, RESTART, ServedFile, ServedTable
@@ -42,7 +42,7 @@ class LogRestarts:
     def restart(self, table: Table, files: Sequence[ServedFile], release: int, metadata: Mapping[str, str]) -> None:
         """Give the table a new log that serves these files, and set the old one aside."""
         log = table.folder / LOG
-        old = sorted(files_below(log), key=sort_key) if log.exists() else []
+        old = files_below(log)
         # Commits may be lost. Since the recorded version, the gate has made at most one for each release.
         version = max([self._recorded_version(table.folder) + release, *_versions(table.folder)]) + 2
         new = _new_log(table, files, release, metadata, version)
@@ -71,8 +71,6 @@ class LogRestarts:
 
 def _versions(folder: Location) -> list[int]:
     """The versions for which the log has a file of any kind."""
-    if not (folder / LOG).is_dir():
-        return []
     return [int(path.name[:20]) for path in list_entries(folder / LOG, "0") if re.match(r"\d{20}\.", path.name)]
 
 

@@ -1,6 +1,5 @@
 """The files of one Iceberg table, wherever its catalog keeps them."""
 
-import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 from uuid import uuid4
@@ -13,11 +12,9 @@ from pyiceberg.schema import Schema
 from pyiceberg.table import Table
 
 from gate_pipeline.files import durable
-from gate_pipeline.files.digests import file_digest
+from gate_pipeline.files.digests import file_digest, stream_digest
 from gate_pipeline.files.fencing import require_locks
 from gate_pipeline.files.locations import Location
-
-_CHUNK = 4 << 20
 
 
 class Warehouse:
@@ -60,14 +57,11 @@ class Warehouse:
 
     def digest(self, url: str) -> str | None:
         """The file's SHA-256, or None if it is missing."""
-        sha = hashlib.sha256()
         try:
             with self._files.open_input_file(self._path(url)) as file:
-                while chunk := file.read(_CHUNK):
-                    sha.update(chunk)
+                return stream_digest(file)
         except FileNotFoundError:
             return None
-        return sha.hexdigest()
 
     def copy_exact(self, source: Location, url: str, sha256: str) -> bool:
         """Give the file the source's bytes, if they have that digest."""
@@ -77,14 +71,11 @@ class Warehouse:
         if file_digest(source) != sha256:
             return False
         require_locks()
-        sha = hashlib.sha256()
         with source.open("rb") as reader, self._files.open_output_stream(self._path(url)) as writer:
-            while chunk := reader.read(_CHUNK):
-                sha.update(chunk)
-                writer.write(chunk)
-        if sha.hexdigest() != sha256:
+            is_intact = stream_digest(reader, writer.write) == sha256
+        if not is_intact:
             self.delete(url)
-        return sha.hexdigest() == sha256
+        return is_intact
 
     def copy_with_ids(self, source: Location, url: str, schema: Schema) -> bool:
         """Write the source's rows with the schema's field ids, and say whether they read back the same."""
