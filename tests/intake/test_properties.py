@@ -242,7 +242,7 @@ def test_the_quick_cast_agrees_with_the_careful_reading(shape):
     (column,) = contract.columns
     styles = [Style(contract), Style(contract, ","), Style(contract, point_may_group=True)]
     for style in styles if SEEDS[shape] is NUMBERS else styles[:1]:
-        texts = pa.array([mutated(chance.choice(SEEDS[shape]), chance) for _ in range(60)])
+        texts = pa.array(sorted({mutated(chance.choice(SEEDS[shape]), chance) for _ in range(60)}))
         together = parse_text(texts, column, style)
         assert 0 < together.failed.sum() < len(texts)
         for index, text in enumerate(texts):

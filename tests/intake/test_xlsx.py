@@ -5,6 +5,7 @@ from decimal import Decimal as D
 import pytest
 import xlsxwriter
 
+from gate_pipeline.intake.exported_rows import from_xlsx_cell
 from tests.support.intake import read, unzipped, xlsx, zipped
 
 PEOPLE = {"id": "integer", "name": "string"}
@@ -177,3 +178,7 @@ def test_a_fault_in_how_cells_look_neither_refuses_the_file_nor_is_printed(capsy
     content = edited("xl/styles.xml", b'name="Normal" xfId="0"', b'name="Normal" xfId="7"')
     assert read(content, PEOPLE).clean_rows == [(1, "name 1"), (2, "name 2")]
     assert capsys.readouterr().out == ""
+
+
+def test_the_code_of_half_a_surrogate_pair_stays_text():
+    assert from_xlsx_cell("_xD800_ _x0041_") == "_xD800_ A"

@@ -113,7 +113,7 @@ class _Reader:
         if quotes.unclosed is not None or (row.last_line > row.line and len(quotes.stray)):
             raise Unreadable("A quote opens in the header and is never closed. Close it.", row.line)
         if self._dialect.spaced:
-            self._header = self._header.replace(self._delimiter_bytes + b" ", self._delimiter_bytes)
+            self._header = self._header.replace(b"%c " % self._delimiter, b"%c" % self._delimiter)
         return head[bounds[row.last_line] :]
 
     def _feed(self, block: bytes) -> Iterator[_Block]:

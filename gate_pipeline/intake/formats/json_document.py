@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass
 
 from gate_pipeline.errors import did_you_mean
@@ -40,7 +40,8 @@ def read(source: ByteSource, table: TableReader) -> Iterator[TypedBatch]:
         table.findings.detected["format"] = "jsonl"
         yield from json_lines.read(source, table)
         return
-    with _open_cursor(source, table) as cursor:
+    with closing(text_blocks(source, table)) as blocks:
+        cursor = Cursor(blocks, table.limits)
         first = cursor.peek()
         if not first:
             raise Unreadable("The file is empty: it has only blank lines. Ask for it to be sent again.")
@@ -57,12 +58,6 @@ def read(source: ByteSource, table: TableReader) -> Iterator[TypedBatch]:
             yield from json_records.batches(texts, lines, table)
         if cursor.peek():
             raise Unreadable("More follows the end of the JSON. Send one document, or JSON Lines.", cursor.line)
-
-
-@contextmanager
-def _open_cursor(source: ByteSource, table: TableReader) -> Iterator[Cursor]:
-    with closing(text_blocks(source, table)) as blocks:
-        yield Cursor(blocks, table.limits)
 
 
 def _looks_like_json_lines(source: ByteSource, table: TableReader) -> bool:
@@ -119,7 +114,8 @@ def _find_records(source: ByteSource, table: TableReader) -> str | None:
     own_score = 0
     empty = []
     scores: dict[str, int] = {}
-    with _open_cursor(source, table) as cursor:
+    with closing(text_blocks(source, table)) as blocks:
+        cursor = Cursor(blocks, table.limits)
         for member in _members(cursor, table, should_enter):
             firsts = [texts[0].as_py() for index, (texts, _) in enumerate(member.values) if index == 0]
             if table.names.declared(member.path):
@@ -185,6 +181,8 @@ def _records_at(path: str, cursor: Cursor, table: TableReader) -> Iterator[Value
     arrays = []
     for member in _members(cursor, table, should_enter):
         if member.path == path:
+            if found:  # As under the key "a.b", and under "b" within "a".
+                raise Unreadable("Two keys spell the path of the records. Rename one.", cursor.line)
             found = True
             yield from member.values
             continue

@@ -116,7 +116,9 @@ class _BatchReader:
         has_value = arrays.not_null(values)
         pending = self._set_aside_for < 0
         for payloads in topic.decoder.decode(values, np.flatnonzero(has_value & pending), self._set_aside):
-            objects = payloads.only_objects(self._set_aside, "is not an object or a record")
+            is_object = payloads.objects()
+            self._set_aside(payloads.at[~is_object], "is not an object or a record")
+            objects = payloads.where(is_object)
             if topic.envelope:
                 for changes in topic.envelope.changes(objects, self._set_aside):
                     yield from self._read_changes(changes)

@@ -65,11 +65,6 @@ class Payloads(ABC):
         """The values of those of its messages."""
         return self if len(positions) == len(self.at) else self.where(np.isin(self.at, positions))
 
-    def only_objects(self, set_aside: SetAside, reason: str) -> Self:
-        objects = self.objects()
-        set_aside(self.at[~objects], reason)
-        return self.where(objects)
-
 
 @dataclass(frozen=True)
 class JsonPayloads(Payloads):

@@ -1,0 +1,3 @@
+columns: {a: string, b: string}
+rows: [["1", "2"]]
+suspicious: {4: The header is repeated}

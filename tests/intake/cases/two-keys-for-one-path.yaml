@@ -1,0 +1,3 @@
+columns: {id: integer}
+rows: [["1"]]
+broken: {1: Two keys spell the path}
