@@ -119,7 +119,7 @@ def die():
 
 
 def watch_writes(reach):
-    """From now on, call `reach` with the name of each write that this process is about to make, or has just committed."""
+    """From now on, call `reach` with the name of each write that is about to be made, or was just committed."""
 
     def watch(owner, attribute, name, also_after=False):
         real = getattr(owner, attribute)
