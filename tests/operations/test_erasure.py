@@ -17,7 +17,7 @@ from gate_pipeline.ledger.ledger import chain_hash
 from gate_pipeline.operations import erasure, retention
 from gate_pipeline.steps import build
 from gate_pipeline.store import compactions
-from tests.support import avro, intake
+from tests.support import avro, changes, intake
 from tests.support.changes import ACCOUNTS, merge, withdraw
 from tests.support.contract_edits import approve, approved
 from tests.support.erasure import (
@@ -135,6 +135,25 @@ def test_a_later_delivery_is_counted_never_served_and_leaves_raw_at_the_next_gc(
     assert (people.events("landed", "people"), traces(people.store), is_sound(people)) == (landings, [], True)
     attempt = people.gate.store.ledger.pointer("people", DAY2).attempt
     assert operations.replay(people.gate, "people", attempt).same_bytes
+
+
+def test_no_dictionary_of_a_large_delivery_keeps_an_erased_value(people, monkeypatch):
+    erase(people)
+    monkeypatch.setattr(build, "LARGE_BYTES", 0)
+    assert run(people, FORMATS["a.parquet"](rows("b", *["ann"] * 2000)), DAY2, "a.parquet").rows.erased == 1
+    assert traces(people.store / "serving") == []
+
+
+@pytest.mark.proof
+def test_promise_6_without_the_secret_no_merged_table_is_released_by_a_withdrawal(project, monkeypatch):
+    project.contract(changes.ACCOUNTS, name="accounts")
+    changes.merge(project, "a.csv", "u,1,1,ann")
+    changes.merge(project, "b.csv", "u,2,2,bob")
+    erase(project, "accounts", "31337", "id")
+    monkeypatch.delenv("GATE_HASH_KEY")
+    with pytest.raises(UsageError, match="GATE_HASH_KEY is not set"):
+        changes.withdraw(project, "b.csv")
+    assert changes.ids(project) == [1, 2]
 
 
 @pytest.mark.parametrize("key", ["", "another secret of sufficient length"])

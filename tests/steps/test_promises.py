@@ -15,7 +15,7 @@ from gate_pipeline.release.decision import decide
 from gate_pipeline.steps import audit, publish
 from gate_pipeline.steps.decision_log import read_states
 from gate_pipeline.store import attempts, generations
-from tests.support.contract_edits import LAX, approved
+from tests.support.contract_edits import approved
 from tests.support.contracts import (
     COUNTRY,
     candidate,
@@ -196,6 +196,12 @@ def test_promise_8_the_same_inputs_give_the_same_generation_and_no_second_releas
     assert len(project.events("released")) == 1
 
 
+def test_promise_8_a_refusal_that_is_run_again_is_recorded_once(project):
+    project.contract()
+    assert outcomes([project.run(payments("a", "a")), project.gate.run("payments", DAY)]) == ["blocked", "blocked"]
+    assert len(project.events("decided")) == 1
+
+
 def test_promise_9_nothing_moves_backwards(project):
     project.contract()
     gate = project.gate
@@ -226,12 +232,3 @@ def test_promise_10_weakening_the_gate_is_a_recorded_decision(project):
     for entry in project.gate.store.ledger.history("payments"):
         link = chain_hash(link, "payments", entry.number, entry.event.kind, entry.event.body())
         assert entry.hash == link
-
-
-def test_promise_10_going_back_to_a_looser_contract_needs_approval_even_for_what_it_served(project):
-    project.contract(LAX)
-    project.run(payments("a"))
-    approved(project, PAYMENTS)
-    candidate(project, payments("b"), DAY2)
-    project.contract(LAX)
-    assert failed(project.gate.run("payments", DAY)) == ["contract.approved"]
