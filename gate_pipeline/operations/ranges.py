@@ -128,8 +128,9 @@ def run_partitions(
         members = gate.members(contract) if corrects_group else [contract]
         corrected = [member.dataset for member in members if correction]
         reports = run_group_partitions(gate, contract, keys, atomic, corrected, named)
-        return ending_synced(gate, contract.dataset, reports)
-    if mode_of(contract).by_delivery:
-        return run_deliveries(gate, contract, partitions=keys, atomic=atomic, correction=correction, named=named)
-    landers = {key: partial(land, gate.store, Request(contract, key, correction, named)) for key in keys}
-    return run_units(gate, contract, landers, atomic)
+        yield from ending_synced(gate, contract.dataset, reports)
+    elif mode_of(contract).by_delivery:
+        yield from run_deliveries(gate, contract, partitions=keys, atomic=atomic, correction=correction, named=named)
+    else:
+        landers = {key: partial(land, gate.store, Request(contract, key, correction, named)) for key in keys}
+        yield from run_units(gate, contract, landers, atomic)

@@ -156,4 +156,5 @@ def test_an_audit_fails_only_the_rows_that_are_still_served(project):
     assert [each.label for each in operations.status(project.gate, "accounts")[0].failing] == ["b.csv"]
     exported = operations.failing_rows(project.gate, "accounts", attempt=reports[1].attempt)
     assert exported.read_all()["id"].to_pylist() == ["3"]
+    assert operations.replay(project.gate, "accounts", reports[0].attempt).same
     assert failed(withdraw(project, "b.csv").report) == ["merge.revived"]
