@@ -45,8 +45,8 @@ class State:
     taken_out: TakenOut | None = None
     #: For a barred landing: whether its files were ever served, so that a rollback can return to them.
     was_served: bool = False
-    #: In a change feed: the refused and held deliveries that come before this one.
-    refused_before: tuple[str, ...] = ()
+    #: In a change feed: the refused or held delivery that this one waits for.
+    held_by: str | None = None
     #: In a change feed: whether the table must be made again, even if its deliveries stay the same.
     table_outdated: bool = False
 
@@ -132,8 +132,9 @@ def decide(contract: Contract, built: Built, evidence: Evidence, state: State, n
         return decision(*refusal)
     if blocked:
         return decision("blocked")
-    if held_by := _held_by(evidence, state):
-        return decision("blocked", f"it waits for {unit_label(held_by)}, which comes first and was not merged", "held")
+    if state.held_by:
+        first = unit_label(state.held_by)
+        return decision("blocked", f"it waits for {first}, which comes first and was not merged", "held")
     if contract.status == "draft":
         return decision("passed", "the contract is a draft, so nothing is published")
     return decision("published", _replacement_note(built, state))
@@ -156,10 +157,6 @@ def _replacement_note(built: Built, state: State) -> str | None:
     if not is_delivery(built.partition) or replaced is None or replaced.landing >= built.landing:
         return None
     return f"it replaces the {plural(replaced.rows, 'row')} that came under this name before"
-
-
-def _held_by(evidence: Evidence, state: State) -> str | None:
-    return next((unit for unit in state.refused_before if unit not in evidence.together), None)
 
 
 def _out_of_order(built: Built, state: State) -> tuple[Outcome, str, ReasonCode | None] | None:
@@ -206,7 +203,7 @@ def still_holds(evidence: Evidence, contract: Contract, state: State, now: datet
         (evidence.past_clock or not aged)
         and all(evidence.basis.get(name) == state.release(name) for name in blocking_inputs(contract))
         and evidence.replaces == (state.replaced.generation if state.replaced else None)
-        and (evidence.merge is None or evidence.merge.held_by == _held_by(evidence, state))
+        and (evidence.merge is None or evidence.merge.held_by == state.held_by)
         and evidence.narrowed == waivers.narrowing_conditions(state.waivers, evidence.generation)
     )
 

@@ -64,7 +64,7 @@ def _current_evidence(
         return None
     together = {other.event.partition: other.id for other in others}
     beside = attempts.sibling_records(siblings)
-    [state] = decision_log.read_states(store, [generation])
+    state = decision_log.read_state(store, generation, others)
     if not (
         is_current(evidence, contract, built, together, beside, state, store.now())
         and has_its_table(store, contract, evidence)

@@ -26,12 +26,12 @@ from gate_pipeline.store.store import Store, current_run
 from gate_pipeline.store.taken_out import find_taken_out, served_pointers
 
 
-def read_states(store: Store, group: Sequence[Generation]) -> list[State]:
-    reviewed = review(store, group[0].contract)
-    return [_read_state(store, generation, reviewed) for generation in group]
+def read_state(store: Store, generation: Generation, together: Sequence[Generation] = ()) -> State:
+    """What a decision on the generation rests on, if it is released `together` with those."""
+    return _read_state(store, generation, together, review(store, generation.contract))
 
 
-def _read_state(store: Store, generation: Generation, reviewed: Review) -> State:
+def _read_state(store: Store, generation: Generation, together: Sequence[Generation], reviewed: Review) -> State:
     ledger, dataset, partition = store.ledger, generation.contract.dataset, generation.event.partition
     replaced = pointer_to_replace(store, generation.contract, partition)
     rollback_holds = None
@@ -51,7 +51,7 @@ def _read_state(store: Store, generation: Generation, reviewed: Review) -> State
         release=ledger.release,
         waivers=ledger.waivers(dataset, partition=partition),
         review=reviewed,
-        refused_before=holds.refused_before(store, generation),
+        held_by=holds.held_by(store, generation, together),
         table_outdated=merged_tables.is_outdated(store, generation.contract),
     )
 
@@ -61,7 +61,8 @@ def read_plan_states(store: Store, plan: ReleasePlan) -> dict[str, State]:
     states: dict[str, State] = {}
     for part in plan.parts:
         if part.generations:
-            states |= zip((each.id for each in part.generations), read_states(store, part.generations), strict=True)
+            reviewed = review(store, part.contract)
+            states |= {each.id: _read_state(store, each, part.generations, reviewed) for each in part.generations}
     return states
 
 

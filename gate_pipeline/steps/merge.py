@@ -30,7 +30,7 @@ def merge_for_audit(
     incoming = [each.event for each in group]
     recipe = generation.event.recipe or merged_tables.recipe_with(store, contract.dataset, release, incoming, again)
     members = merged_tables.members_of(store, contract, recipe)
-    held_by = next((unit for unit in holds.refused_before(store, generation) if unit not in units), None)
+    held_by = holds.held_by(store, generation, others)
     result: Generation | Finding
     if generation.event.recipe:
         result = generation

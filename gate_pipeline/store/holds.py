@@ -1,6 +1,6 @@
 """Which deliveries of a change feed wait for a refused one, so that readers never get changes with a gap in them."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.units import is_delivery
@@ -10,16 +10,23 @@ from gate_pipeline.store.generations import Generation
 from gate_pipeline.store.store import Store
 
 
-def refused_before(store: Store, generation: Generation) -> tuple[str, ...]:
-    """The refused and the held deliveries that come before one, in order. Nothing holds one that is merged."""
+def held_by(store: Store, generation: Generation, together: Sequence[Generation]) -> str | None:
+    """The first refused or held delivery that comes before one, unless it moves with it. Nothing holds a merged one."""
     contract, unit = generation.contract, generation.event.partition
     if not (contract.delivery.holds and is_delivery(unit)) or generation.rollback:
-        return ()
+        return None
     pointer = store.ledger.pointer(contract.dataset, unit)
     if pointer and pointer.generation:
-        return ()  # Its correction may be just what the refused one needs.
-    queue = _in_order(store, contract, {unit, *_not_merged(store, contract)})
-    return tuple(queue[: queue.index(unit)])
+        return None  # Its correction may be just what the refused one needs.
+    # A merged landing that is only rebuilt does not stand in for its refused replacement.
+    moving = {each.event.partition for each in together if not _is_merged(store, each)}
+    first, *_ = _in_order(store, contract, {unit, *(_not_merged(store, contract).keys() - moving)})
+    return None if first == unit else first
+
+
+def _is_merged(store: Store, generation: Generation) -> bool:
+    pointer = store.ledger.pointer(generation.contract.dataset, generation.event.partition)
+    return pointer is not None and pointer.generation is not None and pointer.landing == generation.event.landing
 
 
 def run_order(store: Store, contract: Contract, offered: Mapping[str, str]) -> list[str]:

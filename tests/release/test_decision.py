@@ -7,7 +7,7 @@ import pytest
 
 from gate_pipeline import operations
 from gate_pipeline.release.decision import decide, is_current
-from gate_pipeline.steps.decision_log import read_states
+from gate_pipeline.steps.decision_log import read_state
 from gate_pipeline.store import attempts
 from tests.support.contracts import candidate, with_columns
 from tests.support.project import DAY, Project
@@ -26,7 +26,7 @@ class Case:
         self.contract, self.built = generation.contract, generation.event
         self.evidence = attempts.read_evidence(gate.store, "payments", gate.audit(generation).attempt)
         [self.waiver] = operations.waive(gate, "payments", DAY, rule=RULE, owner="a", reason="b", expires="2024-06-02")
-        [self.state] = read_states(gate.store, [generation])
+        self.state = read_state(gate.store, generation)
 
     def measured(self, rule, **changes):
         """The evidence, with another measurement of one rule."""

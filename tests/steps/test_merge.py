@@ -81,6 +81,18 @@ def test_a_refusal_holds_only_what_comes_after_it(project, remedy):
     assert ids(project) == ([1, 2, 3, 4] if remedy == "corrected" else [1, 3, 4])
 
 
+def test_a_refused_replacement_holds_the_next_delivery_while_a_rebuild_is_pending(project):
+    merge(project, "a.csv", "u,1,1,ann")
+    assert merge(project, "a.csv", "u,1,1,ann,-1").outcome == "blocked"
+    retyped = ACCOUNTS.replace("name: credit, type: integer", "name: credit, type: number")
+    project.contract(retyped, "version: 2", name="accounts")
+    operations.approve(project.gate, "accounts", **SIGNED)
+    assert "waits for a.csv" in merge(project, "b.csv", "u,2,2,bob").reason
+    assert ids(project) == [1]
+    deliver(project, "a.csv", "u,1,1,ann,1")
+    assert outcomes(project) == {"a.csv": "published", "b.csv": "published"}
+
+
 def test_skip_lets_later_deliveries_pass(project):
     project.contract(SKIPPING, name="accounts")
     deliver(project, "a.csv", "u,1,1,ann,-1")

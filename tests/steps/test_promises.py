@@ -13,7 +13,7 @@ from gate_pipeline.errors import GateError
 from gate_pipeline.ledger.ledger import chain_hash
 from gate_pipeline.release.decision import decide
 from gate_pipeline.steps import audit, publish
-from gate_pipeline.steps.decision_log import read_states
+from gate_pipeline.steps.decision_log import read_state
 from gate_pipeline.store import attempts, generations
 from tests.support.contract_edits import approved
 from tests.support.contracts import (
@@ -87,7 +87,7 @@ def test_promise_4_evidence_belongs_to_one_generation_and_one_contract(project):
     good = candidate(project, "id,amount,note\na,5,long\n")
     evidence = attempts.read_evidence(gate.store, "payments", gate.audit(good).attempt)
     bad = candidate(project, payments("b", "b"))
-    assert decide(bad.contract, bad.event, evidence, *read_states(gate.store, [bad]), project.now).outcome == "blocked"
+    assert decide(bad.contract, bad.event, evidence, read_state(gate.store, bad), project.now).outcome == "blocked"
     assert gate.publish(bad).outcome == "blocked"
 
     # A generation handed on by its id meets whatever the contract has become.
