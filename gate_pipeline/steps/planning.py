@@ -15,7 +15,7 @@ from gate_pipeline.release.plan import DatasetPlan, ReleasePlan
 from gate_pipeline.steps import decision_log
 from gate_pipeline.steps.build import build
 from gate_pipeline.steps.members import Landings, activate_members, latest_landing, rollback_target, taking_part
-from gate_pipeline.store import generations, groups, rebuilds
+from gate_pipeline.store import generations, groups, raw, rebuilds
 from gate_pipeline.store.generations import Generation
 from gate_pipeline.store.landings import Landing
 from gate_pipeline.store.store import Store
@@ -108,6 +108,9 @@ def _offer_of(store: Store, member: Contract, proposal: Proposal) -> _Offer:
             offer.missing.append(key)
             continue
         landing = taking_part(store, offered)
+        if not (raw.has_raw(store, landing) or generations.find_built(store, landing)):
+            offer.missing.append(key)  # Retention has removed it.
+            continue
         if landing is not offered:
             offer.passed_over.append(offered)
         offer.generations.append(given[key] if key in given and landing is offered else build(store, landing))

@@ -441,3 +441,18 @@ def test_a_group_in_s3_and_postgresql_has_its_versions_and_no_view(shared):
     assert (shared.served("id", "orders"), shared.served("order_id", "lines")) == (["a"], ["a"])
     assert shop.versions == {name: {"release": 3, "delta_version": 2} for name in ("lines", "orders")}
     assert (shared.problems(), (shared.store / "serving/shop.duckdb").exists()) == ([], False)
+
+
+@pytest.mark.parametrize("withdrawn", [True, False])
+def test_a_member_whose_files_retention_removed_is_missing(project, withdrawn):
+    shop = open_shop(project, lambda text: text, "retention: {superseded_days: 1, quarantine_days: 1}")
+    files = shop.orders("a", total=5 if withdrawn else -1), shop.lines("a")
+    shop.run()
+    if withdrawn:
+        operations.rollback(project.gate, "orders", DAY, withdraw=True, **SIGNED)
+    for file in files:
+        file.unlink()
+    project.wait(days=2)
+    operations.gc(project.gate)
+    shop.lines("ab")
+    assert shop.run() == {"orders": "missing", "lines": "blocked"}
