@@ -189,10 +189,10 @@ class _Plan:
         return self._pending(sorted(barred), replaced - set(map(remainders.stored, files)), audits)
 
     def possibly_erased(self, phrases: Phrases) -> Iterator[Removal]:
-        """What else may hold an erased value: all that is derived and not served, and what crashes have left."""
+        """What else may hold an erased value: all that is derived and not needed, and what crashes have left."""
         store, dataset = self._store, self._dataset
-        served = {pointer.generation for pointer in store.ledger.pointers(dataset)}
-        tables = [name for name, built in self._built.items() if built.recipe and name not in served]
+        # A pinned table that held a value is barred, and goes as such.
+        tables = [name for name, built in self._built.items() if built.recipe and name not in self._needed]
         yield from self._pending([*tables, *self._ended_compactions()])
         yield from self._removals("key index", list_entries(store.key_index(dataset)))
         # An audit holds no lock, so evidence that the ledger lacks may be about to be recorded.

@@ -192,6 +192,19 @@ def test_a_tightened_audience_leaves_nothing_of_the_looser_one(project, lake):
     assert (list(lake.table().refs()), problems(project)) == (["main"], [])
 
 
+def test_an_erasure_keeps_a_pinned_merged_table_that_never_had_the_value(project, lake, monkeypatch):
+    monkeypatch.setenv("GATE_HASH_KEY", "a secret of sufficient length")
+    project.contract(changes.ACCOUNTS, name="accounts")
+    changes.merge(project, "a.csv", "u,1,1,ann")
+    pinned = operations.pin(project.gate, "accounts", **SIGNED)
+    changes.merge(project, "b.csv", "u,4711,2,bob")
+    operations.erase(project.gate, "accounts", "id", [4711], **SIGNED)
+    project.contract(changes.ACCOUNTS, "serve_to: [{catalog: lake, table: shop.accounts}]", name="accounts")
+    operations.approve(project.gate, "accounts", **SIGNED)
+    changes.merge(project, "c.csv", "u,3,3,cy")
+    assert (lake.values("id", "shop.accounts"), lake.values("id", "shop.accounts", pinned.id)) == ([1, 3], [1])
+
+
 def test_a_new_target_gets_no_tag_for_a_pin_of_its_audiences_earlier_definition(project, lake):
     project.contract(PAYMENTS, "audiences: {team: {columns: [id, amount]}}")
     project.run(payments("a"))
