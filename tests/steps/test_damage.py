@@ -106,8 +106,10 @@ def test_promise_3_a_partition_that_was_rebuilt_and_then_changed_is_not_released
     project.run("id,amount,n\na,1,1\n")
     approved(project, with_columns("{name: n, type: integer}"), VERSION_2)
     generation = candidate(project, "id,amount,n\nb,1,2\n", DAY2)
-    [rebuilt] = build.rebuild_outdated(project.gate.store, [generation])
-    damage(project, "payments", rebuilt.id)
+    project.gate.audit(generation)
+    rebuilt = project.events("built")[-1]
+    assert rebuilt.partition == DAY
+    damage(project, "payments", rebuilt.generation)
     with pytest.raises(GateError, match=CHANGED):
         project.gate.publish(generation)
 
