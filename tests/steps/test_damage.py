@@ -14,7 +14,7 @@ from gate_pipeline.store import attempts, compactions, masking, raw_search
 from tests.support import changes, erasure, feeds
 from tests.support.contract_edits import VERSION_2, approved
 from tests.support.contracts import candidate, overwrite, with_columns
-from tests.support.project import DAY2, payments
+from tests.support.project import DAY, DAY2, payments
 from tests.support.stores import problems
 
 CHANGED = "has changed since it was built"
