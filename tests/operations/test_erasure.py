@@ -12,6 +12,7 @@ import pytest
 from gate_pipeline import GateError, operations
 from gate_pipeline.contract.source import Source
 from gate_pipeline.errors import UsageError
+from gate_pipeline.intake.formats import parquet_columns
 from gate_pipeline.intake.text_search import Phrases, texts_of
 from gate_pipeline.ledger.ledger import chain_hash
 from gate_pipeline.operations import erasure, retention
@@ -140,7 +141,8 @@ def test_a_later_delivery_is_counted_never_served_and_leaves_raw_at_the_next_gc(
 def test_no_dictionary_of_a_large_delivery_keeps_an_erased_value(people, monkeypatch):
     erase(people)
     monkeypatch.setattr(build, "LARGE_BYTES", 0)
-    assert run(people, FORMATS["a.parquet"](rows("b", *["ann"] * 2000)), DAY2, "a.parquet").rows.erased == 1
+    monkeypatch.setattr(parquet_columns, "MIN_GROUP_ROWS", 1)
+    assert run(people, FORMATS["a.parquet"](rows("b")), DAY2, "a.parquet").rows.erased == 1
     assert traces(people.store / "serving") == []
 
 
