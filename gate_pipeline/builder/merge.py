@@ -97,6 +97,7 @@ def merge_changes(
 
     `earlier` must have been merged under the same settings and writer. Of two equal changes the first is kept.
     """
+    folder.mkdir(exist_ok=True)  # A table with no rows and no deletes has no file.
     plans, deleted_before = _earlier_plans(contract, earlier)
     old = [run for plan in plans for run in plan.runs]
     with DuckDB([root], contract.timezone, contract.timeout_seconds) as engine:

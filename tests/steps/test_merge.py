@@ -93,6 +93,15 @@ def test_a_refused_replacement_holds_the_next_delivery_while_a_rebuild_is_pendin
     assert outcomes(project) == {"a.csv": "published", "b.csv": "published"}
 
 
+def test_a_feed_can_begin_with_a_delivery_of_no_rows(project):
+    project.contract(ACCOUNTS, "volume: {min_rows: 0}", name="accounts")
+    assert merge(project, "a.csv").outcome == "published"
+    assert ids(project) == []
+    assert merge(project, "b.csv", "u,1,1,ann").outcome == "published"
+    assert withdraw(project, "b.csv").ok
+    assert (ids(project), operations.verify(project.gate)[0].problems) == ([], ())
+
+
 def test_skip_lets_later_deliveries_pass(project):
     project.contract(SKIPPING, name="accounts")
     deliver(project, "a.csv", "u,1,1,ann,-1")
