@@ -37,7 +37,7 @@ def test_every_reader_gets_what_the_model_says(seed, tmp_path, monkeypatch, post
     plan = Plan.draw(chance)
     terms = {name: draw_terms(chance) for name in plan.members}
     with (
-        closing(Servers(postgres, monkeypatch, tmp_path)) as servers,
+        closing(Servers(postgres, monkeypatch, tmp_path, schema)) as servers,
         closing(Session(tmp_path, chance, plan, terms, servers, schema, KILL_CHANCE)) as session,
     ):
         user = User(session, schema)

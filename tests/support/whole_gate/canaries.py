@@ -3,6 +3,7 @@
 import os
 import re
 from pathlib import Path
+from zipfile import BadZipFile
 
 import pyarrow as pa
 
@@ -94,5 +95,5 @@ class StoredFiles:
         content = Path(path).read_bytes()
         try:
             return b"".join(unpacked(content))
-        except pa.ArrowException:  # A killed process leaves files that are cut short.
+        except (pa.ArrowException, BadZipFile):  # A killed process leaves files that are cut short.
             return content

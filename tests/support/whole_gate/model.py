@@ -115,21 +115,23 @@ class Model:
 
     def run(self, units):
         """Run the latest landings of these units, of every member, for one release. Returns whether they passed."""
-        candidates = {name: {} for name in self.datasets}
-        for name, dataset in self.datasets.items():
-            for unit in units:
-                history = dataset.units[unit]
-                if history.landings and not dataset.is_barred(unit):
-                    candidates[name][unit] = dataset.latest(unit)
-                elif self.plan.grouped and unit in dataset.served:
-                    candidates[name][unit] = Version(dataset.served[unit].landing, dataset.terms)
-                else:
-                    return False
+        if not (candidates := self._candidates(units)):
+            return False
         is_new = {unit: not self.datasets[ORDERS].serves(unit, each) for unit, each in candidates[ORDERS].items()}
         passed = not any(self._is_held(unit, units) for unit in units) and self._release(candidates)
         for unit in units:
             self.datasets[ORDERS].units[unit].refused = is_new[unit] and not passed
         return passed
+
+    def rebuild(self, name, unit):
+        """Run what the unit serves, as a range does at its end if an edit has left the table outdated."""
+        dataset = self.datasets[name]
+        if unit in dataset.served and (candidates := self._candidates([unit], name)):
+            self._release(candidates)
+
+    def may_rebuild(self, name):
+        dataset = self.datasets[name]
+        return bool(dataset.served) and bool(self._outdated(dataset) or dataset.released.shape != dataset.terms.shape)
 
     def roll_back(self, name, unit, reason):
         """Serve the landing before the served one. Returns whether that was done."""
@@ -203,6 +205,19 @@ class Model:
             for unit, history in dataset.units.items():
                 served = dataset.served.get(unit)
                 history.expired |= set(range(1, len(history.landings) + 1)) - {served and served.landing}
+
+    def _candidates(self, units, rebuilt=None):
+        """What each member brings for the units. None if one has nothing to bring."""
+        candidates = {name: {} for name in self.datasets}
+        for name, dataset in self.datasets.items():
+            for unit in units:
+                if name != rebuilt and dataset.units[unit].landings and not dataset.is_barred(unit):
+                    candidates[name][unit] = dataset.latest(unit)
+                elif (name == rebuilt or self.plan.grouped) and unit in dataset.served:
+                    candidates[name][unit] = Version(dataset.served[unit].landing, dataset.terms)
+                else:
+                    return None
+        return candidates
 
     def _bar(self, name, unit, removed):
         history = self.datasets[name].units[unit]

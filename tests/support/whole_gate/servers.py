@@ -9,7 +9,8 @@ from tests.support.services import PASSWORD
 
 
 class Servers:
-    def __init__(self, postgres, monkeypatch, root):
+    def __init__(self, postgres, monkeypatch, root, schema):
+        self.schema = schema
         self.monkeypatch, self.url, self.root = monkeypatch, postgres.url(), root
         self.postgres = psycopg.connect(self.url, autocommit=True)
         self.lake = sql_lake(monkeypatch, root / "lake")
@@ -17,6 +18,7 @@ class Servers:
         monkeypatch.setenv("GATE_CONNECTION_BI", self.url)
 
     def close(self):
+        self.postgres.execute(f"DROP SCHEMA IF EXISTS {self.schema} CASCADE")
         self.postgres.close()
         self.catalog.close()
 

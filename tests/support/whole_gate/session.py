@@ -1,11 +1,11 @@
 """One project, in a real store and in the model, and all that must hold of it after each step."""
 
 import os
+import re
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
 from gate_pipeline import GateError, UsageError, operations
-from gate_pipeline.errors import TargetBehind
 from tests.support import processes
 from tests.support.whole_gate import canaries, commands, readers
 from tests.support.whole_gate.model import Model
@@ -15,6 +15,7 @@ from tests.support.whole_gate.readers import Reader
 #: About how many writes each command that may be killed makes, in a project with one table.
 _WRITES = {"run": 56, "range": 80, "rollback": 36, "withdraw": 20, "amend": 60, "erase": 70, "gc": 5, "compact": 20}
 _WRITES |= {"derive": 55}
+_MAY_REBUILD = ("range", "schedule", "amend")
 
 
 class Session:
@@ -51,11 +52,13 @@ class Session:
         self._count(kind, call.args[1:])
         starts = [self.model]
         if effects and not (selects or may_fail) and kind in _WRITES:
-            starts = self._interrupt(kind, call, _trail(self.model, effects))
+            starts = self._interrupt(kind, call, _trail(self.model, effects, kind))
         result, error = self._call(call)
         assert not error or may_fail or ok, error
         effects += tuple(selects(result)) if selects and not error else ()
         outcomes = [_play(start, effects) for start in starts] + ([(self.model, False)] if may_fail else [])
+        if kind in _MAY_REBUILD:
+            outcomes = [(model, verdict) for start, verdict in outcomes for model in _with_rebuilds(start)]
         if ok:
             passed = not error and ok(result)
             outcomes = [each for each in outcomes if each[1] == passed]
@@ -142,7 +145,7 @@ class Session:
             try:
                 call(self.gate)
             except GateError as error:
-                assert isinstance(error, TargetBehind) or "BEHIND" in str(error) or "behind" in str(error), error
+                assert re.search("BEHIND|catalog lake|bi:", str(error)), error
                 assert not canaries.leaks_in_text(str(error))
 
     def _states(self):
@@ -190,13 +193,24 @@ class Session:
                 assert len({row[key] for row in rows}) == len(rows), rows
 
 
-def _trail(model, effects):
+def _with_rebuilds(model):
+    """The model, and what it becomes if the gate then rebuilds outdated tables, from a unit of its own choice."""
+    models = [model]
+    for name in model.datasets:
+        for start in [each for each in models if each.may_rebuild(name)]:
+            for unit in start.datasets[name].served:
+                models.append(start.copy())
+                models[-1].rebuild(name, unit)
+    return models
+
+
+def _trail(model, effects, kind):
     """The model before the effects, and after each."""
     trail = [model]
     for effect in effects:
         trail.append(trail[-1].copy())
         effect(trail[-1])
-    return trail
+    return trail[:-1] + _with_rebuilds(trail[-1]) if kind in _MAY_REBUILD else trail
 
 
 def _play(model, effects):

@@ -48,6 +48,7 @@ class User:
         weights |= {self.roll_back: 7, self.withdraw: 4, self.waive: 6, self.revoke: 1, self.amend: 8, self.edit: 9}
         weights |= {self.erase: 2, self.clean_up: 5, self.compact: 5, self.pin: 2, self.unpin: 1, self.damage: 1}
         weights |= {self.derive: 6, self.see_status: 6, self.read_the_past: 2, self.replay: 1, self.audit: 1}
+        weights |= {self.show: 6, self.acknowledge: 3, self.query: 3}
         [action] = self.chance.choices(list(weights), list(weights.values()))
         return action()
 
@@ -154,6 +155,12 @@ class User:
         dataset = self.model.datasets[name]
         self.waivers.append((waiver.id, name, dataset.waiver_scope(unit, dataset.latest(unit)), until))
         self._run(name, unit)
+
+    def acknowledge(self):
+        refused = [unit for unit, history in self.model.datasets[ORDERS].units.items() if history.refused]
+        if refused and not self.plan.grouped:
+            naming = self.plan.naming(self.chance.choice(refused))
+            self.session.do("ack", command(operations.acknowledge, ORDERS, owner="ops", **naming))
 
     def revoke(self):
         if self.waivers:
@@ -272,10 +279,24 @@ class User:
         if self.model.table(name):
             self._remember(name)
 
+    def show(self):
+        name = self._any_member()
+        dataset = self.model.datasets[name]
+        if dataset.served:
+            unit, version = self.chance.choice(list(dataset.served.items()))
+            report = self.session.do("show", command(operations.show, name, served=True, **self.plan.naming(unit)))
+            assert report.rows.accepted == len(dataset.accepted(unit, version)), report
+
+    def query(self):
+        name = self._any_member()
+        if self.model.datasets[name].released:
+            table = self.session.do("query", command(operations.query, f"FROM {name}"))
+            assert readers.comparable(table.to_pylist()) == readers.expected(self.model, Reader("delta", name))
+
     def read_the_past(self):
         if self.past:
             name, moment, rows = self.chance.choice(self.past)
-            table = self.session.do("query", command(operations.query, f"FROM {name}", as_of=moment))
+            table = self.session.do("as of", command(operations.query, f"FROM {name}", as_of=moment))
             assert readers.comparable(table.to_pylist()) == rows
 
     def replay(self):
