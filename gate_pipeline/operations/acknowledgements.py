@@ -34,13 +34,16 @@ def acknowledge(
         dataset = known_contracts(gate, dataset)[0].get(dataset_name(dataset)) or dataset
     contract = gate.contract(dataset)
     key = unit_in_question(gate, contract, partition, delivery)
-    incidents = open_incidents(store, contract, dataset_status(store, contract))
+    status = dataset_status(store, contract)
+    incidents = open_incidents(store, contract, status)
     lasting = (incident for incident in incidents if incident.partition == key and incident.topic.stays_open)
     incident = next((incident for incident in lasting if incident.decided or not false_rejection), None)
     if incident is None and false_rejection:
         incident = _past_refusal(store, contract, key)
     if incident is None:
         problem = "has never been refused" if false_rejection else "is not blocked, failing or late"
+        if any(refusal.held and refusal.unit == key for refusal in status.blocked):
+            problem = "only waits for another delivery"
         named = f"{contract.name} {unit_label(key)}".strip()
         raise UsageError(f"{named} {problem}, so there is nothing to acknowledge. See: gate status {contract.name}")
     event = Acknowledged(

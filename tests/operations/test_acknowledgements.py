@@ -2,6 +2,7 @@ import pytest
 
 from gate_pipeline import operations
 from gate_pipeline.errors import UsageError
+from tests.support.changes import ACCOUNTS, merge
 from tests.support.project import DAY, DAY2, PAYMENTS, payments
 
 
@@ -56,3 +57,11 @@ def test_commands_alert_and_status_says_who_would_not_hear(project, hook):
     status = project.cli("status").out
     assert "none for finance: GATE_ALERTS_FINANCE is not set" in status
     assert "was not delivered: the service answered HTTP 503" in status
+
+
+def test_a_held_delivery_is_said_to_wait(project):
+    project.contract(ACCOUNTS, name="accounts")
+    merge(project, "a.csv", "u,1,1,ann,-1")
+    assert merge(project, "b.csv", "u,2,2,bob").outcome == "blocked"
+    with pytest.raises(UsageError, match=r"b\.csv only waits for another delivery"):
+        operations.acknowledge(project.gate, "accounts", delivery="b.csv", owner="eng")
