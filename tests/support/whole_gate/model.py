@@ -38,6 +38,8 @@ class Dataset:
     terms: Terms
     units: dict
     approved: bool = True
+    #: The terms that it last ran under.
+    active: Terms | None = None
     #: The terms of its last release, which say what columns the table has.
     released: Terms | None = None
     served: dict = field(default_factory=dict)
@@ -102,6 +104,7 @@ class Model:
         return [(unit, row) for unit, row in newest.values() if row.status != "gone"]
 
     def land(self, name, unit, rows):
+        self._activate(name)
         history = self.datasets[name].units[unit]
         if history.files[-1:] != [rows]:
             history.files.append(rows)
@@ -115,6 +118,7 @@ class Model:
 
     def run(self, units):
         """Run the latest landings of these units, of every member, for one release. Returns whether they passed."""
+        self._activate(*self.datasets)
         if not (candidates := self._candidates(units)):
             return False
         is_new = {unit: not self.datasets[ORDERS].serves(unit, each) for unit, each in candidates[ORDERS].items()}
@@ -141,8 +145,15 @@ class Model:
         if not targets:
             return False
         before = {member: self.datasets[member].served[unit].landing for member in targets}
-        candidates = {member: {unit: Version(targets[member], self.datasets[member].terms)} for member in targets}
-        if not self._release(candidates):
+        self._activate(name)
+        # The other members take part under the terms that they last ran under.
+        on_disk = {member: dataset.terms for member, dataset in self.datasets.items()}
+        for dataset in self.datasets.values():
+            dataset.terms = dataset.active
+        passed = self._release({each: {unit: Version(targets[each], self.datasets[each].terms)} for each in targets})
+        for member, dataset in self.datasets.items():
+            dataset.terms = on_disk[member]
+        if not passed:
             return False
         for member in targets:
             if targets[member] != before[member]:
@@ -205,6 +216,11 @@ class Model:
             for unit, history in dataset.units.items():
                 served = dataset.served.get(unit)
                 history.expired |= set(range(1, len(history.landings) + 1)) - {served and served.landing}
+
+    def _activate(self, *names):
+        for dataset in (self.datasets[name] for name in names):
+            if dataset.approved:
+                dataset.active = dataset.terms
 
     def _candidates(self, units, rebuilt=None):
         """What each member brings for the units. None if one has nothing to bring."""

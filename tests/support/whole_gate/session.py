@@ -88,9 +88,16 @@ class Session:
         self._require_contract_kept(seen)
         for name in self.gate.store.ledger.datasets():
             if self.verified.get(name) != states[name]:
-                assert operations.verify(self.gate, name)[0].problems == (), about
+                self._require_verified(name, about)
         self.verified = states
         assert not self.files.leaks(self.forgotten - self.returned)
+
+    def _require_verified(self, name, about):
+        [verification] = operations.verify(self.gate, name)
+        targets = self.model.datasets[name].terms.targets if name != SUMMARY else ()
+        awaits_filling = any(target not in self.filled[name] for target in targets)
+        problems = [each for each in verification.problems if not (awaits_filling and each.part == "target")]
+        assert not problems, (problems, about)
 
     def _count(self, kind, details):
         self.log.append(f"{self.model.now:%d %H:%M} {kind} {details}".replace(str(self.root), ""))

@@ -160,7 +160,10 @@ class User:
         refused = [unit for unit, history in self.model.datasets[ORDERS].units.items() if history.refused]
         if refused and not self.plan.grouped:
             naming = self.plan.naming(self.chance.choice(refused))
-            self.session.do("ack", command(operations.acknowledge, ORDERS, owner="ops", **naming))
+            # A delivery that is only held has no incident of its own.
+            self.session.do(
+                "ack", command(operations.acknowledge, ORDERS, owner="ops", **naming), may_fail=self.plan.holds
+            )
 
     def revoke(self):
         if self.waivers:
