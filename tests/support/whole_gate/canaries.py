@@ -68,7 +68,7 @@ class StoredFiles:
             stamp = (status.st_ino, status.st_size, status.st_mtime_ns)
             is_known = name in earlier and earlier[name][0] == stamp
             self.files[name] = earlier[name] if is_known else (stamp, self._values_in(name, entry))
-        return sorted((name, stamp) for name, (stamp, _) in self.files.items())
+        return sorted((name, stamp) for name, (stamp, _) in self.files.items() if ".locks/" not in name)
 
     def leaks(self, erased):
         """Each file of the last scan that holds what it must not, with the value."""

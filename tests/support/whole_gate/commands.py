@@ -4,7 +4,7 @@ import os
 import threading
 from functools import partial
 
-from gate_pipeline import Gate, operations
+from gate_pipeline import Gate, check, operations
 from gate_pipeline.reports.rows import export_rows
 from tests.support.processes import die, watch_writes
 
@@ -20,6 +20,10 @@ def _call(function, arguments, options, gate):
 
 def run_deliveries(gate, *arguments, **options):
     return list(operations.run_deliveries(gate, *arguments, **options))
+
+
+def check_file(gate, dataset, file, partition):
+    return check(file, gate.contract(dataset), partition=partition)
 
 
 def export(gate, dataset, file, **naming):

@@ -48,7 +48,8 @@ class User:
         weights |= {self.roll_back: 7, self.withdraw: 4, self.waive: 6, self.revoke: 1, self.amend: 8, self.edit: 9}
         weights |= {self.erase: 2, self.clean_up: 5, self.compact: 5, self.pin: 2, self.unpin: 1, self.damage: 1}
         weights |= {self.derive: 6, self.see_status: 6, self.read_the_past: 2, self.replay: 1, self.audit: 1}
-        weights |= {self.show: 6, self.acknowledge: 3, self.query: 3}
+        weights |= {self.show: 8, self.show_refusal: 10, self.acknowledge: 3, self.query: 5}
+        weights |= {self.check_file: 5, self.preview: 4}
         [action] = self.chance.choices(list(weights), list(weights.values()))
         return action()
 
@@ -289,6 +290,34 @@ class User:
             unit, version = self.chance.choice(list(dataset.served.items()))
             report = self.session.do("show", command(operations.show, name, served=True, **self.plan.naming(unit)))
             assert report.rows.accepted == len(dataset.accepted(unit, version)), report
+
+    def show_refusal(self):
+        refused = [unit for unit, history in self.model.datasets[ORDERS].units.items() if history.refused]
+        if refused and not self.plan.grouped:
+            naming = self.plan.naming(self.chance.choice(refused))
+            assert not self.session.do("show", command(operations.show, ORDERS, **naming)).ok
+
+    def check_file(self):
+        """As a producer does before sending it. The rules on single rows must give the verdict of a run."""
+        unit, terms = self._any_unit(), self.model.datasets[ORDERS].terms
+        rows = self._new_rows(ORDERS, unit)
+        file = self._save(f"given/trial.{self.plan.format}", file_of(rows, self.plan.format))
+        report = self.session.do(
+            "check", command(commands.check_file, ORDERS, file, None if self.plan.by_delivery else unit)
+        )
+        accepted = [row for row in rows if row.status in terms.statuses]
+        assert report.rows.accepted == len(accepted), report
+        assert not (report.ok and any(_fails(row, terms) for row in accepted)), report
+
+    def preview(self):
+        """A dry run, which must change nothing."""
+        name = self._any_member()
+        if self.model.datasets[name].released:
+            who = person(name, self.chance.randrange(PEOPLE))
+            erasing = command(operations.erase, name, "who", [who], dry_run=True, **SIGNED)
+            before = self.session.verified
+            self.session.do("dry run", self.chance.choice([erasing, command(operations.gc, dry_run=True)]))
+            assert self.session.verified == before
 
     def query(self):
         name = self._any_member()
