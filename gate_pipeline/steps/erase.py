@@ -1,5 +1,7 @@
 """The steps of an erasure: build what is served again, prove that it has only lost rows, and release it."""
 
+from datetime import datetime
+
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
@@ -40,12 +42,21 @@ def publish_erasure(store: Store, dataset: str) -> list[Decision]:
             previous = ledger.pointer(dataset, built.partition)
             moves.append(pointers.to_generation(mode, built, decision, previous, number, now))
             if not built.recipe:
-                decision_log.record(store, decision, now)
+                _record(store, decision, now)
         if moves:
             releases = {name: ledger.release(name) for name in groups.siblings(store, dataset)}
             append_release(store, dataset, now, moves, releases=releases)
     sync(store, dataset)
     return [decision for _, decision in audited]
+
+
+def _record(store: Store, decision: Decision, now: datetime) -> None:
+    """An erasure is no pass, so a refusal of the served rows stays the last word on them."""
+    evidence = decision.evidence
+    last = store.ledger.last(evidence.dataset, Decided, partition=evidence.partition, landing=evidence.landing)
+    decision_log.record(store, decision, now)
+    if last and last.outcome == "blocked":
+        store.ledger.append(evidence.dataset, last.model_copy(update={"at": now}))
 
 
 @allow_changed_code()  # A rule's code may have changed since. No verdict counts, and the rows are proven.

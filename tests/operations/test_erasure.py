@@ -234,6 +234,23 @@ def test_an_erasure_hides_neither_a_waiver_in_use_nor_a_failed_audit(project):
     assert ([each.served for each in status.waivers], [each.partition for each in status.failing]) == ([True], [DAY])
 
 
+def test_an_erasure_leaves_a_refusal_of_served_rows_until_they_pass(project):
+    contract(project, "people", DAILY, SOURCE)
+    run(project, as_csv(rows("a", "ann", "bob")))
+    rule = "rules: [{id: few, metric: SELECT count(*) FROM batch, maximum: 1}]"
+    contract(project, "people", DAILY, SOURCE, rule, "version: 2")
+    operations.approve(project.gate, "people", **SIGNED)
+    assert project.gate.run("people", DAY).outcome == "blocked"
+    [before] = operations.status(project.gate)[0].blocked
+    project.wait(hours=1)
+    erase(project)
+    [after] = operations.status(project.gate)[0].blocked
+    assert (after.since, after.rules, traces(project.store)) == (before.since, before.rules, [])
+    erase(project, value="ann")
+    assert [report.outcome for report in operations.backfill(project.gate, "people", quarantined=True)] == ["unchanged"]
+    assert operations.status(project.gate)[0].blocked == ()
+
+
 def test_a_rule_that_the_rest_fails_stops_nothing_and_a_rollback_brings_nothing_back(project):
     contract(project, "people", DAILY, SOURCE, "rules: [{id: three, metric: SELECT count(*) FROM batch, equals: 3}]")
     run(project, as_csv(rows("a", "ann", "bob")))

@@ -306,7 +306,7 @@ def first_refusal(store: Store, dataset: str, decided: Decided) -> Decided:
     first = decided
     for earlier in store.ledger.find(dataset, type(decided), partition=decided.partition):
         if earlier.landing <= decided.landing and earlier.at <= decided.at:
-            if earlier.outcome in PASSING:
+            if earlier.outcome in PASSING and earlier.code != "erased":
                 break
             if earlier.outcome == "blocked":
                 first = earlier
