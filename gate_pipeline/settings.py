@@ -59,6 +59,10 @@ DAGSTER_URL = Variable("GATE_DAGSTER_URL")
 HASH_KEY = Variable("GATE_HASH_KEY")
 _ALERTS_PREFIX = "GATE_ALERTS_"
 _CONNECTION_PREFIX = "GATE_CONNECTION_"
+_LIBRARY_SECRETS = (
+    *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "PGPASSWORD", "AZURE_CLIENT_SECRET"),
+    *(f"AZURE_STORAGE_{name}" for name in ("ACCOUNT_KEY", "CLIENT_SECRET", "CONNECTION_STRING", "SAS_TOKEN")),
+)
 
 
 def _suffix(name: str) -> str:
@@ -76,9 +80,10 @@ def alert_routes(team: str) -> Variable:
 
 
 def may_hold_secret(name: str) -> bool:
-    """Whether the variable is one of ours that may hold a password, a token or a key."""
-    own = (LEDGER, SPARK, TRINO, SNOWFLAKE, HASH_KEY)
-    return name.startswith((_CONNECTION_PREFIX, _ALERTS_PREFIX)) or any(name == variable.name for variable in own)
+    """Whether the gate, or a library that it uses, may read a password, a token or a key from the variable."""
+    own = [variable.name for variable in (LEDGER, SPARK, TRINO, SNOWFLAKE, HASH_KEY)]
+    prefixes = (_CONNECTION_PREFIX, _ALERTS_PREFIX, "PYICEBERG_CATALOG__")
+    return name in (*own, *_LIBRARY_SECRETS) or name.startswith(prefixes)
 
 
 def has_alert_routes() -> bool:

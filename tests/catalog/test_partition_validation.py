@@ -50,6 +50,11 @@ def by(values, name="region"):
             (f"source: {{path: '${{GATE_{name}}}/a'}}", "holds a secret")
             for name in ("HASH_KEY", "CONNECTION_BI", "LEDGER", "ALERTS_PAY", "SPARK", "TRINO", "SNOWFLAKE")
         ),
+        *(
+            (f"source: {{path: '${{{name}}}/a'}}", f"{name} holds a secret")
+            for name in ("AWS_SECRET_ACCESS_KEY", "AZURE_STORAGE_SAS_TOKEN", "PYICEBERG_CATALOG__LAKE__CREDENTIAL")
+        ),
+        ("serve_to: [{connection: bi, table: 'a.${PGPASSWORD}'}]", "PGPASSWORD holds a secret"),
     ],
 )
 def test_what_is_not_supported_does_not_load(project, rest, message):
