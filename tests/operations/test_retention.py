@@ -151,6 +151,19 @@ def test_a_distribution_keeps_its_baseline_and_a_pinned_one_outlives_the_rule(pr
     assert operations.replay(project.gate, "customers", last.attempt).same
 
 
+def test_a_new_delta_log_does_not_cut_the_readers_hour_short(project):
+    project.contract()
+    project.run(payments("a"))
+    [replaced] = project.store.glob("serving/payments/*/*.parquet")
+    age(project, replaced, days=5)
+    project.run(payments("b"))
+    project.write(f"data/store/serving/payments/_delta_log/{1:020}.json", "{torn")
+    operations.repair(project.gate)
+    assert operations.gc(project.gate) == []
+    age(project, *project.store.rglob("*"), minutes=61)
+    assert [each.kind for each in collected(project)] == ["replaced copy"]
+
+
 def test_sweeping_gives_readers_an_hour_and_writers_a_day(project):
     project.contract()
     project.contract(CUSTOMERS, name="customers")

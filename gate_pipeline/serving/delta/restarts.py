@@ -10,6 +10,7 @@ import re
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 from gate_pipeline.files import durable
 from gate_pipeline.files.cache import temporary_folder
@@ -33,6 +34,10 @@ class LogRestarts:
     def has_record(self, folder: Location) -> bool:
         """Whether a log in that folder was replaced or deleted by the gate before."""
         return self._record(folder).is_file()
+
+    def any_since(self, moment: datetime) -> bool:
+        """Whether the gate has replaced or deleted a log since then."""
+        return any(record.stat().st_mtime >= moment.timestamp() for record in list_entries(self._records))
 
     def record_version(self, folder: Location) -> None:
         """Note how far a log has got, before its table is deleted."""
@@ -58,8 +63,12 @@ class LogRestarts:
                 durable.remove(file)
         durable.flush(log)
 
+    @property
+    def _records(self) -> Location:
+        return self.private / "log-versions"
+
     def _record(self, folder: Location) -> Location:
-        return self.private / "log-versions" / folder.name
+        return self._records / folder.name
 
     def _write_record(self, folder: Location, version: int) -> None:
         durable.write(self._record(folder), str(version).encode())

@@ -110,6 +110,8 @@ class DeltaTarget(Target):
         return found
 
     def replaced_files(self, before: datetime) -> list[Location]:
+        if self._restarts.any_since(before):
+            return []  # A new log does not say when they were replaced.
         return inventory.unserved_files(self.store, self.dataset, before)
 
     def _open(self, folder: Location) -> ServedTable:
