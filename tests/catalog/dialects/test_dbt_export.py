@@ -3,6 +3,8 @@
 import json
 
 import pytest
+import yaml
+from jinja2 import Template
 
 from gate_pipeline import check, load_contract
 from gate_pipeline.contract.quoting import sql_value
@@ -49,6 +51,15 @@ def test_quotes_in_names_and_values_survive_the_round_trip(project):
     contract = load_contract(export(project))
     assert contract.column("group").enum == ("Côte d'Ivoire", "007", "a''b")
     assert [rule.id for rule in contract.rules if rule.unsupported] == []
+
+
+def test_dbt_renders_no_name_as_jinja(project):
+    field, column, team = "{% a %}", "{{ env_var('HOME') }}", "{# pay #}"
+    schema = [{"name": column, "type": "struct", "fields": [{"name": field, "type": "string"}]}]
+    contract = project.write("odd.yaml", json.dumps({"name": "odd", "owner": {"team": team}, "schema": schema}))
+    [model] = yaml.safe_load(project.cli("convert", contract, "--to", "dbt").out)["models"]
+    written = model["columns"][0]["name"], model["columns"][0]["data_type"], model["config"]["meta"]["owner"]
+    assert [Template(text).render() for text in written] == [column, f'STRUCT("{field}" VARCHAR)', team]
 
 
 def build(project, rows):
