@@ -21,6 +21,7 @@ from gate_pipeline.records.report import RuleResult
 from gate_pipeline.records.trial import Effect, RuleTotal, Trial, TriedLanding, TriedRule
 from gate_pipeline.records.upkeep_events import RolledBack
 from gate_pipeline.release.decision import Decision, by_rules_alone, results_of
+from gate_pipeline.steps import decision_log
 from gate_pipeline.steps.audit import run_attempt
 from gate_pipeline.steps.build import build
 from gate_pipeline.steps.publish import append_release, pointers_to
@@ -215,6 +216,8 @@ def _advance(
     unread = {generation.id for generation, _ in judged} - {generation.id for generation, _ in kept}
     tables = {each.evidence.merge.table for _, each in judged if each.evidence.merge}
     tables.add(_merged_table(store, contract))
+    for _, decision in kept:  # A later audit asks which contract judged what is served.
+        decision_log.record(store, decision, now)
     if moves := pointers_to(store, contract, kept, now):
         append_release(store, dataset, now, moves, contract)
     for name in filter(None, (*unread, *(tables - {_merged_table(store, contract)}))):

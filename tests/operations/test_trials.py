@@ -119,6 +119,13 @@ def test_a_change_feed_is_tried_against_the_table_of_its_time(project):
     assert "would also have held" in result.notes[0]
 
 
+def test_a_change_feed_is_tried_through_a_replaced_delivery(project):
+    project.contract(changes.ACCOUNTS, name="accounts")
+    for name, row in [("a", "u,1,1,ann"), ("b", "u,2,2,bob"), ("a", "u,1,1,anne")]:
+        assert changes.merge(project, f"{name}.csv", row).ok
+    assert [each.outcome for each in tried(project, changes.ACCOUNTS).landings] == ["passed"] * 3
+
+
 @pytest.mark.proof
 def test_a_parent_and_the_clock_are_those_of_the_time(project):
     project.contract("name: shops\nowner: {team: t}\nschema: [{name: id, type: string}]", name="shops")
