@@ -94,14 +94,15 @@ def _content_sql(contract: Contract, identity: str, lacking: Mapping[str, Sequen
     """What a change would do to the table. All deletes do the same.
 
     A cursor reads unchanged rows again, and one that has only gained or lost a column is still the same change. So a
-    column is left out of each tie that has a row of a delivery `lacking` it.
+    row of a delivery `lacking` a column takes the value of the first row in its tie that has it.
     """
 
     def value(name: str) -> str:
         if name not in lacking:
             return batch_column(name)
-        is_unknown = f"bool_or({PLACE}.delivery IN ({sql_list(lacking[name])})) OVER (PARTITION BY {identity})"
-        return f"CASE WHEN NOT {is_unknown} THEN {batch_column(name)} END"
+        lacks = f"{PLACE}.delivery IN ({sql_list(lacking[name])})"
+        known = f"first_value({batch_column(name)}) OVER (PARTITION BY {identity} ORDER BY {lacks}, {PLACE})"
+        return f"CASE WHEN {lacks} THEN {known} ELSE {batch_column(name)} END"
 
     source = contract.source
     # A change that is sent twice is the same change, at whatever offset it comes.

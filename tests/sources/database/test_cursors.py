@@ -251,3 +251,15 @@ def test_rows_that_are_read_again_with_a_new_column_are_no_conflict(project, sql
         "differs from query.arrow:1 of changes-00000001",
         "differs from query.arrow:2 of changes-00000002",
     ]
+
+
+def test_a_read_that_lacks_a_column_hides_no_conflict_between_those_that_have_it(project, sqlite):
+    shop = Shop(project, sqlite)
+    shop.put(1, "10:00:00", amount=5)
+    shop.run()
+    sqlite.execute("ALTER TABLE t DROP COLUMN amount")
+    assert shop.run() == [(2, "published", 1)]
+    sqlite.execute("ALTER TABLE t ADD COLUMN amount INTEGER DEFAULT 6")
+    [report] = operations.backfill(project.gate, "shop")
+    [sample] = report.rule("merge.conflict").samples
+    assert sample.note == "differs from query.arrow:1 of changes-00000001"
