@@ -2,6 +2,7 @@
 
 import time
 from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
 
 import dagster as dg
 import polars as pl
@@ -120,8 +121,9 @@ def tick(definitions, instance, sensor="gate_deliveries"):
 
 
 def test_the_sensor_runs_a_partition_that_the_assets_lack_through_the_backfill_job(project, gate, monkeypatch):
-    today = datetime.now(UTC).date().isoformat()
-    project.contract()
+    zone = "UTC" if datetime.now(UTC).hour < 23 else "Asia/Tokyo"  # So that the day does not end during the test.
+    today = datetime.now(ZoneInfo(zone)).date().isoformat()
+    project.contract(PAYMENTS, f"timezone: {zone}")
     project.deliver(payments("a"))
     project.deliver(payments("b"), today)
     for module in ("delivery_sensor", "unattended"):
