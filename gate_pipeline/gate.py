@@ -56,7 +56,8 @@ class Gate:
         """Run all four steps for one partition, from the contract's source or from `data`: paths or a frame.
 
         In modes append and merge it runs the `delivery` of that name, or else each that is given or new. Of several
-        reports it returns the first refusal, or the last; `operations.run_deliveries` gives them all.
+        reports it returns the first refusal, or the last; `operations.run_deliveries` gives them all, and also runs
+        the deliveries that were held behind these.
         A member of a release group runs all members, whose reports are in `Report.siblings`.
         """
         contract = self.contract(dataset)
