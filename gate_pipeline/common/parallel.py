@@ -68,7 +68,7 @@ def read_ahead(items: Iterator[A], spare: int = 1) -> Generator[A]:
         yield item
 
 
-def start_daemon(work: Callable[[], R]) -> Future[R]:
+def start_daemon(work: Callable[[], R], name: str = "gate-daemon") -> Future[R]:
     """Start work that may hang. A daemon thread, unlike a pool's, lets the process end meanwhile."""
     answer = Future[R]()
 
@@ -78,7 +78,7 @@ def start_daemon(work: Callable[[], R]) -> Future[R]:
         except BaseException as error:
             answer.set_exception(error)
 
-    Thread(target=run, name="gate-daemon", daemon=True).start()
+    Thread(target=run, name=name, daemon=True).start()
     return answer
 
 

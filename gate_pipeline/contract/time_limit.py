@@ -2,13 +2,14 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from time import monotonic, process_time
 from typing import TypeVar
 
 from gate_pipeline import settings
+from gate_pipeline.common.parallel import start_daemon
 
 T = TypeVar("T")
 
@@ -48,25 +49,16 @@ def run_within_limit(statement: str, execute: Callable[[str], T], abandon: Calla
         return execute(statement)
     if left <= _too_slow.get(statement, -1):
         raise OutOfTime
-    result: Future[T] = Future()
-
-    def work() -> None:
-        try:
-            result.set_result(execute(statement))
-        except BaseException as error:
-            result.set_exception(error)
-
-    # Not every DuckDB function heeds an interrupt, so the thread must be one that can be left behind.
-    worker = threading.Thread(target=work, name=_THREAD_NAME, daemon=True)
     started, cpu_started = monotonic(), process_time()
     charged = 0.0
-    worker.start()
+    # Not every DuckDB function heeds an interrupt, so the thread must be one that can be left behind.
+    result = start_daemon(lambda: execute(statement), _THREAD_NAME)
     try:
         while not result.done():
             if charged > left:
                 _too_slow[statement] = left
                 raise OutOfTime
-            worker.join(_FREE_SECONDS)
+            wait([result], _FREE_SECONDS)
             # Time in which the machine ran something else is not the statement's.
             charged = min(monotonic() - started, process_time() - cpu_started) - _FREE_SECONDS
     finally:

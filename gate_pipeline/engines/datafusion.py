@@ -1,11 +1,9 @@
 """Reconcile queries on DataFusion, which ships inside deltalake."""
 
-import threading
-from concurrent.futures import Future
-
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from gate_pipeline.common.parallel import start_daemon
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.quoting import quoted, sql_value
 from gate_pipeline.engines.duckdb import EngineError, timeout_error
@@ -14,18 +12,15 @@ from gate_pipeline.files.cache import local_copy, temporary_folder
 
 
 def run(contract: Contract, candidate: Candidate, select: str) -> pa.Table:
-    result: Future[pa.Table] = Future()
-
-    def work() -> None:
+    def work() -> pa.Table:
         try:
-            result.set_result(_run(contract, candidate, select))
+            return _run(contract, candidate, select)
         except BaseException as error:  # A Rust panic is no Exception.
-            result.set_exception(EngineError(" ".join(str(error).split())[:500], quotes_data=True))
+            raise EngineError(" ".join(str(error).split())[:500], quotes_data=True) from None
 
-    # A query cannot be cancelled, so one that overruns is left behind.
-    threading.Thread(target=work, daemon=True).start()
     try:
-        return result.result(contract.timeout_seconds)
+        # A query cannot be cancelled, so one that overruns is left behind.
+        return start_daemon(work).result(contract.timeout_seconds)
     except TimeoutError:
         raise timeout_error(contract.timeout_seconds) from None
 

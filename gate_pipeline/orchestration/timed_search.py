@@ -1,11 +1,11 @@
 """As much of one dataset's search for work as fits into a tick, however slowly its source answers."""
 
-import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field, replace
 from time import monotonic
 
+from gate_pipeline.common.parallel import start_daemon
 from gate_pipeline.contract.partitions import sorted_keys
 from gate_pipeline.errors import GateError, explain_os_error, translate_os_errors
 from gate_pipeline.operations.pending import PendingRun, Step
@@ -36,17 +36,7 @@ def search_until(name: str, search: Callable[[str], Iterator[Step]], after: str,
     if name in _searches and not _searches[name].done():
         return SearchResult(after, problem=_NO_ANSWER)
     found = SearchResult(after)
-    ended = _searches[name] = Future()
-
-    def work() -> None:
-        try:
-            _follow(search(after), found, deadline)
-            ended.set_result(None)
-        except BaseException as error:
-            ended.set_exception(error)
-
-    # A daemon, unlike a pool's thread, lets the process end while it hangs.
-    threading.Thread(target=work, name="gate-search", daemon=True).start()
+    ended = _searches[name] = start_daemon(lambda: _follow(search(after), found, deadline), "gate-search")
     if not wait([ended], max(deadline - monotonic(), 0) + _GRACE_SECONDS).done:
         # The position is copied before the runs, so none that lies before it is lost.
         so_far = replace(found, is_complete=False, problem=_NO_ANSWER)
