@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache, partial
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract
@@ -20,7 +20,7 @@ from gate_pipeline.records.events import Audited, Built, Decided, Landed, Waived
 from gate_pipeline.records.upkeep_events import RolledBack
 from gate_pipeline.sources import arrivals, offers
 from gate_pipeline.sources.registry import source_of, source_type
-from gate_pipeline.sources.source import Arrival
+from gate_pipeline.sources.source import Arrival, Lead
 from gate_pipeline.store import attempts, gaps, groups, holds
 from gate_pipeline.store.active_contract import enforced_contract, review
 from gate_pipeline.store.store import Store
@@ -42,17 +42,9 @@ class PendingRun:
     cause: str
 
 
-class Step(NamedTuple):
-    """One step of a search for work."""
-
-    #: A search that is given this goes on from here.
-    position: str
-    run: PendingRun | None = None
-    #: Why a part of the source could not be searched.
-    error: OSError | GateError | None = None
-
-
-def search(store: Store, contract: Contract, settle_seconds: float, now: float, after: str = "") -> Iterator[Step]:
+def search(
+    store: Store, contract: Contract, settle_seconds: float, now: float, after: str = ""
+) -> Iterator[Lead[PendingRun]]:
     """Find the units to run, in short steps: first what the source has, then what the ledger has left open.
 
     Those of kind `settling` must wait: their files are still changing. `now` is on the clock that stamps files.
@@ -60,10 +52,10 @@ def search(store: Store, contract: Contract, settle_seconds: float, now: float, 
     source = (_Deliveries if mode_of(contract).by_delivery else _Partitions)(store, contract, settle_seconds, now)
     if not after.startswith(_IN_LEDGER):
         for position, run, error in source.search(after.removeprefix(_AT_SOURCE)):
-            yield Step(_AT_SOURCE + position, run, error)
+            yield Lead(_AT_SOURCE + position, run, error)
         after = ""
     for key, run in _left_open(store, contract, after.removeprefix(_IN_LEDGER) if after else None):
-        yield Step(_IN_LEDGER + key, run and (source.delivered(key) or run))  # New files are the better reason.
+        yield Lead(_IN_LEDGER + key, run and (source.delivered(key) or run))  # New files are the better reason.
 
 
 class _Partitions:
@@ -73,9 +65,9 @@ class _Partitions:
         self._source = source_of(store, contract)
         self.delivered = cache(lambda key: _run_for(key, self._source.poll(key, settle_seconds, now)))
 
-    def search(self, after: str) -> Iterator[Step]:
+    def search(self, after: str) -> Iterator[Lead[PendingRun]]:
         for position, key, error in self._source.search(after):
-            yield Step(position, None if key is None else self.delivered(key), error)
+            yield Lead(position, None if key is None else self.delivered(key), error)
 
 
 class _Deliveries:
@@ -88,23 +80,23 @@ class _Deliveries:
         self._found: dict[str, PendingRun | None] = {}
         self.delivered = self._found.get
 
-    def search(self, after: str) -> Iterator[Step]:
+    def search(self, after: str) -> Iterator[Lead[PendingRun]]:
         if not after:
             yield from self._poll_feed()
         for position, offer, error in self._search(after):
             if offer:
                 self._found[offer.unit] = _run_for(offer.unit, self._poll(offer))
-            yield Step(position, self._found[offer.unit] if offer else None, error)
+            yield Lead(position, self._found[offer.unit] if offer else None, error)
 
 
-def _poll_feed(store: Store, contract: Contract, now: float) -> Iterator[Step]:
+def _poll_feed(store: Store, contract: Contract, now: float) -> Iterator[Lead[PendingRun]]:
     """What a pull would find. An outage is a step's error, so that what has landed is still looked after."""
     if source_type(contract).is_pulled:
         try:
             if arrival := source_of(store, enforced_contract(store, contract)).poll_feed(now):
-                yield Step("", _run_for(FEED, arrival))
+                yield Lead("", _run_for(FEED, arrival))
         except GateError as error:
-            yield Step("", None, error)
+            yield Lead("", None, error)
 
 
 def _run_for(unit: str, arrival: Arrival | None) -> PendingRun | None:

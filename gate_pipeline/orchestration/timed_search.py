@@ -8,7 +8,8 @@ from time import monotonic
 from gate_pipeline.common.parallel import start_daemon
 from gate_pipeline.contract.partitions import sorted_keys
 from gate_pipeline.errors import GateError, explain_os_error, translate_os_errors
-from gate_pipeline.operations.pending import PendingRun, Step
+from gate_pipeline.operations.pending import PendingRun
+from gate_pipeline.sources.source import Lead
 
 # How long after the deadline a step may end. One that takes longer waits for a server or a mount that is down.
 _GRACE_SECONDS = 10
@@ -31,7 +32,9 @@ class SearchResult:
         return [self.runs[key] for key in sorted_keys(self.runs)]
 
 
-def search_until(name: str, search: Callable[[str], Iterator[Step]], after: str, deadline: float) -> SearchResult:
+def search_until(
+    name: str, search: Callable[[str], Iterator[Lead[PendingRun]]], after: str, deadline: float
+) -> SearchResult:
     """Search from `after` until the deadline. It takes at least one step, so that every tick gains ground."""
     if name in _searches and not _searches[name].done():
         return SearchResult(after, problem=_NO_ANSWER)
@@ -45,7 +48,7 @@ def search_until(name: str, search: Callable[[str], Iterator[Step]], after: str,
     return found
 
 
-def _follow(steps: Iterator[Step], found: SearchResult, deadline: float) -> None:
+def _follow(steps: Iterator[Lead[PendingRun]], found: SearchResult, deadline: float) -> None:
     began = found.position
     try:
         with translate_os_errors():

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import cache
-from typing import NamedTuple
 
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.units import delivery_unit
@@ -13,36 +12,26 @@ from gate_pipeline.ledger.source_files import source_files
 from gate_pipeline.records.events import Landed
 from gate_pipeline.sources import deliveries, paths
 from gate_pipeline.sources.deliveries import Offer
-from gate_pipeline.sources.source import POLL_READ_BYTES, Arrival
+from gate_pipeline.sources.source import POLL_READ_BYTES, Arrival, Lead
 from gate_pipeline.sources.sweep import Sweep
 from gate_pipeline.store.store import Store
 
 
-class Found(NamedTuple):
-    """One step of a search."""
-
-    #: A search that is given this goes on from here.
-    position: str
-    #: A delivery that may be new, if this step found one.
-    offer: Offer | None = None
-    error: OSError | None = None
-
-
-def search(store: Store, contract: Contract, after: str = "") -> Iterator[Found]:
+def search(store: Store, contract: Contract, after: str = "") -> Iterator[Lead[Offer]]:
     """Every delivery that may be new, in short steps, so that a caller can stop and go on later."""
     if not contract.source.path:
         return
     sweep = Sweep(contract, store.now())
     if not sweep.is_possible:
         offers = deliveries.at_source(contract, store.now())
-        yield from (Found(offer.name, offer) for offer in offers if offer.name > after)
+        yield from (Lead(offer.name, offer) for offer in offers if offer.name > after)
         return
     finder = _Finder(store, contract)
     for position, keys, path, error in sweep.sightings(finder.has_landed, after):
         for offer in (offer for key in keys for offer in finder.offers_with(path, key or None)):
-            yield Found(after, offer)
+            yield Lead(after, offer)
         after = position
-        yield Found(position, None, error)
+        yield Lead(position, None, error)
 
 
 def poll(store: Store, contract: Contract, offer: Offer, settle_seconds: float, now: float) -> Arrival | None:

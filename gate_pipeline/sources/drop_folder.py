@@ -28,7 +28,7 @@ class DropSource(Source):
     def partitions(self) -> list[str]:
         return [partition.key for partition in paths.partitions_at_source(self.contract, self.store.now())]
 
-    def search(self, after: str = "") -> Iterator[Lead]:
+    def search(self, after: str = "") -> Iterator[Lead[str]]:
         sweep = Sweep(self.contract, self.store.now()) if self.contract.partition else None
         if sweep is None or not sweep.is_possible:
             yield from super().search(after)

@@ -4,15 +4,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, Literal, NamedTuple
+from typing import ClassVar, Generic, Literal, NamedTuple, TypeVar
 
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.partitions import UNPARTITIONED, is_before
-from gate_pipeline.errors import MissingDelivery
+from gate_pipeline.errors import GateError, MissingDelivery
 from gate_pipeline.intake.delivery import Delivery
 from gate_pipeline.records.events import Landed
 from gate_pipeline.store import raw
 from gate_pipeline.store.store import Store
+
+T = TypeVar("T")
 
 #: A poll reads files that were touched, to see whether they changed. Above this, that is left to a run.
 POLL_READ_BYTES = 128 << 20
@@ -45,15 +47,15 @@ class Arrival:
     cause: str
 
 
-class Lead(NamedTuple):
-    """One step of a search of a source."""
+class Lead(NamedTuple, Generic[T]):
+    """One step of a search, which a caller may stop after."""
 
     #: A search that is given this goes on from here.
     position: str
-    #: A partition that may have something new, if this step found one.
-    partition: str | None = None
+    #: What may be worth running, if this step found anything.
+    found: T | None = None
     #: Why a part of the source could not be searched.
-    error: OSError | None = None
+    error: OSError | GateError | None = None
 
 
 class Source(ABC):
@@ -86,7 +88,7 @@ class Source(ABC):
         """The keys of a partitioned dataset for which it has anything, in order."""
         return []
 
-    def search(self, after: str = "") -> Iterator[Lead]:
+    def search(self, after: str = "") -> Iterator[Lead[str]]:
         """Every partition that `has_new` may be true of, in short steps, so that a caller can stop and go on later."""
         for key in self.partitions() if self.contract.partition else [UNPARTITIONED]:
             if not after or is_before(after, key):

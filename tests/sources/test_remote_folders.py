@@ -196,8 +196,8 @@ def test_a_folder_that_is_denied_is_an_error_and_holds_up_no_other(project, remo
     remote.denied = f"{DAY}/" if remote.extra == "https" else DAY
     assert "denies access to the connection partner" in error_of(project)
     steps = list(search(project.gate.store, project.gate.contract("payments"), 0, time.time()))
-    assert DAY2 in [step.run.partition for step in steps if step.run]
-    assert any(step.error or (step.run and step.run.partition == DAY) for step in steps)
+    assert DAY2 in [step.found.partition for step in steps if step.found]
+    assert any(step.error or (step.found and step.found.partition == DAY) for step in steps)
 
 
 @on("sftp", "https")
@@ -207,9 +207,9 @@ def test_a_search_goes_on_from_any_step(project, remote):
     arguments = (project.gate.store, project.gate.contract("payments"), 0, time.time())
     steps = list(search(*arguments))
     for number, step in enumerate(steps, 1):
-        found = {each.run.partition for each in [*steps[:number], *search(*arguments, step.position)] if each.run}
+        found = {each.found.partition for each in [*steps[:number], *search(*arguments, step.position)] if each.found}
         assert found == {DAY, DAY2, DAY3}
-    assert not any(step.run for step in search(*arguments, steps[-1].position))
+    assert not any(step.found for step in search(*arguments, steps[-1].position))
 
 
 @on("sftp")

@@ -38,7 +38,7 @@ def leads(site, after=""):
 
 
 def named(steps):
-    return {step.partition for step in steps if step.partition}
+    return {step.found for step in steps if step.found}
 
 
 @pytest.mark.parametrize(("path", "partition", "files"), LAYOUTS)
@@ -121,4 +121,4 @@ def test_a_folder_that_cannot_be_listed_hides_no_other_partition(project):
     project.contract()
     project.deliver(payments("a"), DAY2).parent.with_name(DAY).symlink_to("nowhere")
     steps = search(project.gate.store, project.gate.contract("payments"), 0, time.time() + 1)
-    assert [step.run.partition for step in steps if step.run] == [DAY, DAY2]
+    assert [step.found.partition for step in steps if step.found] == [DAY, DAY2]

@@ -109,7 +109,7 @@ def test_only_files_that_have_not_landed_get_a_closer_look(site, monkeypatch, co
     site.deliver(events("b1"), None, "events", f"{folder}2.csv")
     site.deliver("half", None, "events", f"{folder}3.csv.part")
     found = arrivals.search(site.gate.store, site.gate.contract("events"))
-    assert [each.offer.name for each in found if each.offer] == [f"{folder}2.csv"]
+    assert [each.found.name for each in found if each.found] == [f"{folder}2.csv"]
 
 
 def test_a_folder_is_one_delivery_once_it_is_marked(project):

@@ -295,7 +295,7 @@ def test_in_an_outage_lag_is_unknown_and_the_sensor_still_finishes_what_has_land
     assert "gate_topic_lag_offsets" not in metrics
     assert f'gate_topic_up{{dataset="payments",producer="payments-eng",topic="{site.topic}"}} 0' in metrics
     assert "The connection events failed" in str(steps[0].error)
-    assert steps[-1].run.kind == "unfinished"
+    assert steps[-1].found.kind == "unfinished"
 
 
 def test_the_sensor_waits_for_batch_seconds_unless_a_full_batch_is_there(site):
