@@ -9,7 +9,6 @@ from gate_pipeline.builder.dispatch import build_landing
 from gate_pipeline.builder.screening import BackgroundScreen
 from gate_pipeline.common.retry import retry_if_interrupted
 from gate_pipeline.errors import translate_os_errors
-from gate_pipeline.intake.delivery import Delivery
 from gate_pipeline.records.events import Built
 from gate_pipeline.records.manifest import WriterSettings
 from gate_pipeline.store import generations, hash_keys, raw
@@ -32,7 +31,7 @@ def build(store: Store, landing: Landing) -> Generation:
     hash_keys.require_same_keys(store, contract)
     delivery = raw.verified_delivery(store, landing)
     is_large = sum(file.bytes for file in landed.files) >= LARGE_BYTES
-    writer = _writer_settings(store, landing, delivery, is_large)
+    writer = _writer_settings(store, landing, is_large)
     with generations.workspace(store, contract) as folder, ExitStack() as stack:
         screen = BackgroundScreen(contract, stack)
         manifest = build_landing(contract, delivery, landed, folder, writer, screen=screen if is_large else None)
@@ -43,16 +42,8 @@ def build(store: Store, landing: Landing) -> Generation:
         return replace(generation, screening=screen.result()) if built_here else generation
 
 
-def _writer_settings(store: Store, landing: Landing, delivery: Delivery, is_large: bool) -> WriterSettings:
-    dataset = landing.contract.dataset
-    writer = parquet_options.LARGE_WRITER if is_large else parquet_options.CURRENT_WRITER
+def _writer_settings(store: Store, landing: Landing, is_large: bool) -> WriterSettings:
     # A generation whose files were lost must get the same bytes again.
-    if earlier := store.ledger.last(dataset, Built, subject=generations.generation_id(store, landing)):
-        writer = earlier.manifest.writer
-        pointer = store.ledger.pointer(dataset, earlier.partition)
-        if pointer and pointer.generation == earlier.generation:
-            return writer
-    if any(file.erased for file in delivery.files):
-        # A dictionary would keep the values of the rows that are left out.
-        return writer.model_copy(update={"keeps_dictionaries": False})
-    return writer
+    if earlier := store.ledger.last(landing.contract.dataset, Built, subject=generations.generation_id(store, landing)):
+        return earlier.manifest.writer
+    return parquet_options.LARGE_WRITER if is_large else parquet_options.CURRENT_WRITER
