@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 
 from gate_pipeline.builder.parquet_options import data_options
 from gate_pipeline.errors import GateError
+from gate_pipeline.intake.arrays import side_by_side
 from gate_pipeline.records.manifest import WriterSettings
 
 #: Gives a file's bytes. It is called several times, so that only one file is in memory.
@@ -63,16 +64,5 @@ def _write(groups: Iterator[pa.Table], schema: pa.Schema, target: Path, settings
 
 def _same_rows(originals: Iterable[pa.RecordBatch], written: Iterator[pa.RecordBatch]) -> bool:
     """Whether both have the same values in the same order, wherever their batches end."""
-    ahead: pa.RecordBatch | None = None
-    for batch in originals:
-        rest = batch
-        while len(rest):
-            if not ahead and (ahead := next(written, None)) is None:
-                return False
-            rows = min(len(rest), len(ahead))
-            # Back to the original's types, so that a value which the cast had changed would show.
-            if not ahead.slice(0, rows).cast(rest.schema).equals(rest.slice(0, rows)):
-                return False
-            rest = rest.slice(rows)
-            ahead = ahead.slice(rows)
-    return not ahead and not any(map(len, written))
+    # Back to the original's types, so that a value which the cast had changed would show.
+    return all(old and new and new.cast(old.schema).equals(old) for old, new in side_by_side(originals, written))

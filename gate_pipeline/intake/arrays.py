@@ -4,7 +4,7 @@
 checking a small file. The paths that clean files take use these instead.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -140,3 +140,13 @@ def scatter(size: int, type_: pa.DataType, parts: Sequence[tuple[Ints, pa.Array]
     sources = np.full(size, -1)
     sources[positions] = np.arange(len(positions))
     return pa.concat_arrays([values for _, values in parts]).take(from_numpy(sources, sources >= 0))
+
+
+def side_by_side(*streams: Iterable[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch | None, ...]]:
+    """As many rows of each stream at a time, and None for one that has ended."""
+    sides = [filter(len, stream) for stream in streams]
+    heads = [next(side, None) for side in sides]
+    while any(heads):
+        rows = min(len(head) for head in heads if head)
+        yield tuple(head and head.slice(0, rows) for head in heads)
+        heads = [head and (head.slice(rows) or next(side, None)) for head, side in zip(heads, sides, strict=True)]

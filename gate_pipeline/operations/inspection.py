@@ -97,11 +97,15 @@ def limit_samples(report: Report, audited: Contract, active: Contract) -> Report
     return report.model_copy(update={"rules": rules})
 
 
+def decision_of(gate: Gate, dataset: str, attempt: str) -> Decided | None:
+    """The verdict on an attempt, whether it was of a delivery or a later audit of served rows."""
+    ledger = gate.store.ledger
+    return ledger.last(dataset, Decided, subject=attempt) or ledger.last(dataset, Rechecked, subject=attempt)
+
+
 def report_of(gate: Gate, evidence: Evidence) -> Report:
-    contract, ledger, dataset = evidence.contract.load(), gate.store.ledger, evidence.dataset
-    decided = ledger.last(dataset, Decided, subject=evidence.attempt)
-    decided = decided or ledger.last(dataset, Rechecked, subject=evidence.attempt)
-    if decided:
+    contract, dataset = evidence.contract.load(), evidence.dataset
+    if decided := decision_of(gate, dataset, evidence.attempt):
         used = attempts.waivers_used(gate.store, dataset, decided)
         results = recorded_results(contract, evidence, used, decided)
         return gate.report(

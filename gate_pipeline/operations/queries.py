@@ -7,15 +7,13 @@ from datetime import UTC, date, datetime, time
 import duckdb
 import pyarrow as pa
 
-from gate_pipeline.contract.model import PARTITION_KEY
 from gate_pipeline.contract.sql import short_error
 from gate_pipeline.engines.duckdb import DuckDB, EngineError
-from gate_pipeline.engines.relations import table
+from gate_pipeline.engines.relations import served_table
 from gate_pipeline.errors import Unavailable, UsageError, translate_os_errors
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations.arguments import parse_time
 from gate_pipeline.records.events import Released
-from gate_pipeline.records.manifest import layout_of
 from gate_pipeline.serving.delta.readers import attach_served, table_names
 from gate_pipeline.serving.tables import slices_of, tables_of
 from gate_pipeline.store import merged_tables
@@ -89,7 +87,4 @@ def _tables_as_of(store: Store, as_of: str | date | datetime, sql: str) -> Itera
         for each in tables_of(store, contract):
             copies = [copy for pointer in reversed(served) for copy in each.copies(pointer)]
             slices = slices_of(copies, lambda copy: originals[copy.generation] / copy.name)  # noqa: B023
-            yield (
-                each.folder.name,
-                table(slices, layout_of(each.contract), PARTITION_KEY if contract.partition else None),
-            )
+            yield each.folder.name, served_table(each.contract, slices)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from gate_pipeline import settings
+from gate_pipeline.contract.model import dataset_name
 from gate_pipeline.records.report import Report
 from gate_pipeline.reports.text import report_text
 
@@ -97,12 +98,12 @@ class Hints:
             return f"{mention[0]}  in a terminal"  # It writes a file, which no page can.
         if command in _VIEWS:
             suffix = "_candidate" if command == "show" else ""
-            return _VIEWS[command].format(f"{_identifier(dataset)}{suffix}" if dataset else "the dataset's assets")
+            return _VIEWS[command].format(f"{dataset_name(dataset)}{suffix}" if dataset else "the dataset's assets")
         if launch := _launch(mention):
             action, config = launch
             return f"{_verb(mention)}the job {self.prefix}_{action}" + (f" with {_yaml(config)}" if config else "")
         config = _config(mention)
-        name = _identifier(dataset or "")
+        name = dataset_name(dataset or "")
         partition = f" for {config['partition']}" if "partition" in config else ""
         delivery = _yaml(config["delivery"]) if "delivery" in config else None
         if name in self.functions:
@@ -174,10 +175,6 @@ def _unquote(word: str) -> str:
 
 def _field(flag: str) -> str:
     return _FIELDS.get(flag, flag.replace("-", "_"))
-
-
-def _identifier(dataset: str) -> str:
-    return dataset.replace("-", "_")
 
 
 def _yaml(value: object) -> str:

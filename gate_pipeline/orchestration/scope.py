@@ -11,6 +11,7 @@ from gate_pipeline.contract.fingerprints import fingerprint
 from gate_pipeline.contract.model import Contract, dataset_name
 from gate_pipeline.errors import ContractError, UsageError, did_you_mean
 from gate_pipeline.gate import Gate
+from gate_pipeline.operations.inspection import decision_of
 from gate_pipeline.operations.monitoring.status import Refusal
 from gate_pipeline.orchestration.hints import Hints
 from gate_pipeline.orchestration.inputs import ServedRows
@@ -20,7 +21,7 @@ from gate_pipeline.orchestration.placement import Options, Placement, placement_
 from gate_pipeline.orchestration.salvage import last_active, salvage_partitioning, salvage_settings
 from gate_pipeline.records.events import Decided
 from gate_pipeline.records.report import Report
-from gate_pipeline.reports.links import decision_of, report_for
+from gate_pipeline.reports.links import report_for
 
 DATASET_TAG = "gate/dataset"
 

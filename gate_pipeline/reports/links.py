@@ -1,4 +1,4 @@
-"""The decision on an attempt, and the run and the report behind it."""
+"""The run and the report behind a decision."""
 
 import re
 from urllib.parse import quote
@@ -8,15 +8,9 @@ from gate_pipeline.contract.model import Contract
 from gate_pipeline.errors import GateError
 from gate_pipeline.gate import Gate
 from gate_pipeline.operations.inspection import limit_samples, report_of
-from gate_pipeline.records.events import Decided, Rechecked
+from gate_pipeline.records.events import Decided
 from gate_pipeline.records.report import Report
 from gate_pipeline.store import attempts
-
-
-def decision_of(gate: Gate, dataset: str, attempt: str) -> Decided | None:
-    """The verdict on an attempt, whether it was of a delivery or a later audit of served rows."""
-    ledger = gate.store.ledger
-    return ledger.last(dataset, Decided, subject=attempt) or ledger.last(dataset, Rechecked, subject=attempt)
 
 
 def run_link(decided: Decided) -> str | None:

@@ -11,13 +11,14 @@ from gate_pipeline.contract.model import dataset_name
 from gate_pipeline.contract.units import unit_label
 from gate_pipeline.errors import translate_os_errors
 from gate_pipeline.gate import Gate
+from gate_pipeline.operations.inspection import decision_of
 from gate_pipeline.operations.monitoring.figures import EXPIRY_WARNING, DatasetFigures, Figures
 from gate_pipeline.operations.monitoring.status import Refusal, known_contracts
 from gate_pipeline.records.events import Decided
 from gate_pipeline.records.report import Report
 from gate_pipeline.records.upkeep_events import RolledBack
 from gate_pipeline.reports import wording
-from gate_pipeline.reports.links import decision_of, report_for, run_link
+from gate_pipeline.reports.links import report_for, run_link
 from gate_pipeline.reports.status import behind_text, lateness_text, refusal_label
 from gate_pipeline.reports.templating import render_page
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from gate_pipeline.common.graphs import reachable
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.rules import datasets_read
 from gate_pipeline.files import folders
@@ -102,12 +103,11 @@ class TrialStore(Store):
 
 def _upstream(ledger: Ledger, contract: Contract) -> set[str]:
     """The datasets that the contract reads, and those that they ever read."""
-    reached, pending = {contract.dataset}, datasets_read(contract)
-    while pending:
-        name = pending.pop()
-        reached.add(name)
-        pending |= {read for event in ledger.find(name, Activated) for read in event.reads} - reached
-    return reached - {contract.dataset}
+
+    def ever_read(name: str) -> set[str]:
+        return {read for event in ledger.find(name, Activated) for read in event.reads} - {contract.dataset}
+
+    return reachable(datasets_read(contract), ever_read)
 
 
 @contextmanager

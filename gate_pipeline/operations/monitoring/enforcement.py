@@ -3,10 +3,11 @@
 from datetime import date, datetime
 from typing import Literal
 
+from gate_pipeline.audit.judge import is_on_trial
 from gate_pipeline.common.model import Model
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.periods import end_of_day
-from gate_pipeline.contract.rules import Rule, rules_of
+from gate_pipeline.contract.rules import rules_of
 from gate_pipeline.records.events import Activated
 from gate_pipeline.store.store import Store
 
@@ -24,13 +25,9 @@ class Enforcement(Model):
 def enforcement(store: Store, contract: Contract) -> Enforcement:
     now = store.now()
     mode = _mode(contract, now)
-    in_grace = [rule for rule in rules_of(contract) if _in_grace(contract, rule, now)]
+    in_grace = [rule for rule in rules_of(contract) if is_on_trial(contract, rule, now)]
     grace = {rule.id: rule.warn_until for rule in in_grace if rule.warn_until}
     return Enforcement(mode=mode, since=_since(store, contract.dataset, mode, now), warn_until=grace)
-
-
-def _in_grace(contract: Contract, rule: Rule, at: datetime) -> bool:
-    return rule.warn_until is not None and at < end_of_day(contract, rule.warn_until)
 
 
 def _mode(contract: Contract, at: datetime) -> Mode:
@@ -39,7 +36,7 @@ def _mode(contract: Contract, at: datetime) -> Mode:
     stated = [rule for rule in rules_of(contract) if not rule.check.implied]
     if contract.volume.min_rows <= 1:
         stated = [rule for rule in stated if rule.id != "volume.min_rows"]
-    lenient = stated and all(rule.severity == "warn" or _in_grace(contract, rule, at) for rule in stated)
+    lenient = stated and all(rule.severity == "warn" or is_on_trial(contract, rule, at) for rule in stated)
     return "warn_only" if lenient else "enforcing"
 
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 from gate_pipeline.common.parallel import read_ahead
 from gate_pipeline.contract.model import PARTITION_KEY
 from gate_pipeline.engines.duckdb import DuckDB
+from gate_pipeline.intake.arrays import side_by_side
 from gate_pipeline.serving.postgres.columns import Column, conform, row_hash
 from gate_pipeline.serving.postgres.session import Unconvertible
 from gate_pipeline.serving.postgres.table import PostgresTable
@@ -47,7 +48,7 @@ def _mismatches(
     totals = f"SELECT {partition}, count(*), sum({row_hash(columns)}) FROM batch GROUP BY ALL"
     with ExitStack() as stack:
         engine = None
-        for expected, actual in _side_by_side(audited, found):
+        for expected, actual in side_by_side(audited, found):
             if expected and actual and _same_bits(expected, actual):
                 continue
             engine = engine or stack.enter_context(DuckDB([]))
@@ -58,16 +59,6 @@ def _mismatches(
                         counts[key] += sign * count
                         hashes[key] += sign * total
     return [Mismatch(key, counts[key]) for key in sorted(counts) if counts[key] or hashes[key]]
-
-
-def _side_by_side(*streams: Iterator[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch | None, ...]]:
-    """As many rows of each stream at a time, and None for one that has ended."""
-    sides = [filter(len, stream) for stream in streams]
-    heads = [next(side, None) for side in sides]
-    while any(heads):
-        rows = min(len(head) for head in heads if head)
-        yield tuple(head and head.slice(0, rows) for head in heads)
-        heads = [head and (head.slice(rows) or next(side, None)) for head, side in zip(heads, sides, strict=True)]
 
 
 def _same_bits(expected: pa.RecordBatch, actual: pa.RecordBatch) -> bool:

@@ -4,7 +4,6 @@ Each row has a part, a number by which it can be deleted. The rows of one served
 whole files to change a few rows, so in a merged table the part is a hash of the row itself.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
@@ -18,7 +17,7 @@ from gate_pipeline.errors import GateError
 from gate_pipeline.files.cache import local_copy
 from gate_pipeline.files.digests import digest, file_digest
 from gate_pipeline.files.locations import Location
-from gate_pipeline.records.manifest import Layout, layout_of
+from gate_pipeline.records.manifest import layout_of
 from gate_pipeline.serving.contents import Originals
 from gate_pipeline.serving.postgres.columns import PART, PART_COLUMN, columns_of, conform, row_hash
 from gate_pipeline.serving.tables import Copy, Table
@@ -99,17 +98,14 @@ class ReleaseRows:
         return own
 
     def _select(self, files: Sequence[Copy], with_part: bool = False) -> str:
-        by_layout: defaultdict[Layout, list[Copy]] = defaultdict(list)
-        for copy in files:
-            by_layout[copy.layout].append(copy)
-        scans = []
-        for stored, copies in by_layout.items():
-            extra = f", {relations.key_by_file([part_of(copy) for copy in copies])} AS {PART}"
-            if self.is_partitioned:
-                extra += f", {relations.key_by_file([copy.partition for copy in copies])} AS {PARTITION_KEY}"
-            scans.append(relations.scan([self._audited(copy) for copy in copies], stored, self.layout, extra))
+        def extra(copies: list[Copy]) -> str:
+            part = f", {relations.key_by_file([part_of(copy) for copy in copies])} AS {PART}"
+            key = f", {relations.key_by_file([copy.partition for copy in copies])} AS {PARTITION_KEY}"
+            return part + key if self.is_partitioned else part
+
+        rows = relations.scan_keyed(((self._audited(copy), copy.layout, copy) for copy in files), self.layout, extra)
         sent = (f"{each.sent} AS {quoted(each.name)}" for each in (self.columns if with_part else self.visible))
-        return f"SELECT {', '.join(sent)} FROM ({' UNION ALL '.join(scans)})"
+        return f"SELECT {', '.join(sent)} FROM ({rows})"
 
     def _audited(self, copy: Copy) -> Location:
         """Where the file is, once its bytes are known to be those that were audited."""
