@@ -159,21 +159,13 @@ def walk(node: Any, skip: str | None = None) -> Iterator[Node]:
             pending.extend(item)
 
 
-def walk_outside_subqueries(node: Any) -> Iterator[Node]:
-    return walk(node, skip="subquery")
-
-
 def aggregate_flags(node: Node) -> list[bool]:
     """For each column of a query, whether it is an aggregate rather than part of the group's key."""
-    return [any(map(_is_aggregate, walk_outside_subqueries(item))) for item in node.get("select_list", ())]
+    return [any(map(is_aggregate, walk(item, skip="subquery"))) for item in node.get("select_list", ())]
 
 
-def _is_aggregate(node: Node) -> bool:
-    return node.get("class") == "FUNCTION" and node["function_name"].lower() in function_names("aggregate")
-
-
-def function_names(kind: str) -> frozenset[str]:
-    return _functions().get(kind, frozenset())
+def is_aggregate(node: Node) -> bool:
+    return node.get("class") == "FUNCTION" and node["function_name"].lower() in _aggregate_names()
 
 
 @cache
@@ -186,9 +178,9 @@ def keywords() -> frozenset[str]:
 
 
 @cache
-def _functions() -> dict[str, frozenset[str]]:
-    rows = _execute("SELECT function_type, list(DISTINCT function_name) FROM duckdb_functions() GROUP BY 1")
-    return {kind: frozenset(names) for kind, names in rows}
+def _aggregate_names() -> frozenset[str]:
+    rows = _execute("SELECT function_name FROM duckdb_functions() WHERE function_type = 'aggregate'")
+    return frozenset(name for (name,) in rows)
 
 
 @cache

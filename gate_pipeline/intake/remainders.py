@@ -35,10 +35,10 @@ class _Table(Model):
     typing: dict[str, str]
 
 
-def removed_whole(name: str) -> list[Reading]:
+def removed_whole() -> list[Reading]:
     """What is left of a file from which no single row could be taken."""
     flaw = Flaw("An erasure removed this file whole, since it could not be read. Ask for it to be sent again.")
-    return [Reading(name, Findings(broken=[flaw]), iter(()))]
+    return [Reading("", Findings(broken=[flaw]), iter(()))]
 
 
 def write_remainder(path: Path, name: str, contract: Contract, readings: Iterable[Reading]) -> None:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from gate_pipeline.common.progress import Advance
 from gate_pipeline.contract.model import Contract, Owner
 from gate_pipeline.contract.source import Source
 from gate_pipeline.intake.arrays import Ints
@@ -35,11 +34,9 @@ def columnless_contract(source: Source) -> Contract:
     return Contract.model_construct(name="survey", owner=Owner(team="none"), source=source, columns=())
 
 
-def survey(
-    path: Path, source: Source, on_batch: Callable[[SurveyBatch], None], advance: Advance | None = None
-) -> Iterator[tuple[str, Findings]]:
+def survey(path: Path, source: Source, on_batch: Callable[[SurveyBatch], None]) -> Iterator[tuple[str, Findings]]:
     """Pass every row to `on_batch`. Yields each table's name and findings, whose `extra` lists its columns."""
-    for reading in read_file(path, path.name, columnless_contract(source), advance, partial(_SurveyTable, on_batch)):
+    for reading in read_file(path, path.name, columnless_contract(source), make_table=partial(_SurveyTable, on_batch)):
         for _ in reading.batches:
             pass
         yield reading.name, reading.findings

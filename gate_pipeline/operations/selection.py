@@ -38,11 +38,6 @@ def units_in_range(
     return list(dict.fromkeys(unit for key in chosen for unit in by_key[key]))
 
 
-def available_at_source(store: Store, contract: Contract) -> list[str]:
-    """The partitions for which the source has anything."""
-    return source_of(store, contract).partitions() if contract.partition else [UNPARTITIONED]
-
-
 def undecided(store: Store, contract: Contract) -> list[str]:
     """The contract's partitions whose latest landing has no final verdict."""
     return list(filter(partitioning_of(contract).holds, gaps.undecided(store, contract)))
@@ -76,7 +71,8 @@ def with_changed_rules(store: Store, contract: Contract) -> list[str]:
 
 def with_new_files(store: Store, contract: Contract) -> list[str]:
     """The partitions with new files or no verdict, and those that an edit, or its approval or undoing, may free."""
-    new = filter(source_of(store, contract).has_new, available_at_source(store, contract))
+    source = source_of(store, contract)
+    new = filter(source.has_new, source.partitions() if contract.partition else [UNPARTITIONED])
     keys = {*new, *undecided(store, contract), *with_changed_rules(store, contract)}
     refused = gaps.refusals(store, contract).items()
     unapproved = {key for key, last in refused if last.approval and last.approval.status == "failed"}

@@ -57,11 +57,10 @@ class ServedRows(dg.IOManager):
                 "the op which table it reads, with In(metadata={'audience': NAME}), or None for the whole table."
             )
         partitions = _wanted_partitions(context, snapshot)
-        if partitions is None or settings.get("allow_missing_partitions"):
-            if gaps := snapshot.describe_gaps(partitions):
-                context.log.warning(gaps)
-        else:
-            snapshot.require(partitions)
+        if gaps := snapshot.describe_gaps(partitions):
+            if partitions is not None and not settings.get("allow_missing_partitions"):
+                raise UsageError(gaps)
+            context.log.warning(gaps)
         context.log.info(f"Reading release {snapshot.release} of {snapshot.table.folder.name}.")
         return convert(snapshot.rows(partitions))
 

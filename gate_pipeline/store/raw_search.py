@@ -181,7 +181,7 @@ class _Searcher:
         found = _Found(is_broken=True) if file.is_control else self._find_rows(file)
         if found.is_misplaced or (found.is_broken and (found.new or self._may_hold(stored, file.contract, found))):
             result.whole.add(file_key(file.raw))
-            self._replace(file.raw, lambda path: write_remainder(path, "", file.contract, removed_whole("")))
+            self._replace(file.raw, lambda path: write_remainder(path, "", file.contract, removed_whole()))
         # A value can also lie outside the rows: in a title, on another sheet, in a message's header.
         elif found.new or (self._phrases and not found.elsewhere and self._may_hold(stored, file.contract, found)):
             readings = _with_erased(read_delivery(file.contract, Delivery([stored])), found)

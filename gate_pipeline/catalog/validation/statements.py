@@ -120,7 +120,7 @@ def _check_types(check: checks.Check, statement: sql.Sql, relations: _Relations)
             raise sql.SqlError("'measured_by' must give a time, like max(created_at).")
         types_of(f"(SELECT {text}, count(*) FROM batch)")
     else:
-        if any(node.get("class") == "STAR" for node in sql.walk_outside_subqueries(statement.node["select_list"])):
+        if any(node.get("class") == "STAR" for node in sql.walk(statement.node["select_list"], skip="subquery")):
             raise sql.SqlError("A condition must name the columns that it reads.")
         kind = types_of(f"(SELECT {text} FROM batch WHERE {text} IS NULL)")[0]
         if kind != "BOOLEAN":

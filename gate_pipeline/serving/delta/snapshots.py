@@ -31,11 +31,6 @@ class Snapshot:
     partitions: frozenset[str]
     table: ServedTable
 
-    def require(self, partitions: Collection[str]) -> None:
-        """Raise unless every one of these partitions is served."""
-        if gaps := self.describe_gaps(partitions):
-            raise UsageError(gaps)
-
     def describe_gaps(self, partitions: Collection[str] | None) -> str:
         """Which of these partitions are not served, and why. For the whole table, the refused and withdrawn ones."""
         missing = sorted_keys(set(self._causes if partitions is None else partitions) - self.partitions)

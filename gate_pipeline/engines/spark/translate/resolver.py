@@ -61,7 +61,7 @@ class Resolver:
                 raise Untranslatable("unnest() inside an expression", "Select it by itself in a subquery")
         if kind == "WINDOW":
             return leaf(aggregates.window(self.scalars, self._resolve_children(node)))
-        if kind == "FUNCTION" and node["function_name"].lower() in sql.function_names("aggregate"):
+        if sql.is_aggregate(node):
             return leaf(aggregates.aggregate(self.scalars, replace(self, aliases_first=False)._resolve_children(node)))
         if kind in ("STAR", "POSITIONAL_REFERENCE"):
             raise Untranslatable("* or a column's position inside an expression", "Name the columns")
