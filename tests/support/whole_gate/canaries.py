@@ -16,12 +16,12 @@ from tests.support.whole_gate.readers import hashed
 CLASSIFIED = "canary-"
 PEOPLE = 6
 SECRETS = (PASSWORD, KEY)
-#: The files that are meant to hold classified values: raw files, typed rows, and tables that are no audience's.
+#: The files that may hold classified values: raw files, typed rows, and the data of tables that are no audience's.
 _HOLDS_CLASSIFIED = re.compile(
     r"""data/store/restricted/\w+/(raw|replaced-logs)/.*
-      | data/store/restricted/\w+/generations/(?!.*analysts).*
-      | data/store/serving/(?!.*analysts)[^/]+/.*
-      | lake/(?!.*_masked)[^/]+/[^/]+/.*""",
+      | data/store/restricted/\w+/generations/(?!.*analysts|.*\.json).*
+      | data/store/serving/(?!.*analysts|.*_delta_log)[^/]+/.*
+      | lake/(?!.*_masked|.*/metadata/)[^/]+/[^/]+/.*""",
     re.VERBOSE,
 )
 

@@ -60,12 +60,22 @@ class Dataset:
         """A waiver is of one rule as it is defined, on one generation."""
         return (unit, version.landing, version.terms.shape, self.terms.limit, len(self.landed(unit, version.landing)))
 
+    @property
+    def has_release(self):
+        """A withdrawal is a release too, even of a delivery that was never served."""
+        return bool(self.released) or any(history.barred for history in self.units.values())
+
     def is_over_limit(self, rows):
         return any(row.amount > self.terms.limit for row in rows)
 
     def serves(self, unit, version):
         served = self.served.get(unit)
         return served is not None and (served.landing, served.terms.shape) == (version.landing, version.terms.shape)
+
+    def is_settled(self, unit):
+        """Whether its latest landing is served, and has passed the terms that are in force."""
+        history = self.units[unit]
+        return self.serves(unit, self.latest(unit)) and history.passed_under == self.terms and not history.refused
 
     def is_barred(self, unit):
         """Whether a rollback keeps its latest landing, or those very bytes, from being published."""
@@ -170,7 +180,9 @@ class Model:
         earlier = [number for number in history.ever_served - history.rolled_back if number < served.landing]
         if not earlier:
             return {}
-        targets = [each for each in self.together[unit] if each.get(name) == max(earlier)][-1]
+        rows = history.landings[max(earlier) - 1]
+        beside = [each for each in self.together[unit] if history.landings[each[name] - 1] == rows]
+        targets = beside[-1] | {name: max(earlier)}
         were_rolled_back = (targets[member] in self.datasets[member].units[unit].rolled_back for member in targets)
         return {} if any(were_rolled_back) else targets
 

@@ -29,8 +29,7 @@ def hashed(value):
 
 def comparable(records):
     """Rows in one order, with values as text, so that 5 and 5.00 differ."""
-    ignored = ("region", "__gate_part")
-    cells = (((name, str(value)) for name, value in record.items() if name not in ignored) for record in records)
+    cells = (((name, str(value)) for name, value in record.items() if name != "__gate_part") for record in records)
     return sorted(tuple(sorted(each)) for each in cells)
 
 
@@ -51,6 +50,8 @@ def expected(model, reader):
             record = {"id": row.id, "who": hashed(row.who), "amount": record["amount"]}
         if plan.partitioning != "none":
             record["partition_key"] = row.day if plan.by_delivery else unit
+        if plan.partitioning in ("region", "both"):
+            record["region"] = unit.split("|")[-1]
         records.append(record)
     return comparable(records)
 
@@ -125,5 +126,4 @@ def _parquet(path):
 
 
 def _records(table):
-
     return pa.table(table).to_pylist()

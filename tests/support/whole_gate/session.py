@@ -126,10 +126,10 @@ class Session:
             return trail[:1]
         seen = self._read(self._states())
         for reader, rows in seen.items():
-            assert any(self._agrees(model, reader, rows, settled=False) for model in trail), (reader, rows)
+            assert any(self._agrees(model, reader, rows) for model in trail), (reader, rows)
         for kind_of_reader in ("group view", "group versions"):
             group = {reader: rows for reader, rows in seen.items() if reader.kind == kind_of_reader}
-            assert any(all(self._agrees(model, *each, settled=False) for each in group.items()) for model in trail)
+            assert any(all(self._agrees(model, *each) for each in group.items()) for model in trail)
         assert not self.files.leaks(()), "a leak"
         if kind != "erase" and self.gate.store.ledger.datasets() and self.chance.random() < 0.2:
             tidy = self.chance.choice([operations.repair, operations.gc])
@@ -179,7 +179,7 @@ class Session:
         if self.plan.derived:
             yield from (Reader("delta", SUMMARY), Reader("view", SUMMARY))
 
-    def _agrees(self, model, reader, rows, settled=True):
+    def _agrees(self, model, reader, rows):
         if rows == readers.expected(model, reader):
             return True
         if rows or reader.dataset == SUMMARY:

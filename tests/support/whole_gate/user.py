@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 from datetime import timedelta
-from operator import attrgetter
+from operator import attrgetter, methodcaller
 
 from gate_pipeline import Gate, operations
 from tests.support import amendments
@@ -38,18 +38,13 @@ class User:
     def act(self):
         if not self.session.active and not any(each.served for each in self.model.datasets.values()):
             return self.deliver()
-        weights = {
-            self.deliver: 20,
-            self.deliver_several: 4,
-            self.resend: 3,
-            self.run_again: 4,
-            self.run_what_is_new: 3,
-        }
+        weights = {self.deliver: 20, self.deliver_several: 4, self.resend: 3}
+        weights |= {self.run_again: 4, self.run_what_is_new: 3}
         weights |= {self.roll_back: 7, self.withdraw: 4, self.waive: 6, self.revoke: 1, self.amend: 8, self.edit: 9}
         weights |= {self.erase: 2, self.clean_up: 5, self.compact: 5, self.pin: 2, self.unpin: 1, self.damage: 1}
         weights |= {self.derive: 6, self.see_status: 6, self.read_the_past: 2, self.replay: 1, self.audit: 1}
         weights |= {self.show: 8, self.show_refusal: 10, self.acknowledge: 3, self.query: 5}
-        weights |= {self.check_file: 5, self.preview: 4}
+        weights |= {self.check_file: 5, self.preview: 4, self.try_contract: 1}
         [action] = self.chance.choices(list(weights), list(weights.values()))
         return action()
 
@@ -131,7 +126,7 @@ class User:
         expired = any(landing in self.model.datasets[each].units[unit].expired for each, landing in targets.items())
         reason = f"step {len(self.session.log)}"
         call = command(operations.rollback, name, owner="ops", reason=reason, **self.plan.naming(unit))
-        effect = lambda model: model.roll_back(name, unit, reason)  # noqa: E731
+        effect = methodcaller("roll_back", name, unit, reason)
         self.session.do("rollback", call, effect, ok=attrgetter("ok"), may_fail=expired)
 
     def withdraw(self):
@@ -190,7 +185,7 @@ class User:
             for row in dataset.units[unit].landings[-1]
         )
         call = command(operations.amend, name, file=file, **SIGNED)
-        amending = lambda model: model.amend(name, unit, rows)  # noqa: E731
+        amending = methodcaller("amend", name, unit, rows)
         if self.plan.holds:
             self.session.do("amend", call, amending, selects=self._selected)
         else:
@@ -202,9 +197,8 @@ class User:
         before = dataset.terms
         dataset.terms = replace(self.chance.choice(self._edits(before)), version=before.version + 1)
         self.session.highest_limit = max(self.session.highest_limit, dataset.terms.limit)
-        needs_approval = (
-            self.session.active.pop(name, None) and dataset.released and dataset.terms.limit != before.limit
-        )
+        was_active = self.session.active.pop(name, None)
+        needs_approval = was_active and dataset.has_release and dataset.terms.limit != before.limit
         self._save_contract(name)
         self.session.note("edit", name, dataset.terms)
         if needs_approval and self.chance.random() < 0.4:
@@ -212,7 +206,7 @@ class User:
             self._deliver(name, unit := self._any_unit(), self._new_rows(name, unit))
             self.model.datasets[name].approved = True
             self.session.active.pop(name, None)
-        if self.model.datasets[name].released:
+        if self.model.datasets[name].has_release:
             self.session.do("approve", command(operations.approve, name, **SIGNED))
 
     def erase(self):
@@ -279,7 +273,9 @@ class User:
             assert status.quarantined_rows == landed - status.served_rows, status
         if not self.plan.grouped:
             refused = {unit for unit, history in self.model.datasets[name].units.items() if history.refused}
-            assert refused <= {each.label or None for each in status.blocked}, status
+            blocked = {each.label or None for each in status.blocked}
+            assert refused <= blocked, status
+            assert not any(self.model.datasets[name].is_settled(unit) for unit in blocked), status
         if self.model.table(name):
             self._remember(name)
 
@@ -302,12 +298,23 @@ class User:
         unit, terms = self._any_unit(), self.model.datasets[ORDERS].terms
         rows = self._new_rows(ORDERS, unit)
         file = self._save(f"given/trial.{self.plan.format}", file_of(rows, self.plan.format))
-        report = self.session.do(
-            "check", command(commands.check_file, ORDERS, file, None if self.plan.by_delivery else unit)
-        )
+        call = command(commands.check_file, ORDERS, file, None if self.plan.by_delivery else unit)
+        report = self.session.do("check", call)
         accepted = [row for row in rows if row.status in terms.statuses]
         assert report.rows.accepted == len(accepted), report
-        assert not (report.ok and any(_fails(row, terms) for row in accepted)), report
+        if len({row.id for row in rows}) == len(rows):
+            assert report.ok == (not any(_fails(row, terms) for row in accepted)), report
+
+    def try_contract(self):
+        """A trial on the history, which must change nothing, and refuse a landing with a negative amount."""
+        name = self._any_member()
+        dataset, before = self.model.datasets[name], self.session.verified
+        if dataset.released:
+            trial = self.session.do("trial", command(operations.trial, name))
+            assert self.session.verified == before
+            for tried in trial.landings:
+                rows = dataset.landed(self._unit_of(tried), tried.landing)
+                assert tried.outcome != "passed" or all(row.amount >= 0 for row in rows), tried
 
     def preview(self):
         """A dry run, which must change nothing."""
@@ -334,16 +341,22 @@ class User:
     def replay(self):
         if self.attempts:
             replayed = self.session.do("replay", command(operations.replay, *self.chance.choice(self.attempts)))
-            assert replayed.same, replayed
+            assert replayed.same and replayed.same_bytes, replayed
 
     def audit(self):
         name = self._any_member()
         dataset = self.model.datasets[name]
         if dataset.served and name in self.session.active:
             reports = self.session.do("audit", command(operations.audit_served, name))
-            rows = [row for _, row in self.model.table(name)]
-            if dataset.is_over_limit(rows) and not dataset.waivers:
-                assert not all(report.ok for report in reports), reports
+            passed = all(report.ok for report in reports)
+            is_waived = any(until > self.model.now for until in dataset.waivers.values())
+            if dataset.is_over_limit(row for _, row in self.model.table(name)) and not is_waived:
+                assert not passed, reports
+            # An erasure may leave too few rows, or orphans in the other member.
+            may_fail = any(each.erased for each in self.model.datasets.values())
+            rows = [row for unit, version in dataset.served.items() for row in dataset.landed(unit, version.landing)]
+            if not (may_fail or any(_fails(row, dataset.terms) for row in rows)):
+                assert passed, reports
 
     # The parts of actions
 
@@ -390,6 +403,8 @@ class User:
             history = dataset.units[unit]
             if len(history.landings) in history.expired and len(history.landings) > history.barred:
                 self._offer(name, unit, self._new_rows(name, unit))
+            elif len(history.landings) in history.expired:  # The source still has it, so it may be stored again.
+                self.session.returned |= {row.who for row in history.files[-1]} & self.session.forgotten
 
     def _selected(self, reports, atomic=False):
         units = list(dict.fromkeys(map(self._unit_of, reports)))
