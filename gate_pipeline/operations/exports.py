@@ -21,7 +21,9 @@ from gate_pipeline.intake.exported_rows import ADDED_COLUMNS, NUMERIC_MARK, SHOW
 from gate_pipeline.operations.arguments import require_active_contract
 from gate_pipeline.operations.inspection import find_attempt, generation_of, reopen_context
 from gate_pipeline.operations.selection import units_in_range
+from gate_pipeline.records.events import Audited
 from gate_pipeline.records.evidence import Evidence
+from gate_pipeline.records.measurement import Measurement
 from gate_pipeline.store import attempts, gaps, generations, raw
 from gate_pipeline.store.generations import Generation
 from gate_pipeline.store.row_ids import identified_tables
@@ -74,9 +76,26 @@ def attempts_in_range(gate: Gate, dataset: str, first: str | None, last: str | N
         # A delivery of which every row was set aside lies in no partition, and so in any range.
         if unit in within or not any(map(partition_of, keys)):
             evidence = attempts.read_evidence(store, contract.dataset, attempt)
-            if any(result.failed_rows for result in evidence.measurements):
+            if _rules_with_failed_rows(store, evidence):
                 found.append(evidence)
     return found
+
+
+def _rules_with_failed_rows(store: Store, evidence: Evidence) -> set[str]:
+    """For the rules that a group's run skipped on served rows, the last attempt that judged them counts."""
+    results = {result.id: result for result in evidence.measurements}
+    if evidence.standing:
+        skipped = {name for name, result in results.items() if result.status == "skipped"}
+        results |= {result.id: result for result in _last_full_measurements(store, evidence) if result.id in skipped}
+    return {name for name, result in results.items() if result.failed_rows}
+
+
+def _last_full_measurements(store: Store, evidence: Evidence) -> Sequence[Measurement]:
+    for audit in store.ledger.find(evidence.dataset, Audited, partition=evidence.partition, landing=evidence.landing):
+        other = attempts.find_evidence(store, evidence.dataset, audit)
+        if other and other.generation == evidence.generation and not other.standing:
+            return other.measurements
+    return ()
 
 
 def _schema(contracts: Sequence[Contract]) -> pa.Schema:
@@ -101,7 +120,7 @@ def _rows_of_attempt(store: Store, evidence: Evidence, schema: pa.Schema) -> Ite
     if generation.event.recipe:
         raise UsageError("That attempt is of a withdrawal, which has no delivered rows. Its samples name their lines.")
     generations.verify(store, generation)
-    failed = {result.id for result in evidence.measurements if result.failed_rows}
+    failed = _rules_with_failed_rows(store, evidence)
     with reopen_context(store, evidence, generation.candidate) as context:
         try:
             index, violations = failures.failing_rows(context, failed), failures.violating_rows(context, failed)

@@ -148,6 +148,16 @@ def test_a_member_with_nothing_new_is_judged_again_only_by_its_rules_on_the_othe
     assert (shop.run(), alerted(shop.gate)) == ({"orders": "published", "lines": "unchanged"}, set())
 
 
+def test_a_members_failing_rows_are_exported_after_another_members_release(project):
+    shop = open_shop(project, lambda text: text.replace("minimum: 1}", "minimum: 1, severity: warn}"))
+    shop.orders("ab")
+    shop.lines("ab", quantity=0)
+    assert shop.run() == BOTH
+    shop.orders("ab", total=6)
+    assert shop.run() == {"orders": "published", "lines": "unchanged"}
+    assert operations.failing_rows(shop.gate, "lines", DAY).read_all()["order_id"].to_pylist() == ["a", "b"]
+
+
 def test_evidence_counts_only_beside_the_very_candidates_that_it_saw(shop):
     shop.deliver("ab")
     shop.gate.land("lines", DAY)
