@@ -21,6 +21,7 @@ class Origin:
     #: The text of each library that it includes.
     libraries: dict[Path, str] = field(default_factory=dict, repr=False)
     #: By store, the fingerprint that was active there when this reading of the contract first met it.
+    #: A copy by `replace` counts as a new reading, and starts empty.
     active_when_seen: dict[str, str | None] = field(default_factory=dict, init=False, repr=False)
 
     def __eq__(self, other: object) -> bool:
