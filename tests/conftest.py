@@ -1,7 +1,9 @@
 import gc
 import os
+from functools import cache
 
 import pytest
+import typer.main
 from hypothesis import HealthCheck, settings
 
 from tests.support.alert_fixtures import hook, others  # noqa: F401
@@ -19,6 +21,10 @@ settings.load_profile("seeded")
 
 # With Dagster and every test loaded, Python's garbage collector would take a tenth of the time.
 gc.set_threshold(50_000)
+
+
+# Typer builds every command anew on each call, which only a process that runs many would notice.
+typer.main.get_command = cache(typer.main.get_command)
 
 
 def pytest_collection_finish():
