@@ -129,6 +129,8 @@ class Model:
     def run(self, units):
         """Run the latest landings of these units, of every member, for one release. Returns whether they passed."""
         self._activate(*self.datasets)
+        for unit in filter(self.datasets[ORDERS].is_barred, units):
+            self.datasets[ORDERS].units[unit].refused = False  # It is again as the rollback left it.
         if not (candidates := self._candidates(units)):
             return False
         is_new = {unit: not self.datasets[ORDERS].serves(unit, each) for unit, each in candidates[ORDERS].items()}
