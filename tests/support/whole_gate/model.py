@@ -133,7 +133,8 @@ class Model:
             self.datasets[ORDERS].units[unit].refused = False  # It is again as the rollback left it.
         if not (candidates := self._candidates(units)):
             return False
-        is_new = {unit: not self.datasets[ORDERS].serves(unit, each) for unit, each in candidates[ORDERS].items()}
+        served = {unit: version.landing for unit, version in self.datasets[ORDERS].served.items()}
+        is_new = {unit: served.get(unit) != version.landing for unit, version in candidates[ORDERS].items()}
         passed = not any(self._is_held(unit, units) for unit in units) and self._release(candidates)
         for unit in units:
             self.datasets[ORDERS].units[unit].refused = is_new[unit] and not passed
