@@ -1,7 +1,7 @@
 """Landings: the numbered deliveries of a partition, and whether a delivery is one that has landed."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -56,7 +56,13 @@ class Match:
 
 def digests_of(landed: Landed) -> Counter[str]:
     """The contents of a landing's data files and their amendments, whatever they were called."""
-    return Counter(file.sha256 for file in (*landed.files, *(each.file for each in landed.amendments)))
+    return Counter(content for content, _ in named_contents(landed))
+
+
+def named_contents(landed: Landed) -> Iterator[tuple[str, str]]:
+    """Each of those contents with its file's name. The same corrections to another file are another content."""
+    yield from ((file.sha256, file.name) for file in landed.files)
+    yield from ((f"{each.target}/{each.file.sha256}", each.file.name) for each in landed.amendments)
 
 
 def comparable(store: Store, dataset: str, partition: str, origin: Origin) -> list[Landed]:

@@ -8,7 +8,7 @@ from datetime import datetime
 from gate_pipeline.records.events import Built, Landed, Pointer
 from gate_pipeline.records.upkeep_events import RolledBack
 from gate_pipeline.store import attempts
-from gate_pipeline.store.landings import Landing, digests_of
+from gate_pipeline.store.landings import Landing, digests_of, named_contents
 from gate_pipeline.store.store import Store
 
 
@@ -43,7 +43,7 @@ def find_taken_out(store: Store, dataset: str, landed: Landed, correcting: bool 
             return TakenOut(earlier.landing, landed.files[0].name, rolled_back, exact=True)
         returning = (bad & offered) - still_served
         if returning and not landed.correction:
-            name = next(file.name for file in landed.raw if file.sha256 in returning)
+            name = next(name for content, name in named_contents(landed) if content in returning)
             found.append(TakenOut(earlier.landing, name, rolled_back, exact=False))
     return found[0] if found else None
 

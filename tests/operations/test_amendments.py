@@ -110,6 +110,14 @@ def test_a_refused_range_is_amended_from_one_file_and_still_passes_the_gate(proj
     assert (left["_batch"], left["country"]) == (DAY2, "ZZ")
 
 
+def test_a_correction_that_was_rolled_back_can_be_made_to_another_file(project, rows):
+    amend(project, correct(rows, b=FR))
+    operations.rollback(project.gate, "payments", DAY, **SIGNED)
+    project.run(THREE_ROWS.replace("b,", "d,"))
+    amend(project, correct(export(project), d=FR))
+    assert countries(project) == {"a": "DE", "d": "FR"}
+
+
 @longer
 def test_a_wrong_amendment_is_replaced_put_back_or_rolled_back(project, rows):
     amend(project, correct(rows, b=FR))
