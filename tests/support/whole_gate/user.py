@@ -407,9 +407,14 @@ class User:
                 self.session.returned |= {row.who for row in history.files[-1]} & self.session.forgotten
 
     def _selected(self, reports, atomic=False):
-        units = list(dict.fromkeys(map(self._unit_of, reports)))
+        units = list(dict.fromkeys(self._unit_of(each) for each in reports if not self._is_rebuild(each)))
         units = [unit for unit in units if unit in self.plan.units]
         return [_running(units)] if atomic else [_running([unit]) for unit in units]
+
+    def _is_rebuild(self, report):
+        """Whether it is of a served delivery that has a later landing."""
+        history = self.model.datasets[ORDERS].units.get(report.delivery) if self.plan.by_delivery else None
+        return bool(history and report.landing and report.landing < len(history.landings))
 
     def _unit_of(self, report):
         return report.delivery if self.plan.by_delivery else report.partition
