@@ -316,10 +316,11 @@ class Model:
         rows = dataset.accepted(unit, version)
         if len(rows) < self.plan.min_rows or any(row.amount < 0 for row in rows):
             return False
-        if (
-            dataset.is_over_limit(rows)
-            and dataset.waivers.get(dataset.waiver_scope(unit, version), self.now) <= self.now
-        ):
+        is_waived = dataset.waivers.get(dataset.waiver_scope(unit, version), self.now) > self.now
+        is_merged = self.plan.mode == "merge" and all(dataset.serves(*each) for each in served.items())
+        # Of a delivery that is merged already, a row that a later change has replaced fails no rule.
+        counted = [row for row in rows if not is_merged or (unit, row) in self.table(name)]
+        if dataset.is_over_limit(counted) and not is_waived:
             return False
         others = [row for _, row in self._changes(dataset, served)]
         if self.plan.mode == "merge":
