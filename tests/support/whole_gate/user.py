@@ -174,6 +174,9 @@ class User:
         report = name and self._run(name, unit)
         dataset = self.model.datasets[name] if name else None
         landed = dataset.landed(unit, dataset.latest(unit).landing) if report else []
+        if report and self.plan.mode == "merge" and dataset.serves(unit, dataset.latest(unit)):
+            table = self.model.table(name)  # A row that a later change has replaced fails no rule.
+            landed = [row for row in landed if (unit, row) in table or row.status not in dataset.terms.statuses]
         if not (failing := {row.seq for row in landed if _fails(row, dataset.terms)}):
             return
         file = self.session.root / "fixes.jsonl"
