@@ -220,6 +220,19 @@ def test_an_erasure_does_not_pass_overwritten_rows_off_as_judged_by_a_newer_rule
     assert (failed(result.report), project.served("id, credit", "accounts")) == (["merge.revived"], [(1, 1)])
 
 
+def test_a_merged_deliverys_rows_are_exported_from_a_new_audit_after_an_erasure(project):
+    project.contract(ACCOUNTS, "rules: [{id: small, assert: credit < 5, severity: warn}]", name="accounts")
+    merge(project, "a.csv", "u,7001,1,bob,1")
+    merge(project, "b.csv", "u,1,2,ann,9")
+    erase(project, "accounts", 7001, "id")
+    with pytest.raises(UsageError, match="held rows that were erased"):
+        operations.failing_rows(project.gate, "accounts", delivery="b.csv")
+    *_, report = operations.audit_served(project.gate, "accounts")
+    assert operations.failing_rows(project.gate, "accounts", attempt=report.attempt).read_all()["id"].to_pylist() == [
+        "1"
+    ]
+
+
 def test_an_erasure_hides_neither_a_waiver_in_use_nor_a_failed_audit(project):
     waivable = "{id: few, metric: SELECT count(*) FROM batch, maximum: 1, severity: waivable}"
     contract(project, "people", DAILY, SOURCE, f"rules: [{waivable}]")

@@ -175,6 +175,8 @@ class User:
         dataset = self.model.datasets[name] if name else None
         landed = dataset.landed(unit, dataset.latest(unit).landing) if report else []
         if report and self.plan.mode == "merge" and dataset.serves(unit, dataset.latest(unit)):
+            if dataset.erased:  # The table that its attempt saw may be gone, and the export then refuses.
+                return
             table = self.model.table(name)  # A row that a later change has replaced fails no rule.
             landed = [row for row in landed if (unit, row) in table or row.status not in dataset.terms.statuses]
         if not (failing := {row.seq for row in landed if _fails(row, dataset.terms)}):
