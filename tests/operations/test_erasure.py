@@ -228,9 +228,8 @@ def test_a_merged_deliverys_rows_are_exported_from_a_new_audit_after_an_erasure(
     with pytest.raises(UsageError, match="held rows that were erased"):
         operations.failing_rows(project.gate, "accounts", delivery="b.csv")
     *_, report = operations.audit_served(project.gate, "accounts")
-    assert operations.failing_rows(project.gate, "accounts", attempt=report.attempt).read_all()["id"].to_pylist() == [
-        "1"
-    ]
+    exported = operations.failing_rows(project.gate, "accounts", attempt=report.attempt)
+    assert exported.read_all()["id"].to_pylist() == ["1"]
 
 
 def test_an_erasure_hides_neither_a_waiver_in_use_nor_a_failed_audit(project):

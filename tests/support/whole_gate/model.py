@@ -163,6 +163,7 @@ class Model:
         on_disk = {member: dataset.terms for member, dataset in self.datasets.items()}
         for dataset in self.datasets.values():
             dataset.terms = dataset.active
+        judged_by = {member: self.datasets[member].units[unit].passed_under for member in targets}
         passed = self._release({each: {unit: Version(targets[each], self.datasets[each].terms)} for each in targets})
         for member, dataset in self.datasets.items():
             dataset.terms = on_disk[member]
@@ -171,6 +172,8 @@ class Model:
         for member in targets:
             if targets[member] != before[member]:
                 self._bar(member, unit, before[member])
+            else:  # A member that stays is judged only by its rules on the others.
+                self.datasets[member].units[unit].passed_under = judged_by[member]
         self.last_rollback = reason
         return True
 
