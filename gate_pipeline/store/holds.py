@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from gate_pipeline.contract.model import Contract
 from gate_pipeline.contract.units import is_delivery
-from gate_pipeline.records.events import Landed
+from gate_pipeline.records.events import Built, Decided, Landed
 from gate_pipeline.store import gaps
 from gate_pipeline.store.generations import Generation
 from gate_pipeline.store.store import Store
@@ -19,14 +19,15 @@ def held_by(store: Store, generation: Generation, together: Sequence[Generation]
     if pointer and pointer.generation:
         return None  # Its correction may be just what the refused one needs.
     # A merged landing that is only rebuilt does not stand in for its refused replacement.
-    moving = {each.event.partition for each in together if not _is_merged(store, each)}
+    moving = {each.event.partition for each in together if not _is_merged(store, contract, each.event)}
     first, *_ = _in_order(store, contract, {unit, *(_not_merged(store, contract).keys() - moving)})
     return None if first == unit else first
 
 
-def _is_merged(store: Store, generation: Generation) -> bool:
-    pointer = store.ledger.pointer(generation.contract.dataset, generation.event.partition)
-    return pointer is not None and pointer.generation is not None and pointer.landing == generation.event.landing
+def _is_merged(store: Store, contract: Contract, event: Built | Decided) -> bool:
+    """Whether the landing that the event is about is the one in the merged table."""
+    pointer = store.ledger.pointer(contract.dataset, event.partition)
+    return pointer is not None and pointer.generation is not None and pointer.landing == event.landing
 
 
 def run_order(store: Store, contract: Contract, offered: Mapping[str, str]) -> list[str]:
@@ -47,8 +48,7 @@ def _not_merged(store: Store, contract: Contract) -> dict[str, bool]:
     """The deliveries whose last judged landing is kept out, each with whether it was only held."""
     waiting = {}
     for unit, last in gaps.refusals(store, contract).items():
-        pointer = store.ledger.pointer(contract.dataset, unit)
-        if is_delivery(unit) and not (pointer and pointer.generation and pointer.landing == last.landing):
+        if is_delivery(unit) and not _is_merged(store, contract, last):
             waiting[unit] = last.code == "held"
     return waiting
 
