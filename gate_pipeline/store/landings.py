@@ -60,7 +60,7 @@ def digests_of(landed: Landed) -> Counter[str]:
 
 
 def named_contents(landed: Landed) -> Iterator[tuple[str, str]]:
-    """Each of those contents with its file's name. The same corrections to another file are another content."""
+    """The content and name of each data file and amendment. An amendment's content includes the file it corrects."""
     yield from ((file.sha256, file.name) for file in landed.files)
     yield from ((f"{each.target}/{each.file.sha256}", each.file.name) for each in landed.amendments)
 
